@@ -1,0 +1,189 @@
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::Bound;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use towline_proto::{Code, Error, Result};
+
+/// Leaves room under the store's 256 bytes for a chunk's suffix. Keys hold no control characters.
+pub const LONGEST_KEY: usize = 240;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    Ascending,
+    Descending,
+}
+
+/// Keys to write, or with `None` to delete, all at once.
+pub type Batch = BTreeMap<String, Option<Vec<u8>>>;
+
+/// Committed data.
+pub trait Source {
+    fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>>;
+
+    /// Up to `limit` entries with `low < key < high`, from the end that `direction` starts at.
+    fn range(
+        &self,
+        low: &str,
+        high: &str,
+        direction: Direction,
+        limit: usize,
+    ) -> io::Result<Vec<(String, Vec<u8>)>>;
+}
+
+/// The writes of one group of calls, over what is committed. Each call sees those before it.
+pub struct Tx<'a> {
+    source: &'a dyn Source,
+    writes: Batch,
+    /// What `writes` held before each change since the last [`Tx::keep`].
+    undo: Vec<(String, Option<Option<Vec<u8>>>)>,
+    failure: RefCell<Option<Error>>,
+}
+
+impl<'a> Tx<'a> {
+    pub fn new(source: &'a dyn Source) -> Self {
+        Self { source, writes: Batch::new(), undo: Vec::new(), failure: RefCell::default() }
+    }
+
+    /// What to commit, unless a read failed: then nothing of the group may be committed or sent.
+    pub fn finish(self) -> Result<Batch> {
+        self.failure.into_inner().map_or(Ok(self.writes), Err)
+    }
+
+    /// Puts the writes so far out of the reach of [`Tx::discard`].
+    pub(crate) fn keep(&mut self) {
+        self.undo.clear();
+    }
+
+    pub(crate) fn discard(&mut self) {
+        while let Some((key, before)) = self.undo.pop() {
+            match before {
+                Some(value) => self.writes.insert(key, value),
+                None => self.writes.remove(&key),
+            };
+        }
+    }
+
+    pub(crate) fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        match self.writes.get(key) {
+            Some(value) => value.as_deref().map(|bytes| self.decode(key, bytes)).transpose(),
+            None if !is_storable(key) => Ok(None),
+            None => {
+                let value = self.source.get(key).map_err(|cause| self.fail(key, cause))?;
+                value.map(|bytes| self.decode(key, &bytes)).transpose()
+            }
+        }
+    }
+
+    pub(crate) fn put(&mut self, key: String, value: &impl Serialize) {
+        debug_assert!(is_storable(&key), "{key}");
+        self.write(key, Some(serde_json::to_vec(value).expect("records have string keys")));
+    }
+
+    pub(crate) fn delete(&mut self, key: String) {
+        if is_storable(&key) {
+            self.write(key, None);
+        }
+    }
+
+    /// Up to `limit` entries whose keys start with `prefix`, each with the rest of its key.
+    /// `after` is such a rest, from an earlier page.
+    pub(crate) fn scan<T: DeserializeOwned>(
+        &self,
+        prefix: &str,
+        after: Option<&str>,
+        direction: Direction,
+        limit: usize,
+    ) -> Result<Vec<(String, T)>> {
+        let (mut low, mut high) = (prefix.to_owned(), format!("{prefix}{}", char::MAX));
+        match (after, direction) {
+            (Some(after), Direction::Ascending) => low.push_str(after),
+            (Some(after), Direction::Descending) => high = format!("{prefix}{after}"),
+            (None, _) => {}
+        }
+        if low >= high {
+            return Ok(Vec::new());
+        }
+        let bounds = (Bound::Excluded(low.as_str()), Bound::Excluded(high.as_str()));
+        let pending = self.writes.range::<str, _>(bounds);
+        let deleted = pending.clone().filter(|(_, value)| value.is_none()).count();
+        let committed = self.source.range(&low, &high, direction, limit.saturating_add(deleted));
+        let committed = committed.map_err(|cause| self.fail(prefix, cause))?;
+
+        let mut merged: BTreeMap<&str, &[u8]> =
+            committed.iter().map(|(key, value)| (key.as_str(), value.as_slice())).collect();
+        for (key, value) in pending {
+            match value {
+                Some(value) => merged.insert(key, value),
+                None => merged.remove(key.as_str()),
+            };
+        }
+        let decode =
+            |(key, value): (&str, &[u8])| Ok((key[prefix.len()..].to_owned(), self.decode(key, value)?));
+        match direction {
+            Direction::Ascending => merged.into_iter().take(limit).map(decode).collect(),
+            Direction::Descending => merged.into_iter().rev().take(limit).map(decode).collect(),
+        }
+    }
+
+    fn write(&mut self, key: String, value: Option<Vec<u8>>) {
+        let before = self.writes.insert(key.clone(), value);
+        self.undo.push((key, before));
+    }
+
+    fn decode<T: DeserializeOwned>(&self, key: &str, bytes: &[u8]) -> Result<T> {
+        serde_json::from_slice(bytes).map_err(|cause| self.fail(key, cause))
+    }
+
+    /// Marks the whole group as failed: the store does not hold what it should.
+    pub(crate) fn fail(&self, key: &str, cause: impl std::fmt::Display) -> Error {
+        let error = Error::new(Code::StoreFailed, format!("cannot read {key} from the store: {cause}"));
+        self.failure.borrow_mut().get_or_insert(error).clone()
+    }
+}
+
+fn is_storable(key: &str) -> bool {
+    key.len() <= LONGEST_KEY && !key.contains(char::is_control)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::Memory;
+
+    fn values(tx: &Tx, after: Option<&str>, direction: Direction, limit: usize) -> Vec<u32> {
+        tx.scan("k/", after, direction, limit).unwrap().into_iter().map(|(_, value)| value).collect()
+    }
+
+    #[test]
+    fn a_scan_sees_the_groups_writes_over_committed_ones() {
+        let mut memory = Memory::default();
+        let mut tx = Tx::new(&memory);
+        (1..=4).for_each(|n| tx.put(format!("k/{n}"), &n));
+        tx.put("l/9".into(), &9);
+        let batch = tx.finish().unwrap();
+        memory.commit(batch);
+
+        let mut tx = Tx::new(&memory);
+        tx.delete("k/1".into());
+        tx.delete("k/2".into());
+        tx.put("k/5".into(), &5);
+        assert_eq!(values(&tx, None, Direction::Ascending, 2), [3, 4]);
+        assert_eq!(values(&tx, Some("3"), Direction::Ascending, 9), [4, 5]);
+        assert_eq!(values(&tx, Some("5"), Direction::Descending, 9), [4, 3]);
+    }
+
+    #[test]
+    fn a_refusal_discards_only_its_own_writes() {
+        let memory = Memory::default();
+        let mut tx = Tx::new(&memory);
+        tx.put("k/1".into(), &1);
+        tx.keep();
+        tx.put("k/1".into(), &7);
+        tx.put("k/2".into(), &2);
+        tx.discard();
+        assert_eq!(values(&tx, None, Direction::Ascending, 9), [1]);
+    }
+}

@@ -1,0 +1,78 @@
+use std::collections::BTreeMap;
+
+use crate::RunId;
+use crate::records::{Gate, LogEvent, Machine, Question, Run, TaskStatus, Worker};
+
+arguments! {
+    /// Show the fleet at a glance; starts nothing
+    #[command(after_help = "Example:\n  towline status")]
+    pub struct Status {}
+
+    /// List the questions and gates that wait for an answer
+    #[command(after_help = "Example:\n  towline pending")]
+    pub struct Pending {
+        /// Only this run's
+        #[arg(long)]
+        pub run: Option<RunId>,
+        /// At most this many
+        #[arg(long)]
+        pub limit: Option<u32>,
+        /// Go on from an earlier page
+        #[arg(long)]
+        pub cursor: Option<String>,
+    }
+
+    /// Show who did what from where, refusals included
+    #[command(after_help = "Examples:\n  towline events --run run_3f9a\n  towline events --follow")]
+    pub struct Events {
+        /// Only this run's
+        #[arg(long)]
+        pub run: Option<RunId>,
+        /// Keep printing new events
+        #[arg(long)]
+        #[serde(default)]
+        pub follow: bool,
+        /// At most this many [default: 100]
+        #[arg(long)]
+        pub limit: Option<u32>,
+        /// Those after this one; 0 is the start [default: the latest]
+        #[arg(long)]
+        pub cursor: Option<String>,
+    }
+}
+
+shapes! {
+    /// The part of `status` that the host knows.
+    pub struct FleetReply {
+        pub machines: Vec<Machine>,
+        /// The newest open runs.
+        pub runs: Vec<RunSummary>,
+        /// The newest active workers.
+        pub workers: Vec<Worker>,
+        /// How many questions and gates wait for an answer.
+        pub pending: usize,
+    }
+
+    pub struct RunSummary {
+        pub run: Run,
+        pub tasks: BTreeMap<TaskStatus, u64>,
+    }
+
+    pub struct PendingReply {
+        pub questions: Vec<Question>,
+        pub gates: Vec<Gate>,
+        pub count: usize,
+        pub next_cursor: Option<String>,
+    }
+
+    pub struct EventsReply {
+        /// Oldest first.
+        pub events: Vec<LogEvent>,
+        /// Gives the events after these.
+        pub cursor: String,
+        /// Set if more follow already.
+        pub next_cursor: Option<String>,
+        /// With no cursor: older events were left out.
+        pub has_earlier: bool,
+    }
+}

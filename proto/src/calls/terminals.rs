@@ -1,0 +1,177 @@
+use crate::records::Terminal;
+use crate::work::{Bytes, Size};
+use crate::{TerminalId, codec};
+
+arguments! {
+    /// Run a command here, attached, as a new terminal actor
+    #[command(after_help = "Example:\n  towline exec -- bash")]
+    pub struct Exec {
+        /// The program and its arguments
+        #[arg(trailing_var_arg = true, required = true)]
+        pub command: Vec<String>,
+    }
+
+    /// Start a terminal in the background
+    #[command(after_help = "Example:\n  towline terminal create --on box --title logs --command \"tail -f app.log\"")]
+    pub struct TerminalCreate {
+        /// A shell command to run [default: an interactive shell]
+        #[arg(long, value_name = "TEXT")]
+        pub command: Option<String>,
+        /// What to call it
+        #[arg(long, value_name = "TEXT")]
+        pub title: Option<String>,
+        /// The machine [default: yours]
+        #[arg(long, value_name = "MACHINE")]
+        pub on: Option<String>,
+        /// The folder [default: yours; on another machine, its user's home]
+        #[arg(long, value_name = "DIR")]
+        pub cwd: Option<String>,
+        /// Set a variable; a name alone passes on your own value
+        #[arg(long, value_name = "K=V")]
+        #[serde(default)]
+        pub env: Vec<String>,
+    }
+
+    /// List terminals, newest first
+    #[command(after_help = "Example:\n  towline terminal list")]
+    pub struct TerminalList {
+        /// At most this many
+        #[arg(long)]
+        pub limit: Option<u32>,
+        /// Go on from an earlier page
+        #[arg(long)]
+        pub cursor: Option<String>,
+    }
+
+    /// Show a terminal
+    #[command(after_help = "Example:\n  towline terminal show --terminal term_3f9a")]
+    pub struct TerminalShow {
+        /// The terminal
+        #[arg(long)]
+        pub terminal: TerminalId,
+    }
+
+    /// Type into a terminal, at most once
+    #[command(after_help = "Example:\n  towline terminal send --terminal term_3f9a --text \"make test\" --enter")]
+    pub struct TerminalSend {
+        /// The terminal
+        #[arg(long)]
+        pub terminal: TerminalId,
+        /// What to type
+        #[arg(long, value_name = "TEXT")]
+        pub text: Option<String>,
+        /// Press Enter afterwards
+        #[arg(long)]
+        #[serde(default)]
+        pub enter: bool,
+    }
+
+    /// Read a terminal's output as plain lines
+    #[command(after_help = "Example:\n  towline terminal read --terminal term_3f9a --limit 20")]
+    pub struct TerminalRead {
+        /// The terminal
+        #[arg(long)]
+        pub terminal: TerminalId,
+        /// Go on from an earlier read; 0 is the start
+        #[arg(long)]
+        pub cursor: Option<String>,
+        /// At most this many lines [default: 100]
+        #[arg(long)]
+        pub limit: Option<u32>,
+    }
+
+    /// Wait until a terminal exits or falls quiet
+    #[command(after_help = "Example:\n  towline terminal wait --terminal term_3f9a --for exit")]
+    pub struct TerminalWait {
+        /// The terminal
+        #[arg(long)]
+        pub terminal: TerminalId,
+        /// What to wait for [default: exit]
+        #[arg(long = "for", value_name = "CONDITION")]
+        #[serde(rename = "for")]
+        pub condition: Option<Condition>,
+        /// How long to wait [default: 120000]
+        #[arg(long)]
+        pub timeout_ms: Option<u64>,
+    }
+
+    /// End a terminal's whole process tree, keeping its output
+    #[command(after_help = "Example:\n  towline terminal close --terminal term_3f9a")]
+    pub struct TerminalClose {
+        /// The terminal
+        #[arg(long)]
+        pub terminal: TerminalId,
+    }
+
+    /// Watch and type into a terminal on any machine; Ctrl-] detaches
+    #[command(after_help = "Example:\n  towline terminal attach --terminal term_3f9a")]
+    pub struct TerminalAttach {
+        /// The terminal
+        #[arg(long)]
+        pub terminal: TerminalId,
+        /// Output after this, waiting for some; without it, what redraws the screen
+        #[arg(skip)]
+        pub cursor: Option<u64>,
+        /// Input to give, in place of reading output
+        #[arg(skip)]
+        pub keys: Option<Keys>,
+    }
+}
+
+impl TerminalWait {
+    pub const TIMEOUT_MS: u64 = 120_000;
+}
+
+words! {
+    pub enum Condition {
+        Exit = "exit",
+        TuiIdle = "tui-idle",
+    }
+}
+
+shapes! {
+    pub struct Keys {
+        #[serde(with = "codec::bytes")]
+        #[schemars(with = "String")]
+        pub bytes: Vec<u8>,
+        pub size: Option<Size>,
+    }
+
+    pub struct TerminalReply {
+        pub terminal: Terminal,
+    }
+
+    pub struct TerminalListReply {
+        pub terminals: Vec<Terminal>,
+        pub next_cursor: Option<String>,
+    }
+
+    pub struct TerminalSendReply {
+        pub send: Sent,
+    }
+
+    pub struct Sent {
+        pub accepted: bool,
+    }
+
+    pub struct TerminalReadReply {
+        pub terminal: Terminal,
+        pub cursor: String,
+        /// Older output has been dropped from the log.
+        pub truncated: bool,
+    }
+
+    pub struct TerminalWaitReply {
+        pub wait: Waited,
+    }
+
+    pub struct Waited {
+        pub satisfied: bool,
+        pub exit_code: Option<i32>,
+    }
+
+    pub struct TerminalAttachReply {
+        /// Null after input.
+        pub output: Option<Bytes>,
+    }
+}

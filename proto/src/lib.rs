@@ -1,0 +1,33 @@
+//! The words that Towline's host, relays and CLI share. Nothing here does I/O or reads a clock.
+//!
+//! A [`calls::Call`] is what a user asks for; a [`link::Envelope`] carries it to the host.
+
+#[macro_use]
+mod macros;
+
+mod address;
+pub mod calls;
+pub mod codec;
+mod error;
+mod evidence;
+mod id;
+pub mod limits;
+pub mod link;
+mod list;
+pub mod local;
+pub mod records;
+mod time;
+pub mod work;
+
+pub use address::{Actor, ActorKind, Address, Group, Name};
+pub use error::{Code, Error, Result};
+pub use evidence::{Claim, MachineKind, Origin, Stamp, secret_hash};
+pub use id::{
+    DeliveryId, DispatchId, GateId, HostId, LaunchId, MachineId, MessageId, RunId, SessionId, TaskId,
+    TerminalId,
+};
+pub use list::List;
+pub use time::Time;
+
+/// This build's version. It is shown to people; compatibility never rests on it.
+pub const BUILD: &str = env!("CARGO_PKG_VERSION");

@@ -1,0 +1,17 @@
+//! The names of the environment variables that Towline sets in a child and reads in the CLI.
+//! None holds TOKEN, KEY or SECRET, which agents can be set to filter out.
+
+pub const HOME: &str = "TOWLINE_HOME";
+pub const SESSION: &str = "TOWLINE_AGENT_SESSION_ID";
+/// Set beside a session id. Alone, it shows that the id was lost on the way.
+pub const SESSION_MARKER: &str = "TOWLINE_STRUCTURED_SESSION";
+pub const TERMINAL: &str = "TOWLINE_TERMINAL_HANDLE";
+pub const LAUNCH: &str = "TOWLINE_LAUNCH";
+pub const ACTOR: &str = "TOWLINE_ACTOR";
+pub const CLI_COMMAND: &str = "TOWLINE_CLI_COMMAND";
+pub const BRIEF_FILE: &str = "TOWLINE_BRIEF_FILE";
+pub const SPOOL: &str = "TOWLINE_SPOOL";
+
+/// Where each agent puts its own conversation id, with the agent's name.
+pub const CONVERSATIONS: [(&str, &str); 3] =
+    [("CLAUDE_CODE_SESSION_ID", "claude"), ("CODEX_THREAD_ID", "codex"), ("PI_SESSION_ID", "pi")];
