@@ -5,6 +5,8 @@
 
 mod frames;
 mod hello;
+mod pulse;
 
 pub use frames::{Context, Down, Envelope, Frame, Item, Note, Outcome, Up};
 pub use hello::{Hello, HostHello, RelayHello, Versions};
+pub use pulse::{Beat, Monitor};
