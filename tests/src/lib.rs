@@ -1,1 +1,20 @@
+//! The harness for Towline's end-to-end tests.
+//!
+//! A [`World`] is a throwaway set of machines; a [`Shell`] runs the real binary on one of them.
 
+mod actor;
+mod machine;
+mod output;
+pub mod processes;
+mod pty;
+mod shell;
+mod wait;
+mod world;
+
+pub use actor::{Live, Worker};
+pub use machine::Machine;
+pub use output::{Fields, Output};
+pub use pty::Pty;
+pub use shell::{Background, Shell, Words};
+pub use wait::{LIMIT, wait_for, wait_until};
+pub use world::{World, binary};
