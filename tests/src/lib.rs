@@ -3,6 +3,7 @@
 //! A [`World`] is a throwaway set of machines; a [`Shell`] runs the real binary on one of them.
 
 mod actor;
+mod authority;
 mod machine;
 mod output;
 pub mod processes;
@@ -12,6 +13,7 @@ mod wait;
 mod world;
 
 pub use actor::{Live, Worker};
+pub use authority::Authority;
 pub use machine::Machine;
 pub use output::{Fields, Output};
 pub use pty::Pty;
