@@ -1,9 +1,23 @@
+//! The folder of one host or one relay, and the names of what is in it.
+
+mod lock;
+mod reach;
+
+use std::fs;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use towline_proto::{HostId, MachineId, MachineKind, Name, Result};
+use serde::{Deserialize, Serialize};
+use towline_proto::{Code, Error, HostId, MachineId, MachineKind, Name, Result};
+
+use crate::sys;
+pub(crate) use lock::Lock;
+
+const IDENTITY: &str = "home.json";
+const VERSION: u32 = 1;
 
 /// The folder of one host or one relay.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Home {
     pub path: PathBuf,
     pub host: HostId,
@@ -12,18 +26,182 @@ pub struct Home {
     pub kind: MachineKind,
 }
 
+#[derive(Serialize, Deserialize)]
+struct Identity {
+    version: u32,
+    host: HostId,
+    machine: MachineId,
+    name: Name,
+    kind: MachineKind,
+    /// Tells apart the relays of machines that share a home folder.
+    computer: String,
+}
+
+impl Identity {
+    fn read(folder: &Path) -> Result<Option<Self>> {
+        crate::versioned::read(&folder.join(IDENTITY), VERSION)
+    }
+
+    fn at(self, path: PathBuf) -> Home {
+        Home { path, host: self.host, machine: self.machine, name: self.name, kind: self.kind }
+    }
+}
+
 impl Home {
-    /// `TOWLINE_HOME`, else the saved choice, else the only host in reach. None if there is none.
-    pub fn find() -> Result<Option<Self>> {
-        todo!()
+    /// The home in this folder.
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::open_if_made(path)?.ok_or_else(|| not_a_home(path))
     }
 
-    /// As [`Home::find`], making a host's home if there is none.
-    pub fn find_or_make() -> Result<Self> {
-        todo!()
+    fn open_if_made(path: &Path) -> Result<Option<Self>> {
+        let path = absolute(path)?;
+        Ok(Identity::read(&path)?.map(|identity| identity.at(path)))
     }
 
-    pub fn open(_path: &Path) -> Result<Self> {
-        todo!()
+    /// Opens the home in this folder, or makes a host's if the folder is missing or empty.
+    pub fn make_host(path: &Path) -> Result<Self> {
+        let home = Self {
+            path: absolute(path)?,
+            host: HostId::mint(crate::random()?),
+            machine: MachineId::mint(crate::random()?),
+            name: "host".parse()?,
+            kind: MachineKind::Host,
+        };
+        home.make(&[])
+    }
+
+    /// Makes this home unless the folder holds one, and gives whichever is there afterwards.
+    /// `expected` are the names that may be in the folder already.
+    pub(crate) fn make(&self, expected: &[&str]) -> Result<Self> {
+        // Looked at before the identity, since a racing maker writes that first.
+        let foreign = fs::read_dir(&self.path).into_iter().flatten().flatten().any(|entry| {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            !name.starts_with(IDENTITY) && name != crate::config::FILE && !expected.contains(&name.as_str())
+        });
+        if let Some(home) = Self::open_if_made(&self.path)? {
+            return Ok(home);
+        }
+        if foreign {
+            return Err(not_a_home(&self.path));
+        }
+        let made = sys::make_private_folder(&self.path).and_then(|()| {
+            match self.draft_identity()?.persist_noclobber(self.path.join(IDENTITY)) {
+                Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost.error),
+                _ => self.path.ancestors().take(2).try_for_each(sys::sync_folder),
+            }
+        });
+        made.map_err(Error::io(format_args!("cannot make the home {}", self.path.display())))?;
+        Self::open(&self.path)
+    }
+
+    /// Makes the folder this machine's, in place of the one that it belonged to.
+    pub(crate) fn rewrite_identity(&self) -> io::Result<()> {
+        self.draft_identity()?.persist(self.path.join(IDENTITY))?;
+        sys::sync_folder(&self.path)
+    }
+
+    fn draft_identity(&self) -> io::Result<tempfile::NamedTempFile> {
+        let Self { host, machine, name, kind, .. } = self.clone();
+        let identity = Identity { version: VERSION, host, machine, name, kind, computer: sys::computer() };
+        let mut draft = tempfile::Builder::new().prefix(IDENTITY).tempfile_in(&self.path)?;
+        draft.write_all(&serde_json::to_vec_pretty(&identity)?)?;
+        writeln!(draft)?;
+        draft.as_file().sync_all()?;
+        Ok(draft)
+    }
+
+    pub fn is_host(&self) -> bool {
+        self.kind == MachineKind::Host
+    }
+
+    /// "the host" or "the relay", for messages.
+    pub(crate) fn daemon(&self) -> &'static str {
+        if self.is_host() { "the host" } else { "the relay" }
+    }
+
+    pub fn log_file(&self) -> PathBuf {
+        self.path.join("towline.log")
+    }
+
+    /// Where the CLI's calls go.
+    pub fn socket(&self) -> PathBuf {
+        self.path.join("calls.sock")
+    }
+
+    /// Where `relay attach` brings the host's link.
+    pub(crate) fn link_socket(&self) -> PathBuf {
+        self.path.join("link.sock")
+    }
+
+    /// Where the host installs a relay's binary.
+    pub(crate) fn installed_binary(&self) -> PathBuf {
+        self.path.join("bin").join("towline")
+    }
+
+    /// Deletes the home, with the saved choice and the link in `~/.local/bin` if they lead to it.
+    /// Stop it first.
+    pub fn remove(&self) -> Result<()> {
+        let failed = |path: &Path| Error::io(format!("cannot remove {}", path.display()));
+        if let Some(link) = std::env::home_dir().map(|user| user.join(".local/bin/towline"))
+            && link.is_symlink()
+            && let (Ok(target), Ok(ours)) = (link.canonicalize(), self.path.canonicalize())
+            && target.starts_with(ours)
+        {
+            fs::remove_file(&link).map_err(failed(&link))?;
+        }
+        fs::remove_dir_all(&self.path).map_err(failed(&self.path))?;
+        reach::forget(self);
+        Ok(())
+    }
+}
+
+fn absolute(path: &Path) -> Result<PathBuf> {
+    std::path::absolute(path).map_err(Error::io(format_args!("cannot find {}", path.display())))
+}
+
+fn not_a_home(path: &Path) -> Error {
+    Error::new(Code::InvalidHome, format!("{} is not a Towline home", path.display()))
+        .next("Name an existing home, or an empty folder for a new one")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn racing_first_uses_make_one_private_home() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("a/home");
+        let homes: Vec<Home> = std::thread::scope(|scope| {
+            let makers: Vec<_> = (0..8).map(|_| scope.spawn(|| Home::make_host(&path).unwrap())).collect();
+            makers.into_iter().map(|maker| maker.join().unwrap()).collect()
+        });
+        assert!(homes.iter().all(|home| *home == homes[0]));
+        assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o700);
+        assert_eq!(fs::read_dir(&path).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_folder_with_other_files_is_left_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("thesis.tex"), "").unwrap();
+        assert_eq!(Home::make_host(folder.path()).unwrap_err().code, Code::InvalidHome);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_version_1_relay_home_opens_and_never_grows_a_host() {
+        let home = Home::make_host(&crate::fixture("home/v1")).unwrap();
+        assert_eq!((home.name.as_str(), home.kind), ("box", MachineKind::Ssh));
+        assert_eq!(home.host.as_str(), "host_00000000000000a1");
+    }
+
+    #[test]
+    fn a_newer_home_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join(IDENTITY), r#"{"version":2}"#).unwrap();
+        assert_eq!(Home::open(folder.path()).unwrap_err().code, Code::VersionMismatch);
     }
 }

@@ -1,0 +1,113 @@
+//! Starting the host or relay of a home, while others may be doing the same.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use serde::Deserialize;
+use towline_proto::{Code, Error, Result};
+
+use crate::{Home, sys, variables};
+
+/// A large store takes some seconds to open after a crash.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+const PAUSE: Duration = Duration::from_millis(3);
+
+pub(crate) struct Starter<'a> {
+    home: &'a Home,
+    /// This process's own binary if none.
+    binary: Option<PathBuf>,
+    /// With the file that holds what it prints.
+    child: Option<(Child, File)>,
+    since: Instant,
+}
+
+impl<'a> Starter<'a> {
+    pub(crate) fn new(home: &'a Home, binary: Option<PathBuf>) -> Self {
+        Self { home, binary, child: None, since: Instant::now() }
+    }
+
+    /// Call whenever nobody answers, then try again. Fails once there is no hope.
+    pub(crate) fn nudge(&mut self) -> Result<()> {
+        if let Some((child, printed)) = &mut self.child
+            && let Some(status) = child.try_wait().map_err(Error::io("cannot wait for a child"))?
+        {
+            let failure = failure(self.home, status, printed);
+            self.child = None;
+            if !status.success() && failure.code != Code::HostRunning {
+                return Err(failure);
+            }
+        }
+        if self.since.elapsed() > PATIENCE {
+            return Err(unavailable(self.home, "does not answer"));
+        }
+        if self.child.is_none() && !self.home.is_held() {
+            let child = self.spawn();
+            self.child =
+                Some(child.map_err(|cause| unavailable(self.home, &format!("cannot start: {cause}")))?);
+        }
+        thread::sleep(PAUSE);
+        Ok(())
+    }
+
+    fn spawn(&self) -> io::Result<(Child, File)> {
+        let binary = self.binary.clone().filter(|binary| binary.is_file());
+        let mut command = Command::new(binary.map_or_else(env::current_exe, Ok)?);
+        if self.home.is_host() {
+            command.args(["host", "run", "--json"]);
+        } else {
+            command.args(["relay", "run", "--json", "--home"]).arg(&self.home.path);
+        }
+        for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_identity)) {
+            command.env_remove(name);
+        }
+        // A file, since a pipe would break when this process ends.
+        let printed = tempfile::tempfile_in(&self.home.path)?;
+        command.env(variables::HOME, &self.home.path).current_dir(&self.home.path);
+        command.stdin(Stdio::null()).stdout(printed.try_clone()?).stderr(printed.try_clone()?);
+        sys::detach(&mut command);
+        Ok((command.spawn()?, printed))
+    }
+}
+
+impl Drop for Starter<'_> {
+    /// A caller that lives on, such as a wait, must not collect zombies.
+    fn drop(&mut self) {
+        if let Some((mut child, _)) = self.child.take() {
+            let _ = thread::Builder::new().spawn(move || child.wait());
+        }
+    }
+}
+
+fn is_identity(name: &str) -> bool {
+    use variables::*;
+    [SESSION, SESSION_MARKER, TERMINAL, LAUNCH, ACTOR, CLI_COMMAND, BRIEF_FILE, SPOOL].contains(&name)
+        || CONVERSATIONS.iter().any(|(conversation, _)| *conversation == name)
+}
+
+/// The child's own error if it printed one, else whatever it did print.
+fn failure(home: &Home, status: std::process::ExitStatus, printed: &mut File) -> Error {
+    #[derive(Deserialize)]
+    struct Document {
+        error: Error,
+    }
+
+    let mut bytes = Vec::new();
+    let _ = printed.rewind().and_then(|()| printed.take(64 * 1024).read_to_end(&mut bytes));
+    let text = String::from_utf8_lossy(&bytes);
+    let document = text.find('{').and_then(|start| {
+        serde_json::Deserializer::from_str(&text[start..]).into_iter::<Document>().next()?.ok()
+    });
+    document.map_or_else(
+        || unavailable(home, &format!("ended as it started ({status}): {}", text.trim())),
+        |document| document.error,
+    )
+}
+
+pub(crate) fn unavailable(home: &Home, what: &str) -> Error {
+    Error::new(Code::RuntimeUnavailable, format!("{} of {} {what}", home.daemon(), home.path.display()))
+        .next(format!("Read {}", home.log_file().display()))
+}

@@ -1,0 +1,69 @@
+//! A home's `config.toml`.
+
+use std::num::NonZeroU32;
+use std::{fs, io};
+
+use serde::Deserialize;
+use towline_proto::{Code, Error, Result};
+
+use crate::Home;
+
+pub(crate) const FILE: &str = "config.toml";
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// How deep workers may start workers; 1 means not at all.
+    pub max_depth: NonZeroU32,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { max_depth: NonZeroU32::MIN }
+    }
+}
+
+impl Home {
+    /// The defaults if there is no file.
+    pub fn config(&self) -> Result<Config> {
+        let file = self.path.join(FILE);
+        let bytes = match fs::read(&file) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),
+            read => read.map_err(Error::io(format_args!("cannot read {}", file.display())))?,
+        };
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        toml::from_str(&text).map_err(|cause| {
+            let start = cause.span().map_or(0, |span| span.start);
+            let line = 1 + text.bytes().take(start).filter(|byte| *byte == b'\n').count();
+            Error::new(Code::InvalidConfig, format!("{}, line {line}: {}", file.display(), cause.message()))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(bytes: &[u8]) -> Result<u32> {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join(FILE), bytes).unwrap();
+        Home::make_host(folder.path())?.config().map(|config| config.max_depth.get())
+    }
+
+    #[test]
+    fn a_file_saved_with_a_byte_order_mark_is_read() {
+        assert_eq!(read(b""), Ok(1));
+        assert_eq!(read("\u{feff}max_depth = 2".as_bytes()), Ok(2));
+        let utf16: Vec<u8> = "\u{feff}max_depth = 3\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(read(&utf16), Ok(3));
+    }
+
+    #[test]
+    fn a_mistake_is_refused_with_its_line() {
+        for text in ["# depth\nmax_dept = 2", "\nmax_depth = 0", "\nmax_depth = 'two'", "\n[["] {
+            let refusal = read(text.as_bytes()).unwrap_err();
+            assert_eq!(refusal.code, Code::InvalidConfig);
+            assert!(refusal.message.contains("line 2"), "{refusal}");
+        }
+    }
+}

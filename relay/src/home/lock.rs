@@ -1,0 +1,93 @@
+//! One daemon to a home.
+
+use std::fs::{self, File, TryLockError};
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use towline_proto::{Code, Error, Result};
+
+use super::Home;
+use crate::sys;
+
+/// Somebody who only asks for the holder has the lock for an instant, and a new holder takes as
+/// long to write its pid, so both are tried a few times.
+const TRIES: u32 = 20;
+const PAUSE: Duration = Duration::from_millis(10);
+
+/// Held for as long as the daemon runs. The file gives its pid and its binary.
+pub(crate) struct Lock {
+    _file: File,
+}
+
+impl Home {
+    fn lock_file(&self) -> PathBuf {
+        self.path.join("lock")
+    }
+
+    pub(crate) fn lock(&self) -> Result<Lock> {
+        let path = self.lock_file();
+        let failed = || Error::io(format!("cannot lock {}", path.display()));
+        let mut file = File::options().create(true).append(true).open(&path).map_err(failed())?;
+        for _ in 0..TRIES {
+            match file.try_lock() {
+                Ok(()) => {
+                    let text = format!("{}\n{}\n", std::process::id(), sys::binary_mark());
+                    file.set_len(0).map_err(failed())?;
+                    // On a full disk the daemon must still start, to drain its outbox.
+                    let _ = file.write_all(text.as_bytes());
+                    return Ok(Lock { _file: file });
+                }
+                Err(TryLockError::WouldBlock) => std::thread::sleep(PAUSE),
+                Err(TryLockError::Error(cause)) => return Err(failed()(cause)),
+            }
+        }
+        let pid = self.recorded_pid();
+        let holder = pid.map_or("another process".to_owned(), |pid| format!("pid {pid}"));
+        let message = format!("{} of {} is already running as {holder}", self.daemon(), self.path.display());
+        Err(Error::new(Code::HostRunning, message).with("pid", pid).next("towline status"))
+    }
+
+    /// Whether a daemon has the home, even one that does not listen yet or any more.
+    pub fn is_held(&self) -> bool {
+        File::open(self.lock_file())
+            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// The pid of the daemon that has the home.
+    pub fn holder(&self) -> Option<u32> {
+        self.is_held().then(|| self.recorded_pid()).flatten()
+    }
+
+    /// Whether the daemon was started from another file than this process.
+    pub(crate) fn holder_is_another_binary(&self) -> bool {
+        self.lock_line(1).is_some_and(|mark| mark != sys::binary_mark())
+    }
+
+    fn recorded_pid(&self) -> Option<u32> {
+        self.lock_line(0)?.parse().ok()
+    }
+
+    fn lock_line(&self, number: usize) -> Option<String> {
+        fs::read_to_string(self.lock_file()).ok()?.lines().nth(number).map(str::to_owned)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_daemon_is_refused_with_the_pid_of_the_first() {
+        let folder = tempfile::tempdir().unwrap();
+        let home = Home::make_host(folder.path()).unwrap();
+        assert_eq!(home.holder(), None);
+        let first = home.lock().unwrap();
+        assert_eq!(home.holder(), Some(std::process::id()));
+        let refusal = home.lock().err().unwrap();
+        assert_eq!(refusal.code, Code::HostRunning);
+        assert!(refusal.message.ends_with(&format!("pid {}", std::process::id())));
+        drop(first);
+        assert!(home.lock().is_ok());
+    }
+}

@@ -1,0 +1,108 @@
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io;
+use std::os::fd::RawFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+pub(crate) use std::os::unix::net::{UnixListener as Listener, UnixStream as Socket};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use etcetera::BaseStrategy;
+
+/// `XDG_STATE_HOME` or `~/.local/state`, on macOS too, as is usual for command-line tools.
+pub(crate) fn state_folder() -> Option<PathBuf> {
+    etcetera::choose_base_strategy().ok()?.state_dir()
+}
+
+pub(crate) fn computer() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// Makes the folder if need be, and closes it to other users.
+pub(crate) fn make_private_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o700))
+}
+
+/// Puts the folder's names on disk.
+pub(crate) fn sync_folder(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+/// Differs between two binaries, even at one path, without reading either.
+pub(crate) fn binary_mark() -> String {
+    let file = std::env::current_exe().and_then(fs::metadata);
+    file.map(|file| format!("{}-{}-{}.{}", file.ino(), file.len(), file.mtime(), file.mtime_nsec()))
+        .unwrap_or_default()
+}
+
+/// Gives the child a session of its own, and no descriptor but its standard three: a pipe that it
+/// inherited would keep the caller's reader waiting for as long as the child lives.
+pub(crate) fn detach(command: &mut Command) {
+    let open = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    let open: Vec<RawFd> = open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    // SAFETY: between fork and exec this only makes system calls, and allocates nothing.
+    unsafe {
+        command.pre_exec(move || {
+            for &descriptor in open.iter().filter(|descriptor| **descriptor > libc::STDERR_FILENO) {
+                libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC);
+            }
+            rustix::process::setsid()?;
+            Ok(())
+        });
+    }
+}
+
+/// Connects to a socket whose path may be of any length.
+pub(crate) fn connect(path: &Path) -> io::Result<Socket> {
+    by_short_path(path, |path| Socket::connect(path))
+}
+
+/// Listens at a path of any length, in place of a socket left there.
+pub(crate) fn listen(path: &Path) -> io::Result<Listener> {
+    let _ = fs::remove_file(path);
+    by_short_path(path, |path| Listener::bind(path))
+}
+
+/// A socket's address holds about a hundred bytes, so a deep folder is reached by another name.
+fn by_short_path<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    const LONGEST: usize = 100;
+    let (Some(folder), Some(name), true) =
+        (path.parent(), path.file_name(), path.as_os_str().len() > LONGEST)
+    else {
+        return open(path);
+    };
+    if cfg!(target_os = "linux") {
+        let folder = File::open(folder)?;
+        open(
+            &Path::new("/proc/self/fd").join(std::os::fd::AsRawFd::as_raw_fd(&folder).to_string()).join(name),
+        )
+    } else {
+        let short = tempfile::tempdir_in("/tmp")?;
+        std::os::unix::fs::symlink(folder, short.path().join("to"))?;
+        open(&short.path().join("to").join(name))
+    }
+}
+
+/// Whether a sandbox or permissions stopped a connection, which says nothing of who listens.
+pub(crate) fn is_denial(cause: &io::Error) -> bool {
+    matches!(
+        cause.raw_os_error(),
+        Some(libc::EPERM | libc::EACCES | libc::EROFS | libc::ENOSYS | libc::EAFNOSUPPORT)
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_socket_works_in_a_deep_folder() {
+        let folder = tempfile::tempdir().unwrap();
+        let deep = folder.path().join("d".repeat(200));
+        make_private_folder(&deep).unwrap();
+        let listener = listen(&deep.join("a.sock")).unwrap();
+        let _caller = connect(&deep.join("a.sock")).unwrap();
+        assert!(listener.accept().is_ok() && deep.join("a.sock").exists());
+    }
+}
