@@ -1,0 +1,271 @@
+//! From a remote `sh` to an attached relay. `bootstrap.sh` is the other half.
+
+use std::collections::BTreeSet;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::timeout;
+use towline_proto::link::Note;
+use towline_proto::{Code, Error, MachineId, Result};
+use towline_relay::Home;
+
+use super::audience::Audience;
+use super::binaries::{Binary, Offer, Target};
+use super::shell::Shell;
+use crate::core::Route;
+
+const SCRIPT: &str = include_str!("bootstrap.sh");
+
+/// How long the other side may be silent at any step.
+pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+
+pub(super) struct Bootstrap<'a> {
+    pub(super) shell: Shell,
+    home: &'a Home,
+    route: &'a Route,
+    mark: String,
+}
+
+/// Why a step got no answer.
+pub(super) enum Lapse {
+    Ended,
+    Silent,
+}
+
+impl<'a> Bootstrap<'a> {
+    /// Sends the script and its first question, without waiting for the login.
+    pub(super) async fn begin(shell: Shell, home: &'a Home, route: &'a Route) -> Result<Self> {
+        let mark = format!("towline-{:016x}", fastrand::u64(..));
+        let kind = route.transport.kind();
+        let folder = route.remote_home.as_deref().unwrap_or_default();
+        let words =
+            [&mark, home.host.as_str(), route.machine.as_str(), route.name.as_str(), kind.as_str(), folder];
+        let words = shlex::try_join(words).map_err(|_| Error::invalid("--remote-home holds a NUL byte"))?;
+        let mut this = Self { shell, home, route, mark };
+        this.send(&format!("{SCRIPT}probe {words}")).await;
+        Ok(this)
+    }
+
+    /// The next answer, however long it takes. Safe to cancel.
+    pub(super) async fn answer(&mut self) -> Result<String, Lapse> {
+        self.shell.output.answer(&self.mark).await.ok_or(Lapse::Ended)
+    }
+
+    /// The first answer, for a transport that has nothing to ask on the way.
+    pub(super) async fn greeting(&mut self) -> Result<String> {
+        match self.timely_answer().await {
+            Ok(answer) => Ok(answer),
+            Err(lapse) => Err(self.no_shell(lapse).await),
+        }
+    }
+
+    pub(super) async fn no_shell(&mut self, lapse: Lapse) -> Error {
+        let silent = matches!(lapse, Lapse::Silent);
+        let error = self.lapsed(Code::LinkDown, "starting sh", lapse).await;
+        if silent {
+            return error
+                .next("See that its login profile ends, and reads no input, when it has no terminal");
+        }
+        error
+    }
+
+    /// Installs if need be and attaches. `greeting` is the first answer.
+    pub(super) async fn finish(mut self, greeting: &str, audience: &Audience<'_>) -> Result<Shell> {
+        let (target, installed) = self.read_greeting(greeting)?;
+        self.shell.output.printed();
+        let (home, chosen) = (self.home.path.clone(), self.route.relay_binary.clone());
+        let gathered =
+            tokio::task::spawn_blocking(move || (Offer::gather(&home, &target, chosen.as_deref()), target));
+        let (offer, target) = gathered.await.map_err(Error::io("cannot read the relay's binary"))?;
+        match offer {
+            Ok(offer) if offer.id() == installed => {}
+            Ok(offer) => self.install(offer, &target, audience).await?,
+            // The file given to `machine add` need not be kept for ever.
+            Err(error) if !installed.is_empty() => {
+                audience.step(format!("Keeping the installed relay: {error}"))
+            }
+            Err(error) => return Err(error),
+        }
+        audience.step("Starting the relay");
+        self.ask("attach", "starting the relay").await?;
+        match timeout(PATIENCE, self.shell.output.has_more()).await {
+            Ok(true) => Ok(self.shell),
+            Ok(false) => Err(self.lapsed(Code::InstallFailed, "starting the relay", Lapse::Ended).await),
+            Err(_) => Err(self.lapsed(Code::LinkDown, "starting the relay", Lapse::Silent).await),
+        }
+    }
+
+    fn read_greeting(&self, greeting: &str) -> Result<(Target, String)> {
+        let name = &self.route.name;
+        let facts = greeting.strip_prefix("found ").map(|facts| facts.splitn(3, '/').collect::<Vec<_>>());
+        match (greeting, facts.as_deref()) {
+            (_, Some([os, cpu, installed])) => Ok((Target::from_uname(os, cpu), (*installed).to_owned())),
+            ("terminal", _) => {
+                Err(failed(format!("the link to {name} is a terminal, which would garble its bytes"))
+                    .next("Use a command that makes no terminal, such as `docker exec -i` without -t"))
+            }
+            ("homeless", _) => Err(failed(format!("HOME is not set on {name}"))
+                .next("Give an absolute folder with --remote-home")),
+            _ => Err(failed(format!("the shell on {name} answered {greeting:?}"))),
+        }
+    }
+
+    async fn install(&mut self, offer: Offer, target: &Target, audience: &Audience<'_>) -> Result<()> {
+        let (id, name) = (offer.id(), &self.route.name);
+        let _installing = Installing::begin(self.route)?;
+        let mut reasons = Vec::new();
+        for binary in offer.0 {
+            let label = binary.label.clone();
+            let answer = self.upload(binary, &id, audience).await?;
+            if self.is_installed(&answer)? {
+                return Ok(());
+            }
+            reasons.push(format!("{label} does not run there: {}", self.shell.output.printed()));
+        }
+        if self.route.relay_binary.is_none() {
+            let answer = self.ask(&format!("adopt {id} 2>&1"), "looking for a towline").await?;
+            if self.is_installed(&answer)? {
+                audience.step(format!("Using the towline that is already on {name}"));
+                return Ok(());
+            }
+        }
+        if reasons.is_empty() {
+            reasons.push(format!("the host's binary is for {}", Target::ours()));
+        }
+        Err(failed(format!("{name} needs a towline built for {target}; {}", reasons.join("; ")))
+            .next(format!(
+                "Give one with --relay-binary FILE, or put it at {}",
+                target.binary_in(&self.home.path).display()
+            ))
+            .next(format!("Or install towline on {name}, on its PATH or in ~/.local/bin"))
+            .next("For a Linux with an older or another libc, scripts/static-build makes one that needs none")
+            .with("target", target.to_string()))
+    }
+
+    /// False if the binary does not run there, and another may be tried.
+    fn is_installed(&mut self, answer: &str) -> Result<bool> {
+        match answer {
+            "installed" => Ok(true),
+            "unfit" => Ok(false),
+            _ => Err(failed(format!(
+                "cannot install the relay on {}: {}",
+                self.route.name,
+                self.shell.output.printed()
+            ))
+            .next("Mend that, or choose another folder with --remote-home")),
+        }
+    }
+
+    async fn upload(&mut self, binary: Binary, offer: &str, audience: &Audience<'_>) -> Result<String> {
+        const DOING: &str = "uploading the relay";
+        let answer =
+            self.ask(&format!("receive {} {} {offer} 2>&1", binary.size, binary.sha256), DOING).await?;
+        if answer != "ready" {
+            return Ok(answer);
+        }
+        // A full disk is reported while bytes are still being sent.
+        let answer = tokio::select! {
+            answer = self.shell.output.answer(&self.mark) => answer.ok_or(Lapse::Ended),
+            sent = stream(binary, &mut self.shell.input, audience) => match sent? {
+                Err(Lapse::Silent) => Err(Lapse::Silent),
+                _ => self.timely_answer().await,
+            },
+        };
+        match answer {
+            Ok(answer) => Ok(answer),
+            Err(lapse) => Err(self.lapsed(Code::LinkDown, DOING, lapse).await),
+        }
+    }
+
+    /// A line that cannot be written shows in the answer that does not come.
+    async fn send(&mut self, line: &str) {
+        let _ = write(&mut self.shell.input, format!("{line}\n").as_bytes()).await;
+    }
+
+    async fn timely_answer(&mut self) -> Result<String, Lapse> {
+        timeout(PATIENCE, self.answer()).await.unwrap_or(Err(Lapse::Silent))
+    }
+
+    async fn ask(&mut self, line: &str, doing: &str) -> Result<String> {
+        self.send(line).await;
+        match self.timely_answer().await {
+            Ok(answer) => Ok(answer),
+            Err(lapse) => Err(self.lapsed(Code::LinkDown, doing, lapse).await),
+        }
+    }
+
+    async fn lapsed(&mut self, code: Code, doing: &str, lapse: Lapse) -> Error {
+        let what = match lapse {
+            Lapse::Silent => format!("timed out after {} s", PATIENCE.as_secs()),
+            Lapse::Ended => match self.shell.status().await {
+                Some(status) => format!("ended with status {status}"),
+                None => "ended".to_owned(),
+            },
+        };
+        let printed = self.shell.output.printed();
+        let printed = if printed.is_empty() { printed } else { format!(". It printed:\n{printed}") };
+        Error::new(code, format!("the link to {} {what} while {doing}{printed}", self.route.name))
+    }
+}
+
+/// Dials of one machine overlap, and their uploads must not share a slow link.
+struct Installing<'a>(&'a MachineId);
+
+impl<'a> Installing<'a> {
+    fn machines() -> MutexGuard<'static, BTreeSet<MachineId>> {
+        static MACHINES: Mutex<BTreeSet<MachineId>> = Mutex::new(BTreeSet::new());
+        MACHINES.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn begin(route: &'a Route) -> Result<Self> {
+        if Self::machines().insert(route.machine.clone()) {
+            return Ok(Self(&route.machine));
+        }
+        Err(Error::new(Code::LinkDown, format!("the relay is being installed on {}", route.name)))
+    }
+}
+
+impl Drop for Installing<'_> {
+    fn drop(&mut self) {
+        Self::machines().remove(self.0);
+    }
+}
+
+fn failed(message: String) -> Error {
+    Error::new(Code::InstallFailed, message)
+}
+
+async fn write(to: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> Result<(), Lapse> {
+    let written = async {
+        to.write_all(bytes).await?;
+        to.flush().await
+    };
+    timeout(PATIENCE, written).await.map_err(|_| Lapse::Silent)?.map_err(|_| Lapse::Ended)
+}
+
+/// The outer error is this machine's, and the inner one the link's.
+async fn stream(
+    binary: Binary,
+    to: &mut (impl AsyncWrite + Unpin),
+    audience: &Audience<'_>,
+) -> Result<Result<(), Lapse>> {
+    const CHUNK: u64 = 128 * 1024;
+    const NOTES: u64 = 50;
+    let (mut file, total) = (tokio::fs::File::from_std(binary.file), binary.size);
+    let mut buffer = vec![0; CHUNK as usize];
+    let mut done = 0;
+    while done < total {
+        let chunk = &mut buffer[..CHUNK.min(total - done) as usize];
+        file.read_exact(chunk).await.map_err(Error::io(format!("cannot read {}", binary.label)))?;
+        if let Err(lapse) = write(to, chunk).await {
+            return Ok(Err(lapse));
+        }
+        let shown = done * NOTES / total;
+        done += chunk.len() as u64;
+        if done * NOTES / total > shown {
+            audience.note(Note::Progress { text: "Uploading the relay".to_owned(), done, total });
+        }
+    }
+    Ok(Ok(()))
+}

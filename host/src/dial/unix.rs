@@ -1,0 +1,34 @@
+//! What dialling needs of the operating system.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use rustix::process::{Pid, Signal, kill_process_group, setsid};
+use tokio::process::{Child, Command};
+
+/// A child and all that it starts, such as a proxy command. Dropping it ends them.
+pub(super) struct Family(Option<Pid>);
+
+impl Family {
+    /// The child gets no controlling terminal, so it can never prompt where the host was started.
+    pub(super) fn spawn(command: &mut Command) -> io::Result<(Child, Self)> {
+        // SAFETY: setsid is one system call, which is safe between fork and exec.
+        unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
+        let child = command.spawn()?;
+        let leader = child.id().and_then(|id| Pid::from_raw(id as i32));
+        Ok((child, Self(leader)))
+    }
+}
+
+impl Drop for Family {
+    fn drop(&mut self) {
+        if let Some(leader) = self.0 {
+            let _ = kill_process_group(leader, Signal::KILL);
+        }
+    }
+}
+
+/// The binary that is running. Linux still has it after an upgrade has replaced the file.
+pub(super) fn own_binary() -> io::Result<PathBuf> {
+    Path::new("/proc/self").canonicalize().map(|own| own.join("exe")).or_else(|_| std::env::current_exe())
+}
