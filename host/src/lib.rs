@@ -2,11 +2,10 @@
 
 pub mod core;
 mod dial;
+mod engine;
+mod links;
+mod serve;
 pub mod store;
 
 pub use dial::askpass;
-
-/// Serves `home` in the foreground until it is asked to stop.
-pub fn run(_home: towline_relay::Home) -> towline_proto::Result<()> {
-    todo!()
-}
+pub use serve::run;

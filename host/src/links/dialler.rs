@@ -1,0 +1,59 @@
+//! A supervisor for each machine that the core wants linked.
+
+use std::collections::HashMap;
+
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use towline_proto::MachineId;
+use towline_relay::Home;
+
+use super::supervisor::{Assignment, Caller, supervise};
+use crate::core::Ticket;
+use crate::engine::{Engine, Request};
+
+pub(crate) struct Dialler {
+    home: Home,
+    engine: Engine,
+    /// A supervisor ends when its sender is dropped.
+    machines: HashMap<MachineId, mpsc::UnboundedSender<Assignment>>,
+    keyboards: HashMap<Ticket, mpsc::UnboundedSender<String>>,
+    tasks: JoinSet<()>,
+}
+
+impl Dialler {
+    pub(crate) fn new(home: Home, engine: Engine) -> Self {
+        Self { home, engine, machines: HashMap::new(), keyboards: HashMap::new(), tasks: JoinSet::new() }
+    }
+
+    pub(crate) fn obey(&mut self, request: Request) {
+        while self.tasks.try_join_next().is_some() {}
+        self.keyboards.retain(|_, keyboard| !keyboard.is_closed());
+        match request {
+            Request::Dial { route, attendance } => {
+                let caller = attendance.map(|attendance| {
+                    let (keyboard, typed) = mpsc::unbounded_channel();
+                    self.keyboards.insert(attendance.ticket, keyboard);
+                    Caller::new(self.engine.clone(), attendance, typed)
+                });
+                let supervisor = self.machines.entry(route.machine.clone()).or_insert_with(|| {
+                    let (sender, assignments) = mpsc::unbounded_channel();
+                    self.tasks.spawn(supervise(self.home.clone(), self.engine.clone(), assignments));
+                    sender
+                });
+                _ = supervisor.send(Assignment { route, caller });
+            }
+            Request::Typed { ticket, text: Some(text) } => {
+                _ = self.keyboards.get(&ticket).map(|keyboard| keyboard.send(text));
+            }
+            Request::Typed { ticket, text: None } => _ = self.keyboards.remove(&ticket),
+            Request::HangUp { machine } => _ = self.machines.remove(&machine),
+            Request::Reopened => self.machines.clear(),
+        }
+    }
+
+    /// Gives each link a moment to flush.
+    pub(crate) async fn close(mut self) {
+        self.machines.clear();
+        while self.tasks.join_next().await.is_some() {}
+    }
+}
