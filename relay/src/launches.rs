@@ -1,12 +1,36 @@
 //! The processes of this machine: starting them under keepers, and adopting them after a restart.
+//!
+//! An order changes the [`Ledger`]; each running launch has a [`Supervisor`] that acts on it.
 
-use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+mod environment;
+mod folder;
+mod keeper;
+mod ledger;
+mod log;
+mod login;
+mod output;
+mod plain;
+mod plan;
+mod protocol;
+mod queries;
+mod supervisor;
+mod tree;
+mod unix;
 
-use tokio::sync::{mpsc, oneshot};
-use towline_proto::work::{Answer, Assignment, Event, Order, Query};
-use towline_proto::{Actor, LaunchId, Result};
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
+use tokio::sync::{mpsc, oneshot, watch};
+use towline_proto::records::Mode;
+use towline_proto::work::{Assignment, Event, Launch, Order};
+use towline_proto::{Actor, Error, LaunchId, Result, secret_hash};
+
+pub(crate) use self::keeper::keep;
+use self::ledger::{Delivery, Ledger, Record, Standing};
+use self::plan::Planner;
+use self::supervisor::{Supervisor, random_hex};
 use crate::Home;
 
 /// An event for the outbox. `stored` fires once it is on disk, and is dropped if it cannot be.
@@ -16,51 +40,203 @@ pub(crate) struct Report {
 }
 
 #[derive(Clone)]
-pub(crate) struct Launches {}
+pub(crate) struct Launches(Arc<Shared>);
+
+struct Shared {
+    ledger: Mutex<Ledger>,
+    planner: Planner,
+    reports: mpsc::UnboundedSender<Report>,
+    /// Signals a change to the ledger, and a process's start or end.
+    changes: watch::Sender<()>,
+}
+
+/// Runs work that waits on the disk or on processes away from the runtime's threads.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::io("the relay's work was cut short"))?
+}
 
 impl Launches {
     /// Reports again whatever may not have reached the outbox: the host ignores repeats.
-    pub(crate) async fn adopt(_home: &Home, _reports: mpsc::UnboundedSender<Report>) -> Result<Self> {
-        todo!()
+    pub(crate) async fn adopt(home: &Home, reports: mpsc::UnboundedSender<Report>) -> Result<Self> {
+        let ledger = Ledger::open(&home.path)?;
+        let running = ledger.running.clone();
+        let (planner, changes) = (Planner::new(home)?, watch::Sender::new(()));
+        let launches = Self(Arc::new(Shared { ledger: Mutex::new(ledger), planner, reports, changes }));
+        for (id, record) in running {
+            launches.supervise(id, record.launch, None);
+        }
+        Ok(launches)
     }
 
     /// Returns once the order will be carried out even if the relay is killed. Called in order,
     /// so it never waits on a process.
-    pub(crate) async fn obey(&self, _order: Order) -> Result<()> {
-        todo!()
-    }
-
-    /// `Read`, `Watch`, `Type` and `Idle`.
-    pub(crate) async fn answer(&self, _query: Query) -> Result<Answer> {
-        todo!()
+    pub(crate) async fn obey(&self, order: Order) -> Result<()> {
+        match order {
+            Order::Start(launch) => self.start(*launch).await,
+            Order::Assign { actor, assignment, inject } => self.assign(actor, assignment, inject).await,
+            Order::Turn { launch, text } => {
+                let turn = Delivery::Turn { key: random_hex()?, text };
+                self.write(move |ledger| ledger.change(&launch, |record| record.deliveries.push_back(turn)))
+                    .await
+            }
+            Order::Stop { launch } => self.stop(launch).await,
+            Order::Forget { launch } => self.forget(launch).await,
+            Order::Wake { actor, command } => {
+                let launches = self.clone();
+                tokio::spawn(async move {
+                    match launches.0.planner.wake(&actor, &command).await {
+                        Ok(status) if status.success() => {}
+                        Ok(status) => tracing::warn!("the wake command of {actor:?} ended with {status}"),
+                        Err(error) => tracing::warn!("the wake command of {actor:?} did not run: {error}"),
+                    }
+                });
+                Ok(())
+            }
+        }
     }
 
     /// The latest launch of a chat or terminal that this relay launched, with its secret's hash.
-    pub(crate) fn launch_of(&self, _actor: &Actor) -> Option<(LaunchId, String)> {
-        todo!()
+    pub(crate) fn launch_of(&self, actor: &Actor) -> Option<(LaunchId, String)> {
+        self.ledger().standing(actor).launch.clone()
     }
 
     /// The dispatch last delivered to this actor.
-    pub(crate) fn assignment(&self, _actor: &Actor) -> Option<Assignment> {
-        todo!()
+    pub(crate) fn assignment(&self, actor: &Actor) -> Option<Assignment> {
+        self.ledger().standing(actor).assignment.clone()
     }
 
     /// Launches whose exit has not been reported, with their actors.
     pub(crate) fn running(&self) -> Vec<(LaunchId, Actor)> {
-        todo!()
+        let actor =
+            |(id, record): (&LaunchId, &Record)| Some((id.clone(), record.launch.as_ref()?.actor.clone()));
+        self.ledger().running.iter().filter_map(actor).collect()
     }
 
     /// Exists from before the launch is announced.
-    pub(crate) fn spool_folder(&self, _launch: &LaunchId) -> PathBuf {
-        todo!()
+    pub(crate) fn spool_folder(&self, launch: &LaunchId) -> PathBuf {
+        self.ledger().folder(launch).spool()
     }
 
+    /// The PATH that this machine's workers get. The error shows the output of a profile that hangs.
+    pub(crate) async fn login_path(&self) -> Result<OsString> {
+        Ok(self.0.planner.base().await?.remove(OsStr::new("PATH")).unwrap_or_else(|| unix::PLAIN_PATH.into()))
+    }
+
+    /// Returns once their ends are in the outbox, or after half a minute if it takes none.
     pub(crate) async fn stop_all(&self) {
-        todo!()
+        let mut changes = self.0.changes.subscribe();
+        let stopped = self.running();
+        for (id, _) in &stopped {
+            if let Err(error) = self.stop(id.clone()).await {
+                tracing::error!("cannot stop {id}: {error}");
+            }
+        }
+        let ended = async {
+            while stopped.iter().any(|(id, _)| self.ledger().running.contains_key(id)) {
+                let _ = changes.changed().await;
+            }
+        };
+        let _ = tokio::time::timeout(Duration::from_secs(30), ended).await;
     }
-}
 
-/// `towline relay keep FOLDER`.
-pub(crate) fn keep(_folder: &Path) -> ExitCode {
-    todo!()
+    fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.0.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn write<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Ledger) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let launches = self.clone();
+        let outcome = blocking(move || change(&mut launches.ledger())).await;
+        self.0.changes.send_replace(());
+        outcome
+    }
+
+    fn is_stopping(&self, id: &LaunchId) -> bool {
+        self.ledger().running.get(id).is_some_and(|record| record.stop)
+    }
+
+    fn supervise(&self, id: LaunchId, launch: Option<Launch>, secret: Option<String>) {
+        let folder = self.ledger().folder(&id);
+        tokio::spawn(Supervisor { launches: self.clone(), id, folder, launch, secret }.run());
+    }
+
+    async fn start(&self, mut launch: Launch) -> Result<()> {
+        let (assignment, secret) = (launch.assignment.take(), random_hex()?);
+        let (launches, hash) = (self.clone(), secret_hash(&secret));
+        let mut stored = launch.clone();
+        stored.env.iter_mut().for_each(|variable| variable.value = None);
+        let record = move |ledger: &mut Ledger| {
+            let (id, actor) = (stored.id.clone(), stored.actor.clone());
+            if ledger.record(&id)?.is_some() {
+                return Ok(false);
+            }
+            let mut record = Record::default();
+            if let (Mode::Chat, Some(Assignment { dispatch, brief, .. })) = (stored.mode, &assignment) {
+                record
+                    .deliveries
+                    .push_back(Delivery::Turn { key: dispatch.to_string(), text: brief.clone() });
+            }
+            record.launch = Some(stored);
+            // The record comes last: it alone makes the launch exist.
+            ledger.make_folder(&id, assignment.as_ref().map_or("", |assignment| &assignment.brief))?;
+            let assignment = assignment.or_else(|| ledger.standing(&actor).assignment.clone());
+            ledger.set_standing(&actor, Standing { launch: Some((id.clone(), hash)), assignment })?;
+            ledger.save(&id, record).map(|()| true)
+        };
+        // A task of its own, so that a caller who gives up leaves no launch unattended.
+        let start = async move {
+            if launches.write(record).await? {
+                launches.supervise(launch.id.clone(), Some(launch), Some(secret));
+            }
+            Ok(())
+        };
+        tokio::spawn(start).await.map_err(Error::io("the start was cut short"))?
+    }
+
+    async fn assign(&self, actor: Actor, assignment: Assignment, inject: bool) -> Result<()> {
+        self.write(move |ledger| {
+            if ledger.standing(&actor).assignment.as_ref() == Some(&assignment) {
+                return Ok(());
+            }
+            let Some(id) = ledger.running_as(&actor) else { return ledger.assign(&actor, &assignment) };
+            ledger.change(&id, |record| {
+                // A brief that is still waiting is for a dispatch that this one replaces.
+                record.deliveries.retain(|waiting| !matches!(waiting, Delivery::Brief { .. }));
+                record.deliveries.extend(inject.then(|| Delivery::Brief { assignment: assignment.clone() }));
+            })?;
+            if inject { Ok(()) } else { ledger.assign(&actor, &assignment) }
+        })
+        .await
+    }
+
+    /// A launch that is unknown or has ended counts as running again, until what it left behind
+    /// has been ended and its exit reported.
+    async fn stop(&self, id: LaunchId) -> Result<()> {
+        let launches = self.clone();
+        let stop = async move {
+            let stopped = id.clone();
+            let revive = move |ledger: &mut Ledger| {
+                if ledger.running.contains_key(&stopped) {
+                    return ledger.change(&stopped, |record| record.stop = true).map(|()| None);
+                }
+                let record = Record { stop: true, ..ledger.record(&stopped)?.unwrap_or_default() };
+                ledger.save(&stopped, record.clone()).map(|()| Some(record))
+            };
+            if let Some(record) = launches.write(revive).await? {
+                launches.supervise(id, record.launch, None);
+            }
+            Ok(())
+        };
+        tokio::spawn(stop).await.map_err(Error::io("the stop was cut short"))?
+    }
+
+    async fn forget(&self, id: LaunchId) -> Result<()> {
+        self.write(move |ledger| match ledger.record(&id)? {
+            Some(record) if !ledger.running.contains_key(&id) => ledger.forget(&id, &record),
+            _ => ledger.change(&id, |record| (record.stop, record.forget) = (true, true)),
+        })
+        .await
+    }
 }

@@ -1,0 +1,144 @@
+//! One launch's folder, and the versioned files that its relay and its keeper share.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use towline_proto::work::Exit;
+use towline_proto::{Error, Result};
+
+use crate::versioned;
+
+/// Of every file here, of the log beside them, and of the keeper's socket.
+pub(super) const VERSION: u32 = 1;
+pub(super) const SOCKET: &str = "socket";
+
+#[derive(Clone, Debug)]
+pub(super) struct Folder(pub(super) PathBuf);
+
+/// How far a launch has come. Only the holder of its lock writes this.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub(super) enum State {
+    /// On disk before the process exists, so that none is ever started twice.
+    Spawning,
+    Running {
+        process: Process,
+    },
+    Failed {
+        stage: String,
+        error: String,
+    },
+    Exited {
+        process: Option<Process>,
+        exit: Exit,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Process {
+    pub(super) pid: u32,
+    /// Seconds since 1970. Tells this process from a later one with the same id.
+    pub(super) born: u64,
+    pub(super) keeper: u32,
+    pub(super) program: String,
+    pub(super) cwd: String,
+}
+
+impl State {
+    pub(super) fn process(&self) -> Option<&Process> {
+        match self {
+            Self::Running { process } => Some(process),
+            Self::Exited { process, .. } => process.as_ref(),
+            Self::Spawning | Self::Failed { .. } => None,
+        }
+    }
+
+    /// None unless the launch is over.
+    pub(super) fn exit(&self) -> Option<Exit> {
+        match self {
+            Self::Exited { exit, .. } => Some(*exit),
+            Self::Failed { .. } => Some(Exit::default()),
+            Self::Spawning | Self::Running { .. } => None,
+        }
+    }
+}
+
+impl Folder {
+    pub(super) fn brief(&self) -> PathBuf {
+        self.0.join("brief")
+    }
+
+    /// Whole or not at all. Not synced, since its reader would not outlive a power cut.
+    pub(super) fn set_brief(&self, brief: &str) -> Result<()> {
+        let (draft, path) = (self.0.join("brief.draft"), self.brief());
+        let written = fs::write(&draft, brief).and_then(|()| fs::rename(&draft, &path));
+        written.map_err(Error::io(format!("cannot write {}", path.display())))
+    }
+
+    pub(super) fn spool(&self) -> PathBuf {
+        self.0.join("spool")
+    }
+
+    pub(super) fn log(&self) -> PathBuf {
+        self.0.join("log")
+    }
+
+    /// Where the launch's record goes once its end has been reported.
+    pub(super) fn ended_record(&self) -> PathBuf {
+        self.0.join("launch.json")
+    }
+
+    /// Names the running relay's process; one for all launches.
+    pub(super) fn relay_file(&self) -> PathBuf {
+        self.0.with_file_name(RELAY_FILE)
+    }
+
+    /// The keeper's stderr. Its relay locks it before the keeper exists, and the lock lasts for as
+    /// long as the keeper does, so a free lock proves that there is none.
+    pub(super) fn lock(&self) -> PathBuf {
+        self.0.join("keeper.lock")
+    }
+
+    pub(super) fn state(&self) -> Result<Option<State>> {
+        load(&self.0.join("state.json"))
+    }
+
+    pub(super) fn set_state(&self, state: &State) -> Result<()> {
+        save(&self.0.join("state.json"), state)
+    }
+}
+
+pub(super) const RELAY_FILE: &str = "relay.json";
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct RelayProcess {
+    pub(super) pid: u32,
+}
+
+#[derive(Serialize)]
+struct Versioned<'a, T> {
+    version: u32,
+    #[serde(flatten)]
+    value: &'a T,
+}
+
+/// One line of JSON that starts with its version.
+pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(&Versioned { version: VERSION, value }).expect("keys are strings");
+    line.push(b'\n');
+    line
+}
+
+pub(super) fn decode<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T> {
+    versioned::parse(what.as_ref(), bytes, VERSION)
+}
+
+pub(super) fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    versioned::read(path, VERSION)
+}
+
+pub(super) fn save(path: &Path, value: &impl Serialize) -> Result<()> {
+    versioned::write(path, &Versioned { version: VERSION, value })
+}

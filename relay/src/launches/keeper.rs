@@ -1,0 +1,252 @@
+//! The keeper: a small detached process that holds one launch's terminal or pipes, writes its log
+//! and records its exit. Each of its threads sleeps until something happens.
+
+mod chat;
+mod input;
+mod screen;
+mod server;
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::process::{Command, ExitCode};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, Once, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use towline_proto::work::Exit;
+use towline_proto::{Error, Result, limits};
+
+use self::chat::Chat;
+use self::input::Input;
+use self::screen::Screen;
+use super::folder::{self, Folder, Process, SOCKET, State};
+use super::protocol::{Plan, Wiring};
+use super::tree::{self, Tree};
+use super::{log, unix};
+
+/// More than any pipe or terminal holds, so all that the process wrote before it ended.
+const LAST_OUTPUT: usize = 1024 * 1024;
+/// How long a piped process is held back for a reader that has stopped reading.
+const READER_PATIENCE: Duration = Duration::from_secs(60);
+
+/// `towline relay keep FOLDER`.
+pub(crate) fn keep(folder: &Path) -> ExitCode {
+    match run(Folder(folder.to_owned())) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+struct Keeper {
+    folder: Folder,
+    process: Process,
+    input: Input,
+    held: Mutex<Held>,
+    /// Signals any change to `held`.
+    changed: Condvar,
+    stop: Once,
+}
+
+struct Held {
+    log: log::Writer,
+    view: View,
+    /// The last output or input.
+    active: Instant,
+    given: HashSet<String>,
+    stopping: bool,
+    ended: bool,
+}
+
+enum View {
+    Terminal(Box<Screen>),
+    /// How far its reader has come, and when that was.
+    Piped {
+        read: u64,
+        at: Instant,
+    },
+    Chat(Chat),
+}
+
+#[derive(Clone, Copy)]
+enum Channel {
+    Stdout,
+    Stderr,
+}
+
+fn run(folder: Folder) -> Result<()> {
+    let mut plan = Vec::new();
+    io::stdin().read_to_end(&mut plan).map_err(Error::io("cannot read the plan"))?;
+    let plan: Plan = folder::decode("the plan", &plan)?;
+    if folder.state()?.is_some() {
+        return Err(Error::invalid("this launch has been started before"));
+    }
+    let listener =
+        crate::sys::listen(&folder.0.join(SOCKET)).map_err(Error::io("cannot make the keeper's socket"))?;
+    let log = log::Writer::create(folder.log()).map_err(Error::io("cannot make the log"))?;
+    let (ended, ending) = io::pipe().map_err(Error::io("cannot make a pipe"))?;
+    unix::adopt_orphans();
+
+    folder.set_state(&State::Spawning)?;
+    let program = plan.program.to_string_lossy().into_owned();
+    let cwd = plan.cwd.to_string_lossy().into_owned();
+    let Spawned { pid, input, outputs, view } = match spawn(plan) {
+        Ok(spawned) => spawned,
+        Err(cause) => {
+            let error = format!("cannot run {program}: {cause}");
+            return folder.set_state(&State::Failed { stage: "spawn".into(), error });
+        }
+    };
+    let process = Process { pid, born: tree::born(pid), keeper: std::process::id(), program, cwd };
+    folder.set_state(&State::Running { process: process.clone() })?;
+    // Tells the relay that the state is worth reading. It may be gone by now.
+    let _ = io::stdout().write_all(b"\n");
+
+    let held =
+        Held { log, view, active: Instant::now(), given: HashSet::new(), stopping: false, ended: false };
+    let keeper = Arc::new(Keeper {
+        folder,
+        process,
+        input: Input::feed(input),
+        held: Mutex::new(held),
+        changed: Condvar::new(),
+        stop: Once::new(),
+    });
+    let serving = keeper.clone();
+    thread::spawn(move || server::serve(&serving, &listener));
+    let exit = thread::scope(|scope| {
+        for (channel, output) in &outputs {
+            scope.spawn(|| keeper.record(*channel, output, &ended));
+        }
+        let exit = keeper.wait();
+        drop(ending);
+        exit
+    });
+    keeper.folder.set_state(&State::Exited { process: Some(keeper.process.clone()), exit })
+}
+
+struct Spawned {
+    pid: u32,
+    input: File,
+    outputs: Vec<(Channel, File)>,
+    view: View,
+}
+
+fn spawn(plan: Plan) -> io::Result<Spawned> {
+    let mut command = Command::new(&plan.program);
+    if let Some((name, arguments)) = plan.arguments.split_first() {
+        unix::set_name(command.args(arguments), name);
+    }
+    command.current_dir(plan.cwd).env_clear().envs(plan.environment);
+    let (input, outputs, view) = match plan.wiring {
+        Wiring::Terminal(size) => {
+            let size = screen::bounded(size);
+            let (ours, theirs) = unix::open_terminal(size)?;
+            command.stdin(theirs.try_clone()?).stdout(theirs.try_clone()?).stderr(theirs);
+            let view = View::Terminal(Box::new(Screen::new(ours.try_clone()?, size)));
+            (ours.try_clone()?, vec![(Channel::Stdout, ours)], view)
+        }
+        Wiring::Piped => {
+            let ((stdin, input), (output, stdout)) = (io::pipe()?, io::pipe()?);
+            command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stdout);
+            let view = View::Piped { read: 0, at: Instant::now() };
+            (unix::into_file(input), vec![(Channel::Stdout, unix::into_file(output))], view)
+        }
+        Wiring::Chat(protocol) => {
+            let ((stdin, input), (output, stdout), (errors, stderr)) =
+                (io::pipe()?, io::pipe()?, io::pipe()?);
+            command.stdin(stdin).stdout(stdout).stderr(stderr);
+            let outputs =
+                vec![(Channel::Stdout, unix::into_file(output)), (Channel::Stderr, unix::into_file(errors))];
+            (unix::into_file(input), outputs, View::Chat(Chat::new(protocol)))
+        }
+    };
+    let pid = unix::detach(&mut command, matches!(view, View::Terminal(_))).spawn()?.id();
+    Ok(Spawned { pid, input, outputs, view })
+}
+
+impl Keeper {
+    fn held(&self) -> MutexGuard<'_, Held> {
+        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn wait_while(&self, limit: Duration, go_on: impl FnMut(&mut Held) -> bool) -> MutexGuard<'_, Held> {
+        self.changed.wait_timeout_while(self.held(), limit, go_on).unwrap_or_else(PoisonError::into_inner).0
+    }
+
+    /// Returns when the main process has ended, and in a stop when all the others have too.
+    fn wait(&self) -> Exit {
+        let exit = unix::wait_for(self.process.pid);
+        let stopping = {
+            let mut held = self.held();
+            held.ended = true;
+            held.stopping
+        };
+        self.changed.notify_all();
+        if stopping {
+            self.end_tree();
+        } else {
+            // As when a terminal closes: only what was meant to outlive it does.
+            unix::signal_group(self.process.pid, unix::Signal::HUP);
+        }
+        unix::reap();
+        exit
+    }
+
+    /// A second caller waits for the first.
+    fn end_tree(&self) {
+        self.held().stopping = true;
+        self.stop
+            .call_once(|| Tree { folder: &self.folder, main: Some(&self.process), kept_here: true }.end());
+    }
+
+    /// Logs `output` until it ends, or until the process has and children only hold it open.
+    fn record(&self, channel: Channel, mut output: &File, ended: &io::PipeReader) {
+        let mut buffer = vec![0; 64 * 1024];
+        let mut allowance = LAST_OUTPUT;
+        while let Ok([true, has_ended]) = unix::readable(output, ended) {
+            let length = match output.read(&mut buffer) {
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => continue,
+                Ok(0) | Err(_) => break,
+                Ok(length) => length,
+            };
+            self.heard(channel, &buffer[..length]);
+            if has_ended {
+                allowance = allowance.saturating_sub(length);
+            }
+            if allowance == 0 {
+                break;
+            }
+        }
+        let held = &mut *self.held();
+        if let View::Chat(chat) = &mut held.view {
+            chat.close(channel, &mut held.log, &self.input);
+        }
+    }
+
+    fn heard(&self, channel: Channel, bytes: &[u8]) {
+        // A pipe loses nothing, so a piped process waits for its reader before the log drops anything.
+        let held = &mut *self.wait_while(READER_PATIENCE, |held| match held.view {
+            View::Piped { read, at } => {
+                let far_ahead = held.log.end().saturating_sub(read) > limits::KEEPER_LOG / 2;
+                far_ahead && !held.ended && at.elapsed() < READER_PATIENCE
+            }
+            _ => false,
+        });
+        held.active = Instant::now();
+        // With a full disk the output is lost, but the process runs on.
+        match &mut held.view {
+            View::Chat(chat) => chat.heard(channel, bytes, &mut held.log, &self.input),
+            View::Piped { .. } => drop(held.log.append(bytes)),
+            View::Terminal(screen) => {
+                screen.show(bytes);
+                let _ = held.log.append(bytes);
+            }
+        }
+        self.changed.notify_all();
+    }
+}

@@ -1,0 +1,69 @@
+//! What a terminal shows now, for those who attach to it or paste into it.
+
+use std::fs::File;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use towline_proto::work::Size;
+
+use super::unix;
+
+pub(super) struct Screen {
+    terminal: File,
+    parser: vt100::Parser,
+}
+
+/// Every cell takes memory, and a terminal that does not know its size says zero.
+pub(super) fn bounded(size: Size) -> Size {
+    let within = |given: u16, usual, most| if given == 0 { usual } else { given.clamp(2, most) };
+    Size { rows: within(size.rows, 24, 500), cols: within(size.cols, 80, 1000) }
+}
+
+impl Screen {
+    pub(super) fn new(terminal: File, size: Size) -> Self {
+        Self { terminal, parser: vt100::Parser::new(size.rows, size.cols, 0) }
+    }
+
+    pub(super) fn show(&mut self, bytes: &[u8]) {
+        // vt100 can panic, as on a wide character that a resize has cut in two. That costs the
+        // picture, and must not cost the process.
+        if catch_unwind(AssertUnwindSafe(|| self.parser.process(bytes))).is_err() {
+            let (rows, cols) = self.parser.screen().size();
+            let modes = self.parser.screen().input_mode_formatted();
+            self.parser = vt100::Parser::new(rows, cols, 0);
+            self.parser.process(&modes);
+        }
+    }
+
+    pub(super) fn resize(&mut self, size: Size) {
+        let size = bounded(size);
+        if unix::resize(&self.terminal, size).is_ok() {
+            self.parser.screen_mut().set_size(size.rows, size.cols);
+        }
+    }
+
+    pub(super) fn redraw(&self) -> Vec<u8> {
+        let screen = self.parser.screen();
+        let enter: &[u8] = if screen.alternate_screen() { b"\x1b[?1049h" } else { b"" };
+        [enter, &screen.state_formatted()].concat()
+    }
+
+    /// The rows, if a program has taken the whole screen.
+    pub(super) fn full_screen_rows(&self) -> Option<Vec<String>> {
+        let screen = Some(self.parser.screen()).filter(|screen| screen.alternate_screen())?;
+        let mut rows: Vec<_> = screen.rows(0, screen.size().1).map(|row| row.trim_end().to_owned()).collect();
+        while rows.pop_if(|row| row.is_empty()).is_some() {}
+        Some(rows)
+    }
+
+    /// `text` as a terminal would paste it.
+    pub(super) fn paste(&self, text: &str) -> Vec<u8> {
+        let text = printable(text);
+        let bracketed = self.parser.screen().bracketed_paste();
+        if bracketed { format!("\x1b[200~{text}\x1b[201~") } else { text }.into_bytes()
+    }
+}
+
+/// Without control characters, text can neither end a paste early nor press keys.
+pub(super) fn printable(text: &str) -> String {
+    text.trim_end().replace('\t', "    ").replace(|c: char| c.is_control() && c != '\n', "")
+}

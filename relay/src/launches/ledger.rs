@@ -1,0 +1,199 @@
+//! What the relay has been told and has done, on disk. Under the home:
+//!
+//! - `launches/running/<id>.json`: a launch whose end has not been reported. Only these are read
+//!   at start-up.
+//! - `launches/<id>/`: its [`Folder`], which takes the record once it has.
+//! - `launches/actors/<digest>.json`: an actor's latest launch and its dispatch.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use towline_proto::work::{Assignment, Launch};
+use towline_proto::{Actor, Error, LaunchId, Result, secret_hash};
+
+use super::folder::{self, Folder, RELAY_FILE, RelayProcess};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Record {
+    /// With no variable's value and no assignment. None if all that came was an order to stop.
+    pub(super) launch: Option<Launch>,
+    /// What the process is still to be given, oldest first.
+    pub(super) deliveries: VecDeque<Delivery>,
+    pub(super) stop: bool,
+    pub(super) forget: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub(super) enum Delivery {
+    Turn { key: String, text: String },
+    Brief { assignment: Assignment },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Standing {
+    /// With the hash of its secret.
+    pub(super) launch: Option<(LaunchId, String)>,
+    pub(super) assignment: Option<Assignment>,
+}
+
+pub(super) struct Ledger {
+    root: PathBuf,
+    pub(super) running: BTreeMap<LaunchId, Record>,
+    /// Saves a read on each call. Holds only actors that have a file.
+    standings: HashMap<Actor, Standing>,
+}
+
+fn cannot(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    Error::io(format!("cannot {verb} {}", path.display()))
+}
+
+fn sync(folder: &Path) -> Result<()> {
+    crate::sys::sync_folder(folder).map_err(cannot("sync", folder))
+}
+
+/// An id comes over the link and becomes a file's name.
+fn check(id: &LaunchId) -> Result<()> {
+    let rest = id.as_str().strip_prefix(LaunchId::PREFIX);
+    if rest.is_some_and(|rest| rest.len() <= 64 && rest.bytes().all(|byte| byte.is_ascii_alphanumeric())) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{:?} is not a launch's id", id.as_str())))
+}
+
+impl Ledger {
+    pub(super) fn open(home: &Path) -> Result<Self> {
+        let root = home.join("launches");
+        let running = root.join("running");
+        for folder in [&running, &root.join("actors")] {
+            fs::create_dir_all(folder).map_err(cannot("make", folder))?;
+        }
+        folder::save(&root.join(RELAY_FILE), &RelayProcess { pid: std::process::id() })?;
+        sync(home)?;
+        let mut ledger = Self { root, running: BTreeMap::new(), standings: HashMap::new() };
+        for entry in fs::read_dir(&running).map_err(cannot("list", &running))? {
+            let path = entry.map_err(cannot("list", &running))?.path();
+            let Some(id) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".json")) else {
+                let _ = fs::remove_file(&path);
+                continue;
+            };
+            match folder::load(&path) {
+                Ok(record) => ledger.running.extend(record.map(|record| (id.into(), record))),
+                // One launch must not keep the relay from all the others.
+                Err(error) => tracing::error!("{id} is not adopted: {error}"),
+            }
+        }
+        Ok(ledger)
+    }
+
+    pub(super) fn folder(&self, id: &LaunchId) -> Folder {
+        Folder(self.root.join(id.as_str()))
+    }
+
+    fn running_record(&self, id: &LaunchId) -> PathBuf {
+        self.root.join("running").join(format!("{id}.json"))
+    }
+
+    /// Of a launch that is running or has ended.
+    pub(super) fn record(&self, id: &LaunchId) -> Result<Option<Record>> {
+        check(id)?;
+        if let Some(record) = self.running.get(id) {
+            return Ok(Some(record.clone()));
+        }
+        match folder::load(&self.running_record(id))? {
+            None => folder::load(&self.folder(id).ended_record()),
+            record => Ok(record),
+        }
+    }
+
+    pub(super) fn make_folder(&self, id: &LaunchId, brief: &str) -> Result<()> {
+        let folder = self.folder(id);
+        for inner in [folder.spool(), folder.log()] {
+            fs::create_dir_all(&inner).map_err(cannot("make", &inner))?;
+        }
+        folder.set_brief(brief)?;
+        sync(&self.root)
+    }
+
+    /// Does nothing unless the launch is running.
+    pub(super) fn change(&mut self, id: &LaunchId, change: impl FnOnce(&mut Record)) -> Result<()> {
+        let Some(before) = self.running.get(id) else { return Ok(()) };
+        let mut record = before.clone();
+        change(&mut record);
+        if record == *before { Ok(()) } else { self.save(id, record) }
+    }
+
+    /// Counts the launch as running.
+    pub(super) fn save(&mut self, id: &LaunchId, record: Record) -> Result<()> {
+        folder::save(&self.running_record(id), &record)?;
+        self.running.insert(id.clone(), record);
+        Ok(())
+    }
+
+    /// Its end has been reported.
+    pub(super) fn retire(&mut self, id: &LaunchId) -> Result<()> {
+        let Some(record) = self.running.remove(id) else { return Ok(()) };
+        if let Some(launch) = &record.launch {
+            self.standings.remove(&launch.actor);
+        }
+        let path = self.running_record(id);
+        if !record.forget && record.launch.is_some() {
+            return fs::rename(&path, self.folder(id).ended_record()).map_err(cannot("move", &path));
+        }
+        self.forget(id, &record)?;
+        fs::remove_file(&path).map_err(cannot("remove", &path))
+    }
+
+    pub(super) fn forget(&mut self, id: &LaunchId, record: &Record) -> Result<()> {
+        if let Some(Launch { actor, .. }) = &record.launch
+            && self.standing(actor).launch.as_ref().is_some_and(|(latest, _)| latest == id)
+        {
+            self.standings.remove(actor);
+            let path = self.standing_file(actor);
+            fs::remove_file(&path).map_err(cannot("remove", &path))?;
+        }
+        let Folder(path) = self.folder(id);
+        fs::remove_dir_all(&path).map_err(cannot("remove", &path))
+    }
+
+    /// A digest, since names differ by case on systems whose files do not, and ids are any text.
+    fn standing_file(&self, actor: &Actor) -> PathBuf {
+        let digest = secret_hash(&serde_json::json!(actor).to_string());
+        self.root.join("actors").join(format!("{}.json", &digest[..32]))
+    }
+
+    pub(super) fn standing(&mut self, actor: &Actor) -> &Standing {
+        static NONE: Standing = Standing { launch: None, assignment: None };
+        if !self.standings.contains_key(actor) {
+            match folder::load(&self.standing_file(actor)) {
+                Ok(found) => self.standings.extend(found.map(|standing| (actor.clone(), standing))),
+                Err(error) => tracing::error!("{error}"),
+            }
+        }
+        self.standings.get(actor).unwrap_or(&NONE)
+    }
+
+    pub(super) fn set_standing(&mut self, actor: &Actor, standing: Standing) -> Result<()> {
+        folder::save(&self.standing_file(actor), &standing)?;
+        self.standings.insert(actor.clone(), standing);
+        Ok(())
+    }
+
+    /// The actor's latest launch, if it is running.
+    pub(super) fn running_as(&mut self, actor: &Actor) -> Option<LaunchId> {
+        let latest = self.standing(actor).launch.as_ref().map(|(id, _)| id.clone());
+        latest.filter(|id| self.running.contains_key(id))
+    }
+
+    /// From now on the actor's calls are for this dispatch, and its brief file holds this brief.
+    pub(super) fn assign(&mut self, actor: &Actor, assignment: &Assignment) -> Result<()> {
+        if let Some(id) = self.running_as(actor) {
+            self.folder(&id).set_brief(&assignment.brief)?;
+        }
+        let launch = self.standing(actor).launch.clone();
+        self.set_standing(actor, Standing { launch, assignment: Some(assignment.clone()) })
+    }
+}

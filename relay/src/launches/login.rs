@@ -1,0 +1,110 @@
+//! The user's login environment. A relay is started by sshd or the like, without the PATH that
+//! the user's profile builds.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::Command;
+use towline_proto::{Code, Error, Result};
+
+use super::environment::Variables;
+use super::{plain, unix};
+
+pub(super) const PATIENCE: Duration = Duration::from_secs(20);
+const MARK: &str = "towline-login-environment";
+/// A profile that writes more than this is left to block.
+const MOST_OUTPUT: u64 = 4 * 1024 * 1024;
+
+pub(super) fn shell(variables: &Variables) -> PathBuf {
+    let named = variables.get(OsStr::new("SHELL")).filter(|shell| !shell.is_empty());
+    named.map_or_else(|| unix::PLAIN_SHELL.into(), PathBuf::from)
+}
+
+/// Runs the login shell in `own` and gives what it ends up with.
+pub(super) async fn probe(own: Variables, patience: Duration) -> Result<Variables> {
+    let shell = shell(&own);
+    // The same words in every shell.
+    let script = format!("echo {MARK}; /usr/bin/env -0; echo {MARK}\n");
+    // These take -l only as their sole argument.
+    let reads_stdin = shell.file_name().is_some_and(|name| name == "csh" || name == "tcsh");
+    let mut command = Command::new(&shell);
+    command.arg("-l").env_clear().envs(&own).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.current_dir(
+        own.get(OsStr::new("HOME")).map(Path::new).filter(|home| home.is_dir()).unwrap_or("/".as_ref()),
+    );
+    if reads_stdin {
+        command.stdin(Stdio::piped());
+    } else {
+        command.args(["-c", &script]).stdin(Stdio::null());
+    }
+    unix::detach(command.as_std_mut(), false);
+    let Ok(mut child) = command.spawn() else { return Ok(unchanged(&shell, own)) };
+    if let Some(mut stdin) = child.stdin.take() {
+        let _ = stdin.write_all(script.as_bytes()).await;
+    }
+
+    let mut stdout = child.stdout.take().expect("it is piped").take(MOST_OUTPUT);
+    let mut stderr = child.stderr.take().expect("it is piped").take(MOST_OUTPUT);
+    let (mut said, mut complained) = (Vec::new(), Vec::new());
+    // Something that the profile started may hold the pipes open, so their end is not awaited.
+    let listen = async {
+        loop {
+            tokio::select! {
+                Ok(1..) = stdout.read_buf(&mut said) => {}
+                Ok(1..) = stderr.read_buf(&mut complained) => continue,
+                else => return None,
+            }
+            if let Some(found) = between_marks(&said) {
+                return Some(found);
+            }
+        }
+    };
+    let heard = tokio::time::timeout(patience, listen).await;
+    match heard {
+        Ok(Some(found)) => {
+            tokio::spawn(async move { child.wait().await });
+            Ok(found)
+        }
+        Ok(None) if tokio::time::timeout(patience, child.wait()).await.is_ok() => Ok(unchanged(&shell, own)),
+        _ => {
+            if let Some(leader) = child.id() {
+                unix::signal_group(leader, unix::Signal::KILL);
+            }
+            let _ = child.wait().await;
+            Err(hung(&shell, patience, &[said, complained]))
+        }
+    }
+}
+
+/// An account may have no usable login shell, as in many containers.
+fn unchanged(shell: &Path, own: Variables) -> Variables {
+    tracing::warn!("{} gave no login environment, so workers get the relay's", shell.display());
+    own
+}
+
+fn between_marks(said: &[u8]) -> Option<Variables> {
+    let mark = format!("{MARK}\n");
+    let start = said.windows(mark.len()).position(|window| window == mark.as_bytes())? + mark.len();
+    let mut found = Variables::new();
+    for entry in said[start..].split(|byte| *byte == 0) {
+        if entry.starts_with(mark.as_bytes()) {
+            return Some(found);
+        }
+        found.extend(unix::variable(entry));
+    }
+    None
+}
+
+fn hung(shell: &Path, patience: Duration, outputs: &[Vec<u8>]) -> Error {
+    let last = |bytes: &Vec<u8>| plain::lines(&bytes[bytes.len().saturating_sub(2048)..]);
+    let lines: Vec<_> = outputs.iter().flat_map(last).collect();
+    let output = if lines.is_empty() { " nothing".to_owned() } else { format!(":\n{}", lines.join("\n")) };
+    let (shell, seconds) = (shell.display(), patience.as_secs());
+    let message =
+        format!("the login shell {shell} did not finish its profile within {seconds} s. It printed{output}");
+    Error::new(Code::LaunchFailed, message)
+        .next("Make the profile finish when it has no terminal, then try again")
+}

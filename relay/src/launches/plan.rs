@@ -1,0 +1,159 @@
+//! From what the host ordered to what this machine runs: the folder, the environment, the program.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use tokio::sync::OnceCell;
+use towline_proto::records::Mode;
+use towline_proto::work::{Launch, Program, Size};
+use towline_proto::{Actor, Error, MachineKind, Result};
+
+use super::environment::{Child, Variables, without_identity};
+use super::folder::{Folder, State};
+use super::protocol::{ChatProtocol, Plan, Wiring};
+use super::{login, unix};
+use crate::Home;
+
+const SCREEN: Size = Size { rows: 40, cols: 120 };
+/// What describes the shell or terminal that the relay happened to be started from.
+const INCIDENTAL: [&str; 10] =
+    ["_", "COLUMNS", "LINES", "OLDPWD", "PWD", "SHLVL", "STY", "TERM", "TMUX", "TMUX_PANE"];
+
+pub(super) struct Planner {
+    home: PathBuf,
+    /// `<home>/bin/towline`, which also runs the keepers.
+    pub(super) cli: PathBuf,
+    /// The host was started by its user, in their environment.
+    probes_login: bool,
+    base: OnceCell<Variables>,
+}
+
+pub(super) fn failed(stage: &str, error: impl ToString) -> State {
+    State::Failed { stage: stage.to_owned(), error: error.to_string() }
+}
+
+impl Planner {
+    pub(super) fn new(home: &Home) -> Result<Self> {
+        let is_host = home.kind == MachineKind::Host;
+        let cli = home.path.join("bin").join("towline");
+        if is_host || !cli.exists() {
+            link_to_self(&cli).map_err(Error::io(format!("cannot make {}", cli.display())))?;
+        }
+        Ok(Self { home: home.path.clone(), cli, probes_login: !is_host, base: OnceCell::new() })
+    }
+
+    /// What every child on this machine starts from. A failure is not remembered.
+    pub(super) async fn base(&self) -> Result<Variables> {
+        let find = async || {
+            let mut base = without_identity(std::env::vars_os().collect());
+            if self.probes_login {
+                base = login::probe(base, login::PATIENCE).await?;
+            }
+            base.retain(|name, _| !INCIDENTAL.iter().any(|incidental| name == incidental));
+            Ok(base)
+        };
+        self.base.get_or_try_init(find).await.cloned()
+    }
+
+    /// The error is the launch's last state.
+    pub(super) async fn plan(&self, launch: &Launch, folder: &Folder, secret: &str) -> Result<Plan, State> {
+        let mut inherited = Variables::new();
+        if !launch.env_is_whole {
+            inherited = self.base().await.map_err(|error| failed("environment", error))?;
+        }
+        for variable in &launch.env {
+            let name = &variable.name;
+            let lost = || format!("the value of {name} was lost in a restart, since values are never stored");
+            let value = variable.value.as_ref().ok_or_else(|| failed("environment", lost()))?;
+            inherited.insert(name.into(), value.into());
+        }
+        let child =
+            Child { actor: &launch.actor, launch: Some((folder, secret)), home: &self.home, cli: &self.cli };
+        let mut environment = child.environment(inherited);
+
+        let cwd = working_folder(launch.cwd.as_deref(), &user_home());
+        match cwd.metadata() {
+            Ok(found) if found.is_dir() => {}
+            Ok(_) => return Err(failed("folder", format!("{} is not a folder", cwd.display()))),
+            Err(cause) => {
+                return Err(failed("folder", format!("cannot use the folder {}: {cause}", cwd.display())));
+            }
+        }
+        environment.insert("PWD".into(), cwd.clone().into());
+
+        let wiring = match launch.mode {
+            Mode::Chat => Wiring::Chat(ChatProtocol::Lines),
+            Mode::Terminal if launch.piped => Wiring::Piped,
+            Mode::Terminal => {
+                environment.entry("TERM".into()).or_insert_with(|| "xterm-256color".into());
+                Wiring::Terminal(launch.screen.unwrap_or(SCREEN))
+            }
+        };
+        let shell = || login::shell(&environment).into_os_string();
+        let arguments: Vec<OsString> = match &launch.program {
+            Program::Command(words) => words.iter().map(Into::into).collect(),
+            Program::Shell(None) => vec![shell()],
+            Program::Shell(Some(line)) => vec![shell(), "-c".into(), line.into()],
+        };
+        let name = arguments.first().ok_or_else(|| failed("command", "no command was given"))?;
+        let program = find(name, &environment, &cwd)?.into();
+        Ok(Plan {
+            program,
+            arguments,
+            cwd: cwd.into(),
+            environment: environment.into_iter().collect(),
+            wiring,
+        })
+    }
+
+    /// Runs `line` as `actor`, and returns when it has ended.
+    pub(super) async fn wake(&self, actor: &Actor, line: &str) -> Result<std::process::ExitStatus> {
+        use std::process::Stdio;
+        let child = Child { actor, launch: None, home: &self.home, cli: &self.cli };
+        let mut command = tokio::process::Command::new(unix::PLAIN_SHELL);
+        command.args(["-c", line]).env_clear().envs(child.environment(self.base().await?));
+        command.current_dir(user_home()).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        unix::detach(command.as_std_mut(), false);
+        command.status().await.map_err(Error::io("cannot run the shell"))
+    }
+}
+
+/// A link in a folder of its own, so that putting it first on PATH hides no other program, and a
+/// binary that has moved is found again by workers that are already running.
+fn link_to_self(link: &Path) -> std::io::Result<()> {
+    let running = std::env::current_exe()?;
+    // Linux adds this to the path once an upgrade has replaced the file.
+    let running =
+        running.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or(&*running, Path::new);
+    let running = running.canonicalize()?;
+    if link.canonicalize().is_ok_and(|target| target == running) {
+        return Ok(());
+    }
+    let fresh = link.with_extension("link");
+    std::fs::create_dir_all(link.parent().unwrap_or(link))?;
+    let _ = std::fs::remove_file(&fresh);
+    unix::symlink(running, &fresh)?;
+    std::fs::rename(fresh, link)
+}
+
+fn user_home() -> PathBuf {
+    std::env::home_dir().filter(|home| home.is_dir()).unwrap_or_else(|| "/".into())
+}
+
+fn working_folder(cwd: Option<&str>, home: &Path) -> PathBuf {
+    let cwd = Path::new(cwd.unwrap_or("~"));
+    home.join(cwd.strip_prefix("~").unwrap_or(cwd)).components().collect()
+}
+
+fn find(name: &OsStr, environment: &Variables, cwd: &Path) -> Result<PathBuf, State> {
+    let path = environment.get(OsStr::new("PATH"));
+    which::which_in(name, path, cwd).map_err(|_| {
+        let place = match path {
+            Some(path) if Path::new(name).file_name() == Some(name) => {
+                format!("on PATH ({})", path.display())
+            }
+            _ => format!("as an executable file, from {}", cwd.display()),
+        };
+        failed("command", format!("the command {} was not found {place}", name.display()))
+    })
+}

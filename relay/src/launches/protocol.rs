@@ -1,0 +1,74 @@
+//! What a relay and a keeper say to each other: lines of versioned JSON. A connection to the
+//! keeper's socket carries one request and its reply. A newer relay must speak to an older keeper,
+//! so these types only gain variants, and fields with defaults.
+
+use std::ffi::OsString;
+
+use serde::{Deserialize, Serialize};
+use towline_proto::codec;
+use towline_proto::work::Size;
+
+/// What to run. It holds secrets, so it comes on the keeper's stdin and is never stored.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Plan {
+    pub(super) program: OsString,
+    /// The first is the program's name as it was given.
+    pub(super) arguments: Vec<OsString>,
+    pub(super) cwd: OsString,
+    pub(super) environment: Vec<(OsString, OsString)>,
+    pub(super) wiring: Wiring,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Wiring {
+    Terminal(Size),
+    /// Bytes pass unchanged, and stderr joins stdout.
+    Piped,
+    Chat(ChatProtocol),
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum ChatProtocol {
+    Lines,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub(super) enum Request {
+    /// [`Reply::Done`], once the log goes past `cursor` or the time is up.
+    Await { cursor: u64, wait_ms: u64 },
+    /// [`Reply::Screen`].
+    Screen,
+    /// [`Reply::Idle`].
+    Idle { wait_ms: u64 },
+    Type {
+        #[serde(with = "codec::bytes")]
+        bytes: Vec<u8>,
+        size: Option<Size>,
+    },
+    /// A turn for a chat, a paste for a terminal. A repeated `key` gives nothing.
+    Give { key: String, text: String },
+    /// The keeper ends once the whole tree has.
+    Stop,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub(super) enum Reply {
+    Done,
+    Idle {
+        idle: bool,
+    },
+    Screen {
+        #[serde(with = "codec::bytes")]
+        redraw: Vec<u8>,
+        /// Only while a program has the whole screen, when its log would not read as lines.
+        rows: Option<Vec<String>>,
+        cursor: u64,
+    },
+    Refused {
+        message: String,
+    },
+}

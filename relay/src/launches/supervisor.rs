@@ -1,0 +1,321 @@
+//! The life of one launch, from its record to its reported end. Every step is decided by what is
+//! on disk, so a relay that starts afresh carries on where a killed one was.
+
+use std::fs::{File, TryLockError};
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::{oneshot, watch};
+use tokio::time::sleep;
+use towline_proto::records::Mode;
+use towline_proto::work::{Event, Exit, Launch};
+use towline_proto::{Code, Error, LaunchId, Result, secret_hash};
+
+use super::folder::{self, Folder, Process, State};
+use super::ledger::{Delivery, Ledger, Record, Standing};
+use super::plan::failed;
+use super::protocol::{Plan, Reply, Request};
+use super::queries::{ask, tail};
+use super::tree::Tree;
+use super::{Launches, Report, blocking, unix};
+
+const RETRY: Duration = Duration::from_secs(1);
+/// A keeper that has not ended this long after a stop is stuck itself.
+const STOP_PATIENCE: Duration = Duration::from_secs(15);
+
+pub(super) struct Supervisor {
+    pub(super) launches: Launches,
+    pub(super) id: LaunchId,
+    pub(super) folder: Folder,
+    /// As it was ordered, with the values of its variables, or else as it was recorded.
+    pub(super) launch: Option<Launch>,
+    /// Made with the record. None after a restart, which loses it.
+    pub(super) secret: Option<String>,
+}
+
+pub(super) fn random_hex() -> Result<String> {
+    Ok(format!("{:032x}", crate::random()?))
+}
+
+impl Supervisor {
+    pub(super) async fn run(self) {
+        let mut pause = RETRY;
+        while let Err(error) = self.see_through().await {
+            if self.launches.0.reports.is_closed() {
+                return;
+            }
+            tracing::warn!("{}: {error}", self.id);
+            sleep(pause).await;
+            pause = (pause * 2).min(30 * RETRY);
+        }
+    }
+
+    async fn see_through(&self) -> Result<()> {
+        let mut lock = self.lock_file()?;
+        let has_keeper = match lock.try_lock() {
+            Ok(()) => false,
+            Err(TryLockError::WouldBlock) => true,
+            Err(TryLockError::Error(cause)) => return Err(Error::io("cannot lock the launch")(cause)),
+        };
+        if !has_keeper && self.folder.state()?.is_none() {
+            self.start(lock).await?;
+            lock = self.lock_file()?;
+        }
+        let mut start_reported = false;
+        let _lock = tokio::select! {
+            lock = keeper_gone(lock) => lock?,
+            error = self.attend(&mut start_reported) => return Err(error),
+            error = self.stop_when_told() => return Err(error),
+        };
+        self.conclude(start_reported).await
+    }
+
+    fn lock_file(&self) -> Result<File> {
+        let open = |()| File::options().create(true).append(true).open(self.folder.lock());
+        std::fs::create_dir_all(self.folder.log())
+            .and_then(open)
+            .map_err(Error::io(format!("cannot use {}", self.folder.0.display())))
+    }
+
+    /// Returns once the event is on disk.
+    async fn report(&self, event: Event) -> Result<()> {
+        let (stored, confirmed) = oneshot::channel();
+        let _ = self.launches.0.reports.send(Report { event, stored });
+        confirmed.await.map_err(|_| Error::new(Code::OutboxFull, "the outbox did not take an event"))
+    }
+
+    /// Waits until `pick` finds something in the launch's record.
+    async fn when<T>(&self, pick: impl Fn(&Record) -> Option<T>) -> T {
+        let mut changes: watch::Receiver<()> = self.launches.0.changes.subscribe();
+        loop {
+            if let Some(found) = self.launches.ledger().running.get(&self.id).and_then(&pick) {
+                return found;
+            }
+            let _ = changes.changed().await;
+        }
+    }
+
+    async fn told_to_stop(&self) {
+        self.when(|record| record.stop.then_some(())).await;
+    }
+
+    /// Leaves a state on disk, or a keeper that will.
+    async fn start(&self, lock: File) -> Result<()> {
+        let never_ran = State::Exited { process: None, exit: Exit::default() };
+        let Some(launch) = &self.launch else { return self.set_state(never_ran).await };
+        let secret = match &self.secret {
+            Some(secret) => secret.clone(),
+            None => random_hex()?,
+        };
+        let planned = tokio::select! {
+            biased;
+            () = self.told_to_stop() => Err(never_ran),
+            planned = self.launches.0.planner.plan(launch, &self.folder, &secret) => planned,
+        };
+        let plan = match planned {
+            Ok(plan) => plan,
+            Err(state) => return self.set_state(state).await,
+        };
+        let secret_hash = secret_hash(&secret);
+        if self.secret.is_none() {
+            let (actor, latest) = (launch.actor.clone(), Some((self.id.clone(), secret_hash.clone())));
+            let renew = move |ledger: &mut Ledger| {
+                let assignment = ledger.standing(&actor).assignment.clone();
+                ledger.set_standing(&actor, Standing { launch: latest, assignment })
+            };
+            self.launches.write(renew).await?;
+        }
+        self.report(Event::Announced { launch: self.id.clone(), secret_hash }).await?;
+        let Err(cause) = self.spawn_keeper(&plan, &lock).await else { return Ok(()) };
+        if self.folder.state()?.is_some() {
+            return Ok(());
+        }
+        let said = std::fs::read(self.folder.lock()).unwrap_or_default();
+        let (keeper, said) = (self.launches.0.planner.cli.display(), String::from_utf8_lossy(&said));
+        let cause = if said.is_empty() { cause.to_string() } else { said.trim().to_owned() };
+        self.set_state(failed("spawn", format!("cannot start a keeper with {keeper}: {cause}"))).await
+    }
+
+    /// Succeeds once the keeper has started the process, and fails only if there is no keeper.
+    async fn spawn_keeper(&self, plan: &Plan, lock: &File) -> std::io::Result<()> {
+        let mut command = tokio::process::Command::new(&self.launches.0.planner.cli);
+        command.args(["relay", "keep"]).arg(&self.folder.0).env_clear().current_dir("/");
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(lock.try_clone()?);
+        unix::detach(command.as_std_mut(), false);
+        let mut keeper = command.spawn()?;
+        let _ = keeper.stdin.take().expect("it is piped").write_all(&folder::encode(plan)).await;
+        if keeper.stdout.take().expect("it is piped").read_u8().await.is_err() {
+            return Err(std::io::Error::other(keeper.wait().await?.to_string()));
+        }
+        tokio::spawn(async move { keeper.wait().await });
+        Ok(())
+    }
+
+    async fn set_state(&self, state: State) -> Result<()> {
+        let folder = self.folder.clone();
+        blocking(move || folder.set_state(&state)).await
+    }
+
+    /// A keeper that was adopted as it started takes a moment to get this far.
+    async fn process(&self) -> Result<Process> {
+        loop {
+            if let Some(process) = self.folder.state()?.as_ref().and_then(State::process) {
+                return Ok(process.clone());
+            }
+            sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    async fn report_start(&self, process: &Process) -> Result<()> {
+        let Process { pid, program, cwd, .. } = process.clone();
+        self.report(Event::Started { launch: self.id.clone(), pid, program, cwd }).await
+    }
+
+    /// Reports the start, then gives the process whatever comes for it.
+    async fn attend(&self, reported: &mut bool) -> Error {
+        let attend = async {
+            let process = self.process().await?;
+            self.launches.0.changes.send_replace(());
+            self.report_start(&process).await?;
+            *reported = true;
+            loop {
+                let next = self.when(|record| record.deliveries.front().cloned()).await;
+                if !self.deliver(&next).await? {
+                    continue;
+                }
+                let id = self.id.clone();
+                let done = move |record: &mut Record| record.deliveries.retain(|waiting| *waiting != next);
+                self.launches.write(move |ledger| ledger.change(&id, done)).await?;
+            }
+        };
+        let Err(error): Result<std::convert::Infallible> = attend.await;
+        error
+    }
+
+    /// False if it must be tried again.
+    async fn deliver(&self, delivery: &Delivery) -> Result<bool> {
+        let Some(launch) = &self.launch else { return Ok(true) };
+        let (key, text) = match delivery.clone() {
+            Delivery::Turn { key, text } => (key, text),
+            Delivery::Brief { assignment } => {
+                if launch.mode == Mode::Terminal {
+                    let idle = self.insist(&Request::Idle { wait_ms: 60_000 }).await;
+                    if idle != (Reply::Idle { idle: true }) {
+                        return Ok(false);
+                    }
+                }
+                // Before the process can see the brief, so that its first call is already for it.
+                let (id, actor, delivery) = (self.id.clone(), launch.actor.clone(), delivery.clone());
+                let given = assignment.clone();
+                let assign = move |ledger: &mut Ledger| {
+                    let wanted =
+                        ledger.running.get(&id).is_some_and(|record| record.deliveries.contains(&delivery));
+                    if wanted { ledger.assign(&actor, &given).map(|()| true) } else { Ok(false) }
+                };
+                if !self.launches.write(assign).await? {
+                    return Ok(false);
+                }
+                self.report(Event::Injected { dispatch: assignment.dispatch.clone() }).await?;
+                (assignment.dispatch.to_string(), assignment.brief)
+            }
+        };
+        self.insist(&Request::Give { key, text }).await;
+        Ok(true)
+    }
+
+    /// Asks until the keeper agrees. Its end cuts this short.
+    async fn insist(&self, request: &Request) -> Reply {
+        loop {
+            match ask(&self.folder, request).await {
+                Ok(Reply::Refused { .. }) | Err(_) => sleep(RETRY).await,
+                Ok(reply) => return reply,
+            }
+        }
+    }
+
+    async fn stop_when_told(&self) -> Error {
+        self.told_to_stop().await;
+        let keeper = match self.process().await {
+            Ok(process) => process.keeper,
+            Err(error) => return error,
+        };
+        tokio::select! {
+            _ = async { (self.insist(&Request::Stop).await, std::future::pending::<()>().await) } => {}
+            () = sleep(STOP_PATIENCE) => {}
+        }
+        // It still holds the lock, so the id is still its own.
+        unix::signal(keeper, unix::Signal::KILL);
+        std::future::pending().await
+    }
+
+    /// With the keeper gone: ends what must not run on, and reports the end.
+    async fn conclude(&self, start_reported: bool) -> Result<()> {
+        let Some(state) = self.folder.state()? else {
+            return Err(Error::new(Code::LaunchFailed, "its keeper ended before it started anything"));
+        };
+        if let (Some(process), false) = (state.process(), start_reported) {
+            self.report_start(process).await?;
+        }
+        let mut swept = false;
+        if state.exit().is_none() || self.launches.is_stopping(&self.id) {
+            self.sweep(&state).await?;
+            swept = true;
+        }
+        if state.exit().is_none() {
+            self.set_state(State::Exited { process: state.process().cloned(), exit: Exit::default() })
+                .await?;
+        }
+        self.launches.0.changes.send_replace(());
+        let launch = self.id.clone();
+        let event = match state.clone() {
+            State::Failed { stage, error } => Event::StartFailed { launch, stage, error },
+            _ => self.exited(&state).await,
+        };
+        let failed = matches!(event, Event::StartFailed { .. });
+        self.report(event).await?;
+        if failed && swept {
+            self.report(self.exited(&state).await).await?;
+        }
+        loop {
+            let id = self.id.clone();
+            let retire = move |ledger: &mut Ledger| {
+                let stop_came = !swept && ledger.running.get(&id).is_some_and(|record| record.stop);
+                if stop_came { Ok(false) } else { ledger.retire(&id).map(|()| true) }
+            };
+            match self.launches.write(retire).await {
+                Ok(true) => return Ok(()),
+                Ok(false) => self.sweep(&state).await?,
+                // The next relay finds the record and repeats the report.
+                Err(error) => return Ok(tracing::warn!("{}: {error}", self.id)),
+            }
+            swept = true;
+        }
+    }
+
+    async fn exited(&self, state: &State) -> Event {
+        let (folder, mode) = (self.folder.clone(), self.launch.as_ref().map(|launch| launch.mode));
+        let tail = blocking(move || Ok(mode.map(|mode| tail(&folder, mode)))).await;
+        let tail = tail.ok().flatten().unwrap_or_default();
+        Event::Exited { launch: self.id.clone(), exit: state.exit().unwrap_or_default(), tail }
+    }
+
+    async fn sweep(&self, state: &State) -> Result<()> {
+        let (folder, main) = (self.folder.clone(), state.process().cloned());
+        blocking(move || {
+            Tree { folder: &folder, main: main.as_ref(), kept_here: false }.end();
+            Ok(())
+        })
+        .await
+    }
+}
+
+/// Gives the lock once it is free. A plain thread waits, since the runtime would wait for one of
+/// its own before it let the relay end.
+async fn keeper_gone(lock: File) -> Result<File> {
+    let (freed, waiting) = oneshot::channel();
+    let wait = move || drop(freed.send(lock.lock().map(|()| lock)));
+    let cannot = || Error::io("cannot watch the keeper");
+    std::thread::Builder::new().name("keeper".into()).stack_size(128 * 1024).spawn(wait).map_err(cannot())?;
+    waiting.await.map_err(std::io::Error::other).flatten().map_err(cannot())
+}
