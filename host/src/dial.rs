@@ -1,4 +1,6 @@
 //! Reaching a machine: logging in, installing the relay there and attaching to it.
+//!
+//! A transport only has to give a [`shell::Shell`]; [`bootstrap`] does the rest for all of them.
 
 mod askpass;
 mod audience;
@@ -6,17 +8,19 @@ mod binaries;
 mod bootstrap;
 mod command;
 mod shell;
+mod ssh;
 mod unix;
 
 use tokio::sync::mpsc;
+use towline_proto::Result;
 use towline_proto::link::Note;
-use towline_proto::{Error, Result};
 use towline_relay::Home;
 use towline_relay::wire::Stream;
 
 pub use self::askpass::askpass;
 use self::audience::Audience;
 use self::bootstrap::Bootstrap;
+use self::ssh::Ssh;
 use crate::core::{Attendance, Route, Transport};
 
 /// The caller of `machine add` or `machine connect`, who sees progress and may answer prompts.
@@ -33,12 +37,15 @@ pub(crate) async fn dial(
     route: &Route,
     attendant: Option<&mut Attendant>,
 ) -> Result<Box<dyn Stream>> {
-    let audience = Audience::new(attendant);
-    let shell = match &route.transport {
-        Transport::Command(words) => command::open(words)?,
-        Transport::Ssh { .. } => return Err(Error::invalid("SSH links are not available")),
+    let mut audience = Audience::new(attendant);
+    let greeted = match &route.transport {
+        Transport::Command(words) => {
+            Bootstrap::begin(command::open(words)?, home, route).await?.greet().await?
+        }
+        Transport::Ssh { destination, config, client, agent } => {
+            let ssh = Ssh::resolve(destination, config.as_deref(), agent.as_deref()).await?;
+            ssh.log_in(*client, home, route, &mut audience).await?
+        }
     };
-    let mut bootstrap = Bootstrap::begin(shell, home, route).await?;
-    let greeting = bootstrap.greeting().await?;
-    Ok(Box::new(bootstrap.finish(&greeting, &audience).await?))
+    Ok(Box::new(greeted.finish(&audience).await?))
 }

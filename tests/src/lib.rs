@@ -9,6 +9,7 @@ mod output;
 pub mod processes;
 mod pty;
 mod shell;
+mod sshd;
 mod wait;
 mod world;
 
@@ -18,5 +19,6 @@ pub use machine::Machine;
 pub use output::{Fields, Output};
 pub use pty::Pty;
 pub use shell::{Background, Shell, Words};
+pub use sshd::{PASSWORD, Sshd};
 pub use wait::{LIMIT, wait_for, wait_until};
 pub use world::{World, binary};

@@ -1,25 +1,58 @@
 //! Whoever watches a dial, if anyone does.
 
+use tokio::sync::mpsc;
 use towline_proto::link::Note;
+use towline_proto::{Code, Error, Result};
 
 use super::Attendant;
 
 pub(super) struct Audience<'a> {
     attendant: Option<&'a mut Attendant>,
+    has_answered: bool,
 }
 
 impl<'a> Audience<'a> {
     pub(super) fn new(attendant: Option<&'a mut Attendant>) -> Self {
-        Self { attendant }
+        Self { attendant, has_answered: false }
+    }
+
+    pub(super) fn is_present(&self) -> bool {
+        self.attendant.is_some()
+    }
+
+    pub(super) fn is_interactive(&self) -> bool {
+        self.attendant.as_ref().is_some_and(|attendant| attendant.attendance.interactive)
+    }
+
+    pub(super) fn accepts_new_host_key(&self) -> bool {
+        self.attendant.as_ref().is_some_and(|attendant| attendant.attendance.accept_new_host_key)
+    }
+
+    /// Whether a secret has been typed, which must then not be asked for again.
+    pub(super) fn has_answered(&self) -> bool {
+        self.has_answered
+    }
+
+    pub(super) fn notes(&self) -> Option<mpsc::UnboundedSender<Note>> {
+        self.attendant.as_ref().map(|attendant| attendant.notes.clone())
     }
 
     pub(super) fn note(&self, note: Note) {
-        if let Some(attendant) = &self.attendant {
-            let _ = attendant.notes.send(note);
+        if let Some(notes) = self.notes() {
+            let _ = notes.send(note);
         }
     }
 
     pub(super) fn step(&self, text: impl Into<String>) {
         self.note(Note::Step { text: text.into() });
+    }
+
+    pub(super) async fn ask(&mut self, text: String, secret: bool) -> Result<String> {
+        let unanswered = || Error::new(Code::LoginFailed, "nobody answered the login's prompt");
+        let attendant =
+            self.attendant.as_mut().filter(|it| it.attendance.interactive).ok_or_else(unanswered)?;
+        self.has_answered |= secret;
+        attendant.notes.send(Note::Prompt { text, secret }).map_err(|_| unanswered())?;
+        attendant.typed.recv().await.ok_or_else(unanswered)
     }
 }

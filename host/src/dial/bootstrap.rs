@@ -21,10 +21,12 @@ const SCRIPT: &str = include_str!("bootstrap.sh");
 pub(super) const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) struct Bootstrap<'a> {
-    pub(super) shell: Shell,
+    shell: Shell,
     home: &'a Home,
     route: &'a Route,
     mark: String,
+    /// The first answer, once it has come.
+    greeting: String,
 }
 
 /// Why a step got no answer.
@@ -42,20 +44,21 @@ impl<'a> Bootstrap<'a> {
         let words =
             [&mark, home.host.as_str(), route.machine.as_str(), route.name.as_str(), kind.as_str(), folder];
         let words = shlex::try_join(words).map_err(|_| Error::invalid("--remote-home holds a NUL byte"))?;
-        let mut this = Self { shell, home, route, mark };
+        let mut this = Self { shell, home, route, mark, greeting: String::new() };
         this.send(&format!("{SCRIPT}probe {words}")).await;
         Ok(this)
     }
 
-    /// The next answer, however long it takes. Safe to cancel.
-    pub(super) async fn answer(&mut self) -> Result<String, Lapse> {
-        self.shell.output.answer(&self.mark).await.ok_or(Lapse::Ended)
+    /// Waits for the first answer, however long the login takes. Safe to cancel.
+    pub(super) async fn hear_greeting(&mut self) -> Result<(), Lapse> {
+        self.greeting = self.answer().await?;
+        Ok(())
     }
 
-    /// The first answer, for a transport that has nothing to ask on the way.
-    pub(super) async fn greeting(&mut self) -> Result<String> {
-        match self.timely_answer().await {
-            Ok(answer) => Ok(answer),
+    /// Waits for the first answer of a transport that has nothing to ask on the way.
+    pub(super) async fn greet(mut self) -> Result<Self> {
+        match timeout(PATIENCE, self.hear_greeting()).await.unwrap_or(Err(Lapse::Silent)) {
+            Ok(()) => Ok(self),
             Err(lapse) => Err(self.no_shell(lapse).await),
         }
     }
@@ -70,9 +73,9 @@ impl<'a> Bootstrap<'a> {
         error
     }
 
-    /// Installs if need be and attaches. `greeting` is the first answer.
-    pub(super) async fn finish(mut self, greeting: &str, audience: &Audience<'_>) -> Result<Shell> {
-        let (target, installed) = self.read_greeting(greeting)?;
+    /// Installs if need be and attaches, once greeted.
+    pub(super) async fn finish(mut self, audience: &Audience<'_>) -> Result<Shell> {
+        let (target, installed) = self.read_greeting()?;
         self.shell.output.printed();
         let (home, chosen) = (self.home.path.clone(), self.route.relay_binary.clone());
         let gathered =
@@ -96,8 +99,8 @@ impl<'a> Bootstrap<'a> {
         }
     }
 
-    fn read_greeting(&self, greeting: &str) -> Result<(Target, String)> {
-        let name = &self.route.name;
+    fn read_greeting(&self) -> Result<(Target, String)> {
+        let (name, greeting) = (&self.route.name, self.greeting.as_str());
         let facts = greeting.strip_prefix("found ").map(|facts| facts.splitn(3, '/').collect::<Vec<_>>());
         match (greeting, facts.as_deref()) {
             (_, Some([os, cpu, installed])) => Ok((Target::from_uname(os, cpu), (*installed).to_owned())),
@@ -181,6 +184,10 @@ impl<'a> Bootstrap<'a> {
     /// A line that cannot be written shows in the answer that does not come.
     async fn send(&mut self, line: &str) {
         let _ = write(&mut self.shell.input, format!("{line}\n").as_bytes()).await;
+    }
+
+    async fn answer(&mut self) -> Result<String, Lapse> {
+        self.shell.output.answer(&self.mark).await.ok_or(Lapse::Ended)
     }
 
     async fn timely_answer(&mut self) -> Result<String, Lapse> {

@@ -1,9 +1,12 @@
 //! What dialling needs of the operating system.
 
+use std::fs::{DirBuilder, Permissions};
 use std::io;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::process::{Pid, Signal, kill_process_group, setsid};
+use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
 /// A child and all that it starts, such as a proxy command. Dropping it ends them.
@@ -31,4 +34,12 @@ impl Drop for Family {
 /// The binary that is running. Linux still has it after an upgrade has replaced the file.
 pub(super) fn own_binary() -> io::Result<PathBuf> {
     Path::new("/proc/self").canonicalize().map(|own| own.join("exe")).or_else(|_| std::env::current_exe())
+}
+
+pub(super) fn private_folder() -> io::Result<TempDir> {
+    tempfile::Builder::new().prefix("towline").permissions(Permissions::from_mode(0o700)).tempdir()
+}
+
+pub(super) fn make_private_folders(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
