@@ -1,0 +1,25 @@
+use std::env;
+
+use towline_proto::calls::{Call, ChatStart, Exec, MachineAdd, MachineConnect, TerminalCreate, WorkerStart};
+use towline_proto::link::Context;
+
+/// What a verb needs to know of this process's surroundings, and no more.
+pub(super) fn of(verb: &str) -> Context {
+    let place = || Context {
+        cwd: env::current_dir().ok().and_then(|folder| folder.into_os_string().into_string().ok()),
+        path: env::var("PATH").ok(),
+        ..Context::default()
+    };
+    match verb {
+        WorkerStart::VERB | TerminalCreate::VERB | ChatStart::VERB => place(),
+        MachineAdd::VERB | MachineConnect::VERB => {
+            Context { ssh_agent: env::var("SSH_AUTH_SOCK").ok(), ..place() }
+        }
+        Exec::VERB => {
+            let variables = env::vars_os()
+                .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+            Context { env: Some(variables.collect()), ..place() }
+        }
+        _ => Context::default(),
+    }
+}

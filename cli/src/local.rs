@@ -1,0 +1,35 @@
+//! Commands that run here rather than on the host.
+
+mod homes;
+mod host;
+mod retired;
+mod schema;
+
+use schemars::JsonSchema;
+use towline_proto::Result;
+
+use crate::commands::{Command, Invocation, Topic};
+
+pub(crate) use host::{Presence, relay_status};
+#[cfg(test)]
+pub(crate) use schema::schema;
+
+pub(crate) trait Local: clap::Args + JsonSchema {
+    const WORDS: &str;
+    const TOPIC: Topic;
+    type Reply: JsonSchema;
+
+    /// Gives the exit status.
+    fn run(self, invocation: &Invocation) -> Result<u8>;
+}
+
+pub(crate) const COMMANDS: &[Command] = &[
+    Command::local::<host::Start>(),
+    Command::local::<host::Run>(),
+    Command::local::<homes::Use>(),
+    Command::local::<homes::Uninstall>(),
+    Command::local::<schema::Schema>(),
+    Command::local::<schema::Completions>(),
+    Command::local::<retired::CoordinatorStart>(),
+    Command::local::<retired::CoordinatorStop>(),
+];

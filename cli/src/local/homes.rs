@@ -1,0 +1,149 @@
+use std::io::{self, IsTerminal};
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::json;
+use towline_proto::calls::{HostStop, MachineList, MachineRemove, MachineRemoveReply};
+use towline_proto::{Code, Error, HostId, MachineKind, Name, Result};
+use towline_relay::{Home, client, variables};
+
+use super::Local;
+use crate::calling::{Caller, Client, RequestId};
+use crate::commands::{Invocation, Topic};
+use crate::output::Progress;
+use crate::verbs::{Verb, stop_host};
+
+/// Choose which home commands mean, where there are several
+#[derive(clap::Args, JsonSchema)]
+#[command(after_help = "Examples:\n  towline use\n  towline use host")]
+pub(crate) struct Use {
+    /// Its folder, its machine's name or its host's id [default: list them]
+    home: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct UseReply {
+    homes: Vec<Place>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Place {
+    path: String,
+    machine: Name,
+    kind: MachineKind,
+    runtime_id: HostId,
+    chosen: bool,
+}
+
+impl Local for Use {
+    const WORDS: &str = "use";
+    const TOPIC: Topic = Topic::Setup;
+    type Reply = UseReply;
+
+    fn run(self, invocation: &Invocation) -> Result<u8> {
+        if let Some(home) = &self.home {
+            Home::named(home)?.choose()?;
+        }
+        let (mut homes, chosen) = (Home::all()?, Home::chosen()?);
+        homes.extend(chosen.clone().filter(|chosen| homes.iter().all(|home| home.path != chosen.path)));
+        let homes = homes.into_iter().map(|home| Place {
+            path: home.path.display().to_string(),
+            chosen: chosen.as_ref().is_some_and(|chosen| chosen.path == home.path),
+            machine: home.name,
+            kind: home.kind,
+            runtime_id: home.host,
+        });
+        let reply = UseReply { homes: homes.collect() };
+        invocation.console.print(&json!(reply), |page| {
+            let rows = reply.homes.iter().map(|Place { path, machine, runtime_id, chosen, .. }| {
+                let mark = if *chosen { "chosen" } else { "" };
+                [machine.to_string(), runtime_id.to_string(), path.clone(), mark.to_owned()]
+            });
+            page.table(["MACHINE", "HOST", "HOME", ""], rows, "No homes; any command makes one");
+            if std::env::var_os(variables::HOME).is_some_and(|home| !home.is_empty()) {
+                page.aside(format!("{} is set, and outranks the choice", variables::HOME));
+            }
+        })?;
+        Ok(0)
+    }
+}
+
+/// Stop everything and delete Towline's files, here and on linked machines
+#[derive(clap::Args, JsonSchema)]
+#[command(after_help = "Example:\n  towline uninstall --yes")]
+pub(crate) struct Uninstall {
+    /// Do not ask first
+    #[arg(long)]
+    #[serde(default)]
+    yes: bool,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+pub(crate) struct UninstallReply {
+    /// The home that was deleted; null if there was none.
+    removed: Option<String>,
+    machines: Vec<MachineRemoveReply>,
+}
+
+impl Local for Uninstall {
+    const WORDS: &str = "uninstall";
+    const TOPIC: Topic = Topic::Setup;
+    type Reply = UninstallReply;
+
+    fn run(self, invocation: &Invocation) -> Result<u8> {
+        let caller = invocation.caller()?;
+        if !caller.is_name() {
+            let refusal = Error::forbidden("a chat or terminal of Towline's cannot uninstall it");
+            return Err(refusal.next("Run it from a shell of your own"));
+        }
+        let mut reply = UninstallReply::default();
+        if let Some(home) = Home::find()? {
+            if !self.yes && io::stdin().is_terminal() {
+                confirm(&home)?;
+            }
+            if home.is_host() {
+                reply.machines = remove_machines(&caller, &home)?;
+                stop_host(&HostStop { all: true }, caller, &home, &RequestId::fresh())?;
+            } else {
+                // Only a running relay can end the processes that its keepers hold.
+                super::relay_status(&home, client::IfDown::Start)?;
+                client::stop(&home, true)?;
+            }
+            home.remove()?;
+            reply.removed = Some(home.path.display().to_string());
+        }
+        invocation.console.print(&json!(reply), |page| {
+            reply.machines.iter().for_each(|machine| MachineRemove::default().render(machine, page));
+            page.line(
+                reply.removed.as_ref().map_or("Nothing to remove".into(), |home| format!("Deleted {home}")),
+            );
+        })?;
+        Ok(0)
+    }
+}
+
+fn confirm(home: &Home) -> Result<()> {
+    let also = if home.is_host() { ", with every run, message and linked relay" } else { "" };
+    let question = format!("Stop every worker and delete {}{also}? [y/N]", home.path.display());
+    match Progress::prompt(&question, false).unwrap_or_default().trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Error::new(Code::Forbidden, "not confirmed; nothing was removed")),
+    }
+}
+
+fn remove_machines(caller: &Caller, home: &Home) -> Result<Vec<MachineRemoveReply>> {
+    let client = Client::new(caller.clone(), home.clone());
+    let (mut machines, mut list) = (Vec::new(), MachineList::default());
+    loop {
+        let page = client.call(&list, &RequestId::fresh())?.reply()?;
+        machines.extend(page.machines.into_iter().filter(|machine| machine.kind != MachineKind::Host));
+        list.cursor = page.next_cursor;
+        if list.cursor.is_none() {
+            break;
+        }
+    }
+    let removals =
+        machines.into_iter().map(|machine| MachineRemove { name: machine.name, force: true, purge: true });
+    removals.map(|removal| client.call(&removal, &RequestId::fresh())?.reply()).collect()
+}

@@ -1,0 +1,19 @@
+use std::thread;
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH};
+use signal_hook::iterator::Signals;
+use towline_proto::{Error, Result};
+
+use super::Signal;
+
+/// From now on these signals go to `handle`, on a thread of its own, and no longer end the process.
+pub(crate) fn on_signals(mut handle: impl FnMut(Signal) + Send + 'static) -> Result<()> {
+    let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH])
+        .map_err(Error::io("cannot catch signals"))?;
+    thread::spawn(move || {
+        for number in signals.forever() {
+            handle(if number == SIGWINCH { Signal::Resized } else { Signal::End(128 + number as u8) });
+        }
+    });
+    Ok(())
+}

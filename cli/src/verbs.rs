@@ -1,0 +1,133 @@
+//! What the CLI adds to each verb of the host: its plain rendering, and for a few a flow of calls.
+
+mod actors;
+mod chats;
+mod fleet;
+mod gates;
+mod machines;
+mod mail;
+mod runs;
+mod tasks;
+mod terminals;
+mod workers;
+
+use schemars::{Schema, SchemaGenerator};
+use towline_proto::Result;
+use towline_proto::calls::Effect;
+
+use crate::calling::{Answer, Checked, Deadline};
+use crate::commands::{Invocation, Topic};
+use crate::output::{Console, Format, Page, Reader, quoted};
+
+pub(crate) use machines::stop_host;
+
+pub(crate) trait Verb: Checked {
+    const TOPIC: Topic;
+    const CALLER_FLAGS: &[&str] = &["from"];
+
+    fn render(&self, reply: &Self::Reply, page: &mut Page);
+
+    /// What `--quiet` prints. Without ids a change prints nothing, and any other verb as usual.
+    fn ids(_: &Self::Reply) -> Option<Vec<String>> {
+        None
+    }
+
+    /// Whether the exit status is 0.
+    fn succeeded(_: &Self::Reply) -> bool {
+        true
+    }
+
+    fn adjust(flags: clap::Command) -> clap::Command {
+        flags
+    }
+
+    fn result_schema(generator: &mut SchemaGenerator) -> Schema {
+        generator.subschema_for::<Self::Reply>()
+    }
+
+    /// Gives the exit status.
+    fn run(self, invocation: &Invocation) -> Result<u8> {
+        call_once(&self, invocation)
+    }
+}
+
+fn call_once<V: Verb>(call: &V, invocation: &Invocation) -> Result<u8> {
+    conclude(call, &invocation.client()?.call(call, &invocation.request)?, &invocation.console)
+}
+
+/// Prints an answer and gives the exit status.
+fn conclude<V: Verb>(call: &V, answer: &Answer<V>, console: &Console) -> Result<u8> {
+    print(call, answer, console)?;
+    Ok(answer.reply().is_ok_and(|reply| !V::succeeded(&reply)).into())
+}
+
+fn print<V: Verb>(call: &V, answer: &Answer<V>, console: &Console) -> Result<Reader> {
+    let quiet = console.format == Format::Quiet;
+    let json = &answer.json;
+    console.print(json, |page| {
+        let request = json["mutation"]["requestId"].as_str().unwrap_or_default();
+        match answer.reply() {
+            _ if answer.is_queued() && quiet => page.line(request),
+            _ if answer.is_queued() => {
+                page.line("Queued: the host is out of reach, and gets this once the link is back");
+                page.next("Follow it", format!("request-show --request {}", quoted(request)));
+            }
+            Ok(reply) => match V::ids(&reply).filter(|_| quiet) {
+                Some(ids) => {
+                    ids.iter().for_each(|id| page.line(id));
+                    if let Some(cursor) = json["nextCursor"].as_str().or(json["page"]["nextCursor"].as_str())
+                    {
+                        page.more_aside(cursor);
+                    }
+                }
+                None if quiet && V::EFFECT == Effect::Change => {}
+                None => call.render(&reply, page),
+            },
+            // A newer host did what was asked, so this is no failure.
+            Err(_) => format!("{json:#}").lines().for_each(|line| page.line(line)),
+        }
+        for warning in json["warnings"].as_array().into_iter().flatten() {
+            page.aside(format!("warning: {}", warning["message"].as_str().unwrap_or_default()));
+        }
+        if json["mutation"]["replayed"] == true && !quiet {
+            page.aside("This request was made before; nothing was done again");
+        }
+    })
+}
+
+/// Prints page after page, through outages. `step` moves the call past a reply.
+fn follow<V: Verb>(mut call: V, invocation: &Invocation, step: fn(&mut V, V::Reply) -> Step) -> Result<u8> {
+    let mut client = invocation.client()?;
+    loop {
+        let answer = client.persist(Deadline::never(), |_| call.clone())?;
+        let asked = call.clone();
+        let step = step(&mut call, answer.reply()?);
+        let reader =
+            if step == Step::Empty { Reader::Present } else { print(&asked, &answer, &invocation.console)? };
+        if step == Step::Last || reader == Reader::Gone {
+            return Ok(0);
+        }
+        client = client.waiter();
+    }
+}
+
+#[derive(PartialEq)]
+enum Step {
+    Empty,
+    More,
+    Last,
+}
+
+fn ids<T: ToString>(ids: impl IntoIterator<Item = T>) -> Option<Vec<String>> {
+    Some(ids.into_iter().map(|id| id.to_string()).collect())
+}
+
+/// Empty if there is none, which leaves a field out.
+fn or_blank<T: ToString>(value: &Option<T>) -> String {
+    value.as_ref().map(T::to_string).unwrap_or_default()
+}
+
+/// A JSON array of strings, or the text of one, as a comma list.
+fn listed(array: &str) -> String {
+    serde_json::from_str::<Vec<String>>(array).map_or_else(|_| array.to_owned(), |items| items.join(", "))
+}

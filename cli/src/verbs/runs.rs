@@ -1,0 +1,139 @@
+use towline_proto::calls::*;
+use towline_proto::records::Run;
+
+use super::{Verb, ids, or_blank};
+use crate::commands::Topic;
+use crate::output::{Page, age, gist};
+
+pub(super) const CREATE: &str = "run-create --objective TEXT";
+
+fn state(run: &Run) -> String {
+    if run.closed_at.is_some() { "closed" } else { "open" }.to_owned()
+}
+
+fn id(reply: &RunReply) -> Option<Vec<String>> {
+    ids(reply.run.iter().map(|run| &run.id))
+}
+
+fn show(reply: &RunReply, page: &mut Page) {
+    let Some(run) = &reply.run else {
+        page.line("No current run");
+        return page.next("Start one", CREATE);
+    };
+    page.line(format!("{}  {}", run.id, state(run)));
+    page.block(&run.objective);
+    page.fields([
+        ("Coordinator", run.coordinator_handle.clone()),
+        ("Created", format!("{} ago", age(run.created_at))),
+        ("Outcome", or_blank(&run.outcome)),
+    ]);
+}
+
+fn changed(done: &str, reply: &RunReply, page: &mut Page) {
+    if let Some(run) = &reply.run {
+        page.line(format!("{done} {}  {}", run.id, gist(&run.objective)));
+    }
+}
+
+impl Verb for RunCreate {
+    const TOPIC: Topic = Topic::Runs;
+
+    fn render(&self, reply: &RunReply, page: &mut Page) {
+        changed("Created", reply, page);
+    }
+
+    fn ids(reply: &RunReply) -> Option<Vec<String>> {
+        id(reply)
+    }
+}
+
+impl Verb for RunUse {
+    const TOPIC: Topic = Topic::Runs;
+
+    fn render(&self, reply: &RunReply, page: &mut Page) {
+        changed("Now coordinating", reply, page);
+    }
+
+    fn ids(reply: &RunReply) -> Option<Vec<String>> {
+        id(reply)
+    }
+}
+
+impl Verb for RunCurrent {
+    const TOPIC: Topic = Topic::Runs;
+
+    fn render(&self, reply: &RunReply, page: &mut Page) {
+        show(reply, page);
+    }
+
+    fn ids(reply: &RunReply) -> Option<Vec<String>> {
+        id(reply)
+    }
+}
+
+impl Verb for RunShow {
+    const TOPIC: Topic = Topic::Runs;
+
+    fn render(&self, reply: &RunReply, page: &mut Page) {
+        show(reply, page);
+    }
+
+    fn ids(reply: &RunReply) -> Option<Vec<String>> {
+        id(reply)
+    }
+}
+
+impl Verb for RunList {
+    const TOPIC: Topic = Topic::Runs;
+
+    fn render(&self, reply: &RunListReply, page: &mut Page) {
+        let rows = reply.runs.iter().map(|run| {
+            let coordinator = run.coordinator_handle.clone();
+            [run.id.to_string(), state(run), coordinator, age(run.created_at), gist(&run.objective)]
+        });
+        let empty = format!("No runs. Start one: {}", page.command(CREATE));
+        page.table(["RUN", "STATE", "COORDINATOR", "AGE", "OBJECTIVE"], rows, &empty);
+        page.more(&reply.next_cursor);
+    }
+
+    fn ids(reply: &RunListReply) -> Option<Vec<String>> {
+        ids(reply.runs.iter().map(|run| &run.id))
+    }
+}
+
+impl Verb for RunClose {
+    const TOPIC: Topic = Topic::Runs;
+
+    fn render(&self, reply: &RunReply, page: &mut Page) {
+        changed("Closed", reply, page);
+    }
+}
+
+impl Verb for RequestShow {
+    const TOPIC: Topic = Topic::Overview;
+
+    fn render(&self, reply: &RequestReply, page: &mut Page) {
+        let meaning = match reply.state {
+            RequestState::Completed => "the host has applied it",
+            RequestState::Pending => "the host is still working on it",
+            RequestState::Queued => "it waits in this machine's outbox",
+            RequestState::Absent => "nothing was applied under this key",
+        };
+        page.line(format!("{}  {}: {meaning}", reply.request_id, reply.state));
+        if let Some(receipt) = &reply.receipt {
+            page.block(&format!("{receipt:#}"));
+        }
+    }
+}
+
+impl Verb for Reset {
+    const TOPIC: Topic = Topic::Runs;
+
+    fn render(&self, reply: &ResetReply, page: &mut Page) {
+        let scope = self.run.as_ref().map_or("every run".to_owned(), ToString::to_string);
+        page.line(match reply.reset.as_str() {
+            "all" => format!("Deleted {scope} with its tasks and mail"),
+            what => format!("Deleted the {what} of {scope}"),
+        });
+    }
+}

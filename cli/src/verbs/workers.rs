@@ -1,0 +1,252 @@
+use towline_proto::Result;
+use towline_proto::calls::*;
+use towline_proto::records::{Dispatch, ProcessStatus, TerminalState, Worker, WorkerState};
+
+use super::chats::transcript;
+use super::{Step, Verb, call_once, follow, ids, or_blank};
+use crate::commands::{Invocation, Topic};
+use crate::output::{Page, age, gist, quoted};
+
+pub(super) fn table(workers: &[Worker], empty: &str, page: &mut Page) {
+    let rows = workers.iter().map(|worker| {
+        [
+            worker.dispatch_id.to_string(),
+            worker.machine.to_string(),
+            worker.worker_state.to_string(),
+            worker.projection.liveness.verdict.to_string(),
+            worker.projection.stage.activity.to_string(),
+            age(worker.started_at),
+            gist(&worker.title),
+        ]
+    });
+    page.table(["WORKER", "MACHINE", "STATE", "PROCESS", "ACTIVITY", "AGE", "TASK"], rows, empty);
+}
+
+fn assignment(dispatch: &Dispatch, page: &mut Page) {
+    page.line(format!("{}  {}", dispatch.id, dispatch.status));
+    page.fields([
+        ("Task", dispatch.task_id.to_string()),
+        ("Worker", dispatch.assignee_handle.clone()),
+        ("Retry of", or_blank(&dispatch.retry_of_dispatch_id)),
+        ("Failure", or_blank(&dispatch.last_failure)),
+    ]);
+}
+
+fn brief(preamble: Option<&String>, page: &mut Page) {
+    if let Some(preamble) = preamble {
+        page.gap();
+        preamble.lines().for_each(|line| page.verbatim(line));
+    }
+}
+
+impl Verb for WorkerStart {
+    const TOPIC: Topic = Topic::Workers;
+
+    fn render(&self, reply: &WorkerStartReply, page: &mut Page) {
+        let WorkerStartReply { dispatch_id: id, task_id, launch, .. } = reply;
+        let machine = launch.effective.machine.as_ref().or(launch.requested.machine.as_ref());
+        let machine = machine.map(|machine| format!(" on {machine}")).unwrap_or_default();
+        page.line(match reply.state {
+            WorkerState::Failed => format!("Could not start {id}{machine}"),
+            WorkerState::OutcomeUnknown => {
+                format!("The start of {id}{machine} is not confirmed; it may still report")
+            }
+            _ => format!("Started {id}{machine}"),
+        });
+        page.block(&or_blank(&reply.last_error));
+        let names =
+            |resources: &[Resource]| resources.iter().map(|r| r.id.as_str()).collect::<Vec<_>>().join(", ");
+        page.fields([
+            ("Task", task_id.to_string()),
+            ("Worker", names(&reply.effects)),
+            ("Folder", or_blank(&launch.effective.cwd)),
+            ("Failed at", or_blank(&reply.failed_stage)),
+            ("Left over", names(&reply.residual_resources)),
+        ]);
+        match reply.state {
+            WorkerState::Failed => {
+                page.next("Try again", format!("worker-start --task {task_id} --retry-of {id} -- COMMAND"));
+            }
+            WorkerState::OutcomeUnknown => page.next("Look", format!("worker-show --dispatch {id}")),
+            _ => page.next("Wait for it", "check --wait --take"),
+        }
+    }
+
+    fn ids(reply: &WorkerStartReply) -> Option<Vec<String>> {
+        ids([&reply.dispatch_id])
+    }
+
+    fn succeeded(reply: &WorkerStartReply) -> bool {
+        !matches!(reply.state, WorkerState::Failed | WorkerState::OutcomeUnknown)
+    }
+}
+
+impl Verb for DispatchTask {
+    const TOPIC: Topic = Topic::Workers;
+
+    fn render(&self, reply: &DispatchReply, page: &mut Page) {
+        if let Some(Dispatch { id, task_id, assignee_handle, .. }) = &reply.dispatch {
+            page.line(format!("Dispatched {task_id} to {assignee_handle} as {id}"));
+            if !reply.injected && reply.preamble.is_none() {
+                page.line("It has not been told; it reads its brief with: towline brief");
+            }
+        }
+        brief(reply.preamble.as_ref(), page);
+    }
+
+    fn ids(reply: &DispatchReply) -> Option<Vec<String>> {
+        ids(reply.dispatch.iter().map(|dispatch| &dispatch.id))
+    }
+}
+
+impl Verb for DispatchShow {
+    const TOPIC: Topic = Topic::Workers;
+    const CALLER_FLAGS: &[&str] = &[];
+
+    fn render(&self, reply: &DispatchShowReply, page: &mut Page) {
+        match &reply.dispatch {
+            Some(dispatch) => assignment(dispatch, page),
+            None => page.line(format!("{} has not been dispatched", self.task)),
+        }
+        brief(reply.preamble.as_ref(), page);
+    }
+
+    fn ids(reply: &DispatchShowReply) -> Option<Vec<String>> {
+        ids(reply.dispatch.iter().map(|dispatch| &dispatch.id))
+    }
+
+    fn adjust(flags: clap::Command) -> clap::Command {
+        flags.mut_arg("from", |from| from.help("The coordinator to name in the brief").help_heading(None))
+    }
+
+    fn run(self, invocation: &Invocation) -> Result<u8> {
+        let call = Self { coordinator: invocation.matches.get_one("from").cloned(), ..self };
+        call_once(&call, invocation)
+    }
+}
+
+impl Verb for Brief {
+    const TOPIC: Topic = Topic::Workers;
+
+    fn render(&self, reply: &BriefReply, page: &mut Page) {
+        brief(Some(&reply.preamble), page);
+    }
+}
+
+impl Verb for WorkerShow {
+    const TOPIC: Topic = Topic::Workers;
+
+    fn render(&self, WorkerShowReply { dispatch, worker }: &WorkerShowReply, page: &mut Page) {
+        let ago = |time| format!("{} ago", age(time));
+        let status = worker.exit_code.map(|code| format!(" with status {code}")).unwrap_or_default();
+        page.line(format!("{}  {}  {}", dispatch.id, worker.worker_state, gist(&worker.title)));
+        page.fields([
+            ("Task", worker.task_id.to_string()),
+            ("Dispatch", dispatch.status.to_string()),
+            ("Worker", format!("{} on {}", worker.agent_terminal_handle, worker.machine)),
+            ("Process", format!("{}{status}, {}", worker.projection.liveness.verdict, worker.terminal_state)),
+            ("Activity", worker.projection.stage.activity.to_string()),
+            ("Started", ago(worker.started_at)),
+            ("Heartbeat", or_blank(&dispatch.last_heartbeat_at.map(ago))),
+            ("Failure", or_blank(&dispatch.last_failure)),
+        ]);
+        let argv: Vec<_> = worker.projection.next_action.argv.iter().map(|word| quoted(word)).collect();
+        if !argv.is_empty() {
+            page.next("Next", argv.join(" "));
+        }
+    }
+}
+
+impl Verb for WorkerList {
+    const TOPIC: Topic = Topic::Workers;
+
+    fn render(&self, reply: &WorkerListReply, page: &mut Page) {
+        let empty = match self.terminal_state {
+            Some(state) => format!("No {state} workers"),
+            None => format!("No workers. Start one: {}", page.command("worker-start --spec TEXT -- COMMAND")),
+        };
+        table(&reply.workers, &empty, page);
+        page.more(&reply.page.next_cursor);
+    }
+
+    fn ids(reply: &WorkerListReply) -> Option<Vec<String>> {
+        ids(reply.workers.iter().map(|worker| &worker.dispatch_id))
+    }
+}
+
+fn is_empty(reply: &WorkerReadReply) -> bool {
+    reply.terminal.iter().all(|terminal| terminal.tail.is_empty())
+        && reply.transcript.iter().all(|transcript| transcript.messages.is_empty())
+}
+
+impl Verb for WorkerRead {
+    const TOPIC: Topic = Topic::Workers;
+
+    fn render(&self, reply: &WorkerReadReply, page: &mut Page) {
+        reply.terminal.iter().flat_map(|terminal| &terminal.tail).for_each(|line| page.verbatim(line));
+        reply.transcript.iter().for_each(|turns| transcript(turns, page));
+        if self.follow {
+            return page.dropped(reply.truncated);
+        }
+        let more = self.cursor.is_some() && reply.status != ProcessStatus::Exited;
+        page.end_of_output(is_empty(reply), reply.truncated, more.then_some(&reply.cursor));
+    }
+
+    fn run(self, invocation: &Invocation) -> Result<u8> {
+        if !self.follow {
+            return call_once(&self, invocation);
+        }
+        follow(self, invocation, |call, reply| {
+            call.cursor = Some(reply.cursor.clone());
+            match reply.status {
+                ProcessStatus::Exited => Step::Last,
+                _ if is_empty(&reply) => Step::Empty,
+                _ => Step::More,
+            }
+        })
+    }
+}
+
+impl Verb for WorkerStop {
+    const TOPIC: Topic = Topic::Workers;
+
+    fn render(&self, WorkerStateReply { dispatch_id: id, state }: &WorkerStateReply, page: &mut Page) {
+        page.line(match state {
+            WorkerState::Stopped => format!("Stopped {id}"),
+            WorkerState::StopUnknown => {
+                format!("{id} is {state}: the order waits until its machine confirms it")
+            }
+            _ => format!("{id} had already settled as {state}"),
+        });
+    }
+}
+
+impl Verb for WorkerAbandon {
+    const TOPIC: Topic = Topic::Workers;
+
+    fn render(&self, WorkerStateReply { dispatch_id: id, state }: &WorkerStateReply, page: &mut Page) {
+        page.line(match state {
+            WorkerState::Abandoned => format!("Abandoned {id}; its process was left alone"),
+            _ => format!("{id} had already settled as {state}"),
+        });
+    }
+}
+
+impl Verb for WorkerRelease {
+    const TOPIC: Topic = Topic::Workers;
+
+    fn render(&self, TerminalStateReply { dispatch_id: id, state }: &TerminalStateReply, page: &mut Page) {
+        page.line(match state {
+            TerminalState::Released => format!("Released {id}; its output is kept"),
+            _ => format!("{id} is {state}"),
+        });
+    }
+}
+
+impl Verb for WorkerRetain {
+    const TOPIC: Topic = Topic::Workers;
+
+    fn render(&self, TerminalStateReply { dispatch_id: id, state }: &TerminalStateReply, page: &mut Page) {
+        page.line(format!("{id} is {state}"));
+    }
+}
