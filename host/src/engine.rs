@@ -1,6 +1,8 @@
 //! The one thread that owns the core and the store, and the handle that feeds it.
 
 mod ports;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::sync::mpsc::Sender;

@@ -242,3 +242,6 @@ fn lost(cause: io::Error) -> Error {
         _ => Error::new(Code::LinkDown, format!("the connection failed: {cause}")),
     }
 }
+
+#[cfg(test)]
+mod tests;

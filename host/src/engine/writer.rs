@@ -219,3 +219,31 @@ fn bug(place: &str, panic: Box<dyn Any + Send>) -> Error {
 fn now() -> Time {
     SystemTime::now().into()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::Source;
+
+    #[test]
+    fn a_panic_or_a_failed_read_commits_and_releases_nothing() {
+        let home = tempfile::tempdir().unwrap();
+        let mut disk = Disk::open(home.path()).unwrap();
+        type Mishap = fn(&mut Tx);
+        let mishaps: [(Mishap, _); 2] = [
+            (|_| panic!("rule 7 is wrong"), "rule 7 is wrong"),
+            (|tx| _ = tx.get::<String>("number"), "cannot read number"),
+        ];
+        for (mishap, reason) in mishaps {
+            let ended = transact(&mut disk, |tx, outputs| {
+                tx.put("number".into(), &1);
+                outputs.push(Output::Stop);
+                mishap(tx);
+                Ok(())
+            });
+            let Err(Fault::Clean(error)) = ended else { panic!("{ended:?}") };
+            assert!(error.code == Code::StoreFailed && error.message.contains(reason), "{error}");
+            assert_eq!(disk.get("number").unwrap(), None);
+        }
+    }
+}
