@@ -4,21 +4,30 @@
 
 mod actor;
 mod authority;
+mod forger;
 mod machine;
 mod output;
 pub mod processes;
 mod pty;
+mod recorder;
+mod rig;
 mod shell;
+mod snapshot;
 mod sshd;
+mod steps;
 mod wait;
 mod world;
 
 pub use actor::{Live, Worker};
 pub use authority::Authority;
+pub use forger::Forger;
 pub use machine::Machine;
 pub use output::{Fields, Output};
 pub use pty::Pty;
+pub use recorder::Recorder;
+pub use rig::Rig;
 pub use shell::{Background, Shell, Words};
+pub use snapshot::assert_snapshot;
 pub use sshd::{PASSWORD, Sshd};
 pub use wait::{LIMIT, wait_for, wait_until};
 pub use world::{World, binary};

@@ -24,12 +24,18 @@ impl World {
     /// As [`World::add_machine`], with more flags for `machine add`.
     #[track_caller]
     pub fn add_machine_with(&self, name: &str, flags: impl Words) -> Machine {
+        self.add_machine_through(name, flags, "")
+    }
+
+    /// `wrapper` is a command that is given the rest of the link's command to run.
+    #[track_caller]
+    pub(crate) fn add_machine_through(&self, name: &str, flags: impl Words, wrapper: impl Words) -> Machine {
         let there = self.elsewhere(name);
         let script = self.write(&format!("links/{name}/link.sh"), include_str!("link.sh"));
         let link = self.path(&format!("links/{name}"));
         let mut words = ["machine", "add", name, "--remote-home", &there.env["TOWLINE_HOME"]].words();
         words.extend(flags.words());
-        words.extend(["--", "sh", &script, &link, "env", "-i"].words());
+        words.extend([["--", "sh", &script, &link].words(), wrapper.words(), "env -i".words()].concat());
         let login = there.without("TOWLINE_HOME").without("TOWLINE_ACTOR");
         words.extend(login.env.iter().map(|(name, value)| format!("{name}={value}")));
         self.ok(words);

@@ -64,6 +64,12 @@ pub trait Fields {
     fn list(&self, path: &str) -> &[Value];
     /// One text field of every item of a list.
     fn each(&self, path: &str, field: &str) -> Vec<String>;
+    /// The values at several space-separated paths, as an array.
+    fn pick(&self, paths: &str) -> Value;
+    /// Asserts that several space-separated paths exist, null or not.
+    fn has(&self, paths: &str);
+    /// The JSON that a text field holds.
+    fn embedded(&self, path: &str) -> Value;
 }
 
 impl Fields for Value {
@@ -94,5 +100,20 @@ impl Fields for Value {
     #[track_caller]
     fn each(&self, path: &str, field: &str) -> Vec<String> {
         self.list(path).iter().map(|item| item.text(field)).collect()
+    }
+
+    #[track_caller]
+    fn pick(&self, paths: &str) -> Value {
+        paths.split_whitespace().map(|path| self.at(path).clone()).collect()
+    }
+
+    #[track_caller]
+    fn has(&self, paths: &str) {
+        self.pick(paths);
+    }
+
+    #[track_caller]
+    fn embedded(&self, path: &str) -> Value {
+        serde_json::from_str(&self.text(path)).expect("JSON inside a string")
     }
 }

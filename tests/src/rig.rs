@@ -1,0 +1,192 @@
+use std::collections::{BTreeMap, VecDeque};
+
+use serde_json::Value;
+use towline_host::core::{Input, LinkId, Output};
+use towline_proto::codec::Json;
+use towline_proto::link::{Context, Down, Envelope, Item, Outcome, RelayHello, Up};
+use towline_proto::work::{Event, Exit, Order};
+use towline_proto::{Actor, Address, Claim, DispatchId, LaunchId, MachineKind, Result, Stamp};
+
+use crate::Authority;
+
+/// An [`Authority`] with a faultless stand-in for its own relay, so that a test can simply make calls.
+pub struct Rig {
+    authority: Authority,
+    link: LinkId,
+    /// Numbers calls and outbox entries alike.
+    counter: u64,
+    order_mark: u64,
+    /// By address, as are the dispatches.
+    running: BTreeMap<String, LaunchId>,
+    delivered: BTreeMap<String, DispatchId>,
+    outcomes: BTreeMap<u64, Outcome>,
+    /// How many wake commands the host has ordered.
+    pub wakes: usize,
+}
+
+impl Rig {
+    pub fn new(seed: u64) -> Self {
+        let mut rig = Self {
+            authority: Authority::new(seed).0,
+            link: LinkId(0),
+            counter: 0,
+            order_mark: 0,
+            running: BTreeMap::new(),
+            delivered: BTreeMap::new(),
+            outcomes: BTreeMap::new(),
+            wakes: 0,
+        };
+        rig.connect();
+        rig
+    }
+
+    /// Makes a call that must not wait, as the name or terminal at `caller`.
+    pub fn call(&mut self, caller: &str, verb: &str, body: Value) -> Result<Value> {
+        let number = self.next_number();
+        let claim = match caller.parse()? {
+            Address::Terminal(handle) => Claim {
+                terminal: Some(handle),
+                launch: Some(format!("hash of {caller}")),
+                ..Claim::default()
+            },
+            _ => Claim { name: Some(caller.to_owned()), ..Claim::default() },
+        };
+        let stamp = Stamp {
+            kind: MachineKind::Host,
+            machine: Authority::machine(),
+            incarnation: self.link.0 as u32,
+            uid: None,
+            pid: None,
+            stripped: None,
+            dispatch: self.delivered.get(caller).cloned(),
+        };
+        let envelope = Box::new(Envelope {
+            verb: verb.to_owned(),
+            request_id: format!("request {number}"),
+            claim,
+            stamp,
+            body: Json::new(&body),
+            context: Json::new(&Context::default()),
+        });
+        let message = match verb {
+            "send" | "reply" | "ask" => Up::Entry { seq: number, item: Item::Call(envelope) },
+            _ => Up::Call { id: number, envelope },
+        };
+        self.settle(Input::Up { link: self.link, message });
+        match self.outcomes.remove(&number).unwrap_or_else(|| panic!("{verb} {body} got no answer")) {
+            Ok(result) => result.parse(),
+            Err(refusal) => Err(refusal.parse()?),
+        }
+    }
+
+    /// The addresses of the processes that run.
+    pub fn running(&self) -> Vec<String> {
+        self.running.keys().cloned().collect()
+    }
+
+    /// Ends a running process.
+    pub fn exit(&mut self, address: &str) {
+        let launch = self.running[address].clone();
+        let exited = self.ended(launch);
+        self.settle(exited);
+    }
+
+    pub fn advance(&mut self, ms: u64) {
+        let outputs = self.authority.advance(ms);
+        self.carry_out(outputs).into_iter().for_each(|input| self.settle(input));
+    }
+
+    pub fn restart(&mut self) {
+        self.authority.restart();
+        self.connect();
+    }
+
+    fn connect(&mut self) {
+        self.link.0 += 1;
+        let hello = RelayHello {
+            host: Authority::host(),
+            machine: Authority::machine(),
+            incarnation: self.link.0 as u32,
+            epoch: 0,
+            outbox: "outbox".into(),
+            order_mark: self.order_mark,
+            running: self.running.values().cloned().collect(),
+        };
+        self.settle(Input::Linked { link: self.link, machine: Authority::machine(), hello });
+    }
+
+    /// Hands over `input`, and whatever follows from it until both sides are quiet.
+    fn settle(&mut self, input: Input) {
+        let mut inputs = VecDeque::from([input]);
+        while let Some(input) = inputs.pop_front() {
+            let outputs = self.authority.handle([input]);
+            inputs.extend(self.carry_out(outputs));
+        }
+    }
+
+    fn carry_out(&mut self, outputs: Vec<Output>) -> Vec<Input> {
+        let mut inputs = Vec::new();
+        for output in outputs {
+            let Output::Down { message, .. } = output else { continue };
+            match message {
+                Down::Reply { id, outcome } | Down::Settled { seq: id, outcome: Some(outcome) } => {
+                    assert!(self.outcomes.insert(id, outcome).is_none(), "call {id} was answered twice");
+                }
+                Down::Order { seq, order } if seq > self.order_mark => {
+                    self.order_mark = seq;
+                    inputs.extend(self.obey(order.parse().expect("an order")));
+                    inputs.push(Input::Up { link: self.link, message: Up::Applied { mark: seq } });
+                }
+                _ => {}
+            }
+        }
+        inputs
+    }
+
+    fn obey(&mut self, order: Order) -> Vec<Input> {
+        match order {
+            Order::Start(start) => {
+                let (address, launch) = (address(&start.actor), start.id);
+                self.delivered.extend(start.assignment.map(|given| (address.clone(), given.dispatch)));
+                let secret_hash = format!("hash of {address}");
+                assert!(self.running.insert(address, launch.clone()).is_none(), "started twice");
+                let announced = self.event(Event::Announced { launch: launch.clone(), secret_hash });
+                vec![
+                    announced,
+                    self.event(Event::Started { launch, pid: 2, program: "true".into(), cwd: "/".into() }),
+                ]
+            }
+            Order::Assign { actor, assignment, inject } => {
+                self.delivered.insert(address(&actor), assignment.dispatch.clone());
+                Vec::from_iter(inject.then(|| self.event(Event::Injected { dispatch: assignment.dispatch })))
+            }
+            Order::Stop { launch } if self.running.values().any(|id| *id == launch) => {
+                vec![self.ended(launch)]
+            }
+            Order::Wake { .. } => {
+                self.wakes += 1;
+                Vec::new()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn ended(&mut self, launch: LaunchId) -> Input {
+        self.running.retain(|_, id| *id != launch);
+        self.event(Event::Exited { launch, exit: Exit { code: Some(1), signal: None }, tail: Vec::new() })
+    }
+
+    fn event(&mut self, event: Event) -> Input {
+        let message = Up::Entry { seq: self.next_number(), item: Item::Event(Json::new(&event)) };
+        Input::Up { link: self.link, message }
+    }
+
+    fn next_number(&mut self) -> u64 {
+        self.counter += 1;
+        self.counter
+    }
+}
+
+fn address(actor: &Actor) -> String {
+    actor.address(&"host".parse().expect("a name"))
+}
