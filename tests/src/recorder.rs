@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use serde::de::DeserializeOwned;
 use towline_proto::codec::{self, HEADER, Json};
 use towline_proto::link::Hello;
-use towline_proto::local::{Greeting, Request, Response};
+use towline_proto::local::{Greeting, RelayStatus, Request, Response};
 use towline_proto::{Code, Error};
 use towline_relay::Home;
 
@@ -42,10 +42,18 @@ impl Recorder {
 fn answer(stream: &mut UnixStream, home: &Home, requests: &Mutex<Vec<Request>>) -> io::Result<()> {
     read::<Hello<()>>(stream)?;
     let request = read(stream)?;
+    let response = match request {
+        // Asked before `status` makes its call, and on nobody's behalf.
+        Request::Status => {
+            let (machine, kind) = (home.name.clone(), home.kind);
+            let status = RelayStatus { pid: 0, machine, kind, queued: 0, running: 0, host_pid: Some(0) };
+            Response::Status(Json::new(&status))
+        }
+        _ => Response::Done(Err(Json::new(&Error::new(Code::Other(Recorder::CODE.into()), "noted")))),
+    };
     requests.lock().unwrap().push(request);
     let hello = Hello::new(Ok(&Greeting { host: home.host.clone() }));
-    let refusal = Response::Done(Err(Json::new(&Error::new(Code::Other(Recorder::CODE.into()), "noted"))));
-    stream.write_all(&[codec::encode(&hello).unwrap(), codec::encode(&refusal).unwrap()].concat())
+    stream.write_all(&[codec::encode(&hello).unwrap(), codec::encode(&response).unwrap()].concat())
 }
 
 fn read<T: DeserializeOwned>(stream: &mut UnixStream) -> io::Result<T> {

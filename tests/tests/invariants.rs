@@ -101,7 +101,10 @@ impl Trial {
                 (LEAD, verb, json!({"dispatch": dispatch}))
             }
             16..=18 => return self.send(&actor, &other),
-            19 | 20 => return _ = self.check(&actor),
+            19 | 20 => {
+                self.check(&actor);
+                return;
+            }
             21 => return self.acknowledge(&actor, &actor),
             22 => return self.acknowledge(&actor, &other),
             23 if actor.starts_with("term_") => {
