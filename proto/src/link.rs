@@ -6,7 +6,9 @@
 mod frames;
 mod hello;
 mod pulse;
+mod uplink;
 
 pub use frames::{Context, Down, Envelope, Frame, Item, Note, Outcome, Up};
 pub use hello::{Hello, HostHello, RelayHello, Versions};
 pub use pulse::{Beat, Monitor};
+pub use uplink::{CallerId, DiskFault, DiskJob, Record, Uplink};

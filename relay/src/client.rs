@@ -1,5 +1,6 @@
 //! The CLI's end of the local protocol. Blocking: no runtime starts for a call.
 
+mod spool;
 pub(crate) mod starter;
 
 use std::io::{self, BufReader, Read, Write};
@@ -39,7 +40,10 @@ pub fn request(
                     return Ok(response);
                 }
             }
-            Err(cause) if sys::is_denial(&cause) => return Err(denied(home, &cause)),
+            Err(cause) if sys::is_denial(&cause) => {
+                let folder = spool::folder(home).ok_or_else(|| denied(home, &cause))?;
+                return spool::request(home, &folder, request, &opening);
+            }
             Err(cause) if is_absence(&cause) => {}
             Err(cause) => return Err(unavailable(home, &format!("cannot be reached: {cause}"))),
         }

@@ -1,38 +1,174 @@
-use std::ffi::OsString;
-use std::process::ExitCode;
+//! A running relay, and what its parts share.
 
-use towline_proto::Result;
+mod boundary;
+mod edge;
+mod health;
+mod link;
+mod log;
+mod offline;
+mod orders;
+mod queries;
+mod spool;
+mod switchboard;
 
-use crate::Home;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::{mpsc, watch};
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::{Instant, timeout};
+use towline_proto::link::Uplink;
+use towline_proto::local::RelayStatus;
+use towline_proto::work::Event;
+use towline_proto::{Error, Result};
+
+use crate::home::Lock;
+use crate::launches::{Launches, Report};
+use crate::outbox::{self, Marks};
 use crate::wire::Stream;
+use crate::{Home, locked, sys};
+use spool::Spools;
+use switchboard::Switchboard;
+
+/// How long a call waits for the host before it is answered as queued. The host's own relay has no
+/// link that could be half-open, so there a slow answer is only a slow disk.
+const PATIENCE: Duration = Duration::from_secs(2);
+const OWN_PATIENCE: Duration = Duration::from_secs(30);
+/// How long closing waits for the link, and then for callers.
+const FLUSH: Duration = Duration::from_secs(5);
 
 /// A running relay. The host embeds one for its own machine.
-pub struct Relay {}
+pub struct Relay {
+    daemon: Arc<Daemon>,
+    tasks: JoinSet<()>,
+    _lock: Lock,
+}
+
+struct Daemon {
+    home: Home,
+    board: Arc<Switchboard>,
+    launches: Launches,
+    marks: Marks,
+    incarnation: u32,
+    started: Instant,
+    orders: mpsc::UnboundedSender<orders::Numbered>,
+    link_task: Mutex<Option<JoinHandle<()>>>,
+    /// Whether the host has answered a hello since the start, even with a refusal.
+    greeted: watch::Sender<bool>,
+    stopping: watch::Sender<bool>,
+    /// Each caller that is being served holds a receiver.
+    serving: watch::Sender<()>,
+}
 
 impl Relay {
     /// Takes the home's lock, naming the holder if there is one, starts the log, adopts the
     /// keepers and listens. Calls that come before the first link wait briefly for it.
-    pub async fn start(_home: Home) -> Result<Self> {
-        todo!()
+    pub async fn start(home: Home) -> Result<Self> {
+        let lock = home.lock()?;
+        log::start(&home);
+        home.config()?;
+        let stop_signal = sys::stop_signal().map_err(Error::io("cannot catch signals"))?;
+        let (marks, journal, records) = outbox::open(&home)?;
+        let incarnation = marks.get().incarnation;
+        let patience = if home.is_host() { OWN_PATIENCE } else { PATIENCE };
+        let uplink = Uplink::new(SystemTime::now().into(), incarnation, records, patience);
+        let (reporter, reports) = mpsc::unbounded_channel();
+        let (orders, ordered) = mpsc::unbounded_channel();
+        let daemon = Arc::new(Daemon {
+            board: Switchboard::start(uplink, journal)?,
+            launches: Launches::adopt(&home, reporter).await?,
+            home,
+            marks,
+            incarnation,
+            started: Instant::now(),
+            orders,
+            link_task: Mutex::default(),
+            greeted: watch::Sender::new(false),
+            stopping: watch::Sender::new(false),
+            serving: watch::Sender::new(()),
+        });
+
+        let mut tasks = JoinSet::new();
+        tasks.spawn(daemon.board.clone().keep_time());
+        tasks.spawn(forward_reports(daemon.clone(), Spools::start(daemon.clone()), reports));
+        tasks.spawn(orders::obey_all(daemon.clone(), ordered));
+        tasks.spawn(edge::serve_calls(daemon.clone(), edge::listen(&daemon.home.socket())?));
+        if !daemon.home.is_host() {
+            tasks.spawn(edge::serve_links(daemon.clone(), edge::listen(&daemon.home.link_socket())?));
+        }
+        let stopping = daemon.stopping.clone();
+        tasks.spawn(async move {
+            stop_signal.await;
+            stopping.send_replace(true);
+        });
+        tracing::info!(pid = std::process::id(), incarnation, build = towline_proto::BUILD, "started");
+        Ok(Self { daemon, tasks, _lock: lock })
     }
 
     /// Talks to the host over `stream`, in place of any older link.
-    pub fn link(&self, _stream: Box<dyn Stream>) {
-        todo!()
+    pub fn link(&self, stream: Box<dyn Stream>) {
+        link::replace(&self.daemon, stream);
     }
 
     /// Ends when a stop request or a signal asks for it.
     pub async fn stop_requested(&self) {
-        todo!()
+        let _ = self.daemon.stopping.subscribe().wait_for(|stopping| *stopping).await;
     }
 
     /// Flushes replies that are on their way and stops listening. Workers run on.
-    pub async fn close(self) {
-        todo!()
+    pub async fn close(mut self) {
+        let daemon = &self.daemon;
+        daemon.stopping.send_replace(true);
+        self.tasks.shutdown().await;
+        for socket in [daemon.home.socket(), daemon.home.link_socket()] {
+            let _ = std::fs::remove_file(socket);
+        }
+        daemon.board.finish_link();
+        let link_task = locked(&daemon.link_task).take();
+        if let Some(mut task) = link_task
+            && timeout(FLUSH, &mut task).await.is_err()
+        {
+            task.abort();
+        }
+        daemon.board.unlinked(daemon.board.next_link(), None);
+        // Calls that are held for a link would otherwise wait for one that cannot come.
+        daemon.board.with(|uplink, _| uplink.handle_closing());
+        let _ = timeout(FLUSH, daemon.serving.closed()).await;
+        tracing::info!("stopped");
     }
 }
 
-/// `towline relay …`: the commands that Towline runs for itself.
-pub fn relay_command(_args: Vec<OsString>) -> ExitCode {
-    todo!()
+impl Daemon {
+    fn status(&self) -> RelayStatus {
+        RelayStatus {
+            pid: std::process::id(),
+            machine: self.home.name.clone(),
+            kind: self.home.kind,
+            queued: self.board.with(|uplink, _| uplink.queued().count() as u64),
+            running: self.launches.running().len() as u64,
+            host_pid: self.board.host_pid(),
+        }
+    }
+
+    /// Takes the event's place in the outbox at once, and ends when it is safe there.
+    fn record(&self, event: &Event) -> impl Future<Output = ()> + use<> {
+        let mut line = self.board.open_line(|uplink, now, caller| uplink.handle_event(now, caller, event));
+        async move { drop(line.next().await) }
+    }
+}
+
+async fn forward_reports(daemon: Arc<Daemon>, spools: Spools, mut reports: mpsc::UnboundedReceiver<Report>) {
+    while let Some(Report { event, stored }) = reports.recv().await {
+        if let Event::Exited { launch, .. } | Event::StartFailed { launch, .. } = &event {
+            spools.close(launch).await;
+        }
+        let recorded = daemon.record(&event);
+        if let Event::Announced { launch, .. } = &event {
+            spools.open(launch).await;
+        }
+        tokio::spawn(async move {
+            recorded.await;
+            let _ = stored.send(());
+        });
+    }
 }

@@ -3,19 +3,29 @@
 //! A [`Relay`] serves one [`Home`]: it takes the CLI's calls, stamps and forwards them, and runs
 //! what the host orders.
 
+mod attach;
 pub mod client;
+mod command;
 mod config;
 mod daemon;
 mod home;
 mod launches;
+mod outbox;
+mod spool;
 mod sys;
 pub mod variables;
 mod versioned;
 pub mod wire;
 
+pub use command::relay_command;
 pub use config::Config;
-pub use daemon::{Relay, relay_command};
+pub use daemon::Relay;
 pub use home::Home;
+
+/// A panic in one call must not take the daemon's other callers with it.
+fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
 
 fn random() -> towline_proto::Result<u128> {
     let mut bytes = [0; 16];

@@ -3,4 +3,6 @@
 #[cfg(unix)]
 mod unix;
 #[cfg(unix)]
-pub(crate) use unix::*;
+mod unix_folder;
+#[cfg(unix)]
+pub(crate) use {unix::*, unix_folder::Folder};

@@ -8,6 +8,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use etcetera::BaseStrategy;
+use rustix::process::{Pid, Signal};
+pub(crate) use tokio::net::{UnixListener as AsyncListener, UnixStream as AsyncSocket};
+use tokio::signal::unix::{SignalKind, signal};
 
 /// `XDG_STATE_HOME` or `~/.local/state`, on macOS too, as is usual for command-line tools.
 pub(crate) fn state_folder() -> Option<PathBuf> {
@@ -90,6 +93,46 @@ pub(crate) fn is_denial(cause: &io::Error) -> bool {
         cause.raw_os_error(),
         Some(libc::EPERM | libc::EACCES | libc::EROFS | libc::ENOSYS | libc::EAFNOSUPPORT)
     )
+}
+
+pub(crate) fn user() -> u32 {
+    rustix::process::geteuid().as_raw()
+}
+
+/// The user and process at the other end, as the kernel knows them.
+pub(crate) fn peer(socket: &AsyncSocket) -> io::Result<(u32, Option<u32>)> {
+    let peer = socket.peer_cred()?;
+    Ok((peer.uid(), peer.pid().and_then(|pid| pid.try_into().ok())))
+}
+
+pub(crate) fn free_bytes(path: &Path) -> io::Result<u64> {
+    let disk = rustix::fs::statvfs(path)?;
+    Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+}
+
+/// Catches the signals that ask a daemon to end, and ends at the first.
+pub(crate) fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+pub(crate) fn terminate(pid: u32) {
+    send(pid, Signal::TERM);
+}
+
+pub(crate) fn kill(pid: u32) {
+    send(pid, Signal::KILL);
+}
+
+fn send(pid: u32, signal: Signal) {
+    if let Some(pid) = pid.try_into().ok().and_then(Pid::from_raw) {
+        let _ = rustix::process::kill_process(pid, signal);
+    }
 }
 
 #[cfg(test)]

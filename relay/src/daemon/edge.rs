@@ -1,0 +1,146 @@
+//! The relay's sockets: one for the CLI's calls, and one for the host's link.
+
+use std::path::Path;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, BufReader};
+use tokio::time::timeout;
+use towline_proto::codec::Json;
+use towline_proto::link::Hello;
+use towline_proto::local::{Greeting, LocalCall, Request, Response};
+use towline_proto::{Error, Result, limits};
+
+use super::boundary::Peer;
+use super::{Daemon, link};
+use crate::sys::{self, AsyncListener, AsyncSocket};
+use crate::wire;
+
+/// How long a caller has to say what it wants.
+const OPENING: Duration = Duration::from_secs(10);
+
+pub(super) fn listen(path: &Path) -> Result<AsyncListener> {
+    let listener = sys::listen(path).and_then(|listener| {
+        listener.set_nonblocking(true)?;
+        AsyncListener::from_std(listener)
+    });
+    listener.map_err(Error::io(format_args!("cannot listen at {}", path.display())))
+}
+
+async fn accept(listener: &AsyncListener) -> AsyncSocket {
+    loop {
+        match listener.accept().await {
+            Ok((socket, _)) => return socket,
+            Err(cause) => {
+                // Out of descriptors, most likely: callers that end will free some.
+                tracing::warn!("cannot accept a connection: {cause}");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
+
+fn admit(socket: &AsyncSocket) -> Result<Peer> {
+    let (uid, pid) = sys::peer(socket).map_err(Error::io("cannot tell who is calling"))?;
+    if uid != sys::user() {
+        return Err(Error::forbidden(format!(
+            "this home belongs to user {}, not to user {uid}",
+            sys::user()
+        )));
+    }
+    Ok(Peer { uid: Some(uid), pid })
+}
+
+pub(super) async fn serve_links(daemon: Arc<Daemon>, listener: AsyncListener) {
+    loop {
+        let socket = accept(&listener).await;
+        match admit(&socket) {
+            Ok(_) => link::replace(&daemon, Box::new(socket)),
+            Err(refusal) => tracing::warn!("refused a link: {refusal}"),
+        }
+    }
+}
+
+pub(super) async fn serve_calls(daemon: Arc<Daemon>, listener: AsyncListener) {
+    if daemon.home.is_host() {
+        // If the store does not open, whoever started the host has had no greeting, and so knows
+        // that its call was never taken.
+        let _ = daemon.greeted.subscribe().wait_for(|greeted| *greeted).await;
+    }
+    loop {
+        let socket = accept(&listener).await;
+        let (daemon, serving) = (daemon.clone(), daemon.serving.subscribe());
+        tokio::spawn(async move {
+            if let Err(cause) = serve(&daemon, socket).await {
+                tracing::debug!("a caller was lost: {cause}");
+            }
+            drop(serving);
+        });
+    }
+}
+
+async fn read_opening(from: &mut (impl AsyncRead + Unpin)) -> Result<Request> {
+    wire::read::<Hello<()>>(from, limits::HELLO).await?.open("the caller")?;
+    wire::read(from, limits::FRAME).await
+}
+
+async fn serve(daemon: &Daemon, mut socket: AsyncSocket) -> Result<()> {
+    let peer = admit(&socket);
+    let (from, mut to) = socket.split();
+    let mut from = BufReader::new(from);
+    let opening = async { Ok((peer?, read_opening(&mut from).await?)) };
+    let late = || Error::invalid(format!("no whole request came within {} s", OPENING.as_secs()));
+    let opening = timeout(OPENING, opening).await.unwrap_or_else(|_| Err(late()));
+    // The greeting goes before anything is done, so a caller that gets none may safely try again.
+    wire::write(&mut to, &Hello::new(opening.as_ref().map(|_| daemon.greeting()).as_ref().map_err(|e| *e)))
+        .await?;
+    let response = match opening? {
+        (peer, Request::Call(call)) => return converse(daemon, *call, peer, from, to).await,
+        (_, Request::Status) => Response::Status(Json::new(&daemon.status())),
+        (_, Request::Typed(_)) => Response::Done(Err(Json::new(&Error::invalid("nothing was asked")))),
+        (_, Request::Stop { all }) => {
+            if all {
+                daemon.launches.stop_all().await;
+            }
+            daemon.stopping.send_replace(true);
+            Response::Stopping
+        }
+    };
+    wire::write(&mut to, &response).await
+}
+
+/// Sees one call through. Leaving early hangs up on the host.
+async fn converse(
+    daemon: &Daemon,
+    call: LocalCall,
+    peer: Peer,
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl tokio::io::AsyncWrite + Unpin,
+) -> Result<()> {
+    let mut call = daemon.place(daemon.stamp(call, peer));
+    loop {
+        let mut reading = pin!(wire::read(&mut from, limits::HELLO));
+        let request = loop {
+            tokio::select! {
+                request = &mut reading => break request?,
+                response = daemon.response(&mut call) => {
+                    wire::write(&mut to, &response).await?;
+                    if !matches!(response, Response::Note(_)) {
+                        return Ok(());
+                    }
+                }
+            }
+        };
+        let Request::Typed(text) = request else {
+            return Err(Error::invalid("a connection carries one request"));
+        };
+        call.line.typed(text);
+    }
+}
+
+impl Daemon {
+    pub(super) fn greeting(&self) -> Greeting {
+        Greeting { host: self.home.host.clone() }
+    }
+}

@@ -1,0 +1,48 @@
+//! Answering the host's queries.
+
+use std::sync::Arc;
+
+use towline_proto::codec::Json;
+use towline_proto::link::Up;
+use towline_proto::work::{Answer, Query};
+use towline_proto::{Code, Error, Result};
+
+use super::switchboard::LinkNumber;
+use super::{Daemon, health};
+
+pub(super) async fn answer(daemon: Arc<Daemon>, link: LinkNumber, id: u64, query: Json<Query>) {
+    let board = daemon.board.clone();
+    let send = move |answer: &Result<Answer>| board.send(link, Up::Answer { id, answer: Json::new(answer) });
+    let answer = match query.parse() {
+        Ok(Query::Retire { force, purge }) => match may_retire(&daemon, force, purge) {
+            Ok(()) => {
+                // A task of its own, since the link's queries end with the link.
+                tokio::spawn(async move {
+                    daemon.launches.stop_all().await;
+                    let purged = if purge { daemon.home.remove() } else { Ok(()) };
+                    send(&purged.map(|()| Answer::Done));
+                    daemon.stopping.send_replace(true);
+                });
+                return;
+            }
+            Err(refusal) => Err(refusal),
+        },
+        Ok(Query::Health) => Ok(Answer::Health { checks: health::checks(&daemon).await }),
+        Ok(query) => daemon.launches.answer(query).await,
+        Err(unreadable) => Err(unreadable),
+    };
+    send(&answer);
+}
+
+fn may_retire(daemon: &Daemon, force: bool, purge: bool) -> Result<()> {
+    if purge && daemon.home.is_host() {
+        return Err(Error::forbidden("the host's own relay cannot be purged"));
+    }
+    match daemon.status().queued {
+        queued if queued == 0 || force => Ok(()),
+        queued => {
+            let message = format!("{} still has calls in its outbox: {queued}", daemon.home.name);
+            Err(Error::new(Code::MachineBusy, message).next("Wait for them, or give them up with --force"))
+        }
+    }
+}

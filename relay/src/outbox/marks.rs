@@ -1,0 +1,88 @@
+//! The few numbers that a relay must not forget.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use serde::{Deserialize, Serialize};
+use towline_proto::{Error, Result};
+
+use crate::{locked, versioned};
+
+const VERSION: u32 = 1;
+/// The file is one sector, overwritten in place: a disk writes that whole or not at all, and it
+/// needs no free space, so a relay on a full disk can still start and drain its outbox.
+const SECTOR: usize = 512;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Numbers {
+    version: u32,
+    pub(crate) outbox: String,
+    pub(crate) incarnation: u32,
+    pub(crate) epoch: u64,
+    pub(crate) order_mark: u64,
+}
+
+#[derive(Clone)]
+pub(crate) struct Marks {
+    path: PathBuf,
+    numbers: Arc<Mutex<Numbers>>,
+}
+
+impl Marks {
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        let numbers = match versioned::read(path, VERSION)? {
+            Some(numbers) => numbers,
+            None => {
+                let outbox = format!("{:032x}", crate::random()?);
+                let numbers = Numbers { version: VERSION, outbox, ..Numbers::default() };
+                versioned::write(path, &numbers)?;
+                numbers
+            }
+        };
+        Ok(Self { path: path.to_owned(), numbers: Arc::new(Mutex::new(numbers)) })
+    }
+
+    pub(crate) fn get(&self) -> Numbers {
+        locked(&self.numbers).clone()
+    }
+
+    /// Returns once the change is on disk. If it fails, nothing has changed.
+    pub(super) fn update(&self, change: impl FnOnce(&mut Numbers)) -> Result<()> {
+        let mut numbers = locked(&self.numbers);
+        let mut changed = numbers.clone();
+        change(&mut changed);
+        if changed != *numbers {
+            let write = || {
+                let mut file = File::options().write(true).open(&self.path)?;
+                file.write_all(format!("{:SECTOR$}", serde_json::to_string(&changed)?).as_bytes())?;
+                file.sync_data()
+            };
+            write().map_err(Error::io(format_args!("cannot write {}", self.path.display())))?;
+            *numbers = changed;
+        }
+        Ok(())
+    }
+
+    /// As [`Marks::update`], off the event loop.
+    pub(crate) async fn save(&self, change: impl FnOnce(&mut Numbers) + Send + 'static) -> Result<()> {
+        let marks = self.clone();
+        tokio::task::spawn_blocking(move || marks.update(change)).await.map_err(Error::io("cannot save"))?
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_marks_open_and_keep_a_change() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("marks.json");
+        std::fs::copy(crate::fixture("outbox/v1/marks.json"), &path).unwrap();
+        Marks::open(&path).unwrap().update(|marks| marks.order_mark += 1).unwrap();
+        let Numbers { incarnation, epoch, order_mark, .. } = Marks::open(&path).unwrap().get();
+        assert_eq!((incarnation, epoch, order_mark), (3, 1, 8));
+    }
+}
