@@ -1,5 +1,6 @@
 //! Commands that run here rather than on the host.
 
+mod demo;
 mod homes;
 mod host;
 mod retired;
@@ -26,6 +27,7 @@ pub(crate) trait Local: clap::Args + JsonSchema {
 pub(crate) const COMMANDS: &[Command] = &[
     Command::local::<host::Start>(),
     Command::local::<host::Run>(),
+    Command::local::<demo::Demo>(),
     Command::local::<homes::Use>(),
     Command::local::<homes::Uninstall>(),
     Command::local::<schema::Schema>(),

@@ -3,7 +3,8 @@ use std::io::{self, IsTerminal};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
-use towline_proto::calls::{HostStop, MachineList, MachineRemove, MachineRemoveReply};
+use towline_proto::calls::{HostStop, MachineConnect, MachineList, MachineRemove, MachineRemoveReply};
+use towline_proto::records::{LinkState, Machine};
 use towline_proto::{Code, Error, HostId, MachineKind, Name, Result};
 use towline_relay::{Home, client, variables};
 
@@ -143,7 +144,14 @@ fn remove_machines(caller: &Caller, home: &Home) -> Result<Vec<MachineRemoveRepl
             break;
         }
     }
-    let removals =
-        machines.into_iter().map(|machine| MachineRemove { name: machine.name, force: true, purge: true });
-    removals.map(|removal| client.call(&removal, &RequestId::fresh())?.reply()).collect()
+    let remove = |machine: Machine| {
+        if machine.state != LinkState::Online {
+            // A host that has just started has no links yet. If this fails, the removal says so.
+            let connect = MachineConnect { name: machine.name.clone(), accept_new_host_key: false };
+            let _ = client.call(&connect, &RequestId::fresh());
+        }
+        let removal = MachineRemove { name: machine.name, force: true, purge: true };
+        client.call(&removal, &RequestId::fresh())?.reply()
+    };
+    machines.into_iter().map(remove).collect()
 }

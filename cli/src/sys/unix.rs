@@ -1,3 +1,5 @@
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::thread;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH};
@@ -16,4 +18,9 @@ pub(crate) fn on_signals(mut handle: impl FnMut(Signal) + Send + 'static) -> Res
         }
     });
     Ok(())
+}
+
+/// Keeps the terminal's Ctrl-C from a child.
+pub(crate) fn shield(command: &mut Command) {
+    command.process_group(0);
 }
