@@ -4,6 +4,8 @@
 
 mod environment;
 mod folder;
+#[cfg(test)]
+mod formats;
 mod keeper;
 mod ledger;
 mod log;

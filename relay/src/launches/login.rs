@@ -108,3 +108,52 @@ fn hung(shell: &Path, patience: Duration, outputs: &[Vec<u8>]) -> Error {
     Error::new(Code::LaunchFailed, message)
         .next("Make the profile finish when it has no terminal, then try again")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn log_in(shell: &str, profile: (&str, &str), patience: Duration) -> Result<Variables> {
+        let home = tempfile::tempdir().unwrap();
+        let path = home.path().join(profile.0);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, format!("echo Welcome; echo A=banner\n{}\n", profile.1)).unwrap();
+        let own = [("SHELL", shell), ("HOME", home.path().to_str().unwrap()), ("PATH", unix::PLAIN_PATH)];
+        probe(own.map(|(name, value)| (name.into(), value.into())).into(), patience).await
+    }
+
+    async fn gives_its_path(shell: &str, profile: (&str, &str)) {
+        let found = log_in(shell, profile, 3 * PATIENCE).await.unwrap();
+        assert!(found[OsStr::new("PATH")].to_str().unwrap().starts_with("/my tools:"), "{shell}: {found:?}");
+        assert!(!found.keys().any(|name| name == "A" || name.to_string_lossy().contains("Welcome")));
+    }
+
+    #[tokio::test]
+    async fn a_noisy_profile_gives_its_path() {
+        gives_its_path("/bin/sh", (".profile", r#"read -r answer; PATH="/my tools:$PATH""#)).await;
+    }
+
+    #[tokio::test]
+    #[ignore = "needs bash, zsh, fish and tcsh"]
+    async fn every_login_shell_gives_its_path() {
+        gives_its_path("bash", (".bash_profile", r#"PATH="/my tools:$PATH""#)).await;
+        gives_its_path("zsh", (".zprofile", r#"PATH="/my tools:$PATH""#)).await;
+        gives_its_path("fish", (".config/fish/config.fish", "set -x PATH '/my tools' $PATH")).await;
+        gives_its_path("tcsh", (".login", r#"setenv PATH "/my tools:$PATH""#)).await;
+    }
+
+    #[tokio::test]
+    async fn a_profile_that_hangs_times_out_with_its_output() {
+        let profile = (".profile", "echo Unlocking the keychain >&2; sleep 600");
+        let error = log_in("/bin/sh", profile, Duration::from_secs(5)).await.unwrap_err();
+        assert!(error.message.ends_with("Welcome\nA=banner\nUnlocking the keychain"), "{error}");
+    }
+
+    #[tokio::test]
+    async fn an_account_with_no_usable_shell_keeps_the_relays_environment() {
+        for shell in ["false", "/no/such/shell"] {
+            let found = log_in(shell, (".profile", ""), 3 * PATIENCE).await.unwrap();
+            assert_eq!(found[OsStr::new("PATH")], unix::PLAIN_PATH);
+        }
+    }
+}

@@ -10,7 +10,9 @@ const PADDING: usize = 64 * 1024;
 /// An unfinished last line is included unless it is blank.
 pub(super) fn lines(bytes: &[u8]) -> Vec<String> {
     let mut page = Page { rows: vec![Vec::new()], row: 0, column: 0, padding: PADDING };
-    Parser::new().advance(&mut page, bytes);
+    // vte takes quadratic time over bytes that are not UTF-8. The last character may be unfinished.
+    let text = String::from_utf8_lossy(bytes);
+    Parser::new().advance(&mut page, text.strip_suffix('\u{fffd}').unwrap_or(&text).as_bytes());
     let mut lines: Vec<_> =
         page.rows.iter().map(|row| String::from_iter(row).trim_end().to_owned()).collect();
     lines.pop_if(|last| last.is_empty());
