@@ -30,6 +30,8 @@ use super::{log, unix};
 const LAST_OUTPUT: usize = 1024 * 1024;
 /// How long a piped process is held back for a reader that has stopped reading.
 const READER_PATIENCE: Duration = Duration::from_secs(60);
+/// An attached reader that has not asked for more this long after an answer has left.
+const READER_RETURN: Duration = Duration::from_secs(2);
 
 /// `towline relay keep FOLDER`.
 pub(crate) fn keep(folder: &Path) -> ExitCode {
@@ -45,6 +47,7 @@ pub(crate) fn keep(folder: &Path) -> ExitCode {
 struct Keeper {
     folder: Folder,
     process: Process,
+    attended: bool,
     input: Input,
     held: Mutex<Held>,
     /// Signals any change to `held`.
@@ -55,6 +58,7 @@ struct Keeper {
 struct Held {
     log: log::Writer,
     view: View,
+    reader: Option<Reader>,
     /// The last output or input.
     active: Instant,
     given: HashSet<String>,
@@ -62,13 +66,15 @@ struct Held {
     ended: bool,
 }
 
+/// Whoever was attached last: how far they have read, and until when they wait for more.
+struct Reader {
+    cursor: u64,
+    until: Instant,
+}
+
 enum View {
     Terminal(Box<Screen>),
-    /// How far its reader has come, and when that was.
-    Piped {
-        read: u64,
-        at: Instant,
-    },
+    Piped,
     Chat(Chat),
 }
 
@@ -93,6 +99,8 @@ fn run(folder: Folder) -> Result<()> {
 
     folder.set_state(&State::Spawning)?;
     let program = plan.program.to_string_lossy().into_owned();
+    let attended = plan.attended;
+    let reader = (plan.wiring == Wiring::Piped).then(|| Reader { cursor: 0, until: Instant::now() });
     let cwd = plan.cwd.to_string_lossy().into_owned();
     let Spawned { pid, input, outputs, view } = match spawn(plan) {
         Ok(spawned) => spawned,
@@ -106,11 +114,19 @@ fn run(folder: Folder) -> Result<()> {
     // Tells the relay that the state is worth reading. It may be gone by now.
     let _ = io::stdout().write_all(b"\n");
 
-    let held =
-        Held { log, view, active: Instant::now(), given: HashSet::new(), stopping: false, ended: false };
+    let held = Held {
+        log,
+        view,
+        reader,
+        active: Instant::now(),
+        given: HashSet::new(),
+        stopping: false,
+        ended: false,
+    };
     let keeper = Arc::new(Keeper {
         folder,
         process,
+        attended,
         input: Input::feed(input),
         held: Mutex::new(held),
         changed: Condvar::new(),
@@ -153,7 +169,7 @@ fn spawn(plan: Plan) -> io::Result<Spawned> {
         Wiring::Piped => {
             let ((stdin, input), (output, stdout)) = (io::pipe()?, io::pipe()?);
             command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stdout);
-            let view = View::Piped { read: 0, at: Instant::now() };
+            let view = View::Piped;
             (unix::into_file(input), vec![(Channel::Stdout, unix::into_file(output))], view)
         }
         Wiring::Chat(protocol) => {
@@ -230,10 +246,10 @@ impl Keeper {
 
     fn heard(&self, channel: Channel, bytes: &[u8]) {
         // A pipe loses nothing, so a piped process waits for its reader before the log drops anything.
-        let held = &mut *self.wait_while(READER_PATIENCE, |held| match held.view {
-            View::Piped { read, at } => {
-                let far_ahead = held.log.end().saturating_sub(read) > limits::KEEPER_LOG / 2;
-                far_ahead && !held.ended && at.elapsed() < READER_PATIENCE
+        let held = &mut *self.wait_while(READER_PATIENCE, |held| match (&held.view, &held.reader) {
+            (View::Piped, Some(Reader { cursor, until })) => {
+                let far_ahead = held.log.end().saturating_sub(*cursor) > limits::KEEPER_LOG / 2;
+                far_ahead && !held.ended && until.elapsed() < READER_PATIENCE
             }
             _ => false,
         });
@@ -241,9 +257,15 @@ impl Keeper {
         // With a full disk the output is lost, but the process runs on.
         match &mut held.view {
             View::Chat(chat) => chat.heard(channel, bytes, &mut held.log, &self.input),
-            View::Piped { .. } => drop(held.log.append(bytes)),
+            View::Piped => drop(held.log.append(bytes)),
             View::Terminal(screen) => {
-                screen.show(bytes);
+                let answers = screen.show(bytes);
+                // A program may hang until its terminal answers. A real one, if attached, will.
+                let watched =
+                    held.reader.as_ref().is_some_and(|reader| reader.until.elapsed() < READER_RETURN);
+                if !answers.is_empty() && !self.attended && !watched && !self.input.is_full() {
+                    self.input.write(answers);
+                }
                 let _ = held.log.append(bytes);
             }
         }

@@ -103,6 +103,7 @@ impl Planner {
             cwd: cwd.into(),
             environment: environment.into_iter().collect(),
             wiring,
+            attended: launch.screen.is_some(),
         })
     }
 

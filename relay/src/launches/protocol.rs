@@ -17,6 +17,8 @@ pub(super) struct Plan {
     pub(super) cwd: OsString,
     pub(super) environment: Vec<(OsString, OsString)>,
     pub(super) wiring: Wiring,
+    /// Its owner shows all its output, from the first byte, at a terminal of their own.
+    pub(super) attended: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -38,7 +40,8 @@ pub(super) enum ChatProtocol {
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub(super) enum Request {
     /// [`Reply::Done`], once the log goes past `cursor` or the time is up.
-    Await { cursor: u64, wait_ms: u64 },
+    /// `attached` is set for one who passes every byte on to a terminal or pipe.
+    Await { cursor: u64, wait_ms: u64, attached: bool },
     /// [`Reply::Screen`].
     Screen,
     /// [`Reply::Idle`].

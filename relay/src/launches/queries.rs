@@ -126,7 +126,8 @@ impl Subject<'_> {
         let (mut output, ended) = match cursor {
             Some(cursor) => {
                 if wait_ms > 0 {
-                    self.ask_for(wait_ms, |wait_ms| Request::Await { cursor, wait_ms }).await?;
+                    self.ask_for(wait_ms, |wait_ms| Request::Await { cursor, wait_ms, attached: false })
+                        .await?;
                 }
                 self.page(move |log| output::after(log, mode, cursor, limit, wait_ms > 0)).await?
             }
@@ -148,7 +149,9 @@ impl Subject<'_> {
 
     async fn watch(&self, cursor: Option<u64>, wait_ms: u64) -> Result<Bytes> {
         let reply = match cursor {
-            Some(cursor) => self.ask_for(wait_ms, |wait_ms| Request::Await { cursor, wait_ms }).await?,
+            Some(cursor) => {
+                self.ask_for(wait_ms, |wait_ms| Request::Await { cursor, wait_ms, attached: true }).await?
+            }
             None => self.ask_for(0, |_| Request::Screen).await?,
         };
         if let Some(Reply::Screen { redraw, cursor, .. }) = reply {

@@ -64,6 +64,13 @@ fn a_full_screen_program_is_read_as_its_screen() {
 }
 
 #[test]
+fn a_program_that_asks_for_the_cursor_is_answered_with_nobody_attached() {
+    let w = World::new();
+    let handle = create(&w, "host", r"stty raw -echo; printf 'at \033[6n'; head -c 6 | tr -d '\033'");
+    read_until(&w, &handle, &["at [1;4R"]);
+}
+
+#[test]
 fn a_process_that_does_not_read_blocks_nothing() {
     let w = World::new();
     let handle = create(&w, "host", "stty raw -echo; echo deaf; exec sleep 600");
@@ -126,6 +133,9 @@ fn exec_in_a_pipeline_loses_nothing_of_more_than_the_log_holds() {
     let w = World::new();
     let counted = w.sh("towline exec -- head -c 20000000 /dev/zero | wc -c").exits(0);
     assert_eq!(counted.stdout.trim(), "20000000");
+    // Its reader starts late, so that more comes than may wait for it.
+    let counted = w.sh("head -c 4000000 /dev/zero | towline exec -- sh -c 'sleep 3; wc -c'").exits(0);
+    assert_eq!(counted.stdout.trim(), "4000000");
 }
 
 #[test]

@@ -9,7 +9,35 @@ use super::unix;
 
 pub(super) struct Screen {
     terminal: File,
-    parser: vt100::Parser,
+    parser: vt100::Parser<Answers>,
+}
+
+/// What a terminal would say when asked where its cursor is, or what it is.
+#[derive(Default)]
+struct Answers(Vec<u8>);
+
+impl vt100::Callbacks for Answers {
+    fn unhandled_csi(
+        &mut self,
+        screen: &mut vt100::Screen,
+        private: Option<u8>,
+        _: Option<u8>,
+        params: &[&[u16]],
+        action: char,
+    ) {
+        let ((row, column), (_, width)) = (screen.cursor_position(), screen.size());
+        match (private, params, action) {
+            (None, [[6]], 'n') => {
+                self.0.extend(format!("\x1b[{};{}R", row + 1, width.min(column + 1)).bytes())
+            }
+            (None, [] | [[0]], 'c') => self.0.extend(b"\x1b[?1;2c"),
+            _ => {}
+        }
+    }
+}
+
+fn blank(rows: u16, cols: u16) -> vt100::Parser<Answers> {
+    vt100::Parser::new_with_callbacks(rows, cols, 0, Answers::default())
 }
 
 /// Every cell takes memory, and a terminal that does not know its size says zero.
@@ -20,18 +48,20 @@ pub(super) fn bounded(size: Size) -> Size {
 
 impl Screen {
     pub(super) fn new(terminal: File, size: Size) -> Self {
-        Self { terminal, parser: vt100::Parser::new(size.rows, size.cols, 0) }
+        Self { terminal, parser: blank(size.rows, size.cols) }
     }
 
-    pub(super) fn show(&mut self, bytes: &[u8]) {
+    /// Gives the answers to any questions among `bytes`.
+    pub(super) fn show(&mut self, bytes: &[u8]) -> Vec<u8> {
         // vt100 can panic, as on a wide character that a resize has cut in two. That costs the
         // picture, and must not cost the process.
         if catch_unwind(AssertUnwindSafe(|| self.parser.process(bytes))).is_err() {
             let (rows, cols) = self.parser.screen().size();
             let modes = self.parser.screen().input_mode_formatted();
-            self.parser = vt100::Parser::new(rows, cols, 0);
+            self.parser = blank(rows, cols);
             self.parser.process(&modes);
         }
+        std::mem::take(&mut self.parser.callbacks_mut().0)
     }
 
     pub(super) fn resize(&mut self, size: Size) {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use towline_proto::limits;
 use towline_proto::work::Size;
 
-use super::{Keeper, View, screen};
+use super::{Keeper, Reader, View, screen};
 use crate::launches::folder;
 use crate::launches::protocol::{Reply, Request};
 use crate::sys::{Listener, Socket};
@@ -48,12 +48,16 @@ fn refused(message: &str) -> Reply {
 impl Keeper {
     fn answer(&self, request: Request) -> Reply {
         match request {
-            Request::Await { cursor, wait_ms } => {
-                if let View::Piped { read, at } = &mut self.held().view {
-                    (*read, *at) = (cursor, Instant::now());
+            Request::Await { cursor, wait_ms, attached } => {
+                let limit = Duration::from_millis(wait_ms.min(u32::MAX.into()));
+                if attached {
+                    self.held().reader = Some(Reader { cursor, until: Instant::now() + limit });
                     self.changed.notify_all();
                 }
-                drop(self.wait_while(Duration::from_millis(wait_ms), |held| held.log.end() <= cursor));
+                let mut held = self.wait_while(limit, |held| held.log.end() <= cursor);
+                if attached {
+                    held.reader = Some(Reader { cursor, until: Instant::now() });
+                }
                 Reply::Done
             }
             Request::Screen => {
@@ -94,7 +98,7 @@ impl Keeper {
         match (&mut held.view, size) {
             (View::Chat(_), _) => return refused("a chat takes turns, not keys"),
             (View::Terminal(screen), Some(size)) => screen.resize(size),
-            (View::Piped { .. }, _) if bytes == [END_OF_INPUT] => {
+            (View::Piped, _) if bytes == [END_OF_INPUT] => {
                 self.input.close();
                 return Reply::Done;
             }
@@ -123,7 +127,7 @@ impl Keeper {
         held.active = Instant::now();
         match &mut held.view {
             View::Chat(chat) => chat.say(text, &mut held.log, &self.input),
-            View::Piped { .. } => self.input.write((screen::printable(text) + "\n").into_bytes()),
+            View::Piped => self.input.write((screen::printable(text) + "\n").into_bytes()),
             View::Terminal(screen) => {
                 self.input.write(screen.paste(text));
                 self.input.pause(BEFORE_ENTER);
