@@ -287,7 +287,10 @@ impl Supervisor {
                 Ok(true) => return Ok(()),
                 Ok(false) => self.sweep(&state).await?,
                 // The next relay finds the record and repeats the report.
-                Err(error) => return Ok(tracing::warn!("{}: {error}", self.id)),
+                Err(error) => {
+                    tracing::warn!("{}: {error}", self.id);
+                    return Ok(());
+                }
             }
             swept = true;
         }
