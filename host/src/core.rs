@@ -1,29 +1,125 @@
 //! Every rule of the host, with no I/O and no clock: [`Core`] takes an [`Input`], a transaction
 //! and the time, and gives [`Output`]s.
+//!
+//! A call goes from `links` to `calls`, which has `caller` resolve who is calling and then runs the
+//! verb's rule from `verbs`. Rules ask `access` what the caller may do, and change the record
+//! through the rooms that keep its invariants: `tasks`, `dispatches`, `mail` and `launches`.
 
+mod access;
+mod actors;
+mod brief;
+mod caller;
+mod calls;
+mod deliveries;
+mod dispatches;
+mod events;
 mod io;
+mod launches;
+mod links;
+mod machines;
+mod mail;
+mod orders;
+mod questions;
+mod receipts;
+mod recipients;
+mod reports;
+mod rule;
+mod runs;
+mod scope;
+mod table;
+mod tasks;
+mod verbs;
+mod waits;
 
 pub use io::{Attendance, Input, LinkId, Output, Route, Setup, Ticket, Transport};
 
-use towline_proto::{Result, Time};
+use serde::{Deserialize, Serialize};
+use towline_proto::{Code, Error, HostId, Result, Time};
 
+use self::rule::News;
+use self::scope::{Cx, Live};
+use self::table::Table;
 use crate::store::Tx;
 
-pub struct Core {}
+/// What a store says about itself.
+#[derive(Serialize, Deserialize)]
+struct Identity {
+    /// Of the records and their keys.
+    format: u32,
+    host: HostId,
+    epoch: u64,
+}
+
+const FORMAT: u32 = 1;
+const IDENTITY: Table<Identity> = Table::new("identity");
+
+pub struct Core {
+    live: Live,
+}
 
 impl Core {
     /// Makes an empty store ready, or checks and migrates a used one, and starts dialling.
-    pub fn open(_tx: &mut Tx, _now: Time, _setup: Setup, _out: &mut Vec<Output>) -> Result<Self> {
-        todo!()
+    pub fn open(tx: &mut Tx, now: Time, setup: Setup, out: &mut Vec<Output>) -> Result<Self> {
+        let fresh = Identity { format: FORMAT, host: setup.host.clone(), epoch: 1 };
+        let stored = IDENTITY.get(tx, "")?;
+        let identity = stored.as_ref().unwrap_or(&fresh);
+        if identity.format > FORMAT {
+            let message = format!(
+                "the store's records are format {}, and this version reads {FORMAT}",
+                identity.format
+            );
+            return Err(Error::new(Code::VersionMismatch, message).next("Upgrade Towline"));
+        }
+        if identity.host != setup.host {
+            let message = format!("the store belongs to {}, but its home to {}", identity.host, setup.host);
+            return Err(Error::new(Code::InvalidHome, message));
+        }
+        let mut live = Live::new(setup, identity.epoch);
+        let mut cx = Cx::new(tx, now, &mut live, out);
+        if stored.is_none() {
+            IDENTITY.put(cx.tx, "", &fresh);
+            machines::add_own(&mut cx)?;
+        }
+        machines::dial_all(&mut cx)?;
+        cx.keep();
+        Ok(Self { live })
     }
 
     /// If the group then fails to commit, this core is ahead of its store and must be dropped.
-    pub fn handle(&mut self, _tx: &mut Tx, _now: Time, _input: Input, _out: &mut Vec<Output>) {
-        todo!()
+    pub fn handle(&mut self, tx: &mut Tx, now: Time, input: Input, out: &mut Vec<Output>) {
+        let cx = &mut Cx::new(tx, now, &mut self.live, out);
+        let handled = match input {
+            Input::Linked { link, machine, hello } => links::welcome(cx, link, &machine, &hello),
+            Input::Up { link, message } => links::receive(cx, link, message),
+            Input::Unlinked { link } => links::close(cx, link),
+            Input::RoundTrip { link, time } => {
+                cx.live.links.timed(link, time);
+                Ok(())
+            }
+            Input::Dialling { machine, state, error } => {
+                cx.live.links.dialling(machine, state, error);
+                Ok(())
+            }
+            Input::Note { ticket, note } => {
+                calls::note(cx, ticket, &note);
+                Ok(())
+            }
+            Input::Dialled { ticket, result } => calls::resume(cx, ticket, News::Dialled(result)),
+            Input::Tick => {
+                let due = cx.live.waits.due(now);
+                due.into_iter().try_for_each(|ticket| calls::resume(cx, ticket, News::TimedOut))
+            }
+        };
+        // Refusals are answered where they arise. Only a failing store gets here, and the
+        // transaction already holds that.
+        if let Err(error) = handled.and_then(|()| calls::wake(cx)) {
+            cx.tx.fail("a record", error);
+        }
+        cx.finish();
     }
 
     /// When to give [`Input::Tick`].
     pub fn deadline(&self) -> Option<Time> {
-        todo!()
+        self.live.waits.deadline()
     }
 }

@@ -234,6 +234,7 @@ impl Queueable for Ask {
 }
 
 shapes! {
+    #[derive(Default)]
     pub struct SendReply {
         #[serde(skip_serializing_if = "Option::is_none")]
         pub message: Option<Message>,

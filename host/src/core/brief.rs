@@ -1,0 +1,58 @@
+//! The brief: all that a worker is told. Its commands hold no id, since the stamp supplies them.
+
+use towline_proto::{ActorKind, Result};
+
+use super::scope::{Cx, one_line};
+use super::tasks::{self, TaskRecord};
+
+pub(super) fn write(cx: &Cx, task: &TaskRecord, worker: ActorKind, coordinator: &str) -> Result<String> {
+    let (place, afterwards) = match worker {
+        ActorKind::Chat => ("this chat", "end your turn. More work comes as a message."),
+        ActorKind::Terminal | ActorKind::Name => ("this terminal", "stop, and keep the shell open."),
+    };
+    let id = &task.id;
+    let decisions = decisions(cx, task)?;
+    let spec = tasks::SPECS.linked(cx.tx, id)?;
+    Ok(format!(
+        r#"You are a worker in a Towline run. Your coordinator is {coordinator}
+Your task ID is: {id}
+
+Nobody watches {place}. Reach your coordinator only with the commands below. They know who you
+are and what you work on, so give them no ids. If `towline` is not found or is some other program, run
+the path in the environment variable TOWLINE_CLI_COMMAND instead.
+
+Report once, when you have finished. If you could not do it, report --outcome failed.
+  towline send --type worker_done --outcome succeeded --subject "One line" --body "What you did, found and left"
+  Add --files-modified a,b to list changes; --body-file PATH takes a long body. "Queued" is success too.
+
+Ask when you need a decision. This waits, then prints the answer. If it times out, run the command that
+it prints; do not ask again.
+  towline ask --question "Your question"
+
+Escalate a problem that your coordinator should know about now.
+  towline send --type escalation --subject "What is wrong" --body "Details"
+
+Check for mail at natural pauses, and before you report.
+  towline check --take
+
+Read this brief again.
+  towline brief
+
+After you report, {afterwards}
+{decisions}
+=== TASK ===
+{spec}"#
+    ))
+}
+
+/// The task's resolved gates, each on one line so that none can pass for the brief's own.
+fn decisions(cx: &Cx, task: &TaskRecord) -> Result<String> {
+    const LONGEST: usize = 2000;
+    const MOST: usize = 100;
+    let decided = task.gates(cx)?.into_iter().filter_map(|record| {
+        let resolution = one_line(&record.gate.resolution?, LONGEST);
+        Some(format!("  {} -> {resolution}\n", one_line(&record.gate.question, LONGEST)))
+    });
+    let lines: String = decided.take(MOST).collect();
+    Ok(if lines.is_empty() { lines } else { format!("\nAlready decided for this task:\n{lines}") })
+}

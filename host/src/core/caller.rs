@@ -1,0 +1,164 @@
+//! The resolver: the one place that turns a claim into a [`Caller`].
+
+use serde_json::json;
+use towline_proto::link::{Context, Envelope};
+use towline_proto::{Actor, Address, Code, DispatchId, Error, Origin, Result, SessionId, Stamp, TerminalId};
+
+use super::actors::{self, ActorId, ActorRecord};
+use super::dispatches::{self, DispatchRecord};
+use super::machines::MachineRecord;
+use super::scope::{Cx, clipped};
+use super::{events, launches};
+
+/// Who is calling. Only [`resolve`] makes one.
+pub(super) struct Caller {
+    pub(super) id: ActorId,
+    pub(super) address: String,
+    /// The machine that the link leads to.
+    pub(super) machine: MachineRecord,
+    pub(super) origin: Origin,
+    pub(super) request_id: String,
+    pub(super) context: Context,
+    actor: Actor,
+    stamped_dispatch: Option<DispatchId>,
+}
+
+impl Caller {
+    pub(super) fn is_name(&self) -> bool {
+        matches!(self.actor, Actor::Name(_))
+    }
+
+    /// Its record as it is now; a name may have none saved.
+    pub(super) fn record(&self, cx: &Cx) -> Result<ActorRecord> {
+        let saved = actors::get(cx, &self.id)?;
+        Ok(saved.unwrap_or_else(|| ActorRecord::new(self.actor.clone(), &self.machine, cx.now)))
+    }
+
+    /// Makes sure that it can be answered.
+    pub(super) fn register(&self, cx: &mut Cx) -> Result<()> {
+        let mut record = self.record(cx)?;
+        if record.is_saved() || !self.is_name() { Ok(()) } else { record.save(cx) }
+    }
+
+    /// The dispatch that it had been given when it made this call, so that a late report never
+    /// settles a newer one.
+    pub(super) fn dispatch(&self, cx: &Cx) -> Result<Option<DispatchRecord>> {
+        let id = match &self.stamped_dispatch {
+            Some(id) => Some(id.clone()),
+            None => self.record(cx)?.dispatch,
+        };
+        let dispatch = id.map(|id| dispatches::get(cx, &id)).transpose()?.flatten();
+        Ok(dispatch.filter(|dispatch| dispatch.assignee == self.id))
+    }
+}
+
+/// Where a call came from. The link is believed over the stamp.
+pub(super) fn origin(cx: &mut Cx, link: &MachineRecord, stamp: &Stamp) -> Result<Origin> {
+    if stamp.machine == link.id && stamp.kind == link.kind {
+        return Ok(Origin { uid: stamp.uid, pid: stamp.pid, ..link.origin() });
+    }
+    let claimed = json!({"claimedKind": stamp.kind, "claimedMachine": clipped(stamp.machine.as_str(), 80)});
+    events::of_machine(cx, link, "stamp_mismatch", claimed)?;
+    Ok(link.origin())
+}
+
+pub(super) fn resolve(
+    cx: &Cx,
+    machine: MachineRecord,
+    origin: Origin,
+    envelope: &Envelope,
+) -> Result<Caller> {
+    let record = identify(cx, &machine, envelope)?;
+    if !matches!(record.actor, Actor::Name(_)) {
+        require_live(cx, &record, envelope.claim.launch.as_deref())?;
+    }
+    Ok(Caller {
+        address: record.address(),
+        id: record.id,
+        actor: record.actor,
+        machine,
+        origin,
+        request_id: envelope.request_id.clone(),
+        context: envelope.context.parse().map_err(|error| Error::invalid(clipped(&error.message, 300)))?,
+        stamped_dispatch: envelope.stamp.dispatch.clone(),
+    })
+}
+
+/// Whom a claim means, if it may be made from `machine`. Says nothing of whether it still runs.
+pub(super) fn identify(cx: &Cx, machine: &MachineRecord, envelope: &Envelope) -> Result<ActorRecord> {
+    let claim = &envelope.claim;
+    match (&claim.session, &claim.terminal, &envelope.stamp.stripped, &claim.name) {
+        (Some(id), ..) => session(cx, machine, id),
+        (None, Some(handle), ..) => terminal(cx, machine, handle),
+        (None, None, Some(id), _) => {
+            Err(boundary(machine, id, actors::launched(cx, &Actor::Chat(id.clone()))?))
+        }
+        (None, None, None, Some(text)) => name(cx, machine, text),
+        (None, None, None, None) => Err(Error::new(Code::NoActiveSenderTerminal, "the call names no caller")),
+    }
+}
+
+fn session(cx: &Cx, machine: &MachineRecord, id: &SessionId) -> Result<ActorRecord> {
+    match actors::launched(cx, &Actor::Chat(id.clone()))? {
+        Some(record) if record.machine == machine.id => Ok(record),
+        Some(record) => Err(boundary(machine, id, Some(record))),
+        None => {
+            let message = format!("this host has no session {:?}", clipped(id.as_str(), 80));
+            Err(Error::new(Code::SessionCallerUnknown, message)
+                .next("Use the shell of a chat that this host started, or a shell with no session id"))
+        }
+    }
+}
+
+fn boundary(machine: &MachineRecord, id: &SessionId, record: Option<ActorRecord>) -> Error {
+    let (id, here) = (clipped(id.as_str(), 80), &machine.name);
+    let home = record.filter(|record| record.machine != machine.id).map(|record| record.machine_name);
+    let message = match &home {
+        Some(home) => format!("the session {id:?} runs on {home}, but this call came from {here}"),
+        None => format!("the session {id:?} was not started on {here}, where this call came from"),
+    };
+    Error::new(Code::SessionCallerHostBoundary, message)
+        .next("Make the call on the session's own machine, or from a shell with no session id")
+        .with("callerMachine", here.as_str())
+        .with("sessionMachine", home.map(|home| home.to_string()))
+}
+
+fn terminal(cx: &Cx, machine: &MachineRecord, handle: &TerminalId) -> Result<ActorRecord> {
+    let record = actors::launched(cx, &Actor::Terminal(handle.clone()))?;
+    let own =
+        record.filter(|record| record.machine == machine.id && matches!(record.actor, Actor::Terminal(_)));
+    own.ok_or_else(|| {
+        let message = format!("{:?} is not a terminal of {}", clipped(handle.as_str(), 80), machine.name);
+        Error::new(Code::ConsumerFenced, message)
+            .next("Make the call in that terminal, or from a shell with no terminal handle")
+    })
+}
+
+fn name(cx: &Cx, machine: &MachineRecord, text: &str) -> Result<ActorRecord> {
+    let (code, why) = match text.parse()? {
+        Address::Name { name, machine: on } if on.as_ref().is_none_or(|on| *on == machine.name) => {
+            let fresh = ActorRecord::new(Actor::Name(name), machine, cx.now);
+            return Ok(actors::get(cx, &fresh.id)?.unwrap_or(fresh));
+        }
+        Address::Name { .. } => (Code::ConsumerFenced, format!("is not a name on {}", machine.name)),
+        Address::Chat(_) => {
+            (Code::SessionCallerChatNotDeclarable, "is a chat, and only its own process can act as it".into())
+        }
+        Address::Terminal(_) => {
+            (Code::ConsumerFenced, "is a terminal, and only its own process can act as it".into())
+        }
+        _ => (Code::ConsumerFenced, "is not an actor that a flag can name".into()),
+    };
+    Err(Error::new(code, format!("{:?} {why}", clipped(text, 80)))
+        .next("Use a name of your own, such as --from lead"))
+}
+
+fn require_live(cx: &Cx, record: &ActorRecord, presented: Option<&str>) -> Result<()> {
+    let launch = launches::of(cx, record)?.filter(|launch| !launch.has_ended());
+    let why = match launch.and_then(|launch| launch.secret_hash) {
+        Some(hash) if Some(hash.as_str()) == presented => return Ok(()),
+        Some(_) => "did not make this call: the launch secret is missing, wrong or old",
+        None => "has no running process",
+    };
+    Err(Error::new(Code::SessionCallerNotLive, format!("{} {why}", record.address())))
+}

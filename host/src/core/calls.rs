@@ -1,0 +1,259 @@
+//! Running a call: its caller, its receipt, its rule and its reply.
+
+use serde_json::{Value, json};
+use towline_proto::calls::*;
+use towline_proto::codec::Json;
+use towline_proto::link::{Down, Envelope, Note, Outcome};
+use towline_proto::{Code, Error, Result, Time, limits, with_verbs};
+
+use super::caller::{self, Caller};
+use super::io::{Attendance, LinkId, Output, Ticket};
+use super::machines::{self, MachineRecord};
+use super::receipts::{self, State};
+use super::rule::{Awaiting, Flow, News, Step};
+use super::scope::{Cx, clipped, digest};
+use super::waits::{Parked, Parking};
+use super::{events, links};
+
+/// A call whose caller is known.
+pub(super) struct Job {
+    pub(super) ticket: Ticket,
+    pub(super) caller: Caller,
+    /// The link and its id for the call. None for an outbox entry, or once the caller has gone.
+    pub(super) reply_to: Option<(LinkId, u64)>,
+    verb: String,
+    body: Json<Value>,
+    began: Time,
+    /// The digest in its receipt, if it has one.
+    receipt: Option<String>,
+    replayed: bool,
+}
+
+/// A call that came in on `machine`'s link. Gives its outcome, unless it has to wait; only a call
+/// with somewhere to reply to may.
+pub(super) fn start(
+    cx: &mut Cx,
+    machine: MachineRecord,
+    envelope: &Envelope,
+    reply_to: Option<(LinkId, u64)>,
+) -> Result<Option<Outcome>> {
+    let origin = caller::origin(cx, &machine, &envelope.stamp)?;
+    cx.keep();
+    match caller::resolve(cx, machine.clone(), origin.clone(), envelope) {
+        Ok(caller) => {
+            let (verb, body) = (envelope.verb.clone(), envelope.body.clone());
+            let ticket = cx.live.waits.ticket();
+            let job =
+                Job { ticket, caller, reply_to, verb, body, began: cx.now, receipt: None, replayed: false };
+            advance(cx, job, None)
+        }
+        Err(error) => {
+            events::refusal(cx, &machine, origin, None, &envelope.verb, &error)?;
+            Ok(Some(Err(Json::new(&error))))
+        }
+    }
+}
+
+/// Gives a parked call its news, and replies if that ends it.
+pub(super) fn resume(cx: &mut Cx, ticket: Ticket, news: News) -> Result<()> {
+    let Some(Parked { mut job, memo, .. }) = cx.live.waits.take(ticket) else { return Ok(()) };
+    // Its machine may have been confined or removed meanwhile.
+    match machines::get(cx, &job.caller.machine.id)? {
+        Some(machine) => job.caller.machine = machine,
+        None => job.caller.machine.trusted = false,
+    }
+    let reply_to = job.reply_to;
+    if let (Some(outcome), Some((link, id))) = (advance(cx, job, Some((memo, news)))?, reply_to) {
+        cx.send(link, Down::Reply { id, outcome });
+    }
+    Ok(())
+}
+
+/// Resumes every call that waits on something that has changed.
+pub(super) fn wake(cx: &mut Cx) -> Result<()> {
+    while let Some(older) = cx.next_replaced() {
+        resume(cx, older, News::Replaced)?;
+    }
+    while let Some(topic) = cx.next_change() {
+        for ticket in cx.live.waits.watching(topic) {
+            resume(cx, ticket, News::Changed)?;
+        }
+    }
+    Ok(())
+}
+
+/// The caller has gone. A change carries on, so that its receipt tells how it ended.
+pub(super) fn cancel(cx: &mut Cx, ticket: Ticket) {
+    let Some(mut parked) = cx.live.waits.take(ticket) else { return };
+    if matches!(parked.on, Parking::Dial) {
+        cx.output(Output::Typed { ticket, text: None });
+    }
+    if parked.job.receipt.is_some() && !parked.on.is_for_mail() {
+        parked.job.reply_to = None;
+        cx.live.waits.park(parked);
+    }
+}
+
+pub(super) fn note(cx: &mut Cx, ticket: Ticket, note: &Note) {
+    if let Some((link, id)) = cx.live.waits.get(ticket).and_then(|parked| parked.job.reply_to) {
+        cx.send(link, Down::Note { id, note: Json::new(note) });
+    }
+}
+
+/// A result as its caller gets it when it has a receipt.
+pub(super) fn with_mutation(mut result: Value, request_id: &str, replayed: bool) -> Json<Value> {
+    result["mutation"] = json!({"requestId": request_id, "replayed": replayed});
+    Json::new(&result)
+}
+
+macro_rules! route {
+    ($($call:ident = $verb:literal, $effect:ident, $reply:ident;)*) => {
+        fn advance(cx: &mut Cx, job: Job, progress: Option<(String, News)>) -> Result<Option<Outcome>> {
+            cx.keep();
+            match job.verb.as_str() {
+                $($verb => advance_as::<$call>(cx, job, progress),)*
+                verb => {
+                    let error = Error::invalid(format!("this host has no verb {:?}", clipped(verb, 60)));
+                    refuse(cx, &job, error.next("Upgrade Towline on the host's machine"))
+                }
+            }
+        }
+    };
+}
+with_verbs!(route);
+
+fn advance_as<C: Flow>(
+    cx: &mut Cx,
+    mut job: Job,
+    progress: Option<(String, News)>,
+) -> Result<Option<Outcome>> {
+    let call: C = match serde_json::from_str(job.body.as_str()) {
+        Ok(call) => call,
+        Err(cause) => {
+            let message = format!("bad arguments to {}: {}", C::VERB, clipped(&cause.to_string(), 300));
+            return refuse(cx, &job, Error::invalid(message));
+        }
+    };
+    let progress = match progress {
+        Some(progress) => Some(progress),
+        None => match admit(cx, &mut job, &call) {
+            Ok(Some(State::Completed(result))) => {
+                return Ok(Some(Ok(with_mutation(result, &job.caller.request_id, true))));
+            }
+            Ok(Some(State::Pending(memo))) => Some((memo, News::Changed)),
+            Ok(_) => None,
+            Err(error) => return refuse(cx, &job, error),
+        },
+    };
+    let step = match progress {
+        Some((memo, news)) => call.resume(cx, &job.caller, &memo, news),
+        None => call.start(cx, &job.caller),
+    };
+    let error = match step.and_then(|step| step.map(as_result)) {
+        Ok(Step::Done(result)) => return Ok(Some(Ok(finish(cx, &job, result)))),
+        Ok(Step::Later { memo, awaiting }) => match parking(cx, &job, awaiting) {
+            Ok(on) => {
+                park(cx, Parked { job, memo, on });
+                return Ok(None);
+            }
+            Err(error) => error,
+        },
+        Ok(Step::Undone(error)) => {
+            cx.keep();
+            error
+        }
+        Err(error) => error,
+    };
+    cx.discard();
+    // A receipt stays pending while nobody knows what happened, so that a retry does nothing twice.
+    if let Some(digest) = job.receipt.take().filter(|_| error.code != Code::OperationUnknown) {
+        let (actor, request_id) = (&job.caller.id, &job.caller.request_id);
+        if C::EFFECT == Effect::Queued {
+            receipts::record(cx, actor, request_id, digest, State::Refused(error.clone()));
+        } else {
+            receipts::forget(cx, actor, request_id);
+        }
+    }
+    call.after_refusal(cx, &job.caller, &error)?;
+    refuse(cx, &job, error)
+}
+
+/// Decides whether a new call has a receipt, and gives what an earlier try of it left.
+fn admit<C: Flow>(cx: &Cx, job: &mut Job, call: &C) -> Result<Option<State>> {
+    if job.reply_to.is_none() && call.effect() != Effect::Queued {
+        return Err(Error::invalid(format!("{} cannot be queued", C::VERB)));
+    }
+    match call.effect() {
+        Effect::Read => return Ok(None),
+        Effect::Repeatable if !job.caller.context.keyed => return Ok(None),
+        _ => {}
+    }
+    let request_id = &job.caller.request_id;
+    if !(1..=limits::REQUEST_ID).contains(&request_id.chars().count()) {
+        return Err(Error::invalid(format!("a retry key has 1 to {} characters", limits::REQUEST_ID)));
+    }
+    let digest = digest(&[C::VERB, call.body().as_str()]);
+    let earlier = receipts::find(cx, &job.caller.id, request_id)?;
+    let earlier = earlier.filter(|receipt| !matches!(receipt.state, State::Refused(_)));
+    if earlier.as_ref().is_some_and(|receipt| receipt.call != digest) {
+        let message = format!("the retry key {request_id:?} was used for a call with other arguments");
+        return Err(
+            Error::new(Code::RequestMismatch, message).next("Repeat that call exactly, or use a new key")
+        );
+    }
+    job.receipt = Some(digest);
+    job.replayed = earlier.is_some();
+    Ok(earlier.map(|receipt| receipt.state))
+}
+
+fn as_result(reply: impl serde::Serialize) -> Result<Value> {
+    /// For `mutation` and the frame around the result.
+    const ROOM: usize = 16 * 1024;
+    let result = serde_json::to_value(reply).expect("replies have string keys");
+    if super::table::size(&result) + ROOM > limits::FRAME {
+        let limit = limits::spelled(limits::FRAME);
+        return Err(Error::invalid(format!("the result would be over the limit of {limit} for a frame")));
+    }
+    Ok(result)
+}
+
+fn finish(cx: &mut Cx, job: &Job, result: Value) -> Json<Value> {
+    let Some(digest) = job.receipt.clone() else { return Json::new(&result) };
+    receipts::record(cx, &job.caller.id, &job.caller.request_id, digest, State::Completed(result.clone()));
+    with_mutation(result, &job.caller.request_id, job.replayed)
+}
+
+fn refuse(cx: &mut Cx, job: &Job, error: Error) -> Result<Option<Outcome>> {
+    let caller = &job.caller;
+    events::refusal(cx, &caller.machine, caller.origin.clone(), Some(&caller.address), &job.verb, &error)?;
+    Ok(Some(Err(Json::new(&error))))
+}
+
+/// Sets in motion what a flow waits for.
+fn parking(cx: &mut Cx, job: &Job, awaiting: Awaiting) -> Result<Parking> {
+    let ticket = job.ticket;
+    Ok(match awaiting {
+        Awaiting::Change { topics, patience, for_mail } => {
+            Parking::Change { topics, until: job.began + patience, for_mail }
+        }
+        Awaiting::Answer { machine, query } => {
+            let link = links::require(cx, &machine)?;
+            cx.send(link, Down::Query { id: ticket.0, query: Json::new(&query) });
+            Parking::Answer(link)
+        }
+        Awaiting::Dial { route, accept_new_host_key } => {
+            let interactive = job.caller.context.interactive;
+            let attendance = Some(Attendance { ticket, interactive, accept_new_host_key });
+            cx.output(Output::Dial { route, attendance });
+            Parking::Dial
+        }
+    })
+}
+
+fn park(cx: &mut Cx, parked: Parked) {
+    let Parked { job, memo, on } = &parked;
+    if let Some(digest) = job.receipt.clone().filter(|_| !on.is_for_mail()) {
+        receipts::record(cx, &job.caller.id, &job.caller.request_id, digest, State::Pending(memo.clone()));
+    }
+    cx.live.waits.park(parked);
+}

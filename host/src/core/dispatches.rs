@@ -1,0 +1,390 @@
+//! Dispatches: one actor's attempt at one task. A task has at most one that is active.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use towline_proto::calls::LaunchSettings;
+use towline_proto::records::{
+    Activity, Dispatch, DispatchStatus, Liveness, LivenessView, NextAction, Projection, Stage, TaskStatus,
+    TerminalState, Verdict, Worker, WorkerState,
+};
+use towline_proto::work::Assignment;
+use towline_proto::{
+    ActorKind, Code, DispatchId, Error, LaunchId, MachineId, MessageId, Name, Result, RunId, TaskId, Time,
+};
+
+use super::access::{self, MemberId};
+use super::actors::{ActorId, ActorRecord};
+use super::caller::Caller;
+use super::events::{self, Cause};
+use super::runs::{self, RunRecord};
+use super::scope::{Cx, clipped};
+use super::table::{In, Range, Seq, Table};
+use super::tasks::{self, Move, TaskRecord};
+use super::{brief, launches, questions};
+
+const DISPATCHES: Table<DispatchRecord> = Table::new("dispatch");
+/// These three are kept for a dispatch's run, for its machine and for its run's owner.
+const BY_AGE: Table<DispatchId> = Table::new("worker");
+const BY_STATE: Table<DispatchId> = Table::new("worker-state");
+const COUNTS: Table<BTreeMap<TerminalState, u64>> = Table::new("worker-count");
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct DispatchRecord {
+    pub(super) id: DispatchId,
+    seq: Seq,
+    pub(super) run: RunId,
+    owner: MemberId,
+    pub(super) task: TaskId,
+    pub(super) assignee: ActorId,
+    pub(super) assignee_handle: String,
+    pub(super) assignee_kind: ActorKind,
+    pub(super) machine: MachineId,
+    machine_name: Name,
+    pub(super) launch: Option<LaunchId>,
+    pub(super) status: DispatchStatus,
+    pub(super) state: WorkerState,
+    pub(super) terminal_state: TerminalState,
+    /// The terminal state that it is indexed under.
+    #[serde(skip)]
+    indexed_as: Option<TerminalState>,
+    pub(super) retained: bool,
+    pub(super) start: Start,
+    pub(super) requested: LaunchSettings,
+    pub(super) report_exit: bool,
+    pub(super) report: Option<(Verdict, MessageId)>,
+    failure_count: u32,
+    pub(super) last_failure: Option<String>,
+    pub(super) depth: u32,
+    pub(super) retry_of: Option<DispatchId>,
+    dispatched_at: Time,
+    completed_at: Option<Time>,
+    pub(super) last_heartbeat_at: Option<Time>,
+}
+
+/// Whether the worker got its brief.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Start {
+    Unconfirmed,
+    Confirmed,
+    Failed { stage: String },
+}
+
+/// How a dispatch ends.
+pub(super) enum End {
+    Reported(Verdict),
+    /// Its process ended with no report.
+    Crashed(String),
+    NeverStarted(String),
+    /// Somebody took the task away, and chose where it goes.
+    Fenced {
+        state: WorkerState,
+        why: String,
+        task: Move,
+    },
+}
+
+impl DispatchRecord {
+    /// A third crash fails the task.
+    const CRASH_LIMIT: u32 = 3;
+
+    fn scopes(&self) -> [String; 3] {
+        [self.run.to_string(), self.machine.to_string(), self.owner.to_string()]
+    }
+
+    pub(super) fn save(&mut self, cx: &mut Cx) -> Result<()> {
+        DISPATCHES.put(cx.tx, &self.id, self);
+        cx.changed(&self.id);
+        self.reindex(cx, Some(self.terminal_state))
+    }
+
+    fn reindex(&mut self, cx: &mut Cx, state: Option<TerminalState>) -> Result<()> {
+        let before = std::mem::replace(&mut self.indexed_as, state);
+        if before == state {
+            return Ok(());
+        }
+        for scope in self.scopes() {
+            let mut counts = counts(cx, &scope)?;
+            if let Some(before) = before {
+                BY_STATE.delete(cx.tx, In(In(&scope, before), self.seq));
+                counts.entry(before).and_modify(|count| *count -= 1);
+            }
+            if let Some(state) = state {
+                BY_AGE.put(cx.tx, In(&scope, self.seq), &self.id);
+                BY_STATE.put(cx.tx, In(In(&scope, state), self.seq), &self.id);
+                *counts.entry(state).or_default() += 1;
+            } else {
+                BY_AGE.delete(cx.tx, In(&scope, self.seq));
+            }
+            counts.retain(|_, count| *count > 0);
+            COUNTS.put(cx.tx, &scope, &counts);
+        }
+        Ok(())
+    }
+
+    /// The worker has its brief.
+    pub(super) fn confirm(&mut self, cx: &mut Cx) -> Result<()> {
+        if self.start == Start::Unconfirmed {
+            self.start = Start::Confirmed;
+        }
+        if self.status == DispatchStatus::Pending {
+            (self.status, self.state) = (DispatchStatus::Dispatched, WorkerState::Ready);
+        }
+        self.save(cx)
+    }
+
+    /// Ends an active dispatch and moves its task, in one step.
+    pub(super) fn end<'a>(
+        &mut self,
+        cx: &mut Cx,
+        cause: impl Into<Cause<'a>>,
+        end: End,
+    ) -> Result<TaskRecord> {
+        use {DispatchStatus as D, TaskStatus as T, WorkerState as W};
+        let mut task = tasks::linked(cx, &self.task)?;
+        task.crashes += u32::from(matches!(end, End::Crashed(_)));
+        let to;
+        (self.status, self.state, self.last_failure, to) = match end {
+            End::Reported(Verdict::Succeeded) => {
+                (D::Completed, W::Succeeded, None, Move::Settled(T::Completed))
+            }
+            End::Reported(Verdict::Failed) => {
+                (D::Failed, W::Failed, Some("it reported failure".into()), Move::Settled(T::Failed))
+            }
+            End::Crashed(why) if task.crashes >= Self::CRASH_LIMIT => {
+                (D::CircuitBroken, W::Failed, Some(why), Move::Settled(T::Failed))
+            }
+            End::Crashed(why) | End::NeverStarted(why) => (D::Failed, W::Failed, Some(why), Move::Open),
+            End::Fenced { state, task: to @ Move::Settled(T::Completed), .. } => {
+                (D::Completed, state, None, to)
+            }
+            End::Fenced { state, why, task } => (D::Failed, state, Some(why), task),
+        };
+        self.failure_count = task.crashes;
+        self.completed_at = Some(cx.now);
+        self.terminal_state =
+            if self.retained { TerminalState::Retained } else { TerminalState::Reclaimable };
+        self.save(cx)?;
+        task.move_to(cx, to)?;
+        questions::withdraw(cx, &self.assignee)?;
+        let data =
+            json!({"dispatchId": self.id, "taskId": self.task, "status": self.status, "state": self.state});
+        events::log(cx, cause, "dispatch_ended", Some(&self.run), data)?;
+        Ok(task)
+    }
+
+    pub(super) fn assignment(&self, cx: &Cx) -> Result<Assignment> {
+        let coordinator = runs::linked(cx, &self.run)?.coordinator_handle;
+        let brief = brief::write(cx, &tasks::linked(cx, &self.task)?, self.assignee_kind, &coordinator)?;
+        Ok(Assignment { run: self.run.clone(), task: self.task.clone(), dispatch: self.id.clone(), brief })
+    }
+
+    pub(super) fn view(&self) -> Dispatch {
+        Dispatch {
+            id: self.id.clone(),
+            run_id: self.run.clone(),
+            task_id: self.task.clone(),
+            assignee_handle: self.assignee_handle.clone(),
+            status: self.status,
+            failure_count: self.failure_count,
+            last_failure: self.last_failure.clone(),
+            depth: self.depth,
+            retry_of_dispatch_id: self.retry_of.clone(),
+            dispatched_at: self.dispatched_at,
+            completed_at: self.completed_at,
+            last_heartbeat_at: self.last_heartbeat_at,
+        }
+    }
+
+    pub(super) fn worker(&self, cx: &Cx) -> Result<Worker> {
+        let launch = self.launch.as_ref().map(|id| launches::get(cx, id)).transpose()?.flatten();
+        let liveness = match (&launch, &self.launch) {
+            (Some(launch), _) => launch.liveness(cx),
+            (None, Some(_)) => Liveness::Exited,
+            (None, None) => Liveness::Unverifiable,
+        };
+        let question =
+            if self.status.is_active() { questions::asked_by(cx, &self.assignee)?.pop() } else { None };
+        let activity = match &launch {
+            _ if !self.status.is_active() => Activity::Done,
+            _ if question.is_some() => Activity::Waiting,
+            Some(launch) => launch.activity(cx),
+            None => Activity::Unknown,
+        };
+        let task = tasks::linked(cx, &self.task)?;
+        Ok(Worker {
+            dispatch_id: self.id.clone(),
+            task_id: self.task.clone(),
+            run_id: self.run.clone(),
+            machine: self.machine_name.clone(),
+            worker_state: self.state,
+            dispatch_status: self.status,
+            agent_terminal_handle: self.assignee_handle.clone(),
+            terminal_state: self.terminal_state,
+            projection: Projection {
+                liveness: LivenessView { verdict: liveness },
+                stage: Stage { activity },
+                next_action: self.next_action(question, liveness),
+            },
+            title: task.label,
+            started_at: self.dispatched_at,
+            pid: launch.as_ref().and_then(|launch| launch.pid),
+            exit_code: launch.and_then(|launch| launch.exit?.status()),
+        })
+    }
+
+    fn next_action(&self, question: Option<MessageId>, liveness: Liveness) -> NextAction {
+        let id = self.id.as_str();
+        let (kind, argv) = match &question {
+            Some(question) => ("reply", vec!["reply", "--id", question.as_str(), "--body", "…"]),
+            None if self.status.is_active()
+                && liveness == Liveness::Unverifiable
+                && self.launch.is_some() =>
+            {
+                ("inspect", vec!["machine", "doctor", self.machine_name.as_str()])
+            }
+            None if self.status.is_active() => ("wait", vec!["check", "--wait"]),
+            None if self.terminal_state == TerminalState::Reclaimable => {
+                ("release", vec!["worker-release", "--dispatch", id])
+            }
+            None => ("none", vec![]),
+        };
+        NextAction { kind: kind.into(), argv: argv.into_iter().map(String::from).collect() }
+    }
+}
+
+/// Gives a ready task to an actor that has no other. The dispatch is pending until confirmed.
+pub(super) fn open(
+    cx: &mut Cx,
+    caller: &Caller,
+    run: &RunRecord,
+    task: &mut TaskRecord,
+    actor: &mut ActorRecord,
+) -> Result<DispatchRecord> {
+    let depth = access::worker_depth(cx, caller)?;
+    run.require_open()?;
+    if task.status() != TaskStatus::Ready {
+        let error =
+            Error::new(Code::TaskNotStartable, task.standing(cx)?).with("status", task.status().as_str());
+        return Err(match (&task.dispatch, task.status()) {
+            (Some(id), TaskStatus::Dispatched) => error.next(format!("towline worker-show --dispatch {id}")),
+            (Some(id), TaskStatus::Failed | TaskStatus::Blocked) => {
+                error.next(format!("Add --retry-of {id}"))
+            }
+            _ => error.next("towline task-list"),
+        });
+    }
+    if let Some(mut earlier) = latest(cx, actor)? {
+        if earlier.status.is_active() {
+            let message = format!("{} still has the dispatch {}", actor.address(), earlier.id);
+            return Err(
+                Error::new(Code::ActorBusy, message).next("Wait for its report, or stop or abandon it")
+            );
+        }
+        // The process is the new dispatch's now.
+        earlier.terminal_state = TerminalState::Released;
+        earlier.save(cx)?;
+    }
+    let mut dispatch = DispatchRecord {
+        id: DispatchId::mint(cx.random()),
+        seq: cx.next_seq()?,
+        run: run.id.clone(),
+        owner: run.owner.clone(),
+        task: task.id.clone(),
+        assignee: actor.id.clone(),
+        assignee_handle: actor.address(),
+        assignee_kind: actor.actor.kind(),
+        machine: actor.machine.clone(),
+        machine_name: actor.machine_name.clone(),
+        launch: actor.launch.clone(),
+        status: DispatchStatus::Pending,
+        state: WorkerState::Starting,
+        terminal_state: TerminalState::Active,
+        indexed_as: None,
+        retained: false,
+        start: Start::Unconfirmed,
+        requested: LaunchSettings::default(),
+        report_exit: false,
+        report: None,
+        failure_count: task.crashes,
+        last_failure: None,
+        depth,
+        retry_of: None,
+        dispatched_at: cx.now,
+        completed_at: None,
+        last_heartbeat_at: None,
+    };
+    dispatch.save(cx)?;
+    task.dispatch = Some(dispatch.id.clone());
+    task.move_to(cx, Move::Dispatched)?;
+    actor.dispatch = Some(dispatch.id.clone());
+    actor.save(cx)?;
+    let data = json!({"dispatchId": dispatch.id, "taskId": task.id, "assignee": dispatch.assignee_handle});
+    events::log(cx, caller, "dispatch_created", Some(&run.id), data)?;
+    Ok(dispatch)
+}
+
+fn loaded(dispatch: DispatchRecord) -> DispatchRecord {
+    DispatchRecord { indexed_as: Some(dispatch.terminal_state), ..dispatch }
+}
+
+pub(super) fn get(cx: &Cx, id: &DispatchId) -> Result<Option<DispatchRecord>> {
+    Ok(DISPATCHES.get(cx.tx, id)?.map(loaded))
+}
+
+pub(super) fn linked(cx: &Cx, id: &DispatchId) -> Result<DispatchRecord> {
+    DISPATCHES.linked(cx.tx, id).map(loaded)
+}
+
+/// An actor's latest dispatch, unless a reset took it.
+pub(super) fn latest(cx: &Cx, actor: &ActorRecord) -> Result<Option<DispatchRecord>> {
+    Ok(actor.dispatch.as_ref().map(|id| get(cx, id)).transpose()?.flatten())
+}
+
+pub(super) fn visible(cx: &Cx, caller: &Caller, id: &DispatchId) -> Result<DispatchRecord> {
+    match get(cx, id)? {
+        Some(dispatch) if access::sees_dispatch(cx, caller, &dispatch)? => Ok(dispatch),
+        _ => Err(not_found(id)),
+    }
+}
+
+pub(super) fn not_found(id: &DispatchId) -> Error {
+    let message = format!("no dispatch {} is in view", clipped(id.as_str(), 80));
+    Error::new(Code::DispatchNotFound, message).next("towline worker-list")
+}
+
+/// The scope that holds all the dispatches that the caller sees.
+pub(super) fn scope_of(caller: &Caller) -> String {
+    let machine = &caller.machine;
+    if machine.trusted { machine.member.to_string() } else { machine.id.to_string() }
+}
+
+/// `scope` is the id of a run, a machine or a member.
+pub(super) fn within(scope: impl Display, state: Option<TerminalState>) -> Range<DispatchId> {
+    match state {
+        Some(state) => BY_STATE.within(In(scope, state)),
+        None => BY_AGE.within(scope),
+    }
+}
+
+pub(super) fn active(cx: &Cx, scope: impl Display) -> Result<Vec<DispatchRecord>> {
+    within(scope, Some(TerminalState::Active)).all(cx.tx)?.iter().map(|id| linked(cx, id)).collect()
+}
+
+pub(super) fn counts(cx: &Cx, scope: impl Display) -> Result<BTreeMap<TerminalState, u64>> {
+    Ok(COUNTS.get(cx.tx, scope)?.unwrap_or_default())
+}
+
+/// Deletes a run's dispatches.
+pub(super) fn clear(cx: &mut Cx, run: &RunId) -> Result<()> {
+    for id in within(run, None).all(cx.tx)? {
+        linked(cx, &id)?.reindex(cx, None)?;
+        DISPATCHES.delete(cx.tx, &id);
+        cx.changed(id);
+    }
+    COUNTS.delete(cx.tx, run);
+    Ok(())
+}

@@ -1,0 +1,238 @@
+//! Messages and the mailboxes that they wait in.
+
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use towline_proto::records::{Message, MessageType, Priority};
+use towline_proto::work::Order;
+use towline_proto::{MessageId, Origin, Result, RunId, Time, limits};
+
+use super::actors::{self, ActorId};
+use super::caller::Caller;
+use super::scope::Cx;
+use super::table::{In, Range, Seq, Table};
+use super::{deliveries, orders, questions, runs};
+
+/// Written once: what changes is kept apart, so that a long body is never written again.
+const MESSAGES: Table<MessageRecord> = Table::new("message");
+const DELIVERED: Table<Time> = Table::new("message-delivered");
+const HISTORY: Table<MessageId> = Table::new("mailbox");
+/// By mailbox and type, so that a wait for one type does not read past the others.
+const UNREAD: Table<Slot> = Table::new("unread");
+
+/// A dispatch's mail waits in its assignee's mailbox, and so outlives the dispatch.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Mailbox {
+    Run(RunId),
+    Actor(ActorId),
+}
+
+impl Display for Mailbox {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Run(id) => id.fmt(f),
+            Self::Actor(id) => id.fmt(f),
+        }
+    }
+}
+
+/// Where a message lands, and how that is shown.
+pub(super) struct Recipient {
+    pub(super) mailbox: Mailbox,
+    pub(super) handle: String,
+    pub(super) run: Option<RunId>,
+}
+
+/// A message's place in its mailbox.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Slot {
+    pub(super) id: MessageId,
+    pub(super) mailbox: Mailbox,
+    pub(super) kind: MessageType,
+    pub(super) seq: Seq,
+}
+
+impl Slot {
+    fn key(&self) -> impl Display {
+        In(In(&self.mailbox, self.kind), self.seq)
+    }
+
+    pub(super) fn mark_delivered(&self, cx: &mut Cx) -> Result<()> {
+        if DELIVERED.get(cx.tx, &self.id)?.is_none() {
+            DELIVERED.put(cx.tx, &self.id, &cx.now);
+        }
+        Ok(())
+    }
+
+    pub(super) fn mark_read(&self, cx: &mut Cx) {
+        UNREAD.delete(cx.tx, self.key());
+    }
+
+    pub(super) fn is_unread(&self, cx: &Cx) -> Result<bool> {
+        Ok(UNREAD.get(cx.tx, self.key())?.is_some())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct MessageRecord {
+    pub(super) seq: Seq,
+    pub(super) mailbox: Mailbox,
+    /// None for the host's own notices.
+    pub(super) from: Option<ActorId>,
+    /// As it was when it arrived.
+    pub(super) message: Message,
+}
+
+impl MessageRecord {
+    pub(super) fn id(&self) -> &MessageId {
+        &self.message.id
+    }
+
+    pub(super) fn slot(&self) -> Slot {
+        Slot { id: self.id().clone(), mailbox: self.mailbox.clone(), kind: self.message.kind, seq: self.seq }
+    }
+
+    pub(super) fn view(self, cx: &Cx) -> Result<Message> {
+        let read = u8::from(!self.slot().is_unread(cx)?);
+        Ok(Message { read, delivered_at: DELIVERED.get(cx.tx, self.id())?, ..self.message })
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Draft {
+    pub(super) from: Option<ActorId>,
+    pub(super) from_handle: String,
+    pub(super) origin: Origin,
+    pub(super) kind: MessageType,
+    pub(super) priority: Priority,
+    pub(super) subject: String,
+    pub(super) body: String,
+    pub(super) thread_id: Option<String>,
+    pub(super) payload: Option<Value>,
+}
+
+impl Draft {
+    /// From the host itself. No actor's address is a bare word, so none can pass for it.
+    pub(super) fn notice(origin: Origin, kind: MessageType) -> Self {
+        Self {
+            from: None,
+            from_handle: "towline".into(),
+            origin,
+            kind,
+            priority: if kind == MessageType::Escalation { Priority::High } else { Priority::Normal },
+            subject: String::new(),
+            body: String::new(),
+            thread_id: None,
+            payload: None,
+        }
+    }
+
+    pub(super) fn by(caller: &Caller, kind: MessageType) -> Self {
+        let (from, from_handle) = (Some(caller.id.clone()), caller.address.clone());
+        Self { from, from_handle, priority: Priority::Normal, ..Self::notice(caller.origin.clone(), kind) }
+    }
+}
+
+/// Somebody's text inside a notice, which must itself fit in a frame.
+pub(super) fn quoted(text: &str) -> &str {
+    &text[..text.floor_char_boundary(limits::BODY + 4 * limits::SUBJECT)]
+}
+
+fn compose(cx: &mut Cx, draft: Draft, to: &Recipient) -> Message {
+    let id = MessageId::mint(cx.random());
+    let own_thread = (draft.kind == MessageType::Question).then(|| id.to_string());
+    Message {
+        id,
+        run_id: to.run.clone(),
+        from_handle: draft.from_handle,
+        to_handle: to.handle.clone(),
+        subject: draft.subject,
+        body: draft.body,
+        kind: draft.kind,
+        priority: draft.priority,
+        thread_id: draft.thread_id.or(own_thread),
+        payload: draft.payload.map(|payload| payload.to_string()),
+        read: 0,
+        created_at: cx.now,
+        delivered_at: None,
+        origin: draft.origin,
+    }
+}
+
+/// A message that goes nowhere.
+pub(super) fn unsent(cx: &mut Cx, draft: Draft, to: &Recipient) -> Message {
+    Message { read: 1, ..compose(cx, draft, to) }
+}
+
+pub(super) fn post(cx: &mut Cx, draft: Draft, to: Recipient) -> Result<MessageRecord> {
+    let from = draft.from.clone();
+    let record =
+        MessageRecord { seq: cx.next_seq()?, from, message: compose(cx, draft, &to), mailbox: to.mailbox };
+    let slot = record.slot();
+    MESSAGES.put(cx.tx, record.id(), &record);
+    HISTORY.put(cx.tx, In(&record.mailbox, record.seq), record.id());
+    UNREAD.put(cx.tx, slot.key(), &slot);
+    cx.changed(&record.mailbox);
+    if slot.kind == MessageType::Question {
+        questions::open(cx, &record);
+    }
+    if slot.kind.needs_action() {
+        wake(cx, &record.mailbox)?;
+    }
+    Ok(record)
+}
+
+/// Who consumes a mailbox now.
+pub(super) fn consumer(cx: &Cx, mailbox: &Mailbox) -> Result<Option<ActorId>> {
+    Ok(match mailbox {
+        Mailbox::Run(id) => runs::get(cx, id)?.map(|run| run.coordinator),
+        Mailbox::Actor(id) => Some(id.clone()),
+    })
+}
+
+fn wake(cx: &mut Cx, mailbox: &Mailbox) -> Result<()> {
+    let Some(actor) = consumer(cx, mailbox)?.map(|id| actors::get(cx, &id)).transpose()?.flatten() else {
+        return Ok(());
+    };
+    if let Some(command) = actor.wake.filter(|_| cx.live.waits.for_mail(&actor.id).is_none()) {
+        orders::give(cx, &actor.machine, Order::Wake { actor: actor.actor, command })?;
+    }
+    Ok(())
+}
+
+pub(super) fn get(cx: &Cx, id: &MessageId) -> Result<Option<MessageRecord>> {
+    MESSAGES.get(cx.tx, id)
+}
+
+pub(super) fn linked(cx: &Cx, id: &MessageId) -> Result<MessageRecord> {
+    MESSAGES.linked(cx.tx, id)
+}
+
+pub(super) fn history(mailboxes: &[Mailbox]) -> Vec<Range<MessageId>> {
+    mailboxes.iter().map(|mailbox| HISTORY.within(mailbox)).collect()
+}
+
+pub(super) fn unread(mailboxes: &[Mailbox], kinds: &[MessageType]) -> Vec<Range<Slot>> {
+    mailboxes
+        .iter()
+        .flat_map(|mailbox| kinds.iter().map(move |kind| UNREAD.within(In(mailbox, kind))))
+        .collect()
+}
+
+/// Deletes a run's mail, or with no run all mail.
+pub(super) fn clear(cx: &mut Cx, run: Option<&RunId>) -> Result<()> {
+    for id in HISTORY.whole().all(cx.tx)? {
+        let record = linked(cx, &id)?;
+        if run.is_none() || record.message.run_id.as_ref() == run {
+            deliveries::fence(cx, &record.mailbox)?;
+            questions::forget(cx, &record);
+            record.slot().mark_read(cx);
+            HISTORY.delete(cx.tx, In(&record.mailbox, record.seq));
+            DELIVERED.delete(cx.tx, &id);
+            MESSAGES.delete(cx.tx, &id);
+        }
+    }
+    Ok(())
+}

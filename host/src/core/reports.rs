@@ -1,0 +1,242 @@
+//! How a worker's word, or its end, settles its task and reaches its coordinator.
+
+use serde_json::{Value, json};
+use towline_proto::calls::{Lifecycle, SendReply, Warning};
+use towline_proto::records::{MessageType, TaskStatus, Verdict};
+use towline_proto::{Code, DispatchId, Error, Result, TaskId};
+
+use super::caller::Caller;
+use super::dispatches::{self, DispatchRecord, End, Start};
+use super::events::Cause;
+use super::launches::LaunchRecord;
+use super::machines::MachineRecord;
+use super::mail::{self, Draft, MessageRecord, Recipient};
+use super::scope::{Cx, clipped};
+use super::tasks::{self, TaskRecord};
+use super::{recipients, runs};
+
+/// The dispatch that a report or heartbeat is about: the one that it names, or else its sender's.
+fn subject_of(cx: &Cx, caller: &Caller, payload: &Value) -> Result<Option<DispatchRecord>> {
+    if let Some(id) = payload["dispatchId"].as_str() {
+        return dispatches::get(cx, &DispatchId::from(id));
+    }
+    let own = caller.dispatch(cx)?;
+    let other_task =
+        payload["taskId"].as_str().filter(|id| own.as_ref().is_none_or(|own| own.task.as_str() != *id));
+    let task = other_task.map(|id| tasks::get(cx, &TaskId::from(id))).transpose()?.flatten();
+    let named = task.and_then(|task| task.dispatch).map(|id| dispatches::linked(cx, &id)).transpose()?;
+    Ok(named.filter(|named| named.assignee == caller.id).or(own))
+}
+
+/// As [`subject_of`], if the caller may speak for it.
+fn own_subject(cx: &Cx, caller: &Caller, payload: &Value) -> Result<DispatchRecord> {
+    let dispatch = subject_of(cx, caller, payload)?.filter(|dispatch| dispatch.assignee == caller.id);
+    let dispatch = dispatch.ok_or_else(|| {
+        Error::new(
+            Code::SenderNotAssignee,
+            format!("{} does not hold the dispatch that this is about", caller.address),
+        )
+        .next("towline whoami")
+    })?;
+    match payload["taskId"].as_str() {
+        Some(task) if task != dispatch.task.as_str() => {
+            let message = format!("{} is for {}, not {}", dispatch.id, dispatch.task, clipped(task, 80));
+            Err(Error::new(Code::TaskDispatchMismatch, message).next("Send it again with no ids"))
+        }
+        _ => Ok(dispatch),
+    }
+}
+
+fn require_active(dispatch: &DispatchRecord) -> Result<()> {
+    if dispatch.status.is_active() {
+        return Ok(());
+    }
+    let why = dispatch.last_failure.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+    Err(Error::new(Code::InactiveDispatch, format!("{} is already {}{why}", dispatch.id, dispatch.status))
+        .next("Stop working on that task, and see your mail: towline check --take"))
+}
+
+fn lifecycle(dispatch: &DispatchRecord, action: &str, duplicate: bool) -> Option<Lifecycle> {
+    let (task_id, dispatch_id) = (dispatch.task.clone(), dispatch.id.clone());
+    Some(Lifecycle { action: action.into(), task_id, dispatch_id, duplicate })
+}
+
+fn coordinator_of(cx: &Cx, dispatch: &DispatchRecord) -> Result<Recipient> {
+    Ok(recipients::run(&runs::linked(cx, &dispatch.run)?))
+}
+
+pub(super) fn report(cx: &mut Cx, caller: &Caller, draft: Draft, verdict: Verdict) -> Result<SendReply> {
+    let mut dispatch = own_subject(cx, caller, &draft.payload.clone().unwrap_or_default())?;
+    let action =
+        if verdict == Verdict::Succeeded { TaskStatus::Completed } else { TaskStatus::Failed }.as_str();
+    if let Some((_, first)) = dispatch.report.as_ref().filter(|(earlier, _)| *earlier == verdict) {
+        let message = format!("{} had already reported this; nothing new was sent", dispatch.id);
+        return Ok(SendReply {
+            message: mail::get(cx, first)?.map(|first| first.view(cx)).transpose()?,
+            lifecycle: lifecycle(&dispatch, action, true),
+            warnings: vec![Warning { code: "duplicate_report".into(), message }],
+            ..SendReply::default()
+        });
+    }
+    require_active(&dispatch)?;
+    let message = Some(settle(cx, caller, &mut dispatch, draft, verdict)?.view(cx)?);
+    Ok(SendReply { message, lifecycle: lifecycle(&dispatch, action, false), ..SendReply::default() })
+}
+
+fn settle<'a>(
+    cx: &mut Cx,
+    cause: impl Into<Cause<'a>>,
+    dispatch: &mut DispatchRecord,
+    mut draft: Draft,
+    verdict: Verdict,
+) -> Result<MessageRecord> {
+    /// The message has the rest.
+    const RESULT_BODY: usize = 16_000;
+    let mut payload = about(dispatch, draft.payload.take());
+    payload["outcome"] = json!(verdict);
+    let mut result = json!({
+        "outcome": verdict,
+        "reportedBy": dispatch.assignee_handle,
+        "subject": draft.subject,
+        "body": clipped(&draft.body, RESULT_BODY),
+        "filesModified": payload["filesModified"].as_array().map_or(&[][..], |files| &files[..files.len().min(200)]),
+        "reportPath": payload["reportPath"].as_str().map(|path| clipped(path, 4096)),
+    });
+    let message = mail::post(cx, Draft { payload: Some(payload), ..draft }, coordinator_of(cx, dispatch)?)?;
+    result["messageId"] = json!(message.id());
+    tasks::RESULTS.put(cx.tx, &dispatch.task, &result.to_string());
+    dispatch.report = Some((verdict, message.id().clone()));
+    dispatch.start = Start::Confirmed;
+    dispatch.end(cx, cause, End::Reported(verdict))?;
+    Ok(message)
+}
+
+/// A payload with the ids of its task and dispatch.
+fn about(dispatch: &DispatchRecord, payload: Option<Value>) -> Value {
+    let mut payload = payload.filter(Value::is_object).unwrap_or_else(|| json!({}));
+    payload["taskId"] = json!(dispatch.task);
+    payload["dispatchId"] = json!(dispatch.id);
+    payload
+}
+
+/// Updates a time. It is never mail, so the message in its reply is not stored.
+pub(super) fn heartbeat(cx: &mut Cx, caller: &Caller, draft: Draft) -> Result<SendReply> {
+    let mut dispatch = own_subject(cx, caller, &draft.payload.clone().unwrap_or_default())?;
+    require_active(&dispatch)?;
+    dispatch.last_heartbeat_at = Some(cx.now);
+    dispatch.save(cx)?;
+    let to = coordinator_of(cx, &dispatch)?;
+    let message = Some(mail::unsent(cx, draft, &to));
+    Ok(SendReply {
+        message,
+        lifecycle: lifecycle(&dispatch, "heartbeat_recorded", false),
+        ..SendReply::default()
+    })
+}
+
+/// A refused report may hold the only account of real work, so its coordinator gets the text.
+pub(super) fn refused(cx: &mut Cx, caller: &Caller, draft: Draft, error: &Error) -> Result<()> {
+    let payload = draft.payload.clone().unwrap_or_default();
+    let dispatch = subject_of(cx, caller, &payload)?.filter(|dispatch| dispatch.assignee == caller.id);
+    let Some(dispatch) = dispatch else { return Ok(()) };
+    let outcome = payload["outcome"].as_str().map(|outcome| clipped(outcome, 40));
+    let escalation = Draft {
+        kind: MessageType::Escalation,
+        subject: format!("Refused report: {}", clipped(&draft.subject, 200)),
+        body: format!(
+            "This report was refused ({}): {}\nOutcome: {}\nSubject: {}\n\n{}",
+            error.code,
+            error.message,
+            outcome.as_deref().unwrap_or("none"),
+            clipped(&draft.subject, 1024),
+            mail::quoted(&draft.body),
+        ),
+        payload: Some(about(&dispatch, Some(json!({"refused": error.code, "outcome": outcome})))),
+        thread_id: None,
+        ..draft
+    };
+    mail::post(cx, escalation, coordinator_of(cx, &dispatch)?).map(drop)
+}
+
+/// What the host says in a worker's name.
+fn on_behalf(machine: &MachineRecord, dispatch: &DispatchRecord, kind: MessageType) -> Draft {
+    Draft {
+        from: Some(dispatch.assignee.clone()),
+        from_handle: dispatch.assignee_handle.clone(),
+        ..Draft::notice(machine.origin(), kind)
+    }
+}
+
+fn retry_advice(dispatch: &DispatchRecord, task: &TaskRecord) -> String {
+    let (status, task, dispatch) = (task.status(), &task.id, &dispatch.id);
+    format!(
+        "The task is now {status}. To try again: towline worker-start --task {task} --retry-of {dispatch} …"
+    )
+}
+
+pub(super) fn never_started(
+    cx: &mut Cx,
+    machine: &MachineRecord,
+    dispatch: &DispatchRecord,
+    task: &TaskRecord,
+    why: &str,
+) -> Result<()> {
+    let draft = Draft {
+        subject: format!("Worker failed to start: {}", task.label),
+        body: format!("{why}\n{}", retry_advice(dispatch, task)),
+        payload: Some(about(dispatch, None)),
+        ..on_behalf(machine, dispatch, MessageType::Escalation)
+    };
+    mail::post(cx, draft, coordinator_of(cx, dispatch)?).map(drop)
+}
+
+/// The process of an active dispatch has ended.
+pub(super) fn exited(
+    cx: &mut Cx,
+    machine: &MachineRecord,
+    mut dispatch: DispatchRecord,
+    launch: &LaunchRecord,
+    tail: &[String],
+) -> Result<()> {
+    const TAIL_LINES: usize = 40;
+    let exit = launch.exit.unwrap_or_default();
+    let lines: Vec<_> =
+        tail[tail.len().saturating_sub(TAIL_LINES)..].iter().map(|line| clipped(line, 1000)).collect();
+    let output = lines.join("\n");
+    let payload = Some(about(&dispatch, Some(json!({"exitCode": exit.status(), "signal": exit.signal}))));
+
+    if let Some(status) = exit.status().filter(|_| dispatch.report_exit && !launch.stop_ordered) {
+        let verdict = if status == 0 { Verdict::Succeeded } else { Verdict::Failed };
+        let subject = format!("{}: {exit}", tasks::linked(cx, &dispatch.task)?.label);
+        let draft = Draft {
+            subject,
+            body: output,
+            payload,
+            ..on_behalf(machine, &dispatch, MessageType::WorkerDone)
+        };
+        return settle(cx, machine, &mut dispatch, draft, verdict).map(drop);
+    }
+    let task = dispatch.end(cx, machine, End::Crashed(format!("its process {exit}")))?;
+    let output = if output.is_empty() { output } else { format!("\n\nLast output:\n{output}") };
+    let draft = Draft {
+        subject: format!("Worker exited without a report: {}", task.label),
+        body: format!("Its process {exit}.\n{}{output}", retry_advice(&dispatch, &task)),
+        payload,
+        ..on_behalf(machine, &dispatch, MessageType::Escalation)
+    };
+    mail::post(cx, draft, coordinator_of(cx, &dispatch)?).map(drop)
+}
+
+/// Its machine is being removed, so nothing more will be heard of this worker.
+pub(super) fn orphaned(cx: &mut Cx, caller: &Caller, mut dispatch: DispatchRecord) -> Result<()> {
+    let why = format!("its machine was removed by {}", caller.address);
+    let state = towline_proto::records::WorkerState::Abandoned;
+    let task = dispatch.end(cx, caller, End::Fenced { state, why: why.clone(), task: tasks::Move::Open })?;
+    let draft = Draft {
+        subject: format!("Worker abandoned: {}", task.label),
+        body: format!("{} was given up: {why}.\n{}", dispatch.id, retry_advice(&dispatch, &task)),
+        payload: Some(about(&dispatch, None)),
+        ..Draft::notice(caller.origin.clone(), MessageType::Escalation)
+    };
+    mail::post(cx, draft, coordinator_of(cx, &dispatch)?).map(drop)
+}

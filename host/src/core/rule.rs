@@ -1,0 +1,134 @@
+//! The two shapes of a verb's rule. Both take a resolved [`Caller`], so none can forget to check one.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use towline_proto::calls::{Call, Effect};
+use towline_proto::work::{Answer, Query};
+use towline_proto::{Code, Error, MachineId, Result};
+
+use super::caller::Caller;
+use super::io::Route;
+use super::scope::Cx;
+
+/// A verb that is answered at once. An error discards its writes.
+pub(super) trait Rule: Call {
+    fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<Self::Reply>;
+
+    /// What must still be recorded after a refusal.
+    fn refused(&self, _cx: &mut Cx, _caller: &Caller, _error: &Error) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A verb that may have to wait. Each step commits by itself; an error discards only that step.
+pub(super) trait Flow: Call {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<Self::Reply>>;
+
+    /// `memo` is what the last step left, and survives a restart in the receipt.
+    fn resume(&self, cx: &mut Cx, caller: &Caller, _memo: &str, _news: News) -> Result<Step<Self::Reply>> {
+        self.start(cx, caller)
+    }
+
+    fn effect(&self) -> Effect {
+        Self::EFFECT
+    }
+
+    fn after_refusal(&self, _cx: &mut Cx, _caller: &Caller, _error: &Error) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl<R: Rule> Flow for R {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<R::Reply>> {
+        self.apply(cx, caller).map(Step::Done)
+    }
+
+    fn after_refusal(&self, cx: &mut Cx, caller: &Caller, error: &Error) -> Result<()> {
+        self.refused(cx, caller, error)
+    }
+}
+
+pub(super) enum Step<R> {
+    Done(R),
+    /// A refusal whose writes stand, because they undo an earlier step.
+    Undone(Error),
+    Later {
+        memo: String,
+        awaiting: Awaiting,
+    },
+}
+
+pub(super) enum Awaiting {
+    /// A change to any of `topics`, until `patience` after the call began. A caller has one wait
+    /// `for_mail` at a time.
+    Change {
+        topics: Vec<String>,
+        patience: Duration,
+        for_mail: bool,
+    },
+    Answer {
+        machine: MachineId,
+        query: Query,
+    },
+    Dial {
+        route: Route,
+        accept_new_host_key: bool,
+    },
+}
+
+impl<R> Step<R> {
+    /// Waits for a change to the record whose id is `id`, which is also the memo.
+    pub(super) fn watch(id: impl Display, patience_ms: u64) -> Self {
+        let patience = Duration::from_millis(patience_ms);
+        let awaiting = Awaiting::Change { topics: vec![id.to_string()], patience, for_mail: false };
+        Self::Later { memo: id.to_string(), awaiting }
+    }
+
+    pub(super) fn ask(machine: MachineId, query: Query) -> Self {
+        Self::Later { memo: String::new(), awaiting: Awaiting::Answer { machine, query } }
+    }
+
+    pub(super) fn remembering(self, memo: impl Display) -> Self {
+        match self {
+            Self::Later { awaiting, .. } => Self::Later { memo: memo.to_string(), awaiting },
+            other => other,
+        }
+    }
+
+    pub(super) fn map<T>(self, change: impl FnOnce(R) -> Result<T>) -> Result<Step<T>> {
+        Ok(match self {
+            Self::Done(reply) => Step::Done(change(reply)?),
+            Self::Undone(error) => Step::Undone(error),
+            Self::Later { memo, awaiting } => Step::Later { memo, awaiting },
+        })
+    }
+}
+
+/// Why a flow goes on.
+pub(super) enum News {
+    /// Something may have changed, or the call was made again with its retry key.
+    Changed,
+    TimedOut,
+    /// By a newer wait for mail.
+    Replaced,
+    Answered(Result<Answer>),
+    Dialled(Result<()>),
+}
+
+impl News {
+    pub(super) fn is_timeout(&self) -> bool {
+        matches!(self, Self::TimedOut)
+    }
+
+    /// The part that `pick` finds in a machine's answer.
+    pub(super) fn answer<T>(self, pick: impl FnOnce(Answer) -> Option<T>) -> Result<T> {
+        let answer = match self {
+            Self::Answered(answer) => Some(answer?),
+            _ => None,
+        };
+        answer
+            .and_then(pick)
+            .ok_or_else(|| Error::new(Code::VersionMismatch, "the relay's answer does not fit"))
+    }
+}

@@ -1,0 +1,164 @@
+//! Runs and their coordinators.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use towline_proto::records::Run;
+use towline_proto::{Code, Error, MachineId, Result, RunId, limits};
+
+use super::access::{self, MemberId};
+use super::actors::ActorId;
+use super::caller::Caller;
+use super::events;
+use super::scope::{Cx, clipped};
+use super::table::{In, Seq, Table};
+
+const RUNS: Table<RunRecord> = Table::new("run");
+/// Kept apart, since every call about a run reads its record.
+const OBJECTIVES: Table<String> = Table::new("run-objective");
+pub(super) const BY_AGE: Table<RunId> = Table::new("run-age");
+const BY_COORDINATOR: Table<RunId> = Table::new("run-coordinator");
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct RunRecord {
+    pub(super) id: RunId,
+    seq: Seq,
+    pub(super) owner: MemberId,
+    pub(super) made_on: MachineId,
+    pub(super) coordinator: ActorId,
+    pub(super) coordinator_handle: String,
+    pub(super) generation: u64,
+    created_at: towline_proto::Time,
+    updated_at: towline_proto::Time,
+    pub(super) closed_at: Option<towline_proto::Time>,
+    pub(super) outcome: Option<String>,
+}
+
+impl RunRecord {
+    pub(super) fn view(&self, cx: &Cx) -> Result<Run> {
+        Ok(Run {
+            id: self.id.clone(),
+            objective: OBJECTIVES.linked(cx.tx, &self.id)?,
+            coordinator_handle: self.coordinator_handle.clone(),
+            consumer_generation: self.generation,
+            created_at: self.created_at,
+            updated_at: self.updated_at,
+            closed_at: self.closed_at,
+            outcome: self.outcome.clone(),
+        })
+    }
+
+    pub(super) fn require_open(&self) -> Result<()> {
+        match self.closed_at {
+            None => Ok(()),
+            Some(at) => Err(Error::new(Code::RunClosed, format!("{} was closed at {at}", self.id))
+                .next("towline run-create --objective \"…\"")),
+        }
+    }
+
+    pub(super) fn save(&mut self, cx: &mut Cx) {
+        self.updated_at = cx.now;
+        RUNS.put(cx.tx, &self.id, self);
+    }
+
+    /// Makes the caller its coordinator, and it the caller's current run.
+    pub(super) fn bind(&mut self, cx: &mut Cx, caller: &Caller) -> Result<()> {
+        BY_COORDINATOR.delete(cx.tx, In(&self.coordinator, self.seq));
+        cx.changed(&self.coordinator);
+        self.coordinator = caller.id.clone();
+        self.coordinator_handle = caller.address.clone();
+        BY_COORDINATOR.put(cx.tx, In(&self.coordinator, self.seq), &self.id);
+        self.save(cx);
+        let mut actor = caller.record(cx)?;
+        actor.current_run = Some(self.id.clone());
+        actor.save(cx)
+    }
+
+    pub(super) fn delete(&self, cx: &mut Cx) {
+        RUNS.delete(cx.tx, &self.id);
+        OBJECTIVES.delete(cx.tx, &self.id);
+        BY_AGE.delete(cx.tx, self.seq);
+        BY_COORDINATOR.delete(cx.tx, In(&self.coordinator, self.seq));
+        cx.changed(&self.coordinator);
+    }
+}
+
+pub(super) fn create(cx: &mut Cx, caller: &Caller, objective: &String) -> Result<RunRecord> {
+    limits::check("the objective", objective, limits::BODY)?;
+    let mut run = RunRecord {
+        id: RunId::mint(cx.random()),
+        seq: cx.next_seq()?,
+        owner: caller.machine.member.clone(),
+        made_on: caller.machine.id.clone(),
+        coordinator: caller.id.clone(),
+        coordinator_handle: caller.address.clone(),
+        generation: 1,
+        created_at: cx.now,
+        updated_at: cx.now,
+        closed_at: None,
+        outcome: None,
+    };
+    OBJECTIVES.put(cx.tx, &run.id, objective);
+    BY_AGE.put(cx.tx, run.seq, &run.id);
+    run.bind(cx, caller)?;
+    events::log(cx, caller, "run_created", Some(&run.id), json!({}))?;
+    Ok(run)
+}
+
+pub(super) fn get(cx: &Cx, id: &RunId) -> Result<Option<RunRecord>> {
+    RUNS.get(cx.tx, id)
+}
+
+pub(super) fn linked(cx: &Cx, id: &RunId) -> Result<RunRecord> {
+    RUNS.linked(cx.tx, id)
+}
+
+pub(super) fn not_found(id: &RunId) -> Error {
+    Error::new(Code::RunNotFound, format!("no run {} is in view", clipped(id.as_str(), 80)))
+        .next("towline run-list")
+}
+
+pub(super) fn visible(cx: &Cx, caller: &Caller, id: &RunId) -> Result<RunRecord> {
+    get(cx, id)?.filter(|run| access::sees_run(caller, run)).ok_or_else(|| not_found(id))
+}
+
+/// The run that the caller last made or used, even if another has taken it over.
+fn last_used(cx: &Cx, caller: &Caller) -> Result<Option<RunRecord>> {
+    Ok(caller.record(cx)?.current_run.map(|id| get(cx, &id)).transpose()?.flatten())
+}
+
+pub(super) fn current(cx: &Cx, caller: &Caller) -> Result<Option<RunRecord>> {
+    Ok(last_used(cx, caller)?.filter(|run| access::require_coordinator(caller, run).is_ok()))
+}
+
+/// The runs that an actor coordinates, oldest first.
+pub(super) fn held_by(cx: &Cx, actor: &ActorId) -> Result<Vec<RunId>> {
+    BY_COORDINATOR.within(actor).all(cx.tx)
+}
+
+pub(super) fn required() -> Error {
+    Error::new(Code::RunRequired, "you have no current run")
+        .next("towline run-create --objective \"…\"")
+        .next("Or pick one with --run, from: towline run-list")
+}
+
+/// The run to change: `--run`, or else the current one. The caller must coordinate it.
+pub(super) fn coordinated(cx: &Cx, caller: &Caller, given: Option<&RunId>) -> Result<RunRecord> {
+    let run = match given {
+        Some(id) => get(cx, id)?.ok_or_else(|| not_found(id))?,
+        None => last_used(cx, caller)?.ok_or_else(required)?,
+    };
+    access::require_coordinator(caller, &run)?;
+    Ok(run)
+}
+
+/// The run to read: `--run`, or else the current one, or else the one that the caller works in.
+pub(super) fn to_read(cx: &Cx, caller: &Caller, given: Option<&RunId>) -> Result<RunRecord> {
+    if let Some(id) = given {
+        return visible(cx, caller, id);
+    }
+    let run = match (current(cx, caller)?, caller.dispatch(cx)?) {
+        (None, Some(dispatch)) => get(cx, &dispatch.run)?,
+        (current, _) => current,
+    };
+    run.filter(|run| access::sees_run(caller, run)).ok_or_else(required)
+}

@@ -1,0 +1,146 @@
+//! What a rule works with.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+use sha2::{Digest, Sha256};
+use towline_proto::link::Down;
+use towline_proto::{Result, Time};
+
+use super::io::{LinkId, Output, Setup, Ticket};
+use super::links::Links;
+use super::orders::Unstored;
+use super::table::{Seq, Table};
+use super::waits::Waits;
+use crate::store::Tx;
+
+const SEQ: Table<Seq> = Table::new("seq");
+
+/// What the core holds only in memory.
+pub(super) struct Live {
+    pub(super) setup: Setup,
+    pub(super) epoch: u64,
+    pub(super) links: Links,
+    pub(super) waits: Waits,
+    pub(super) unstored: Unstored,
+    minted: u64,
+}
+
+impl Live {
+    pub(super) fn new(setup: Setup, epoch: u64) -> Self {
+        Self {
+            setup,
+            epoch,
+            links: Links::default(),
+            waits: Waits::default(),
+            unstored: Unstored::new(),
+            minted: 0,
+        }
+    }
+}
+
+/// The handling of one input. Writes and outputs stand or fall together, by [`Cx::keep`] or
+/// [`Cx::discard`].
+pub(super) struct Cx<'a, 't> {
+    pub(super) tx: &'a mut Tx<'t>,
+    pub(super) now: Time,
+    pub(super) live: &'a mut Live,
+    out: &'a mut Vec<Output>,
+    kept_outputs: usize,
+    /// The ids of what has changed, for the calls that wait on them.
+    changed: BTreeSet<String>,
+    /// Waits for mail that a newer one has replaced.
+    replaced: Vec<Ticket>,
+    /// Outputs that must follow the reply of the call that caused them.
+    last: Vec<Output>,
+}
+
+impl<'a, 't> Cx<'a, 't> {
+    pub(super) fn new(tx: &'a mut Tx<'t>, now: Time, live: &'a mut Live, out: &'a mut Vec<Output>) -> Self {
+        tx.keep();
+        Self {
+            tx,
+            now,
+            live,
+            kept_outputs: out.len(),
+            out,
+            changed: BTreeSet::new(),
+            replaced: Vec::new(),
+            last: Vec::new(),
+        }
+    }
+
+    pub(super) fn keep(&mut self) {
+        self.tx.keep();
+        self.kept_outputs = self.out.len();
+    }
+
+    pub(super) fn discard(&mut self) {
+        self.tx.discard();
+        self.out.truncate(self.kept_outputs);
+    }
+
+    pub(super) fn output(&mut self, output: Output) {
+        self.out.push(output);
+    }
+
+    pub(super) fn send(&mut self, link: LinkId, message: Down) {
+        self.output(Output::Down { link, message });
+    }
+
+    pub(super) fn finally(&mut self, output: Output) {
+        self.last.push(output);
+    }
+
+    pub(super) fn finish(&mut self) {
+        self.out.append(&mut self.last);
+    }
+
+    pub(super) fn replace_wait(&mut self, older: Ticket) {
+        self.replaced.push(older);
+    }
+
+    pub(super) fn next_replaced(&mut self) -> Option<Ticket> {
+        self.replaced.pop()
+    }
+
+    pub(super) fn changed(&mut self, topic: impl Display) {
+        self.changed.insert(topic.to_string());
+    }
+
+    pub(super) fn next_change(&mut self) -> Option<String> {
+        self.changed.pop_first()
+    }
+
+    pub(super) fn next_seq(&mut self) -> Result<Seq> {
+        let seq = Seq(SEQ.get(self.tx, "")?.unwrap_or_default().0 + 1);
+        SEQ.put(self.tx, "", &seq);
+        Ok(seq)
+    }
+
+    /// Bits for an id, which no earlier id gives away.
+    pub(super) fn random(&mut self) -> u128 {
+        self.live.minted += 1;
+        let hash = Sha256::new_with_prefix(self.live.setup.seed).chain_update(self.live.minted.to_be_bytes());
+        hash.finalize().iter().take(16).fold(0, |bits, byte| bits << 8 | u128::from(*byte))
+    }
+}
+
+/// A short, key-safe stand-in for text from outside.
+pub(super) fn digest(parts: &[&str]) -> String {
+    let hash = parts.iter().fold(Sha256::new(), |hash, part| hash.chain_update(part).chain_update([0xff]));
+    hex::encode(&hash.finalize()[..16])
+}
+
+/// The first `most` characters of `text`, and an ellipsis if there are more.
+pub(super) fn clipped(text: &str, most: usize) -> String {
+    match text.char_indices().nth(most) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+/// The start of `text` as one line.
+pub(super) fn one_line(text: &str, most: usize) -> String {
+    clipped(&text.split_whitespace().take(most).collect::<Vec<_>>().join(" "), most)
+}

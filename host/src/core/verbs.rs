@@ -1,0 +1,15 @@
+//! One rule for each verb of [`towline_proto::with_verbs`].
+
+mod actors;
+mod chats;
+mod check;
+mod fleet;
+mod gates;
+mod machines;
+mod processes;
+mod runs;
+mod send;
+mod starts;
+mod tasks;
+mod terminals;
+mod workers;

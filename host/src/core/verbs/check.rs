@@ -1,0 +1,200 @@
+//! Reading mail: `check` and `inbox`.
+
+use std::time::Duration;
+
+use towline_proto::calls::*;
+use towline_proto::records::{Message, MessageType};
+use towline_proto::{Address, Code, Error, Result, RunId, limits};
+
+use crate::core::actors::ActorId;
+use crate::core::caller::Caller;
+use crate::core::mail::{self, Mailbox};
+use crate::core::rule::{Awaiting, Flow, News, Rule, Step};
+use crate::core::scope::Cx;
+use crate::core::table::{Page, Paging, Range, check_limit};
+use crate::core::{access, deliveries, dispatches, recipients, runs};
+
+/// An actor's own mailbox and those of the runs that it coordinates, as far as the caller sees them.
+fn all_mailboxes(cx: &Cx, caller: &Caller, actor: &ActorId) -> Result<Vec<Mailbox>> {
+    let mut mailboxes = vec![Mailbox::Actor(actor.clone())];
+    for id in runs::held_by(cx, actor)? {
+        if access::sees_run(caller, &runs::linked(cx, &id)?) {
+            mailboxes.push(Mailbox::Run(id));
+        }
+    }
+    Ok(mailboxes)
+}
+
+/// The mailboxes that a check reads, and the run that it is said to be about.
+fn mailboxes(cx: &Cx, caller: &Caller, run: Option<&str>) -> Result<(Vec<Mailbox>, Option<RunId>)> {
+    let own = Mailbox::Actor(caller.id.clone());
+    let working_in = caller.dispatch(cx)?.map(|dispatch| dispatch.run);
+    Ok(match run {
+        Some("all") => (all_mailboxes(cx, caller, &caller.id)?, None),
+        Some(id) => match runs::coordinated(cx, caller, Some(&id.into())) {
+            Ok(run) => (vec![Mailbox::Run(run.id.clone())], Some(run.id)),
+            Err(_) if working_in == Some(id.into()) => (vec![own], working_in),
+            Err(error) => return Err(error),
+        },
+        None => match runs::current(cx, caller)? {
+            Some(run) => (vec![Mailbox::Run(run.id.clone()), own], Some(run.id)),
+            None => (vec![own], working_in),
+        },
+    })
+}
+
+/// A name that nobody has used has no mail; if it is a slip away from one that has, say so.
+fn refuse_mistyped(cx: &Cx, caller: &Caller) -> Result<()> {
+    if caller.record(cx)?.is_saved() {
+        return Ok(());
+    }
+    let here = format!("@{}", caller.machine.name);
+    if !recipients::near_matches(cx, caller, &caller.address)?.iter().any(|near| near.ends_with(&here)) {
+        return Ok(());
+    }
+    let name = caller.address.trim_end_matches(&here);
+    Err(recipients::not_found(cx, caller, &caller.address)
+        .next(format!("If it is new: towline actor add {name}")))
+}
+
+fn history(
+    cx: &Cx,
+    mailboxes: &[Mailbox],
+    paging: Paging,
+    keep: impl Fn(&Message) -> bool,
+) -> Result<Page<Message>> {
+    Range::merged_page(&mail::history(mailboxes), cx.tx, paging, |id| {
+        Ok(Some(mail::linked(cx, &id)?.view(cx)?).filter(&keep))
+    })
+}
+
+impl Flow for CheckMail {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<CheckReply>> {
+        refuse_mistyped(cx, caller)?;
+        if self.cursor.is_some() && !self.peek && !self.all {
+            return Err(Error::invalid(
+                "--cursor goes with --peek or --all; acknowledge a delivery to get the next",
+            ));
+        }
+        if let Some(id) = &self.ack {
+            deliveries::acknowledge(cx, caller, id)?;
+        }
+        if self.ack_only {
+            return Ok(Step::Done(CheckReply { acknowledged: self.ack.clone(), ..CheckReply::default() }));
+        }
+        if let Some(older) = cx.live.waits.for_mail(&caller.id).filter(|_| self.wait) {
+            cx.replace_wait(older);
+        }
+        self.resume(cx, caller, "", News::Changed)
+    }
+
+    /// The memo is the run that the wait began in, so that losing it to a takeover is not silent.
+    fn resume(&self, cx: &mut Cx, caller: &Caller, began_in: &str, news: News) -> Result<Step<CheckReply>> {
+        if let Some(run) = runs::get(cx, &began_in.into())? {
+            access::require_coordinator(caller, &run)?;
+        }
+        let (mailboxes, run_id) = mailboxes(cx, caller, self.run.as_deref())?;
+        let mut reply = CheckReply { run_id, acknowledged: self.ack.clone(), ..CheckReply::default() };
+        if matches!(news, News::Replaced) {
+            return Ok(Step::Done(CheckReply { cancelled: true, ..reply }));
+        }
+        collect(self, cx, caller, &mailboxes, &mut reply)?;
+        reply.count = reply.messages.len();
+        if reply.count > 0 || !self.wait || news.is_timeout() {
+            return Ok(Step::Done(CheckReply { timed_out: self.wait && reply.count == 0, ..reply }));
+        }
+        caller.register(cx)?;
+        let memo = match mailboxes.first() {
+            Some(Mailbox::Run(id)) => id.to_string(),
+            _ => String::new(),
+        };
+        let topics = mailboxes.iter().map(Mailbox::to_string).chain([caller.id.to_string()]).collect();
+        let patience = Duration::from_millis(self.timeout_ms.unwrap_or(Self::TIMEOUT_MS));
+        Ok(Step::Later { memo, awaiting: Awaiting::Change { topics, patience, for_mail: true } })
+    }
+}
+
+fn collect(
+    call: &CheckMail,
+    cx: &mut Cx,
+    caller: &Caller,
+    mailboxes: &[Mailbox],
+    reply: &mut CheckReply,
+) -> Result<()> {
+    let asked = call.types.as_deref().filter(|kinds| !kinds.is_empty());
+    let kinds: Vec<_> =
+        MessageType::ALL.iter().copied().filter(|kind| asked.is_none_or(|it| it.contains(kind))).collect();
+    if call.peek || call.all {
+        let limit = call.limit.unwrap_or(Paging::USUAL);
+        let page = if call.all {
+            history(cx, mailboxes, Paging::newest(&call.cursor, limit)?, |message| {
+                kinds.contains(&message.kind)
+            })?
+        } else {
+            let (unread, paging) = (mail::unread(mailboxes, &kinds), Paging::oldest(&call.cursor, limit)?);
+            Range::merged_page(&unread, cx.tx, paging, |slot| mail::linked(cx, &slot.id)?.view(cx).map(Some))?
+        };
+        (reply.next_cursor, reply.messages) = (page.next_cursor(), page.items);
+        return Ok(());
+    }
+    let delivery = match deliveries::outstanding(cx, mailboxes)? {
+        Some(delivery) => {
+            (reply.replayed, reply.newer) = (true, delivery.newer(cx, mailboxes)?);
+            Some(delivery)
+        }
+        None => {
+            let most = check_limit(call.limit.unwrap_or(u32::MAX))? as usize;
+            let wanted = asked.map(|_| deliveries::oldest(cx, mailboxes, &kinds, 1)).transpose()?;
+            match wanted.map(|mut oldest| oldest.pop()) {
+                Some(None) if call.wait => None,
+                wanted => deliveries::form(
+                    cx,
+                    caller,
+                    mailboxes,
+                    wanted.flatten(),
+                    most.min(limits::DELIVERY_MESSAGES),
+                )?,
+            }
+        }
+    };
+    if let Some(delivery) = delivery {
+        (reply.messages, reply.delivery_id) = (delivery.messages(cx)?, Some(delivery.id));
+    }
+    Ok(())
+}
+
+impl Rule for Inbox {
+    fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<InboxReply> {
+        let text = self.terminal.as_deref().unwrap_or_default();
+        let (mailboxes, only_to) = match self.terminal.as_deref().map(str::parse) {
+            None => (all_mailboxes(cx, caller, &caller.id)?, None),
+            Some(Ok(Address::Run(id))) => {
+                access::require_steering(caller, &runs::visible(cx, caller, &id)?)?;
+                (vec![Mailbox::Run(id)], None)
+            }
+            Some(Ok(Address::Dispatch(id))) => {
+                let dispatch = dispatches::visible(cx, caller, &id)?;
+                if dispatch.assignee != caller.id {
+                    access::require_steering(caller, &runs::linked(cx, &dispatch.run)?)?;
+                }
+                (vec![Mailbox::Actor(dispatch.assignee)], Some(text))
+            }
+            Some(_) => {
+                let actor = recipients::find(cx, caller, text)?;
+                // A person may look over their own actors' shoulders; an agent may not.
+                let overseen = caller.is_name()
+                    && caller.machine.trusted
+                    && access::reaches_id(cx, caller, &actor.machine)?;
+                if actor.id != caller.id && !overseen {
+                    let message = format!("{} may not read the mail of {}", caller.address, actor.address());
+                    return Err(Error::new(Code::ConsumerFenced, message).next("towline inbox"));
+                }
+                (all_mailboxes(cx, caller, &actor.id)?, None)
+            }
+        };
+        let paging = Paging::newest(&self.cursor, self.limit.unwrap_or(20))?;
+        let page =
+            history(cx, &mailboxes, paging, |message| only_to.is_none_or(|to| to == message.to_handle))?;
+        Ok(InboxReply { count: page.items.len(), next_cursor: page.next_cursor(), messages: page.items })
+    }
+}

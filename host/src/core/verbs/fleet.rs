@@ -1,0 +1,120 @@
+//! The wide views: `status`, `pending` and `events`.
+
+use serde::Serialize;
+use towline_proto::calls::*;
+use towline_proto::records::{Gate, Question, TerminalState};
+use towline_proto::{Result, RunId};
+
+use super::processes::FOLLOW_MS;
+use crate::core::caller::Caller;
+use crate::core::events::{self, EventRecord};
+use crate::core::mail::{self, Mailbox};
+use crate::core::questions::{self, Open};
+use crate::core::rule::{Flow, News, Rule, Step};
+use crate::core::scope::{Cx, one_line};
+use crate::core::table::{Page, Paging};
+use crate::core::{access, actors, dispatches, machines, runs, tasks};
+
+#[derive(Serialize)]
+enum Waiting {
+    Question(Question),
+    Gate(Gate),
+}
+
+fn waiting(cx: &Cx, caller: &Caller, only: Option<&RunId>, paging: Paging) -> Result<Page<Waiting>> {
+    let in_view = |id: &RunId| -> Result<bool> {
+        let run = runs::linked(cx, id)?;
+        Ok(run.closed_at.is_none() && access::sees_run(caller, &run) && only.is_none_or(|only| only == id))
+    };
+    questions::OPEN.whole().page(cx.tx, paging, |open| match open {
+        Open::Gate(id) => {
+            let gate = tasks::GATES.linked(cx.tx, id)?.gate;
+            let shown = in_view(&gate.run_id)? && !tasks::linked(cx, &gate.task_id)?.is_settled();
+            Ok(shown.then_some(Waiting::Gate(gate)))
+        }
+        Open::Question(id) => {
+            let question = mail::linked(cx, &id)?;
+            // A question is mail: an agent sees only those that are for it, a person all in view.
+            let own = mail::consumer(cx, &question.mailbox)?.as_ref() == Some(&caller.id);
+            let shown = match &question.mailbox {
+                Mailbox::Run(run) => (own || caller.is_name()) && in_view(run)?,
+                Mailbox::Actor(id) => own && only.is_none() && actors::get(cx, id)?.is_some(),
+            };
+            Ok(shown.then(|| Waiting::Question(questions::view(&question, None))))
+        }
+    })
+}
+
+impl Rule for Pending {
+    fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<PendingReply> {
+        self.run.as_ref().map(|id| runs::visible(cx, caller, id)).transpose()?;
+        let paging = Paging::oldest(&self.cursor, self.limit.unwrap_or(Paging::USUAL))?;
+        let page = waiting(cx, caller, self.run.as_ref(), paging)?;
+        let (count, next_cursor) = (page.items.len(), page.next_cursor());
+        let mut reply = PendingReply { questions: Vec::new(), gates: Vec::new(), count, next_cursor };
+        for item in page.items {
+            match item {
+                Waiting::Question(question) => reply.questions.push(question),
+                Waiting::Gate(gate) => reply.gates.push(gate),
+            }
+        }
+        Ok(reply)
+    }
+}
+
+impl Rule for Status {
+    fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<FleetReply> {
+        let machines = machines::all(cx)?.into_iter().filter(|machine| access::reaches(caller, machine));
+        let runs = runs::BY_AGE.whole().page(cx.tx, Paging::newest(&None, 10)?, |id| {
+            let record = runs::linked(cx, &id)?;
+            if record.closed_at.is_some() || !access::sees_run(caller, &record) {
+                return Ok(None);
+            }
+            let mut run = record.view(cx)?;
+            run.objective = one_line(&run.objective, 200);
+            Ok(Some(RunSummary { run, tasks: tasks::counts(cx, &id)? }))
+        })?;
+        let workers = dispatches::within(dispatches::scope_of(caller), Some(TerminalState::Active)).page(
+            cx.tx,
+            Paging::newest(&None, 50)?,
+            |id| dispatches::linked(cx, &id)?.worker(cx).map(Some),
+        )?;
+        Ok(FleetReply {
+            machines: machines.map(|machine| machine.view(cx)).collect(),
+            runs: runs.items,
+            workers: workers.items,
+            pending: waiting(cx, caller, None, Paging::oldest(&None, Paging::MOST)?)?.items.len(),
+        })
+    }
+}
+
+impl Flow for Events {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<EventsReply>> {
+        self.resume(cx, caller, "", News::Changed)
+    }
+
+    fn resume(&self, cx: &mut Cx, caller: &Caller, _: &str, news: News) -> Result<Step<EventsReply>> {
+        let limit = self.limit.unwrap_or(Paging::USUAL);
+        let latest = self.cursor.is_none();
+        let paging =
+            if latest { Paging::newest(&None, limit)? } else { Paging::oldest(&self.cursor, limit)? };
+        let show = |record: EventRecord| Ok(record.is_visible(cx, caller)?.then_some(record.event));
+        let mut page = match &self.run {
+            Some(id) => events::of_run(&runs::visible(cx, caller, id)?.id)
+                .page(cx.tx, paging, |seq| events::get(cx, seq)?.map_or(Ok(None), show))?,
+            None => events::all().page(cx.tx, paging, show)?,
+        };
+        if page.items.is_empty() && self.follow && !news.is_timeout() {
+            return Ok(Step::watch(events::TOPIC, FOLLOW_MS));
+        }
+        let next_cursor = page.next_cursor().filter(|_| !latest);
+        let cursor = if latest {
+            page.items.reverse();
+            page.items.last().map(|event| event.seq)
+        } else {
+            page.last.map(|seq| seq.0)
+        };
+        let (cursor, has_earlier) = (cursor.unwrap_or_default().to_string(), latest && page.more);
+        Ok(Step::Done(EventsReply { events: page.items, cursor, next_cursor, has_earlier }))
+    }
+}

@@ -1,0 +1,254 @@
+//! Giving a task to a worker: `worker-start`, `dispatch`, and the briefs that they hand over.
+
+use std::time::Duration;
+
+use towline_proto::calls::*;
+use towline_proto::records::{Mode, TaskStatus, WorkerState};
+use towline_proto::work::{Order, Program};
+use towline_proto::{ActorKind, Code, Error, Result};
+
+use crate::core::actors::ActorRecord;
+use crate::core::caller::Caller;
+use crate::core::dispatches::{self, DispatchRecord, Start};
+use crate::core::launches::{self, Wanted};
+use crate::core::rule::{Awaiting, Flow, News, Rule, Step};
+use crate::core::runs::{self, RunRecord};
+use crate::core::scope::{Cx, one_line};
+use crate::core::tasks::{self, Move, TaskRecord};
+use crate::core::{access, brief, links, machines, orders, recipients};
+
+impl Flow for WorkerStart {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<WorkerStartReply>> {
+        check_flags(self)?;
+        let depth = access::worker_depth(cx, caller)?;
+        let mut dispatch = match &self.terminal {
+            Some(address) => {
+                let mut actor = assignee(cx, caller, address, true)?;
+                let (mut task, run) = task_to_start(self, cx, caller)?;
+                let dispatch = dispatches::open(cx, caller, &run, &mut task, &mut actor)?;
+                assign(cx, &dispatch, actor, true)?;
+                dispatch
+            }
+            None => {
+                let wanted = Wanted {
+                    on: self.on.as_deref(),
+                    mode: self.mode.unwrap_or(Mode::Terminal),
+                    program: Program::Command(self.command.clone()),
+                    cwd: self.cwd.as_deref(),
+                    env: &self.env,
+                };
+                let mut planned = launches::plan(cx, caller, wanted)?;
+                let (mut task, run) = task_to_start(self, cx, caller)?;
+                let actor = &mut planned.actor;
+                (actor.depth, actor.started_as_worker, actor.title) = (depth, true, Some(task.label.clone()));
+                let mut dispatch = dispatches::open(cx, caller, &run, &mut task, actor)?;
+                dispatch.requested = LaunchSettings {
+                    machine: self.on.as_ref().map(|_| planned.actor.machine_name.clone()),
+                    mode: self.mode,
+                    command: self.command.clone(),
+                    cwd: self.cwd.clone(),
+                    env: planned.launch.env.iter().map(|variable| variable.name.clone()).collect(),
+                };
+                let assignment = dispatch.assignment(cx)?;
+                planned.order(cx, caller, Some(assignment))?;
+                dispatch
+            }
+        };
+        (dispatch.report_exit, dispatch.retry_of) = (self.report_exit, self.retry_of.clone());
+        dispatch.save(cx)?;
+        self.resume(cx, caller, dispatch.id.as_str(), News::Changed)
+    }
+
+    fn resume(&self, cx: &mut Cx, caller: &Caller, id: &str, news: News) -> Result<Step<WorkerStartReply>> {
+        let mut dispatch = dispatches::visible(cx, caller, &id.into())?;
+        if dispatch.start == Start::Unconfirmed && dispatch.status.is_active() {
+            if !news.is_timeout() {
+                return Ok(Step::watch(id, self.timeout_ms.unwrap_or(Self::TIMEOUT_MS)));
+            }
+            dispatch.state = WorkerState::OutcomeUnknown;
+            dispatch.save(cx)?;
+        }
+        start_reply(cx, dispatch).map(Step::Done)
+    }
+}
+
+fn check_flags(call: &WorkerStart) -> Result<()> {
+    let about_new_task = call.task_title.is_some() || call.deps.is_some() || call.parent.is_some();
+    let about_new_process =
+        call.on.is_some() || call.cwd.is_some() || call.mode.is_some() || !call.env.is_empty();
+    let fault = match (&call.task, &call.spec) {
+        (Some(_), Some(_)) => "give --task or --spec, not both",
+        (None, None) if call.retry_of.is_none() => "give --task or --spec",
+        (_, None) if about_new_task => "--task-title, --deps and --parent go with --spec",
+        (_, Some(_)) if call.retry_of.is_some() => "--retry-of goes with --task, not --spec",
+        _ if call.terminal.is_some() != call.command.is_empty() => {
+            "give either --terminal or a command after --"
+        }
+        _ if call.terminal.is_some() && about_new_process => {
+            "--on, --cwd, --mode and --env do not go with --terminal"
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::invalid(fault))
+}
+
+/// The task that a start means, made or readied as its flags say.
+fn task_to_start(call: &WorkerStart, cx: &mut Cx, caller: &Caller) -> Result<(TaskRecord, RunRecord)> {
+    if let Some(spec) = &call.spec {
+        let run = match runs::coordinated(cx, caller, call.run.as_ref()) {
+            Err(error) if error.code == Code::RunRequired => {
+                runs::create(cx, caller, &one_line(call.task_title.as_ref().unwrap_or(spec), 200))?
+            }
+            run => run?,
+        };
+        let new = TaskCreate {
+            spec: spec.clone(),
+            task_title: call.task_title.clone(),
+            deps: call.deps.clone(),
+            parent: call.parent.clone(),
+            ..TaskCreate::default()
+        };
+        return Ok((tasks::create(cx, caller, &run, &new)?, run));
+    }
+    let earlier = call.retry_of.as_ref().map(|id| dispatches::visible(cx, caller, id)).transpose()?;
+    let id = call.task.clone().or_else(|| Some(earlier.as_ref()?.task.clone())).unwrap_or_default();
+    let (mut task, run) = tasks::coordinated(cx, caller, &id, call.run.as_ref())?;
+    if let Some(earlier) = earlier {
+        if task.dispatch.as_ref() != Some(&earlier.id) {
+            let message = format!("{} is not the latest dispatch of {}", earlier.id, task.id);
+            return Err(Error::new(Code::TaskNotStartable, message)
+                .next(format!("towline dispatch-show --task {id}")));
+        }
+        if matches!(task.status(), TaskStatus::Failed | TaskStatus::Blocked) {
+            task.move_to(cx, Move::Open)?;
+        }
+    }
+    Ok((task, run))
+}
+
+/// An existing actor that the caller may give work to.
+fn assignee(cx: &Cx, caller: &Caller, address: &str, inject: bool) -> Result<ActorRecord> {
+    let actor = recipients::find(cx, caller, address)?;
+    if !access::reaches_id(cx, caller, &actor.machine)? {
+        return Err(access::confined(caller));
+    }
+    if actor.actor.kind() != ActorKind::Name {
+        launches::running(cx, &actor)?;
+    } else if inject {
+        return Err(Error::invalid(format!(
+            "{} is a name, with no chat or terminal to give a brief to",
+            actor.address()
+        ))
+        .next("Use dispatch without --inject; it can then run: towline brief"));
+    }
+    links::require(cx, &actor.machine)?;
+    Ok(actor)
+}
+
+fn assign(cx: &mut Cx, dispatch: &DispatchRecord, actor: ActorRecord, inject: bool) -> Result<u64> {
+    let order = Order::Assign { actor: actor.actor, assignment: dispatch.assignment(cx)?, inject };
+    orders::give(cx, &actor.machine, order)
+}
+
+fn start_reply(cx: &Cx, dispatch: DispatchRecord) -> Result<WorkerStartReply> {
+    let launch = dispatch.launch.as_ref().map(|id| launches::get(cx, id)).transpose()?.flatten();
+    let (state, stage) = match &dispatch.start {
+        Start::Confirmed => (WorkerState::Ready, "input_accepted"),
+        Start::Failed { stage } => (WorkerState::Failed, stage.as_str()),
+        Start::Unconfirmed if dispatch.status.is_active() => (WorkerState::OutcomeUnknown, "start_ordered"),
+        Start::Unconfirmed => (WorkerState::Failed, "start_ordered"),
+    };
+    let worker =
+        Resource { kind: "terminal".into(), role: "agent".into(), id: dispatch.assignee_handle.clone() };
+    let (ready, may_run) =
+        (state == WorkerState::Ready, launch.as_ref().is_some_and(|launch| !launch.has_ended()));
+    let mut effective = dispatch.requested.clone();
+    effective.machine = machines::get(cx, &dispatch.machine)?.map(|machine| machine.name);
+    if let Some(launch) = launch {
+        (effective.mode, effective.cwd) = (Some(launch.mode), launch.cwd);
+        if let (Some(first), Some(found)) = (effective.command.first_mut(), launch.program) {
+            *first = found;
+        }
+    }
+    Ok(WorkerStartReply {
+        state,
+        stage: stage.into(),
+        effects: Vec::from_iter((ready || may_run).then(|| worker.clone())),
+        residual_resources: Vec::from_iter((!ready && may_run).then_some(worker)),
+        failed_stage: (state == WorkerState::Failed).then(|| stage.into()),
+        last_error: dispatch.last_failure.filter(|_| !ready),
+        launch: LaunchReport { requested: dispatch.requested, effective },
+        run_id: dispatch.run,
+        task_id: dispatch.task,
+        dispatch_id: dispatch.id,
+    })
+}
+
+impl Flow for DispatchTask {
+    fn effect(&self) -> Effect {
+        if self.dry_run { Effect::Read } else { Effect::Change }
+    }
+
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<DispatchReply>> {
+        let (mut task, run) = tasks::coordinated(cx, caller, &self.task, self.run.as_ref())?;
+        if self.dry_run {
+            let to = self.to.as_ref().map(|to| recipients::find(cx, caller, to)).transpose()?;
+            let kind = to.map_or(ActorKind::Terminal, |to| to.actor.kind());
+            let preamble = Some(brief::write(cx, &task, kind, &run.coordinator_handle)?);
+            return Ok(Step::Done(DispatchReply { dispatch: None, injected: false, preamble }));
+        }
+        let to = self.to.as_ref().ok_or_else(|| Error::invalid("give --to"))?;
+        let mut actor = assignee(cx, caller, to, self.inject)?;
+        let mut dispatch = dispatches::open(cx, caller, &run, &mut task, &mut actor)?;
+        if !self.inject {
+            dispatch.confirm(cx)?;
+        }
+        let order = assign(cx, &dispatch, actor, self.inject)?;
+        self.resume(cx, caller, &format!("{} {order}", dispatch.id), News::Changed)
+    }
+
+    /// Waits until the assignee's calls are stamped with the dispatch, so that it can report at once.
+    fn resume(&self, cx: &mut Cx, caller: &Caller, memo: &str, news: News) -> Result<Step<DispatchReply>> {
+        const PATIENCE: Duration = Duration::from_secs(30);
+        let (id, order) = memo.split_once(' ').unwrap_or_default();
+        let dispatch = dispatches::visible(cx, caller, &id.into())?;
+        let unconfirmed = dispatch.start == Start::Unconfirmed && dispatch.status.is_active();
+        let unapplied = orders::is_waiting(cx, &dispatch.machine, order.parse().unwrap_or_default())?;
+        if (unconfirmed || unapplied) && !news.is_timeout() {
+            let topics = vec![dispatch.id.to_string(), dispatch.machine.to_string()];
+            let awaiting = Awaiting::Change { topics, patience: PATIENCE, for_mail: false };
+            return Ok(Step::Later { memo: memo.into(), awaiting });
+        }
+        Ok(Step::Done(DispatchReply {
+            dispatch: Some(dispatch.view()),
+            injected: self.inject && dispatch.start == Start::Confirmed,
+            preamble: self.return_preamble.then(|| dispatch.assignment(cx)).transpose()?.map(|it| it.brief),
+        }))
+    }
+}
+
+impl Rule for DispatchShow {
+    fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<DispatchShowReply> {
+        let task = tasks::get(cx, &self.task)?.ok_or_else(|| tasks::not_found(&self.task))?;
+        let run = runs::linked(cx, &task.run)?;
+        let dispatch = task.dispatch.as_ref().map(|id| dispatches::linked(cx, id)).transpose()?;
+        let here = dispatch.as_ref().is_some_and(|dispatch| dispatch.machine == caller.machine.id);
+        if !here && !access::sees_run(caller, &run) {
+            return Err(tasks::not_found(&self.task));
+        }
+        let kind = dispatch.as_ref().map_or(ActorKind::Terminal, |dispatch| dispatch.assignee_kind);
+        let coordinator =
+            self.coordinator.as_ref().map_or(run.coordinator_handle, |text| one_line(text, 200));
+        let preamble = self.preamble.then(|| brief::write(cx, &task, kind, &coordinator)).transpose()?;
+        Ok(DispatchShowReply { dispatch: dispatch.map(|dispatch| dispatch.view()), preamble })
+    }
+}
+
+impl Rule for Brief {
+    fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<BriefReply> {
+        let dispatch = caller.dispatch(cx)?.ok_or_else(|| {
+            Error::new(Code::DispatchNotFound, format!("{} has not been given a task", caller.address))
+        })?;
+        Ok(BriefReply { preamble: dispatch.assignment(cx)?.brief })
+    }
+}

@@ -1,0 +1,213 @@
+use serde_json::json;
+use towline_proto::calls::*;
+use towline_proto::records::{Mode, Terminal};
+use towline_proto::work::{Answer, Program, Query, Variable};
+use towline_proto::{ActorKind, Code, Error, Result, TerminalId, limits};
+
+use super::processes::{self, FOLLOW_MS, Process};
+use crate::core::caller::Caller;
+use crate::core::events;
+use crate::core::launches::{self, Wanted};
+use crate::core::rule::{Flow, News, Rule, Step};
+use crate::core::scope::{Cx, one_line};
+use crate::core::table::Paging;
+
+fn find(cx: &Cx, caller: &Caller, handle: &TerminalId) -> Result<Process> {
+    Process::at(cx, caller, handle.as_str(), ActorKind::Terminal)
+}
+
+fn view(cx: &Cx, Process { actor, launch }: &Process) -> Terminal {
+    Terminal {
+        handle: actor.address().as_str().into(),
+        title: actor.title.clone(),
+        machine: actor.machine_name.clone(),
+        status: launch.status,
+        liveness: launch.liveness(cx),
+        pid: launch.pid,
+        exit_code: launch.exit.and_then(|exit| exit.status()),
+        tail: Vec::new(),
+    }
+}
+
+fn shown(cx: &Cx, step: Step<Process>) -> Result<Step<TerminalReply>> {
+    step.map(|process| Ok(TerminalReply { terminal: view(cx, &process) }))
+}
+
+fn started(cx: &mut Cx, launch: &str, news: &News) -> Result<Step<TerminalReply>> {
+    let step = Process::started(cx, launch, news)?;
+    shown(cx, step)
+}
+
+impl Flow for Exec {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalReply>> {
+        let program = Program::Command(self.command.clone());
+        let mut planned = launches::plan(
+            cx,
+            caller,
+            Wanted { on: None, mode: Mode::Terminal, program, cwd: None, env: &[] },
+        )?;
+        planned.actor.title = Some(one_line(&self.command.join(" "), 80));
+        let launch = &mut planned.launch;
+        (launch.screen, launch.piped) = (caller.context.screen, caller.context.screen.is_none());
+        if let Some(env) = caller.context.env.clone() {
+            launch.env = env.into_iter().map(|(name, value)| Variable { name, value: Some(value) }).collect();
+            launch.env_is_whole = true;
+        }
+        let launch = planned.order(cx, caller, None)?;
+        started(cx, launch.as_str(), &News::Changed)
+    }
+
+    fn resume(&self, cx: &mut Cx, _: &Caller, launch: &str, news: News) -> Result<Step<TerminalReply>> {
+        started(cx, launch, &news)
+    }
+}
+
+impl Flow for TerminalCreate {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalReply>> {
+        limits::check("the title", self.title.as_deref().unwrap_or_default(), limits::SUBJECT)?;
+        let wanted = Wanted {
+            on: self.on.as_deref(),
+            mode: Mode::Terminal,
+            program: Program::Shell(self.command.clone()),
+            cwd: self.cwd.as_deref(),
+            env: &self.env,
+        };
+        let mut planned = launches::plan(cx, caller, wanted)?;
+        planned.actor.title = self.title.clone();
+        let launch = planned.order(cx, caller, None)?;
+        started(cx, launch.as_str(), &News::Changed)
+    }
+
+    fn resume(&self, cx: &mut Cx, _: &Caller, launch: &str, news: News) -> Result<Step<TerminalReply>> {
+        started(cx, launch, &news)
+    }
+}
+
+impl Rule for TerminalList {
+    fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<TerminalListReply> {
+        let paging = Paging::newest(&self.cursor, self.limit.unwrap_or(Paging::USUAL))?;
+        let page = Process::list(cx, caller, ActorKind::Terminal, paging, |process| view(cx, process))?;
+        Ok(TerminalListReply { next_cursor: page.next_cursor(), terminals: page.items })
+    }
+}
+
+impl Flow for TerminalShow {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalReply>> {
+        let process = find(cx, caller, &self.terminal)?;
+        match cx.live.links.to(&process.launch.machine) {
+            Some(_) => processes::read(&process.launch, &None, Some(10), 0),
+            None => shown(cx, Step::Done(process)),
+        }
+    }
+
+    /// The record is worth showing even when its output cannot be had.
+    fn resume(&self, cx: &mut Cx, _: &Caller, launch: &str, news: News) -> Result<Step<TerminalReply>> {
+        let tail = processes::output(news).unwrap_or_default().lines;
+        Ok(Step::Done(TerminalReply {
+            terminal: Terminal { tail, ..view(cx, &Process::of_launch(cx, launch)?) },
+        }))
+    }
+}
+
+impl Flow for TerminalSend {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalSendReply>> {
+        if self.text.is_none() && !self.enter {
+            return Err(Error::invalid("give --text, --enter or both"));
+        }
+        let text = self.text.as_deref().unwrap_or_default();
+        limits::check("the text", text, limits::BODY)?;
+        let launch = launches::running(cx, &find(cx, caller, &self.terminal)?.actor)?;
+        let bytes = [text, if self.enter { "\r" } else { "" }].concat().into_bytes();
+        events::log(cx, caller, "terminal_typed", None, json!({"address": self.terminal}))?;
+        Ok(Step::ask(launch.machine, Query::Type { launch: launch.id, bytes, size: None }))
+    }
+
+    /// Input is given at most once, so a retry after a lost answer types nothing.
+    fn resume(&self, _: &mut Cx, _: &Caller, _: &str, news: News) -> Result<Step<TerminalSendReply>> {
+        match news {
+            News::Answered(Ok(_)) => Ok(Step::Done(TerminalSendReply { send: Sent { accepted: true } })),
+            News::Answered(Err(error)) if error.code != Code::LinkDown => Err(error),
+            _ => Err(Error::new(
+                Code::OperationUnknown,
+                "the text was sent once, and may or may not have been typed",
+            )
+            .next(format!("Look before you type again: towline terminal read --terminal {}", self.terminal))),
+        }
+    }
+}
+
+impl Flow for TerminalRead {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalReadReply>> {
+        processes::read(&find(cx, caller, &self.terminal)?.launch, &self.cursor, self.limit, 0)
+    }
+
+    fn resume(&self, cx: &mut Cx, _: &Caller, launch: &str, news: News) -> Result<Step<TerminalReadReply>> {
+        let output = processes::output(news)?;
+        let terminal = Terminal { tail: output.lines, ..view(cx, &Process::of_launch(cx, launch)?) };
+        Ok(Step::Done(TerminalReadReply {
+            terminal,
+            cursor: output.cursor.to_string(),
+            truncated: output.truncated,
+        }))
+    }
+}
+
+impl Flow for TerminalWait {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalWaitReply>> {
+        self.resume(cx, caller, "", News::Changed)
+    }
+
+    fn resume(&self, cx: &mut Cx, caller: &Caller, _: &str, news: News) -> Result<Step<TerminalWaitReply>> {
+        let launch = find(cx, caller, &self.terminal)?.launch;
+        let wait_ms = self.timeout_ms.unwrap_or(Self::TIMEOUT_MS);
+        let satisfied = match news {
+            _ if launch.has_ended() => true,
+            News::TimedOut => false,
+            News::Answered(_) => news.answer(|answer| Some(answer == Answer::Idle { idle: true }))?,
+            _ if self.condition == Some(Condition::TuiIdle) => {
+                return Ok(Step::ask(launch.machine, Query::Idle { launch: launch.id, wait_ms }));
+            }
+            _ => return Ok(Step::watch(launch.id, wait_ms)),
+        };
+        let exit_code = launch.exit.and_then(|exit| exit.status());
+        Ok(Step::Done(TerminalWaitReply { wait: Waited { satisfied, exit_code } }))
+    }
+}
+
+impl Flow for TerminalClose {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalReply>> {
+        let mut launch = find(cx, caller, &self.terminal)?.launch;
+        launch.stop(cx)?;
+        events::log(cx, caller, "terminal_closed", None, json!({"address": self.terminal}))?;
+        self.resume(cx, caller, launch.id.as_str(), News::Changed)
+    }
+
+    fn resume(&self, cx: &mut Cx, _: &Caller, launch: &str, news: News) -> Result<Step<TerminalReply>> {
+        shown(cx, Process::stopped(cx, launch, &news)?)
+    }
+}
+
+/// Keystrokes and output pass through and are never stored.
+impl Flow for TerminalAttach {
+    fn effect(&self) -> Effect {
+        Effect::Read
+    }
+
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalAttachReply>> {
+        let launches::LaunchRecord { id: launch, machine, .. } = find(cx, caller, &self.terminal)?.launch;
+        let query = match self.keys.clone() {
+            Some(keys) if keys.bytes.len() > limits::BODY => {
+                return Err(Error::invalid("too much input at once"));
+            }
+            Some(Keys { bytes, size }) => Query::Type { launch, bytes, size },
+            None => Query::Watch { launch, cursor: self.cursor, wait_ms: FOLLOW_MS },
+        };
+        Ok(Step::ask(machine, query))
+    }
+
+    fn resume(&self, _: &mut Cx, _: &Caller, _: &str, news: News) -> Result<Step<TerminalAttachReply>> {
+        let output =
+            news.answer(|answer| Some(if let Answer::Bytes(bytes) = answer { Some(bytes) } else { None }))?;
+        Ok(Step::Done(TerminalAttachReply { output }))
+    }
+}

@@ -1,0 +1,114 @@
+//! Calls that are in progress, found by whatever may end their wait.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use towline_proto::Time;
+
+use super::actors::ActorId;
+use super::calls::Job;
+use super::io::{LinkId, Ticket};
+
+pub(super) struct Parked {
+    pub(super) job: Job,
+    pub(super) memo: String,
+    pub(super) on: Parking,
+}
+
+pub(super) enum Parking {
+    Change {
+        topics: Vec<String>,
+        until: Time,
+        for_mail: bool,
+    },
+    /// Only this link may answer.
+    Answer(LinkId),
+    Dial,
+}
+
+impl Parking {
+    pub(super) fn is_for_mail(&self) -> bool {
+        matches!(self, Self::Change { for_mail: true, .. })
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Waits {
+    issued: u64,
+    parked: BTreeMap<Ticket, Parked>,
+    by_topic: BTreeSet<(String, Ticket)>,
+    by_deadline: BTreeSet<(Time, Ticket)>,
+    by_origin: BTreeMap<(LinkId, u64), Ticket>,
+    for_mail: BTreeMap<ActorId, Ticket>,
+}
+
+impl Waits {
+    pub(super) fn ticket(&mut self) -> Ticket {
+        self.issued += 1;
+        Ticket(self.issued)
+    }
+
+    pub(super) fn park(&mut self, parked: Parked) {
+        let ticket = parked.job.ticket;
+        if let Parking::Change { topics, until, for_mail } = &parked.on {
+            self.by_topic.extend(topics.iter().map(|topic| (topic.clone(), ticket)));
+            self.by_deadline.insert((*until, ticket));
+            if *for_mail {
+                self.for_mail.insert(parked.job.caller.id.clone(), ticket);
+            }
+        }
+        self.by_origin.extend(parked.job.reply_to.map(|origin| (origin, ticket)));
+        self.parked.insert(ticket, parked);
+    }
+
+    pub(super) fn take(&mut self, ticket: Ticket) -> Option<Parked> {
+        let parked = self.parked.remove(&ticket)?;
+        if let Parking::Change { topics, until, .. } = &parked.on {
+            for topic in topics {
+                self.by_topic.remove(&(topic.clone(), ticket));
+            }
+            self.by_deadline.remove(&(*until, ticket));
+            if self.for_mail(&parked.job.caller.id) == Some(ticket) {
+                self.for_mail.remove(&parked.job.caller.id);
+            }
+        }
+        if let Some(origin) = parked.job.reply_to {
+            self.by_origin.remove(&origin);
+        }
+        Some(parked)
+    }
+
+    pub(super) fn get(&self, ticket: Ticket) -> Option<&Parked> {
+        self.parked.get(&ticket)
+    }
+
+    pub(super) fn deadline(&self) -> Option<Time> {
+        self.by_deadline.first().map(|(until, _)| *until)
+    }
+
+    pub(super) fn due(&self, now: Time) -> Vec<Ticket> {
+        self.by_deadline.iter().take_while(|(until, _)| *until <= now).map(|(_, ticket)| *ticket).collect()
+    }
+
+    pub(super) fn watching(&self, topic: String) -> Vec<Ticket> {
+        let range = (topic.clone(), Ticket(0))..=(topic, Ticket(u64::MAX));
+        self.by_topic.range(range).map(|(_, ticket)| *ticket).collect()
+    }
+
+    pub(super) fn for_mail(&self, actor: &ActorId) -> Option<Ticket> {
+        self.for_mail.get(actor).copied()
+    }
+
+    pub(super) fn made_as(&self, link: LinkId, id: u64) -> Option<Ticket> {
+        self.by_origin.get(&(link, id)).copied()
+    }
+
+    pub(super) fn made_on(&self, link: LinkId) -> Vec<Ticket> {
+        self.by_origin.range((link, 0)..=(link, u64::MAX)).map(|(_, ticket)| *ticket).collect()
+    }
+
+    pub(super) fn asking(&self, link: LinkId) -> Vec<Ticket> {
+        let asking =
+            self.parked.iter().filter(|(_, parked)| matches!(parked.on, Parking::Answer(on) if on == link));
+        asking.map(|(ticket, _)| *ticket).collect()
+    }
+}
