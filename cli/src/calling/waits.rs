@@ -139,11 +139,13 @@ impl Client {
         self.persist(deadline, |left| TerminalWait { timeout_ms: Some(left), ..wait.clone() })
     }
 
-    /// Types at most once: it is repeated only while it is known not to have been sent.
+    /// Types at most once: it is repeated only while it is known that nothing was typed.
     pub(crate) fn type_keys(&self, keys: &TerminalAttach) -> Result<()> {
         loop {
             match self.waiter().hold(keys, &RequestId::fresh(), Deadline::never()) {
-                Err(error) if is_outage(&error) && error.code != Code::OperationUnknown => {
+                Err(error)
+                    if matches!(error.code, Code::LinkDown | Code::RuntimeUnavailable | Code::ActorBusy) =>
+                {
                     thread::sleep(PAUSE)
                 }
                 outcome => return outcome.map(drop),

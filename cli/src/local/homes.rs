@@ -61,7 +61,7 @@ impl Local for Use {
                 let mark = if *chosen { "chosen" } else { "" };
                 [machine.to_string(), runtime_id.to_string(), path.clone(), mark.to_owned()]
             });
-            page.table(["MACHINE", "HOST", "HOME", ""], rows, "No homes; any command makes one");
+            page.table(["MACHINE", "HOST", "HOME", ""], rows, "No homes; the first call makes one");
             if std::env::var_os(variables::HOME).is_some_and(|home| !home.is_empty()) {
                 page.aside(format!("{} is set, and outranks the choice", variables::HOME));
             }

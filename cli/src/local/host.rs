@@ -71,8 +71,8 @@ impl Presence {
         page.line(match (&pid, &self.relay) {
             (Some(ready), _) => ready,
             (None, Some(_)) => "The host is out of reach; it links again by itself",
-            (None, None) if self.is_remote => "This machine's relay is not running; any command starts it",
-            (None, None) => "The host is not running; any command starts it",
+            (None, None) if self.is_remote => "This machine's relay is not running; the next call starts it",
+            (None, None) => "The host is not running; the next call starts it",
         });
         let relay = self.relay.as_ref().map(|Relay { pid, machine, queued }| {
             format!("{machine}, as pid {pid}, with {}", counted(queued, "queued call"))

@@ -37,6 +37,7 @@ impl Verb for ChatSend {
 
     fn adjust(flags: clap::Command) -> clap::Command {
         flags
+            .override_usage("towline chat send [OPTIONS] <ID> <TURN|--text <TEXT>|--text-file <PATH>>")
             .arg(Arg::new("turn").value_name("TURN").help("The same as --text"))
             .mut_group("text-source", |either| either.arg("turn"))
             .mut_arg("text", |text| text.default_value("").hide_default_value(true))
