@@ -16,6 +16,7 @@ mod mail;
 mod outages;
 mod parity;
 mod questions;
+mod relays;
 mod reports;
 mod retries;
 mod rights;

@@ -52,7 +52,9 @@ impl Link {
         loop {
             match read(&mut self.socket)? {
                 Frame::Message(message) => return Some(message),
-                Frame::Ping(ping) => drop(self.socket.write_all(&codec::encode(&Frame::<Down>::Pong(ping)).unwrap())),
+                Frame::Ping(ping) => {
+                    drop(self.socket.write_all(&codec::encode(&Frame::<Down>::Pong(ping)).unwrap()))
+                }
                 Frame::Pong(_) => {}
             }
         }

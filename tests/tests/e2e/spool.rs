@@ -24,7 +24,9 @@ fn denying_sockets(shell: &Shell, words: &str) -> Command {
     let filter: BpfProgram = filter.unwrap().try_into().unwrap();
     let mut command = shell.command(format!("--json {words}"));
     // SAFETY: applying a finished filter only makes system calls.
-    unsafe { command.pre_exec(move || seccompiler::apply_filter(&filter).map_err(|_| io::Error::last_os_error())) };
+    unsafe {
+        command.pre_exec(move || seccompiler::apply_filter(&filter).map_err(|_| io::Error::last_os_error()))
+    };
     command
 }
 
@@ -45,9 +47,11 @@ fn writing_only_in(mut command: Command, folder: &Path) -> Command {
         assert!(rules >= 0, "no Landlock: {}", io::Error::last_os_error());
         let rules = OwnedFd::from_raw_fd(rules as i32);
         assert_eq!(libc::syscall(libc::SYS_landlock_add_rule, rules.as_raw_fd(), PATH_BENEATH, &rule, 0), 0);
-        command.pre_exec(move || match libc::syscall(libc::SYS_landlock_restrict_self, rules.as_raw_fd(), 0) {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
+        command.pre_exec(move || {
+            match libc::syscall(libc::SYS_landlock_restrict_self, rules.as_raw_fd(), 0) {
+                0 => Ok(()),
+                _ => Err(io::Error::last_os_error()),
+            }
         });
     }
     command
@@ -152,7 +156,11 @@ fn calls_left_for_a_dead_relay_arrive_once_in_order_and_ahead_of_the_exit() {
     processes::kill(worker.pid);
 
     machine.restore();
-    world.until(["worker-show", "--dispatch", &worker.dispatch], "worker.projection.liveness.verdict", "exited");
+    world.until(
+        ["worker-show", "--dispatch", &worker.dispatch],
+        "worker.projection.liveness.verdict",
+        "exited",
+    );
     assert_eq!(subjects(&world), ["First", "Second", "Done"]);
     assert_eq!(world.task(&worker.task)["status"], "completed");
 }
@@ -195,7 +203,8 @@ fn a_version_1_call_is_read_but_not_through_a_symlink_and_rubbish_is_cleared() {
     let world = World::new();
     let worker = world.worker("--spec Work");
     let call = include_bytes!("../../fixtures/spool/v1/first.taken");
-    let place = |name: &str, bytes: &[u8]| fs::rename(world.write(name, bytes), spool(&worker).join(name)).unwrap();
+    let place =
+        |name: &str, bytes: &[u8]| fs::rename(world.write(name, bytes), spool(&worker).join(name)).unwrap();
     let outside = world.write("outside", call);
     symlink(&outside, spool(&worker).join("link.taken")).unwrap();
     place("garbage.call", b"\xff\xff\xff\xffgarbage");

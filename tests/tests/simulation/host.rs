@@ -28,7 +28,13 @@ impl Host {
     }
 }
 
-pub(crate) fn envelope(verb: &str, request_id: String, claim: Claim, stamp: Stamp, body: &Value) -> Box<Envelope> {
+pub(crate) fn envelope(
+    verb: &str,
+    request_id: String,
+    claim: Claim,
+    stamp: Stamp,
+    body: &Value,
+) -> Box<Envelope> {
     let (body, context) = (Json::new(body), Json::new(&Context::default()));
     Box::new(Envelope { verb: verb.to_owned(), request_id, claim, stamp, body, context })
 }

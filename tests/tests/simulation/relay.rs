@@ -120,7 +120,9 @@ impl Simulation {
             ToRelay::Message(Down::Settled { seq, outcome }) => {
                 self.uplink(|uplink, now| uplink.handle_settled(now, seq, outcome));
             }
-            ToRelay::Message(Down::Reply { id, outcome }) => self.uplink(|uplink, _| uplink.handle_reply(id, outcome)),
+            ToRelay::Message(Down::Reply { id, outcome }) => {
+                self.uplink(|uplink, _| uplink.handle_reply(id, outcome))
+            }
             ToRelay::Message(Down::Order { seq, order }) => self.obey(seq, order.parse().unwrap()),
             ToRelay::Message(_) => {}
         }
@@ -132,14 +134,22 @@ impl Simulation {
             let find = |wanted: &dyn Fn(&Process) -> bool| self.relay.processes.iter().position(wanted);
             match order {
                 Order::Start(launch) if find(&|process| process.launch == launch.id).is_none() => {
-                    let Actor::Terminal(terminal) = launch.actor else { panic!("a worker is a terminal here") };
+                    let Actor::Terminal(terminal) = launch.actor else {
+                        panic!("a worker is a terminal here")
+                    };
                     let dispatch = launch.assignment.expect("a worker has a task").dispatch;
-                    self.relay.processes.push(Process { launch: launch.id, terminal, stage: Stage::Recorded, dispatch });
+                    self.relay.processes.push(Process {
+                        launch: launch.id,
+                        terminal,
+                        stage: Stage::Recorded,
+                        dispatch,
+                    });
                     self.supervise(self.relay.processes.len() - 1);
                 }
                 Order::Assign { actor, assignment, .. } => {
                     let process = find(&|process| actor == Actor::Terminal(process.terminal.clone()));
-                    self.relay.processes[process.expect("a start comes first")].dispatch = assignment.dispatch;
+                    self.relay.processes[process.expect("a start comes first")].dispatch =
+                        assignment.dispatch;
                 }
                 Order::Stop { launch } => {
                     if let Some(process) = find(&|process| process.launch == launch) {
@@ -162,9 +172,15 @@ impl Simulation {
         let Process { launch, stage, .. } = &self.relay.processes[process];
         let launch = launch.clone();
         let (event, next) = match stage {
-            Stage::Recorded => (Event::Announced { secret_hash: launch.to_string(), launch }, Some(Stage::Running)),
-            Stage::Running => (Event::Started { launch, pid: 2, program: "sh".into(), cwd: "/".into() }, None),
-            Stage::Ended => (Event::Exited { launch, exit: Exit::default(), tail: Vec::new() }, Some(Stage::Reported)),
+            Stage::Recorded => {
+                (Event::Announced { secret_hash: launch.to_string(), launch }, Some(Stage::Running))
+            }
+            Stage::Running => {
+                (Event::Started { launch, pid: 2, program: "sh".into(), cwd: "/".into() }, None)
+            }
+            Stage::Ended => {
+                (Event::Exited { launch, exit: Exit::default(), tail: Vec::new() }, Some(Stage::Reported))
+            }
             Stage::Reported => return,
         };
         if self.relay.uplink.is_some() {
@@ -197,18 +213,24 @@ impl Simulation {
         self.start_relay();
         let process = sender.map(|process| &self.relay.processes[process]);
         let last = self.facts.last_call(sender).map(|index| (index, self.facts.calls[index].fate));
-        if process.is_some_and(|process| process.stage != Stage::Running) || matches!(last, Some((_, Fate::Waiting))) {
+        if process.is_some_and(|process| process.stage != Stage::Running)
+            || matches!(last, Some((_, Fate::Waiting)))
+        {
             return;
         }
         let dispatch = process.map(|process| process.dispatch.clone());
         let claim = match process {
-            Some(Process { terminal, launch, .. }) => {
-                Claim { terminal: Some(terminal.clone()), launch: Some(launch.to_string()), ..Claim::default() }
-            }
+            Some(Process { terminal, launch, .. }) => Claim {
+                terminal: Some(terminal.clone()),
+                launch: Some(launch.to_string()),
+                ..Claim::default()
+            },
             None => Claim { name: Some("cron".into()), ..Claim::default() },
         };
         let index = match last {
-            Some((index, Fate::Unknown)) if self.facts.calls[index].dispatch == dispatch && self.random.u8(..4) > 0 => {
+            Some((index, Fate::Unknown))
+                if self.facts.calls[index].dispatch == dispatch && self.random.u8(..4) > 0 =>
+            {
                 self.facts.met("a retry of a call whose outcome was unknown");
                 self.facts.calls[index].retried = true;
                 index
@@ -230,7 +252,8 @@ impl Simulation {
         let outage = if call.kind == Kind::Unqueued { Outage::Fail } else { Outage::Queue };
         let mut stamp = stamp(MachineKind::Command, self.relay.machine.clone(), self.relay.incarnation);
         stamp.dispatch = dispatch;
-        let (envelope, caller) = (envelope("send", subject, claim, stamp, &body), self.relay.wait(Some(Waiting::Call(index))));
+        let (envelope, caller) =
+            (envelope("send", subject, claim, stamp, &body), self.relay.wait(Some(Waiting::Call(index))));
         self.uplink(|uplink, now| uplink.handle_call(now, caller, envelope, outage));
     }
 

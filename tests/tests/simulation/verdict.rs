@@ -140,7 +140,10 @@ impl Simulation {
             }
             if let (Fate::Queued, Some(seq)) = (call.fate, refused) {
                 cases.push("a queued call that was refused later");
-                require!(self.facts.reported_unheard.contains(&seq), "refused in silence: call {index}, {call:?}");
+                require!(
+                    self.facts.reported_unheard.contains(&seq),
+                    "refused in silence: call {index}, {call:?}"
+                );
             }
         }
         // A retry takes a new place in line, but never among its own sender's calls.
@@ -159,10 +162,13 @@ impl Simulation {
         let listing = self.lead("worker-list", json!({})).expect("a listing");
         let mut cases = Vec::new();
         for worker in listing.list("workers") {
-            let (dispatch, status) = (DispatchId::from(&*worker.text("dispatchId")), worker.text("dispatchStatus"));
+            let (dispatch, status) =
+                (DispatchId::from(&*worker.text("dispatchId")), worker.text("dispatchStatus"));
             let mut processes = self.relay.processes.iter();
-            let process = processes.find(|process| worker["agentTerminalHandle"] == process.terminal.as_str());
-            let ended = process.is_some_and(|process| matches!(process.stage, Stage::Ended | Stage::Reported));
+            let process =
+                processes.find(|process| worker["agentTerminalHandle"] == process.terminal.as_str());
+            let ended =
+                process.is_some_and(|process| matches!(process.stage, Stage::Ended | Stage::Reported));
             let said_exited = worker.text("projection.liveness.verdict") == "exited";
             require!(ended || !said_exited, "falsely exited: {worker}");
             require!(!calm || !ended || said_exited, "an exit was lost: {worker}");
@@ -183,7 +189,9 @@ impl Simulation {
             if own.iter().any(|call| call.fate == Fate::Queued) {
                 let moved_on = process.is_some_and(|process| process.dispatch != dispatch);
                 cases.extend((status == "completed").then_some("a queued report that completed its task"));
-                cases.extend((status != "completed" && moved_on).then_some("a late report beside a newer dispatch"));
+                cases.extend(
+                    (status != "completed" && moved_on).then_some("a late report beside a newer dispatch"),
+                );
             }
         }
         cases.into_iter().for_each(|case| self.facts.met(case));

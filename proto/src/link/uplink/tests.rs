@@ -58,7 +58,11 @@ impl Bench {
 
     fn event(&mut self) {
         self.callers += 1;
-        self.uplink.handle_event(self.now, CallerId(self.callers), &Event::Injected { dispatch: "ctx".into() });
+        self.uplink.handle_event(
+            self.now,
+            CallerId(self.callers),
+            &Event::Injected { dispatch: "ctx".into() },
+        );
     }
 
     fn work_disk(&mut self) {
@@ -214,7 +218,9 @@ fn only_a_refusal_that_nobody_heard_is_reported_and_before_it_is_forgotten() {
     bench.call(Outage::Queue);
     let unheard = Item::Event(Json::new(&Event::Unheard { seq: bench.settle(&refused())[0] }));
     assert_eq!(bench.heard(), ["forbidden"]);
-    assert!(matches!(&bench.file[2..], [Record::Entry { item, .. }, Record::Settled { .. }] if *item == unheard));
+    assert!(
+        matches!(&bench.file[2..], [Record::Entry { item, .. }, Record::Settled { .. }] if *item == unheard)
+    );
 }
 
 #[test]
