@@ -23,7 +23,8 @@ pub(crate) fn prepare(wanted: &Home) -> Result<Home> {
         .into_iter()
         .flatten()
         .flatten()
-        .any(|entry| !entry.file_name().to_string_lossy().contains("towline"));
+        .map(|entry| entry.file_name().to_string_lossy().into_owned())
+        .any(|name| !name.contains("towline") && !name.starts_with(".upload.") && name != "installed");
     // A purge deletes the whole home, so it is never made around somebody's own `bin`.
     let home = wanted.make(if foreign_binaries { &[] } else { &["bin"] })?;
     if home.host == wanted.host && !home.is_host() && home.name == wanted.name {
