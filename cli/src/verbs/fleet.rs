@@ -118,7 +118,9 @@ fn details(event: &LogEvent) -> String {
         Value::String(word) if !word.contains(' ') => Some(format!("{key}={word}")),
         other => Some(format!("{key}={other}")),
     });
-    details.collect::<Vec<_>>().join(" ")
+    // What belongs to a run names it, unless something narrower is named.
+    let run = event.run_id.iter().filter(|_| !event.data.keys().any(|key| key.ends_with("Id")));
+    run.map(ToString::to_string).chain(details).collect::<Vec<_>>().join(" ")
 }
 
 impl Verb for Events {
