@@ -115,6 +115,18 @@ fn stop_ends_the_whole_tree() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn stop_finds_an_orphan_with_its_own_session_and_no_environment() {
+    let w = World::new();
+    let script = r#"(env -i setsid sh -c 'echo $$ >"$0/ghost"; while :; do sleep 1; done' "$0" &); echo up; sleep 600"#;
+    let dispatch = start(&w, "host", script);
+    let ghost = pid(&w, "ghost");
+    wait_for_line(&w, &dispatch, "up");
+    w.ok(["worker-stop", "--dispatch", &dispatch]);
+    assert!(!processes::is_running(ghost));
+}
+
+#[test]
 fn a_stop_is_finished_though_the_relay_is_killed_in_the_middle() {
     let w = World::new();
     let b = w.add_machine("box");
@@ -268,6 +280,19 @@ fn a_remote_worker_gets_the_login_environment_and_a_folder_under_its_home() {
         let expected = format!("hello from {}/my tools", b.user_home().display());
         wait_for_line(&w, &started.text("dispatchId"), &expected);
     }
+}
+
+#[test]
+fn a_profile_that_hangs_fails_the_start_with_its_output_and_is_tried_again() {
+    let w = World::new();
+    w.add_machine("box");
+    w.write("box/.profile", format!("echo Enter passphrase; echo $$ >{}; sleep 600", w.path("profile")));
+    let started = w.json("worker-start --spec x --on box -- true").exits(1).result();
+    assert_eq!(started["failedStage"], "environment");
+    assert!(started.text("lastError").contains("Enter passphrase"), "{started:#}");
+    assert!(!processes::is_running(pid(&w, "profile")));
+    w.write("box/.profile", "export MENDED=1");
+    assert_eq!(w.terminal("--on box").env["MENDED"], "1");
 }
 
 fn login_shell_still_reaches_our_cli(shell: &str, profile: &str) {

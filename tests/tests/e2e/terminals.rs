@@ -196,7 +196,7 @@ fn inject_waits_for_a_busy_terminal_across_a_restart_and_pastes_once() {
 fn a_chat_takes_turns_and_keeps_its_transcript_until_it_is_removed() {
     let w = World::new();
     let b = w.add_machine("box");
-    let bot = r#"read -r turn; echo "$turn"; read -r turn; echo plain; read -r turn; echo oops >&2; read x"#;
+    let bot = r#"read -r turn; printf '%s\n' "$turn"; read -r turn; echo plain; read -r turn; echo oops >&2; read x"#;
     let id = w
         .ok(["chat", "start", "--on", "box", "--prompt", "a \"b\"\nc", "--", "sh", "-c", bot])
         .text("chat.id");
