@@ -77,7 +77,7 @@ fn print<V: Verb>(call: &V, answer: &Answer<V>, console: &Console) -> Result<Rea
                     ids.iter().for_each(|id| page.line(id));
                     if let Some(cursor) = json["nextCursor"].as_str().or(json["page"]["nextCursor"].as_str())
                     {
-                        page.more_aside(cursor);
+                        page.again_aside("More", cursor);
                     }
                 }
                 None if quiet && V::EFFECT == Effect::Change => {}
@@ -116,6 +116,39 @@ enum Step {
     Empty,
     More,
     Last,
+}
+
+/// One read of a process's output.
+struct Reading<'a> {
+    /// Lines or turns.
+    count: usize,
+    limit: Option<u32>,
+    from_cursor: bool,
+    /// Where to go on, unless the output is known to end here.
+    next: Option<&'a String>,
+    truncated: bool,
+}
+
+impl Reading<'_> {
+    const LIMIT: u32 = 100;
+    const DROPPED: &'static str = "Older output has been dropped from the log";
+
+    /// On stderr, apart from the output itself.
+    fn remark(&self, page: &mut Page) {
+        if self.truncated {
+            page.aside(Self::DROPPED);
+        }
+        if self.count == 0 {
+            page.aside("No output");
+        }
+        match self.next {
+            Some(cursor) if self.from_cursor => page.again_aside("More", cursor),
+            _ if !self.from_cursor && self.count >= self.limit.unwrap_or(Self::LIMIT) as usize => {
+                page.again_aside("From the start", "0");
+            }
+            _ => {}
+        }
+    }
 }
 
 fn ids<T: ToString>(ids: impl IntoIterator<Item = T>) -> Option<Vec<String>> {

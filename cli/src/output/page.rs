@@ -106,26 +106,9 @@ impl<'a> Page<'a> {
         self.line(format!("{label}: {}", self.console.again(cursor)));
     }
 
-    /// Remarks on a process's output, kept apart from it.
-    pub(crate) fn end_of_output(&mut self, empty: bool, truncated: bool, cursor: Option<&String>) {
-        self.dropped(truncated);
-        if empty {
-            self.aside("No output");
-        }
-        if let Some(cursor) = cursor {
-            self.more_aside(cursor);
-        }
-    }
-
-    pub(crate) fn dropped(&mut self, truncated: bool) {
-        if truncated {
-            self.aside("Older output has been dropped from the log");
-        }
-    }
-
-    /// As [`Page::more`], where stdout holds nothing but data.
-    pub(crate) fn more_aside(&mut self, cursor: &str) {
-        self.aside(format!("More: {}", self.console.again(cursor)));
+    /// As [`Page::again`], where stdout holds nothing but data.
+    pub(crate) fn again_aside(&mut self, label: &str, cursor: &str) {
+        self.aside(format!("{label}: {}", self.console.again(cursor)));
     }
 
     /// A line for stderr, which keeps stdout fit for a pipe.

@@ -4,7 +4,7 @@ use towline_proto::calls::*;
 use towline_proto::records::ProcessStatus;
 
 use super::terminals::process;
-use super::{Verb, call_once, ids};
+use super::{Reading, Verb, call_once, ids};
 use crate::commands::{Invocation, Topic};
 use crate::output::Page;
 
@@ -54,9 +54,16 @@ impl Verb for ChatRead {
 
     fn render(&self, reply: &ChatReadReply, page: &mut Page) {
         transcript(&reply.transcript, page);
-        let empty = reply.transcript.messages.is_empty();
-        let more = self.cursor.is_some() && !(empty && reply.chat.status == ProcessStatus::Exited);
-        page.end_of_output(empty, reply.truncated, more.then_some(&reply.cursor));
+        let count = reply.transcript.messages.len();
+        let next = (count > 0 || reply.chat.status != ProcessStatus::Exited).then_some(&reply.cursor);
+        Reading {
+            count,
+            limit: self.limit,
+            from_cursor: self.cursor.is_some(),
+            next,
+            truncated: reply.truncated,
+        }
+        .remark(page);
     }
 }
 

@@ -116,11 +116,12 @@ impl Verb for MachineDoctor {
     fn render(&self, reply: &DoctorReply, page: &mut Page) {
         state(&reply.machine, page);
         page.columns(reply.checks.iter().flat_map(|check| {
-            let finding = [
-                if check.ok { "  ok" } else { "  FAIL" }.to_owned(),
-                check.name.clone(),
-                check.detail.clone(),
-            ];
+            let verdict = match (check.ok, &check.remedy) {
+                (false, _) => "  FAIL",
+                (true, Some(_)) => "  note",
+                (true, None) => "  ok",
+            };
+            let finding = [verdict.to_owned(), check.name.clone(), check.detail.clone()];
             let remedy =
                 check.remedy.iter().map(|remedy| [String::new(), String::new(), format!("next: {remedy}")]);
             [finding].into_iter().chain(remedy)

@@ -43,6 +43,8 @@ fn show(message: &Message, page: &mut Page) {
     let reply = if asks { page.command(format!("reply --id {id} --body TEXT")) } else { String::new() };
     page.fields([
         ("Outcome", take("outcome")),
+        ("Exit", take("exitCode")),
+        ("Signal", take("signal")),
         ("Task", take("taskId")),
         ("Dispatch", take("dispatchId")),
         ("Phase", take("phase")),
@@ -61,19 +63,21 @@ impl Verb for SendMail {
     const TOPIC: Topic = Topic::Mail;
 
     fn render(&self, reply: &SendReply, page: &mut Page) {
-        for message in reply.message.iter().chain(reply.messages.iter().flatten()) {
-            page.line(format!("Sent {} to {}", message.id, message.to_handle));
-        }
         match &reply.lifecycle {
             Some(Lifecycle { action, .. }) if action == "heartbeat_recorded" => {
                 page.line("Heartbeat recorded")
             }
-            Some(Lifecycle { action, task_id, duplicate: true, .. }) => {
-                page.line(format!("Already reported: {task_id} is {action}"));
+            Some(Lifecycle { action, task_id, duplicate, .. }) => {
+                let done = if *duplicate { "Already reported" } else { "Reported" };
+                let report = reply.message.as_ref().map(|message| format!(" in {}", message.id));
+                page.line(format!("{done}{}: {task_id} has {action}", report.unwrap_or_default()));
             }
-            Some(Lifecycle { action, task_id, .. }) => page.line(format!("Reported: {task_id} is {action}")),
             None if reply.recipients == Some(0) => page.line("Sent to nobody: the group is empty"),
-            None => {}
+            None => {
+                for message in reply.message.iter().chain(reply.messages.iter().flatten()) {
+                    page.line(format!("Sent {} to {}", message.id, message.to_handle));
+                }
+            }
         }
     }
 

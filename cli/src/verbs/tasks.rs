@@ -54,7 +54,7 @@ impl Verb for TaskList {
             Some(status) => format!("No {status} tasks in {}", reply.run_id),
             None => format!("No tasks. Add one: {}", page.command("task-create --spec TEXT")),
         };
-        page.table(["TASK", "STATUS", "TITLE", "WORKER"], rows, &empty);
+        page.table(["TASK", "STATUS", "TITLE", "DETAIL"], rows, &empty);
         page.more(&reply.next_cursor);
     }
 

@@ -4,7 +4,7 @@ use towline_proto::records::{Liveness, ProcessStatus};
 use towline_proto::work::Exit;
 use towline_proto::{Name, Result};
 
-use super::{Verb, conclude, ids, or_blank};
+use super::{Reading, Verb, conclude, ids, or_blank};
 use crate::attach::{self, Attachment, Ending, Role};
 use crate::calling::RequestId;
 use crate::commands::{Invocation, Topic};
@@ -104,6 +104,9 @@ impl Verb for TerminalShow {
             ("Machine", terminal.machine.to_string()),
             ("Pid", or_blank(&terminal.pid)),
         ]);
+        if !terminal.tail.is_empty() {
+            page.gap();
+        }
         page.block(&terminal.tail.join("\n"));
     }
 }
@@ -129,9 +132,16 @@ impl Verb for TerminalRead {
 
     fn render(&self, reply: &TerminalReadReply, page: &mut Page) {
         reply.terminal.tail.iter().for_each(|line| page.verbatim(line));
-        let empty = reply.terminal.tail.is_empty();
-        let more = self.cursor.is_some() && !(empty && reply.terminal.status == ProcessStatus::Exited);
-        page.end_of_output(empty, reply.truncated, more.then_some(&reply.cursor));
+        let count = reply.terminal.tail.len();
+        let next = (count > 0 || reply.terminal.status != ProcessStatus::Exited).then_some(&reply.cursor);
+        Reading {
+            count,
+            limit: self.limit,
+            from_cursor: self.cursor.is_some(),
+            next,
+            truncated: reply.truncated,
+        }
+        .remark(page);
     }
 }
 

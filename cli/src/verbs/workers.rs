@@ -3,7 +3,7 @@ use towline_proto::calls::*;
 use towline_proto::records::{Dispatch, ProcessStatus, TerminalState, Worker, WorkerState};
 
 use super::chats::transcript;
-use super::{Step, Verb, call_once, follow, ids, or_blank};
+use super::{Reading, Step, Verb, call_once, follow, ids, or_blank};
 use crate::commands::{Invocation, Topic};
 use crate::output::{Page, age, gist, quoted};
 
@@ -174,9 +174,9 @@ impl Verb for WorkerList {
     }
 }
 
-fn is_empty(reply: &WorkerReadReply) -> bool {
-    reply.terminal.iter().all(|terminal| terminal.tail.is_empty())
-        && reply.transcript.iter().all(|transcript| transcript.messages.is_empty())
+fn count(reply: &WorkerReadReply) -> usize {
+    reply.terminal.as_ref().map_or(0, |terminal| terminal.tail.len())
+        + reply.transcript.as_ref().map_or(0, |transcript| transcript.messages.len())
 }
 
 impl Verb for WorkerRead {
@@ -185,11 +185,20 @@ impl Verb for WorkerRead {
     fn render(&self, reply: &WorkerReadReply, page: &mut Page) {
         reply.terminal.iter().flat_map(|terminal| &terminal.tail).for_each(|line| page.verbatim(line));
         reply.transcript.iter().for_each(|turns| transcript(turns, page));
-        if self.follow {
-            return page.dropped(reply.truncated);
+        if !self.follow {
+            let (count, next) =
+                (count(reply), (reply.status != ProcessStatus::Exited).then_some(&reply.cursor));
+            Reading {
+                count,
+                limit: self.limit,
+                from_cursor: self.cursor.is_some(),
+                next,
+                truncated: reply.truncated,
+            }
+            .remark(page);
+        } else if reply.truncated {
+            page.aside(Reading::DROPPED);
         }
-        let more = self.cursor.is_some() && reply.status != ProcessStatus::Exited;
-        page.end_of_output(is_empty(reply), reply.truncated, more.then_some(&reply.cursor));
     }
 
     fn run(self, invocation: &Invocation) -> Result<u8> {
@@ -200,7 +209,7 @@ impl Verb for WorkerRead {
             call.cursor = Some(reply.cursor.clone());
             match reply.status {
                 ProcessStatus::Exited => Step::Last,
-                _ if is_empty(&reply) => Step::Empty,
+                _ if count(&reply) == 0 => Step::Empty,
                 _ => Step::More,
             }
         })

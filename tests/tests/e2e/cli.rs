@@ -169,6 +169,14 @@ fn a_waiter_brings_back_a_crashed_host_but_not_a_stopped_one() {
     let question = world.take_mail()[0].text("id");
     let pending = world.named("bob").spawn_json("ask --to lead --question Again? --timeout-ms 5000");
     world.take_mail();
+    // Of two waits one is replaced, which shows that the other has reached the host.
+    world.ok("actor add cron");
+    let mut waits =
+        vec![world.named("cron").spawn("check --wait"), world.named("cron").spawn("check --wait")];
+    wait_until("a wait is replaced", || {
+        waits.retain_mut(|wait| wait.is_running());
+        waits.len() == 1
+    });
     world.ok("host stop");
     // Its time runs out long after every waiter has had its chance to start the host.
     assert_eq!(pending.finish().exits(1).result().at("timedOut"), true);
@@ -176,6 +184,8 @@ fn a_waiter_brings_back_a_crashed_host_but_not_a_stopped_one() {
 
     world.ok(["reply", "--id", &question, "--body", "8080\n"]);
     assert_eq!(ask.finish().exits(0).stdout, "8080\n");
+    world.ok("send --to cron --subject Back");
+    assert!(waits.remove(0).finish().exits(0).stdout.contains("Back"));
     let run = world.ok("run-create --objective y").text("run.id");
     wait_until("the follower goes on", || follower.stdout().contains(&run));
 }
