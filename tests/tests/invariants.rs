@@ -23,6 +23,8 @@ struct Trial {
     acknowledged: BTreeSet<String>,
     /// The delivery that each actor holds, with its messages.
     held: BTreeMap<String, (String, Vec<String>)>,
+    /// Tasks that the coordinator has blocked, by hand or by taking them from their worker.
+    set_aside: BTreeSet<String>,
     /// The verbs that have succeeded.
     accepted: BTreeSet<&'static str>,
 }
@@ -54,6 +56,7 @@ impl Trial {
             owed: BTreeMap::new(),
             acknowledged: BTreeSet::new(),
             held: BTreeMap::new(),
+            set_aside: BTreeSet::new(),
             accepted: BTreeSet::new(),
         }
     }
@@ -115,6 +118,12 @@ impl Trial {
             _ => return self.interrupt(),
         };
         let before = self.seen.clone();
+        if body["status"] == "blocked" {
+            self.set_aside.insert(body.text("id"));
+        } else if matches!(verb, "worker-stop" | "worker-abandon") {
+            let taken = workers.iter().find(|worker| worker["dispatchId"] == dispatch);
+            self.set_aside.extend(taken.map(|worker| worker.text("taskId")));
+        }
         let result = self.call(caller, verb, body);
         self.inspect();
         match result {
@@ -209,8 +218,11 @@ impl Trial {
                 usize::from(task["status"] == "dispatched"),
                 "active dispatches of {task}"
             );
-            if matches!(&*task.text("status"), "pending" | "ready" | "blocked") {
-                assert_eq!(task["status"] == "ready", self.seen.obstacles(task) == 0, "readiness of {task}");
+            let (status, free) = (task.text("status"), self.seen.obstacles(task) == 0);
+            if status == "ready" || status == "pending" {
+                assert_eq!(status == "ready", free, "readiness of {task}");
+            } else if status == "blocked" && free {
+                assert!(self.set_aside.contains(&task.text("id")), "nothing blocks {task}");
             }
         }
     }

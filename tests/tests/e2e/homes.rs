@@ -67,7 +67,11 @@ fn uninstall_stops_everything_and_removes_only_towlines_files() {
     let kept = user.user_home().join("notes.txt");
     fs::write(&kept, "mine").unwrap();
 
-    assert_ne!(user.json("uninstall").status, 0, "it needs a yes");
+    let mut asked = user.pty("uninstall");
+    asked.expect("[y/N]");
+    asked.type_keys("\r");
+    assert_eq!(asked.finish(), 1);
+    worker.refused("forbidden", "uninstall --yes");
     assert!(processes::is_running(worker.pid));
     user.ok("uninstall --yes");
     let mention = format!("{}/", world.root().display());

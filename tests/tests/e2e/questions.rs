@@ -27,7 +27,7 @@ fn ask_prints_the_answer_alone_and_the_first_answer_stands() {
 
     let replied = world.ok(format!("reply --id {id} --body 8080"));
     assert_eq!(replied.pick("message.body question.status"), json!(["8080", "answered"]));
-    assert_eq!(asking.finish().exits(0).stdout, "8080\n");
+    assert_eq!(asking.finish().exits(0).stdout, "8080");
     assert_eq!(world.ok("pending")["count"], 0);
     assert_ne!(world.ok(&show).text("worker.projection.stage.activity"), "waiting");
 
@@ -56,7 +56,7 @@ fn a_question_that_times_out_stays_open_and_prints_how_to_resume() {
         let id = world.take_mail()[0].text("id");
         // Any name on the owner's trusted machine may answer.
         world.named("person").ok(format!("reply --id {id} --body Because"));
-        assert_eq!(asker.sh(resume).exits(0).stdout, "Because\n");
+        assert_eq!(asker.sh(resume).exits(0).stdout, "Because");
     }
 
     let timed_out = chat.json("ask --question Private --timeout-ms 1").exits(1).result();

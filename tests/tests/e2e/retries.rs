@@ -69,8 +69,8 @@ fn racing_calls_with_one_key_ask_one_question() {
     let id = world.take_mail()[0].text("id");
     world.ok(["reply", "--id", &id, "--body", "This"]);
     for asker in askers {
-        assert_eq!(asker.finish().exits(0).stdout, "This\n");
+        assert_eq!(asker.finish().exits(0).stdout, "This");
     }
-    assert_eq!(worker.plain("ask --resume q"), "This\n");
+    assert_eq!(worker.plain("ask --resume q"), "This");
     assert_eq!(world.ok("inbox").each("messages", "id"), [id]);
 }
