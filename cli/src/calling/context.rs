@@ -2,6 +2,7 @@ use std::env;
 
 use towline_proto::calls::{Call, ChatStart, Exec, MachineAdd, MachineConnect, TerminalCreate, WorkerStart};
 use towline_proto::link::Context;
+use towline_relay::variables::{CONVERSATIONS, SESSION};
 
 /// What a verb needs to know of this process's surroundings, and no more.
 pub(super) fn of(verb: &str) -> Context {
@@ -10,7 +11,7 @@ pub(super) fn of(verb: &str) -> Context {
         path: env::var("PATH").ok(),
         ..Context::default()
     };
-    match verb {
+    let needed = match verb {
         WorkerStart::VERB | TerminalCreate::VERB | ChatStart::VERB => place(),
         MachineAdd::VERB | MachineConnect::VERB => {
             Context { ssh_agent: env::var("SSH_AUTH_SOCK").ok(), ..place() }
@@ -21,5 +22,9 @@ pub(super) fn of(verb: &str) -> Context {
             Context { env: Some(variables.collect()), ..place() }
         }
         _ => Context::default(),
-    }
+    };
+    // Only one that stands where the session id belongs is any of the host's business.
+    let session = env::var(SESSION).ok();
+    let conversations = CONVERSATIONS.iter().filter_map(|(name, _)| env::var(name).ok());
+    Context { conversations: conversations.filter(|id| Some(id) == session.as_ref()).collect(), ..needed }
 }

@@ -88,6 +88,9 @@ pub(super) fn resolve(
 pub(super) fn identify(cx: &Cx, machine: &MachineRecord, envelope: &Envelope) -> Result<ActorRecord> {
     let claim = &envelope.claim;
     match (&claim.session, &claim.terminal, &envelope.stamp.stripped, &claim.name) {
+        (Some(id), ..) | (None, None, Some(id), _) if is_conversation(cx, envelope, id)? => {
+            Err(provider_id(cx, machine, id, claim.launch.as_deref())?)
+        }
         (Some(id), ..) => session(cx, machine, id),
         (None, Some(handle), ..) => terminal(cx, machine, handle),
         (None, None, Some(id), _) => {
@@ -108,6 +111,27 @@ fn session(cx: &Cx, machine: &MachineRecord, id: &SessionId) -> Result<ActorReco
                 .next("Use the shell of a chat that this host started, or a shell with no session id"))
         }
     }
+}
+
+fn is_conversation(cx: &Cx, envelope: &Envelope, id: &SessionId) -> Result<bool> {
+    let named = |context: Context| context.conversations.iter().any(|other| other == id.as_str());
+    Ok(actors::launched(cx, &Actor::Chat(id.clone()))?.is_none() && envelope.context.parse().is_ok_and(named))
+}
+
+/// The launch secret tells which chat of this machine made the mistake.
+fn provider_id(cx: &Cx, machine: &MachineRecord, id: &SessionId, secret: Option<&str>) -> Result<Error> {
+    let message =
+        format!("{:?} is the agent's own conversation id, not a session id", clipped(id.as_str(), 80));
+    let error = Error::new(Code::SessionCallerProviderId, message);
+    let mut open = launches::open_on(cx, &machine.id)?.into_iter();
+    let launch = open.find(|launch| secret.is_some() && launch.secret_hash.as_deref() == secret);
+    let owner = launch.map(|launch| actors::get(cx, &launch.actor)).transpose()?.flatten();
+    Ok(match owner.map(|record| record.actor) {
+        Some(Actor::Chat(right)) => error
+            .next(format!("Set TOWLINE_AGENT_SESSION_ID back to {right}"))
+            .with("sessionId", right.as_str()),
+        _ => error.next("Unset TOWLINE_AGENT_SESSION_ID, which only Towline sets"),
+    })
 }
 
 fn boundary(machine: &MachineRecord, id: &SessionId, record: Option<ActorRecord>) -> Error {

@@ -43,6 +43,9 @@ pub struct Context {
     /// answer a [`Note::Prompt`].
     pub ssh_agent: Option<String>,
     pub interactive: bool,
+    /// Agents' own conversation ids that the caller presents as its session id.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conversations: Vec<String>,
 }
 
 /// A call's result, or why it was refused.

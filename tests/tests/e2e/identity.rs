@@ -111,6 +111,10 @@ fn a_live_sessions_id_and_secret_are_worthless_on_another_machine() {
     refused_throughout(&world, &world.named("lead@box"), "consumer_fenced");
     machine.without(ACTOR).with(SESSION, UNKNOWN_ID).refused("session_caller_host_boundary", "whoami");
 
+    let mixed_up = remote_chat.with(SESSION, UNKNOWN_ID).with("CODEX_THREAD_ID", UNKNOWN_ID);
+    let refusal = mixed_up.refused("session_caller_provider_id", "whoami");
+    assert_eq!(refusal.text("data.sessionId"), remote_chat.env[SESSION]);
+
     // The id is stripped, and the call acts as the terminal that it came from.
     let leaked = remote_terminal.with(SESSION, &chat.env[SESSION]).with(SESSION_MARKER, "1");
     assert_eq!(leaked.ok("whoami").text("address"), remote_terminal.address);
