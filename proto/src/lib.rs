@@ -6,6 +6,7 @@
 mod macros;
 
 mod address;
+pub mod agents;
 pub mod calls;
 pub mod codec;
 mod error;

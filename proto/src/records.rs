@@ -323,6 +323,15 @@ shapes! {
         pub exit_code: Option<i32>,
     }
 
+    /// Tokens, as the agent counts them.
+    #[derive(Copy, Default)]
+    #[serde(default)]
+    pub struct Usage {
+        pub input_tokens: u64,
+        pub cached_input_tokens: u64,
+        pub output_tokens: u64,
+    }
+
     /// One entry of a chat's transcript.
     pub struct Turn {
         pub role: Role,

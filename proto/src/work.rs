@@ -3,8 +3,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::records::{Activity, Check, Mode, Turn};
-use crate::{Actor, DispatchId, LaunchId, RunId, TaskId, codec};
+use crate::agents::AgentLaunch;
+use crate::records::{Activity, Check, Mode, Turn, Usage};
+use crate::{Actor, DeliveryId, DispatchId, LaunchId, RunId, TaskId, codec};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Size {
@@ -30,6 +31,11 @@ pub enum Order {
     Forget { launch: LaunchId },
     /// Runs a name's wake command through the shell, detached, as that name.
     Wake { actor: Actor, command: String },
+    /// Mail for an agent that was idle, as a turn of its own, given at most once and never by typing.
+    /// [`Event::Receipt`] follows, unless the launch ends first.
+    Mail { launch: LaunchId, delivery: DeliveryId, text: String },
+    /// Answers the prompt of an [`Event::Approval`].
+    Decide { launch: LaunchId, approval: String, allow: bool, reason: Option<String> },
 }
 
 /// One process to start under a keeper.
@@ -50,6 +56,13 @@ pub struct Launch {
     pub screen: Option<Size>,
     /// A chat also gets its brief as its first turn.
     pub assignment: Option<Assignment>,
+    /// An ended launch of the same chat. This one goes on with its transcript, its `env` and its
+    /// assignment, and gets no first turn.
+    #[serde(default)]
+    pub resumes: Option<LaunchId>,
+    /// Give it an `orca` command and `ORCA_*` twins of Towline's variables.
+    #[serde(default)]
+    pub orca_compat: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,6 +72,7 @@ pub enum Program {
     Command(Vec<String>),
     /// The user's shell, interactive or running one line.
     Shell(Option<String>),
+    Agent(Box<AgentLaunch>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -101,9 +115,41 @@ pub enum Event {
     Injected {
         dispatch: DispatchId,
     },
+    /// `done` means idle and able to take [`Order::Mail`], so a plain command never says it.
     Activity {
         launch: LaunchId,
         activity: Activity,
+    },
+    /// An agent's own id for its conversation, whenever that changes.
+    Conversation {
+        launch: LaunchId,
+        id: String,
+    },
+    /// An agent's turn is over and it is idle. `error` is the provider's, and `usage` is the sum for
+    /// this launch so far. Comes after the calls made in the turn.
+    TurnEnded {
+        launch: LaunchId,
+        error: Option<String>,
+        usage: Usage,
+    },
+    /// Whether the agent itself confirmed that it took in an [`Order::Mail`].
+    Receipt {
+        launch: LaunchId,
+        delivery: DeliveryId,
+        taken: bool,
+    },
+    /// An agent waits at a permission prompt. `id` is unique within the launch. Unless `answerable`,
+    /// only a person at its terminal can answer.
+    Approval {
+        launch: LaunchId,
+        id: String,
+        tool: String,
+        detail: String,
+        answerable: bool,
+    },
+    ApprovalClosed {
+        launch: LaunchId,
+        id: String,
     },
     /// Comes after all of the launch's calls, and only on evidence.
     Exited {

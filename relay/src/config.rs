@@ -1,9 +1,11 @@
 //! A home's `config.toml`.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::{fs, io};
 
 use serde::Deserialize;
+use towline_proto::agents::AgentConfig;
 use towline_proto::{Code, Error, Result};
 
 use crate::Home;
@@ -15,18 +17,25 @@ pub(crate) const FILE: &str = "config.toml";
 pub struct Config {
     /// How deep workers may start workers; 1 means not at all.
     pub max_depth: NonZeroU32,
+    /// Children also get an `orca` command and `ORCA_*` twins of Towline's variables.
+    pub orca_compat: bool,
+    pub agents: BTreeMap<String, AgentConfig>,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { max_depth: NonZeroU32::MIN }
+        Self { max_depth: NonZeroU32::MIN, orca_compat: false, agents: BTreeMap::new() }
     }
 }
 
 impl Home {
+    pub fn config_file(&self) -> std::path::PathBuf {
+        self.path.join(FILE)
+    }
+
     /// The defaults if there is no file.
     pub fn config(&self) -> Result<Config> {
-        let file = self.path.join(FILE);
+        let file = self.config_file();
         let bytes = match fs::read(&file) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),
             read => read.map_err(Error::io(format_args!("cannot read {}", file.display())))?,

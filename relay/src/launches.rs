@@ -81,6 +81,7 @@ impl Launches {
                 self.write(move |ledger| ledger.change(&launch, |record| record.deliveries.push_back(turn)))
                     .await
             }
+            Order::Mail { .. } | Order::Decide { .. } => Err(Error::invalid("this relay runs no agents")),
             Order::Stop { launch } => self.stop(launch).await,
             Order::Forget { launch } => self.forget(launch).await,
             Order::Wake { actor, command } => {

@@ -116,6 +116,7 @@ pub(super) fn plan(cx: &mut Cx, caller: &Caller, wanted: Wanted) -> Result<Plann
         Program::Command(words) if words.is_empty() => return Err(Error::invalid("give a command after --")),
         Program::Command(words) => words.concat(),
         Program::Shell(line) => line.clone().unwrap_or_default(),
+        Program::Agent(_) => String::new(),
     };
     limits::check("the command", &words, limits::BODY)?;
     limits::check("the environment", &wanted.env.concat(), limits::BODY)?;
@@ -143,6 +144,8 @@ pub(super) fn plan(cx: &mut Cx, caller: &Caller, wanted: Wanted) -> Result<Plann
         piped: false,
         screen: None,
         assignment: None,
+        resumes: None,
+        orca_compat: false,
     };
     let mut actor = ActorRecord::new(actor, &machine, cx.now);
     actor.made_from = caller.machine.id.clone();
@@ -253,7 +256,7 @@ pub(super) fn hear(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Result
             let dispatch = dispatches::get(cx, dispatch)?.filter(|dispatch| dispatch.machine == machine.id);
             return dispatch.map_or(Ok(()), |mut dispatch| dispatch.confirm(cx));
         }
-        Event::Unheard { .. } => return Ok(()),
+        _ => return Ok(()),
     };
     let launch = get(cx, id)?.filter(|launch| launch.machine == machine.id && !launch.has_ended());
     let Some(mut launch) = launch else { return Ok(()) };
@@ -279,7 +282,7 @@ pub(super) fn hear(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Result
             launch.exit = Some(exit);
             ended(cx, machine, &mut launch, None, &tail)?;
         }
-        Event::Started { .. } | Event::Injected { .. } | Event::Unheard { .. } => return Ok(()),
+        _ => return Ok(()),
     }
     launch.save(cx);
     Ok(())

@@ -92,6 +92,7 @@ impl Planner {
         let shell = || login::shell(&environment).into_os_string();
         let arguments: Vec<OsString> = match &launch.program {
             Program::Command(words) => words.iter().map(Into::into).collect(),
+            Program::Agent(_) => return Err(failed("command", "this relay runs no agents")),
             Program::Shell(None) => vec![shell()],
             Program::Shell(Some(line)) => vec![shell(), "-c".into(), line.into()],
         };

@@ -1,0 +1,86 @@
+//! Agents as `config.toml` defines them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+words! {
+    /// How a chat is driven over its pipes.
+    pub enum Protocol {
+        Claude = "claude",
+        Codex = "codex",
+        Pi = "pi",
+        Acp = "acp",
+        Lines = "lines",
+    }
+}
+
+/// One `[agents.NAME]` table. What it leaves out comes from the layer below: a relay's config is
+/// over the host's, and that is over the preset.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AgentConfig {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<CommandLine>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protocol: Option<Protocol>,
+    pub env: BTreeMap<String, String>,
+    /// The profile to use without `--permissions`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub permissions: Option<String>,
+    pub profiles: BTreeMap<String, Profile>,
+    /// Its launches may use Towline as a person does. Only the host's config decides this.
+    pub unrestricted: bool,
+    /// The agents that its launches may start. Only the host's config decides this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub may_start: Option<Vec<String>>,
+}
+
+/// A program alone, or with arguments. No shell reads either.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "a program, or an array of a program and its arguments")]
+pub enum CommandLine {
+    Program(String),
+    Words(Vec<String>),
+}
+
+/// A permission profile of the user's own.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Profile {
+    /// `ask`, `edit` or `auto`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extends: Option<String>,
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+}
+
+impl AgentConfig {
+    /// The agents that need no config. Each one's program has its name.
+    pub const PRESETS: [(&str, Protocol); 4] = [
+        ("claude", Protocol::Claude),
+        ("codex", Protocol::Codex),
+        ("pi", Protocol::Pi),
+        ("gemini", Protocol::Acp),
+    ];
+
+    pub fn preset_protocol(name: &str) -> Option<Protocol> {
+        Self::PRESETS.iter().find(|(preset, _)| *preset == name).map(|(_, protocol)| *protocol)
+    }
+}
+
+/// An agent to start, as it was asked for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AgentLaunch {
+    pub name: String,
+    pub model: Option<String>,
+    pub effort: Option<String>,
+    pub permissions: Option<String>,
+    /// Towline must be no way out of its sandbox.
+    pub restricted: bool,
+    /// The agent's own id of the conversation to go on with.
+    pub conversation: Option<String>,
+    /// The host's table for it. Its `env` may hold secrets, so it is added only as the order is sent.
+    pub config: Option<AgentConfig>,
+}
