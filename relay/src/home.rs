@@ -143,9 +143,10 @@ impl Home {
     pub fn remove(&self) -> Result<()> {
         let failed = |path: &Path| Error::io(format!("cannot remove {}", path.display()));
         if let Some(link) = std::env::home_dir().map(|user| user.join(".local/bin/towline"))
-            && link.is_symlink()
-            && let (Ok(target), Ok(ours)) = (link.canonicalize(), self.path.canonicalize())
-            && target.starts_with(ours)
+            && let Ok(target) = fs::read_link(&link)
+            // Only the folder is resolved: the binary in it may be a link to somewhere else.
+            && let Some(Ok(folder)) = link.with_file_name(target).parent().map(Path::canonicalize)
+            && self.path.canonicalize().is_ok_and(|ours| folder.starts_with(ours))
         {
             fs::remove_file(&link).map_err(failed(&link))?;
         }

@@ -172,6 +172,7 @@ fn a_relay_with_queued_calls_retires_only_by_force_and_a_purge_leaves_nothing() 
     let there = with_a_queued_call(&world);
     let (relay, link_in_path) = (there.relay_pid(), there.user_home().join(".local/bin/towline"));
     fs::create_dir_all(link_in_path.parent().unwrap()).unwrap();
+    fs::create_dir_all(there.home().join("bin")).unwrap();
     std::os::unix::fs::symlink(there.home().join("bin/towline"), &link_in_path).unwrap();
     let mut link = Link::welcomed(&there, 0);
     assert_eq!(link.query(&Query::Retire { force: false, purge: true }).unwrap_err().code, Code::MachineBusy);
@@ -187,7 +188,10 @@ fn offline_a_queued_request_is_shown_and_a_stripped_call_is_not_queued() {
     there.ok(format!("{SEND} --retry-request mine"));
     assert_eq!(there.ok("request-show --request mine")["state"], "queued");
     there.named("other").refused("link_down", "request-show --request mine");
-    there.with("TOWLINE_AGENT_SESSION_ID", "00000000-0000-0000-0000-000000000001").refused("link_down", SEND);
+    there
+        .without("TOWLINE_ACTOR")
+        .with("TOWLINE_AGENT_SESSION_ID", "00000000-0000-0000-0000-000000000001")
+        .refused("link_down", SEND);
     assert_eq!(there.ok("status")["relay"]["queued"], 2);
 }
 

@@ -236,9 +236,7 @@ impl Simulation {
             self.give_up("worker-abandon", worker);
             let task = self.lead("task-create", json!({"spec": "More work"})).expect("a task");
             let terminal = &self.relay.processes[worker].terminal;
-            if self.lead("dispatch", json!({"task": task["task"]["id"], "to": terminal})).is_some() {
-                self.facts.met("a second task for one worker");
-            }
+            self.lead("dispatch", json!({"task": task["task"]["id"], "to": terminal}));
         }
     }
 }
