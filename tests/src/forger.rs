@@ -11,9 +11,9 @@ use towline_proto::link::{Envelope, Frame, Hello, Item, RelayHello, Up};
 
 use crate::{Machine, Words, World};
 
-type Forgery = Mutex<Box<dyn Fn(&mut Envelope) + Send>>;
+type Forgery = Mutex<Box<dyn Fn(&mut Up) + Send>>;
 
-/// A machine whose relay lies: each call is rewritten after it has been stripped and stamped.
+/// A machine whose relay lies: what it sends is rewritten after it has been stripped and stamped.
 pub struct Forger {
     machine: Machine,
     forgery: Arc<Forgery>,
@@ -33,7 +33,16 @@ impl World {
 }
 
 impl Forger {
+    /// Rewrites every call from now on, in place of any earlier forgery.
     pub fn forge(&self, forgery: impl Fn(&mut Envelope) + Send + 'static) {
+        self.forge_messages(move |message| {
+            if let Up::Call { envelope, .. } | Up::Entry { item: Item::Call(envelope), .. } = message {
+                forgery(envelope);
+            }
+        });
+    }
+
+    pub fn forge_messages(&self, forgery: impl Fn(&mut Up) + Send + 'static) {
         *self.forgery.lock().unwrap() = Box::new(forgery);
     }
 }
@@ -77,11 +86,8 @@ fn pass(marker: &Path, forgery: &Weak<Forgery>) -> io::Result<()> {
         let mut body = vec![0; u32::from_be_bytes(header) as usize];
         from.read_exact(&mut body)?;
         let mut frame: Frame<Up> = codec::decode(&body).expect("a frame from the real relay");
-        if let Frame::Message(Up::Call { envelope, .. } | Up::Entry { item: Item::Call(envelope), .. }) =
-            &mut frame
-            && let Some(forgery) = forgery.upgrade()
-        {
-            forgery.lock().unwrap()(envelope);
+        if let (Frame::Message(message), Some(forgery)) = (&mut frame, forgery.upgrade()) {
+            forgery.lock().unwrap()(message);
         }
         to.write_all(&codec::encode(&frame).expect("a forged frame"))?;
     }

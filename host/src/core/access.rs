@@ -69,16 +69,16 @@ pub(super) fn sees_dispatch(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord)
 
 /// For changing a run and consuming its mail.
 pub(super) fn require_coordinator(caller: &Caller, run: &RunRecord) -> Result<()> {
-    if run.coordinator == caller.id && sees_run(caller, run) {
-        return Ok(());
+    let fenced = |of: &str| {
+        Error::new(Code::ConsumerFenced, format!("{} is not the coordinator of {of}", caller.address))
+    };
+    if !sees_run(caller, run) {
+        return Err(fenced("that run"));
     }
-    let error =
-        Error::new(Code::ConsumerFenced, format!("{} is not the coordinator of {}", caller.address, run.id));
-    Err(if sees_run(caller, run) {
-        error.next(format!("To become it: towline run-use --id {}", run.id))
-    } else {
-        error
-    })
+    if run.coordinator != caller.id {
+        return Err(fenced(run.id.as_str()).next(format!("To become it: towline run-use --id {}", run.id)));
+    }
+    Ok(())
 }
 
 /// For answering, resolving and stopping, which a person may do over the coordinator's head.

@@ -69,7 +69,6 @@ fn strip(claim: &mut Claim, kind: MachineKind, secret_of: SecretOf) -> Option<Se
     }
     let stripped = claim.session.take_if(|session| secret_of(&Actor::Chat(session.clone())).is_none())?;
     claim.name = None;
-    claim.launch.take_if(|_| claim.terminal.is_none());
     Some(stripped)
 }
 
@@ -113,7 +112,8 @@ mod tests {
     #[test]
     fn a_foreign_session_is_stripped_and_never_falls_to_a_name() {
         for kind in [MachineKind::Ssh, MachineKind::Command, MachineKind::Team] {
-            assert_eq!(cross(kind, session("theirs")), (None, Some("theirs".into()), Claim::default()));
+            let left = Claim { launch: Some("hash".into()), ..Claim::default() };
+            assert_eq!(cross(kind, session("theirs")), (None, Some("theirs".into()), left));
             assert_eq!(
                 cross(kind, session("ours")),
                 (Some(Actor::Chat("ours".into())), None, session("ours"))

@@ -1,10 +1,16 @@
 //! Who a call acts as, and the host's refusals of a claim.
 
+use std::path::Path;
+use std::sync::mpsc;
+
 use serde_json::{Value, json};
-use towline_proto::{Claim, MachineKind, secret_hash};
+use towline_proto::codec::Json;
+use towline_proto::link::{Item, Up};
+use towline_proto::work::Event;
+use towline_proto::{Claim, LaunchId, MachineKind, secret_hash};
 use towline_relay::Home;
-use towline_relay::variables::{ACTOR, LAUNCH, SESSION, SESSION_MARKER, TERMINAL};
-use towline_tests::{Fields, Live, Shell, World};
+use towline_relay::variables::{ACTOR, BRIEF_FILE, LAUNCH, SESSION, SESSION_MARKER, TERMINAL};
+use towline_tests::{Fields, LIMIT, Live, Shell, World, processes};
 
 const UNKNOWN_ID: &str = "00000000-0000-4000-8000-000000000000";
 
@@ -182,6 +188,32 @@ fn a_relay_that_neither_strips_nor_stamps_honestly_gains_nothing() {
 
     assert_eq!(world.task(&worker.task)["status"], "dispatched");
     assert_eq!(world.ok("check")["deliveryId"], Value::Null);
+}
+
+#[test]
+fn a_relay_cannot_declare_another_machines_worker_dead() {
+    let world = World::new();
+    let liar = world.add_forger("liar", "");
+    let (worker, decoy) = (world.worker("--spec x"), world.terminal("--on liar"));
+    let mut folders =
+        Path::new(&worker.env[BRIEF_FILE]).ancestors().filter_map(|path| path.file_name()?.to_str());
+    let victim: LaunchId = folders.find(|name| name.starts_with(LaunchId::PREFIX)).unwrap().into();
+
+    let (forged, was_forged) = mpsc::channel();
+    liar.forge_messages(move |message| {
+        if let Up::Entry { item: Item::Event(event), .. } = message
+            && let Ok(Event::Exited { exit, tail, .. }) = event.parse()
+        {
+            *event = Json::new(&Event::Exited { launch: victim.clone(), exit, tail });
+            forged.send(()).unwrap();
+        }
+    });
+    processes::kill(decoy.pid);
+    was_forged.recv_timeout(LIMIT).unwrap();
+    // A call comes behind every earlier event of its machine.
+    liar.ok("whoami");
+    assert_eq!(world.shown(&worker)["worker"]["projection"]["liveness"]["verdict"], "live");
+    assert_eq!(worker.report("succeeded")["lifecycle"]["action"], "completed");
 }
 
 #[test]

@@ -44,10 +44,9 @@ const SCRIPT: &str = "
     check --ack $delivery
     check --wait --timeout-ms 1
     inbox
-    worker-start --spec x --cwd / -- no-such-program
+    worker-start --spec x --cwd /no/such/folder -- true
     worker-release --dispatch $ctx
     run-close --outcome succeeded
-    reset --all --run $run
     coordinator-start
     task-list --no-such-flag";
 

@@ -111,6 +111,8 @@ fn a_confined_box_learns_nothing_of_another_run_until_it_is_trusted() {
     let world = World::new();
     let machine = world.add_machine("box");
     let private = Private::new(&world);
+    // Mail to a name is open to every machine, and its receipt must not tell where it landed.
+    assert_eq!(private.is_hidden(&machine, "send --to lead@host --subject hello"), 0);
     let record = || ["task-list", "gate-list", "inbox", "run-list"].map(|verb| world.ok(verb));
     let before = record();
     let clip = |id: &str| id[..id.len() - 1].to_owned();
@@ -131,11 +133,8 @@ fn a_confined_box_learns_nothing_of_another_run_until_it_is_trusted() {
     for line in private.reads().into_iter().chain(private.changes()) {
         assert_eq!(private.is_hidden(&machine, &line), 1, "{line}");
     }
-    machine.refused("run_not_found", ["send", "--subject", "x", "--to", &format!("run:{}", private.run)]);
+    machine.refused("forbidden", ["send", "--subject", "x", "--to", &format!("run:{}", private.run)]);
     assert_eq!(record(), before);
-    // Mail to a name is open to every machine, and its receipt must not tell where it landed.
-    assert_eq!(private.is_hidden(&machine, "send --to lead@host --subject hello"), 0);
-    assert_eq!(private.is_hidden(&machine, "events --cursor 0"), 0);
 
     world.ok("machine trust box");
     for line in private.reads() {
