@@ -11,9 +11,6 @@ use towline_tests::Authority;
 use crate::network::{ToHost, ToRelay};
 use crate::run::{Sabotage, Simulation};
 
-/// The store's keys for what it has already applied.
-const MEMORY_OF_CALLS: [&str; 1] = ["receipt"];
-
 pub(crate) struct Host {
     pub(crate) authority: Authority,
     own_link: LinkId,
@@ -120,8 +117,7 @@ impl Simulation {
         group.iter().for_each(|input| self.trace(format_args!("  host gets {input:?}")));
         let outputs = self.host.authority.handle(group);
         if self.sabotage == Some(Sabotage::NoReceipts) {
-            let store = &mut self.host.authority.store.0;
-            store.retain(|key, _| !MEMORY_OF_CALLS.iter().any(|prefix| key.starts_with(prefix)));
+            self.host.authority.store.0.retain(|key, _| !key.starts_with("receipt"));
         }
         self.carry_out(outputs);
     }

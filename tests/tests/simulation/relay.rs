@@ -150,6 +150,7 @@ impl Simulation {
                     let process = find(&|process| actor == Actor::Terminal(process.terminal.clone()));
                     self.relay.processes[process.expect("a start comes first")].dispatch =
                         assignment.dispatch;
+                    self.facts.met("a second task for one worker");
                 }
                 Order::Stop { launch } => {
                     if let Some(process) = find(&|process| process.launch == launch) {
