@@ -3,9 +3,11 @@
 //! A [`World`] is a throwaway set of machines; a [`Shell`] runs the real binary on one of them.
 
 mod actor;
+mod agents;
 mod authority;
 mod forger;
 mod machine;
+mod model;
 mod output;
 pub mod processes;
 mod proxy;
@@ -20,9 +22,11 @@ mod wait;
 mod world;
 
 pub use actor::{Live, Worker};
+pub use agents::{Agents, with_agents};
 pub use authority::Authority;
 pub use forger::Forger;
 pub use machine::Machine;
+pub use model::Model;
 pub use output::{Fields, Output};
 pub use proxy::Proxy;
 pub use pty::Pty;

@@ -19,13 +19,17 @@ pub fn binary() -> PathBuf {
 /// names its folder in its command line or environment.
 pub struct World {
     root: PathBuf,
-    shell: Shell,
+    pub(crate) shell: Shell,
 }
 
 impl World {
     pub fn new() -> Self {
         // Not the system's temporary folder, which on macOS is too long for a socket's path.
-        let root = tempfile::Builder::new().prefix("towline").tempdir_in("/tmp").expect("a folder in /tmp");
+        Self::under("/tmp")
+    }
+
+    pub(crate) fn under(parent: &str) -> Self {
+        let root = tempfile::Builder::new().prefix("towline").tempdir_in(parent).expect("a temporary folder");
         let root = root.keep().canonicalize().unwrap();
         for folder in ["bin", "scratch"] {
             fs::create_dir(root.join(folder)).unwrap();

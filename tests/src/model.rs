@@ -1,0 +1,158 @@
+//! A scripted model on loopback, which speaks the Anthropic, Responses and Gemini APIs.
+//!
+//! The prompt is the script. Within a turn the model takes these steps in order, then says "done":
+//!
+//! - `RUN«command»`: the agent's shell tool.
+//! - `CALL«send {json}»`: one of Towline's MCP tools.
+//! - `TOOL«Name {json}»`: one of the agent's own tools.
+//! - `HOLD«name»`: no answer until [`Model::release`].
+//!
+//! Steps nest, so a step may start a worker whose spec is a script.
+
+mod apis;
+
+use std::collections::HashSet;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use self::apis::{Api, Item, Step};
+use crate::wait_until;
+
+pub struct Model {
+    pub url: String,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    requests: Vec<Value>,
+    held: HashSet<String>,
+    released: HashSet<String>,
+    refusing: bool,
+}
+
+impl Model {
+    pub(crate) fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").expect("a loopback port");
+        let model = Self { url: format!("http://{}", listener.local_addr().unwrap()), state: Arc::default() };
+        let state = model.state.clone();
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let state = state.clone();
+                std::thread::spawn(move || serve(&state, &stream));
+            }
+        });
+        model
+    }
+
+    /// The body of every request that offered tools, oldest first.
+    pub fn requests(&self) -> Vec<Value> {
+        self.state.lock().unwrap().requests.clone()
+    }
+
+    /// Waits for a request that holds `text`, which JSON must not escape, and gives the latest.
+    #[track_caller]
+    pub fn hears(&self, text: &str) -> Value {
+        let latest = || self.requests().into_iter().rfind(|request| request.to_string().contains(text));
+        crate::wait_for(&format!("the model to hear {text:?}"), latest)
+    }
+
+    /// Waits until a turn has come to `HOLD«name»`.
+    #[track_caller]
+    pub fn holds(&self, name: &str) {
+        wait_until(&format!("a turn to reach {name}"), || self.state.lock().unwrap().held.contains(name));
+    }
+
+    pub fn release(&self, name: &str) {
+        self.state.lock().unwrap().released.insert(name.to_owned());
+    }
+
+    /// While set, every request fails as with a spent quota.
+    pub fn refuse(&self, refusing: bool) {
+        self.state.lock().unwrap().refusing = refusing;
+    }
+}
+
+fn serve(state: &Mutex<State>, mut stream: &TcpStream) -> io::Result<()> {
+    let (path, body) = read_request(stream)?;
+    let mut respond = |status: &str, kind: &str, body: String| {
+        let head = format!("content-type: {kind}\r\ncontent-length: {}\r\nconnection: close", body.len());
+        stream.write_all(format!("HTTP/1.1 {status}\r\n{head}\r\n\r\n{body}").as_bytes())
+    };
+    let Some(api) = Api::at(&path) else { return respond("404 Not Found", "application/json", "{}".into()) };
+    // Agents also ask for titles and the like, quoting the prompt.
+    let is_turn =
+        body["tools"].as_array().is_some_and(|tools| !tools.is_empty()) && body["text"]["format"].is_null();
+    let number = {
+        let mut state = state.lock().unwrap();
+        state.requests.extend(is_turn.then(|| body.clone()));
+        state.requests.len()
+    };
+    if state.lock().unwrap().refusing {
+        let cause = json!({"type": "invalid_request_error", "code": 400, "message": "the quota is spent"});
+        let error = json!({"type": "error", "error": cause});
+        return respond("400 Bad Request", "application/json", error.to_string());
+    }
+    let step = if is_turn { next_step(state, &api.items(&body)) } else { Step::Say };
+    let event = |data: &Value| match data["type"].as_str() {
+        Some(kind) => format!("event: {kind}\ndata: {data}\n\n"),
+        None => format!("data: {data}\n\n"),
+    };
+    respond("200 OK", "text/event-stream", api.answer(&body, step, number).iter().map(event).collect())
+}
+
+fn read_request(stream: &TcpStream) -> io::Result<(String, Value)> {
+    let mut reader = BufReader::new(stream);
+    let lines = reader.by_ref().lines().map_while(Result::ok);
+    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    let length = |line: &String| line.to_lowercase().strip_prefix("content-length:")?.trim().parse().ok();
+    let mut body = vec![0; head.iter().find_map(length).unwrap_or(0)];
+    reader.read_exact(&mut body)?;
+    let path = head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default();
+    Ok((path.to_owned(), serde_json::from_slice(&body).unwrap_or_default()))
+}
+
+/// Decided by the conversation alone, since requests of several agents come in any order.
+fn next_step(state: &Mutex<State>, items: &[Item]) -> Step {
+    let turn = items.rsplit(|item| matches!(item, Item::Answer)).next().unwrap_or_default();
+    let mut taken = turn.iter().filter(|item| matches!(item, Item::Call)).count();
+    let prompts =
+        turn.iter().filter_map(|item| if let Item::Prompt(text) = item { Some(text) } else { None });
+    for (word, argument) in prompts.flat_map(|prompt| script(prompt)) {
+        let tool = || {
+            let (name, input) = argument.split_once(' ').unwrap_or((argument, "{}"));
+            (name.to_owned(), serde_json::from_str(input).expect("a tool's input is JSON"))
+        };
+        match word {
+            "HOLD" => {
+                state.lock().unwrap().held.insert(argument.to_owned());
+                while !state.lock().unwrap().released.contains(argument) {
+                    std::thread::sleep(Duration::from_millis(20));
+                }
+            }
+            _ if taken > 0 => taken -= 1,
+            "RUN" => return Step::Run(argument.to_owned()),
+            "CALL" => return Step::Call(tool()),
+            _ => return Step::Tool(tool()),
+        }
+    }
+    Step::Say
+}
+
+/// The outermost steps of a prompt.
+fn script(prompt: &str) -> Vec<(&'static str, &str)> {
+    let (mut steps, mut opened) = (Vec::new(), Vec::new());
+    for (at, mark) in prompt.match_indices(['«', '»']) {
+        if mark == "«" {
+            opened.push(at);
+        } else if let Some(start) = opened.pop().filter(|_| opened.is_empty()) {
+            let word = ["RUN", "CALL", "TOOL", "HOLD"].into_iter().find(|w| prompt[..start].ends_with(w));
+            steps.extend(word.map(|word| (word, &prompt[start + '«'.len_utf8()..at])));
+        }
+    }
+    steps
+}
