@@ -217,3 +217,35 @@ fn a_relay_that_cannot_start_says_why_to_the_caller_and_to_the_host() {
     assert!(there.refused("invalid_config", SEND).text("message").contains("line 2"));
     assert_eq!(Link::to(&there, "host_1", "machine_1").hello.as_ref().unwrap_err().code, Code::InvalidConfig);
 }
+
+#[test]
+fn a_call_that_the_disk_takes_only_in_part_is_refused_and_never_sent() {
+    let world = World::new();
+    let there = with_a_queued_call(&world);
+    processes::kill(there.relay_pid());
+    // The relay that this call starts may write no file longer than 32 KiB.
+    let cramped = there.with("PROGRAM", &there.program);
+    cramped.sh(&format!("trap '' XFSZ; ulimit -f 64; \"$PROGRAM\" {SEND}")).exits(0);
+    there.refused("outbox_full", format!("{SEND} --body {}", "x".repeat(100_000)));
+    there.ok(format!("{SEND} --retry-request last"));
+
+    processes::kill(there.relay_pid());
+    let mut link = Link::welcomed(&there, 0);
+    assert!(is_call(link.next()) && is_call(link.next()));
+    assert!(
+        matches!(link.next(), Some(Up::Entry { item: Item::Call(call), .. }) if call.request_id == "last")
+    );
+    assert!(!there.home().join("outbox/entries.torn").exists());
+}
+
+#[test]
+fn offline_a_worker_with_its_secret_gets_the_hosts_own_whoami_and_brief() {
+    let world = World::new();
+    let machine = world.add_machine("box");
+    let worker = world.worker("--spec Work --on box");
+    let ask = || ["whoami", "brief"].map(|verb| worker.ok(verb));
+    let online = ask();
+    machine.cut();
+    assert_eq!(ask(), online);
+    worker.with("TOWLINE_LAUNCH", "guess").refused("link_down", "brief");
+}
