@@ -10,7 +10,7 @@ use towline_proto::work::Event;
 use towline_proto::{Claim, LaunchId, MachineKind, secret_hash};
 use towline_relay::Home;
 use towline_relay::variables::{ACTOR, BRIEF_FILE, LAUNCH, SESSION, SESSION_MARKER, TERMINAL};
-use towline_tests::{Fields, LIMIT, Live, Shell, World, processes};
+use towline_tests::{Fields, LIMIT, Live, Shell, World, processes, wait_until};
 
 const UNKNOWN_ID: &str = "00000000-0000-4000-8000-000000000000";
 
@@ -222,7 +222,11 @@ fn a_machine_that_reuses_a_name_inherits_nothing() {
     let machine = world.add_machine("box");
     let run = machine.new_run();
     world.ok("send --to lead@box --subject 'for the old box'");
-    world.ok("machine remove box --purge");
+    let worker = world.worker("--spec x --on box");
+    world.refused("machine_busy", "machine remove box --purge");
+    assert!(processes::is_running(worker.pid));
+    world.ok("machine remove box --purge --force");
+    wait_until("the relay to go", || !machine.home().exists() && !processes::is_running(worker.pid));
 
     let machine = world.add_machine("box");
     assert_eq!(machine.ok("run-list")["runs"], json!([]));

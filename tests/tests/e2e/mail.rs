@@ -244,6 +244,9 @@ fn mail_to_a_worker_lands_in_its_dispatch_and_a_group_stays_within_the_run() {
         json!([format!("run:{}", terminal.run), terminal.address])
     );
     assert_eq!(subjects(&world.ok("check")), ["progress"]);
+
+    chat.report("succeeded");
+    assert_eq!(world.ok("send --to @idle --subject more").each("messages", "to_handle"), [mailbox]);
 }
 
 #[test]

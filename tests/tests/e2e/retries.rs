@@ -62,6 +62,21 @@ fn a_key_belongs_to_one_caller_and_one_set_of_arguments() {
 }
 
 #[test]
+fn a_start_that_is_not_yet_confirmed_is_pending() {
+    let world = World::new();
+    let machine = world.add_machine("box");
+    machine.freeze();
+    let starting = world.spawn_json("worker-start --spec x --on box --retry-request k -- cat");
+    world.until("request-show --request k", "state", "pending");
+    machine.restore();
+    let dispatch = starting.finish().result().text("dispatchId");
+    assert_eq!(
+        world.ok("request-show --request k").pick("state receipt.dispatchId"),
+        json!(["completed", dispatch])
+    );
+}
+
+#[test]
 fn racing_calls_with_one_key_ask_one_question() {
     let world = World::new();
     let worker = world.worker("--spec x");
