@@ -1,1 +1,367 @@
+//! What the host has acknowledged outlives kills, power cuts, full disks and damage.
 
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use serde_json::Value;
+use towline_relay::Home;
+use towline_tests::processes::{self, Signal};
+use towline_tests::{Fields, Output, Shell, World, wait_for, wait_until};
+
+/// Writers of tasks and mail, and what each of their calls was told.
+#[derive(Default)]
+struct Ledger {
+    /// Every call's retry key, and whether it was acknowledged.
+    calls: Mutex<BTreeMap<String, bool>>,
+}
+
+impl Ledger {
+    /// Small, chunked, and larger than a page that sled would move to a blob.
+    fn text(key: &str) -> String {
+        let number: usize = key.rsplit('-').next().unwrap().parse().unwrap();
+        format!("{key};").repeat([1, 300, 2, 1, 15_000][number % 5])
+    }
+
+    fn call(shell: &Shell, key: &str) -> Output {
+        let verb = match key.starts_with("task") {
+            true => "task-create --spec-file - --task-title",
+            false => "send --to lead --body-file - --subject",
+        };
+        shell.with_stdin(Self::text(key)).json(format!("{verb} {key} --retry-request {key}"))
+    }
+
+    fn acknowledged(&self) -> usize {
+        self.calls.lock().unwrap().values().filter(|acknowledged| **acknowledged).count()
+    }
+
+    /// Runs `mishap` while four writers are at work, at a moment that none of them chose.
+    fn write_through<T>(&self, shell: &Shell, round: usize, mishap: impl FnOnce() -> T) -> T {
+        struct Done<'a>(&'a AtomicBool);
+        impl Drop for Done<'_> {
+            fn drop(&mut self) {
+                self.0.store(true, SeqCst);
+            }
+        }
+        let done = &AtomicBool::new(false);
+        std::thread::scope(|scope| {
+            let _done = Done(done);
+            let goal = self.acknowledged() + 8;
+            for writer in ["task-a", "task-b", "task-c", "mail-d"] {
+                scope.spawn(move || {
+                    for number in (0..).take_while(|_| !done.load(SeqCst)) {
+                        let key = format!("{writer}-{round}-{number}");
+                        self.calls.lock().unwrap().insert(key.clone(), false);
+                        let output = Self::call(shell, &key);
+                        assert!(matches!(output.status, 0 | 75), "{output}");
+                        self.calls.lock().unwrap().insert(key, output.status == 0);
+                    }
+                });
+            }
+            wait_until("the writers to make progress", || self.acknowledged() >= goal);
+            mishap()
+        })
+    }
+
+    /// What was acknowledged is there. The rest is there with its receipt or not at all, so that
+    /// after a retry everything is there once.
+    fn audit(&self, shell: &Shell) {
+        let mut calls = self.calls.lock().unwrap();
+        for (key, acknowledged) in calls.iter_mut().filter(|(_, acknowledged)| !**acknowledged) {
+            Self::call(shell, key).exits(0);
+            *acknowledged = true;
+        }
+        let mut stored = pages(shell, "task-list", "tasks", ["task_title", "spec"]);
+        stored.extend(pages(shell, "inbox", "messages", ["subject", "body"]));
+        stored.sort();
+        let keys: Vec<_> = stored.iter().map(|[key, _]| key).collect();
+        assert_eq!(keys, calls.keys().collect::<Vec<_>>());
+        stored.iter().for_each(|[key, text]| assert!(*text == Self::text(key), "{key} is torn"));
+        assert_eq!(fs::read_dir(shell.home().join("store/blobs")).unwrap().count(), 0);
+    }
+}
+
+fn pages(shell: &Shell, verb: &str, list: &str, fields: [&str; 2]) -> Vec<[String; 2]> {
+    let (mut rows, mut cursor) = (Vec::new(), String::new());
+    loop {
+        let page = shell.ok(format!("{verb} --limit 100 {cursor}"));
+        rows.extend(page.list(list).iter().map(|row| fields.map(|field| row.text(field))));
+        match page["nextCursor"].as_str() {
+            Some(next) => cursor = format!("--cursor '{next}'"),
+            None => return rows,
+        }
+    }
+}
+
+/// The host's process, even while it takes no calls.
+fn holder(shell: &Shell) -> u32 {
+    wait_for("a host", || Home::open(&shell.home()).unwrap().holder())
+}
+
+fn stop_host(shell: &Shell) {
+    let pid = holder(shell);
+    shell.ok("host stop");
+    wait_until("the host to end", || !processes::is_running(pid));
+}
+
+#[test]
+fn killing_the_host_under_writers_loses_and_doubles_nothing() {
+    let (world, ledger) = (World::new(), Ledger::default());
+    world.ok("run-create --objective survive");
+    for round in 0..10 {
+        ledger.write_through(&world, round, || processes::kill(holder(&world)));
+    }
+    ledger.audit(&world);
+}
+
+/// A file system of the test's own, unmounted when dropped.
+struct Mount(PathBuf);
+
+impl Mount {
+    fn new(world: &World, arguments: &str) -> Self {
+        let point = world.path("disk");
+        administer(world, &format!("mkdir -p {point} && mount {arguments} {point}"));
+        Self(point.into())
+    }
+}
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        _ = std::process::Command::new("umount").arg("--lazy").arg(&self.0).status();
+    }
+}
+
+fn administer(world: &World, script: &str) {
+    world.with("PATH", "/usr/sbin:/sbin:/usr/bin:/bin").sh(script).exits(0);
+}
+
+/// Freezes the host and copies the device under it. The copy lacks all that only the page cache holds.
+#[test]
+#[ignore = "needs root, a loop device and mkfs.ext4"]
+fn a_power_cut_loses_nothing_acknowledged_as_root() {
+    let (world, ledger) = (World::new(), Ledger::default());
+    let shell = world.with("TOWLINE_HOME", world.path("disk/home"));
+    let image = |round: usize| world.path(&format!("image-{round}"));
+    // With a long interval, the journal commits only when it is asked to.
+    let mount = |round| Mount::new(&world, &format!("-o loop,commit=600 {}", image(round)));
+    administer(&world, &format!("mkfs.ext4 -q -E lazy_itable_init=0,lazy_journal_init=0 {} 256M", image(0)));
+    let cuts = 8;
+    for round in 0..cuts {
+        let _disk = mount(round);
+        match round {
+            0 => _ = shell.ok("run-create --objective survive"),
+            _ => ledger.audit(&shell),
+        }
+        let host = shell.host_pid();
+        let before_the_cut = ledger.write_through(&shell, round, || {
+            processes::signal(host, Signal::STOP);
+            wait_until("the host to stand still", || {
+                let mut threads = fs::read_dir(format!("/proc/{host}/task")).unwrap().flatten();
+                threads.all(|thread| {
+                    fs::read_to_string(thread.path().join("stat")).is_ok_and(|stat| stat.contains(") T "))
+                })
+            });
+            let calls = ledger.calls.lock().unwrap().clone();
+            administer(&world, &format!("cp --sparse=always {} {}", image(round), image(round + 1)));
+            processes::signal(host, Signal::CONT);
+            calls
+        });
+        *ledger.calls.lock().unwrap() = before_the_cut;
+        stop_host(&shell);
+        fs::remove_file(image(round)).unwrap();
+    }
+    let _disk = mount(cuts);
+    ledger.audit(&shell);
+    stop_host(&shell);
+}
+
+#[test]
+#[ignore = "needs root, to mount a small file system"]
+fn a_full_disk_is_a_clear_refusal_and_passes_unaided_as_root() {
+    let world = World::new();
+    let _disk = Mount::new(&world, "-t tmpfs -o size=64m towline");
+    let shell = world.with("TOWLINE_HOME", world.path("disk/home"));
+    let fill = || world.sh(&format!("cat /dev/zero >{}", world.path("disk/filler"))).exits(1);
+    shell.ok("run-create --objective survive");
+    shell.ok("task-create --spec before");
+
+    fill();
+    for _ in 0..3 {
+        let refusal = shell.refused("store_failed", "task-create --spec refused");
+        assert!(refusal.text("message").contains("is full"), "{refusal}");
+        assert_eq!(refusal.at("data.effectsApplied"), false);
+    }
+    fs::remove_file(world.path("disk/filler")).unwrap();
+    wait_until("the host to recover", || shell.json("task-create --spec after").status == 0);
+    assert_eq!(sorted(shell.ok("task-list").each("tasks", "spec")), ["after", "before"]);
+
+    fill();
+    shell.refused("store_failed", "task-create --spec refused");
+    stop_host(&shell);
+}
+
+fn sorted(mut texts: Vec<String>) -> Vec<String> {
+    texts.sort();
+    texts
+}
+
+#[test]
+fn after_a_write_error_nothing_more_is_acknowledged_and_relays_keep_their_mail() {
+    let world = World::new();
+    world.ok("run-create --objective survive");
+    let remote = world.add_machine("box");
+    stop_host(&world);
+    let limited = "trap '' XFSZ; ulimit -f 8000; exec towline host run";
+    let host = world.running("/bin/sh").spawn(["-c", limited]);
+    world.until("status", "runtime.reachable", true);
+    remote.wait_online();
+
+    let large = world.with_stdin("x".repeat(200_000));
+    let mut stored = 0;
+    let refusal = wait_for("the file size limit", || {
+        let output = large.json("task-create --spec-file -");
+        stored += usize::from(output.status == 0);
+        (output.status != 0).then(|| output.refusal("store_failed"))
+    });
+    assert!(refusal.text("message").contains("File too large"), "{refusal}");
+    assert_eq!(refusal.at("data.effectsApplied"), &Value::Null);
+    world.refused("store_failed", "task-list");
+    assert_eq!(remote.ok("send --to lead@host --subject kept")["queued"], true);
+
+    world.ok("host stop");
+    host.finish().exits(0);
+    assert_eq!(world.take_mail().iter().map(|message| message.text("subject")).collect::<Vec<_>>(), ["kept"]);
+    let count = pages(&world, "task-list", "tasks", ["id", "spec"]).len();
+    assert!((stored..=stored + 1).contains(&count), "{count} tasks, of {stored} acknowledged");
+}
+
+#[test]
+fn a_second_host_on_one_home_names_the_first() {
+    let world = World::new();
+    world.ok("host start");
+    let first = world.host_pid();
+    let refusal = world.refused("host_running", "host run");
+    assert!(refusal.text("message").contains(&first.to_string()), "{refusal}");
+    assert_eq!(world.host_pid(), first);
+}
+
+#[test]
+fn a_signal_stops_the_host_cleanly() {
+    let world = World::new();
+    for signal in [Signal::TERM, Signal::INT] {
+        let host = world.spawn("host run");
+        world.until("status", "runtime.reachable", true);
+        processes::signal(host.pid(), signal);
+        host.finish().exits(0);
+    }
+}
+
+fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let entries = fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
+    entries.filter(|path| path.is_file()).map(|path| (path.clone(), fs::read(path).unwrap())).collect()
+}
+
+fn edit(file: PathBuf, change: impl FnOnce(&mut Vec<u8>)) {
+    let mut bytes = fs::read(&file).unwrap();
+    change(&mut bytes);
+    fs::write(file, bytes).unwrap();
+}
+
+#[test]
+fn a_damaged_vanished_or_newer_store_is_refused_and_left_untouched() {
+    let world = World::new();
+    world.ok("run-create --objective survive");
+    stop_host(&world);
+    for spec in ["first", "marked-for-damage", "last"] {
+        world.ok(["task-create", "--spec", spec]);
+    }
+    stop_host(&world);
+    let store = world.home().join("store");
+    let sound = contents(&store);
+
+    type Damage = fn(&Path);
+    let cases: [(&str, Damage, &str); 8] = [
+        ("store_failed", |store| fs::remove_dir_all(store).unwrap(), "`db` is missing"),
+        ("store_failed", |store| fs::remove_file(store.join("conf")).unwrap(), "`conf` is missing"),
+        ("store_failed", |store| edit(store.join("db"), Vec::clear), "untouched"),
+        ("store_failed", |store| edit(store.join("db"), |bytes| bytes.fill(0x5a)), "untouched"),
+        ("store_failed", |store| edit(store.join("conf"), |bytes| bytes.fill(0x5a)), "untouched"),
+        (
+            "store_failed",
+            |store| {
+                edit(store.join("db"), |bytes| {
+                    let at = bytes.windows(17).position(|bytes| bytes == b"marked-for-damage").unwrap();
+                    bytes[at] ^= 1;
+                });
+            },
+            "commits can be read; it is untouched",
+        ),
+        ("store_failed", |store| edit(store.join("format"), |bytes| bytes.reverse()), "garbled"),
+        (
+            "version_mismatch",
+            |store| fs::write(store.join("format"), "towline-store 2\n").unwrap(),
+            "format 2",
+        ),
+    ];
+    for (code, damage, reason) in cases {
+        damage(&store);
+        let damaged = contents(&store);
+        let refusal = world.refused(code, "send --to lead --subject hello");
+        assert!(refusal.text("message").contains(reason), "{refusal}");
+        let advice = refusal.text("data.nextSteps.0");
+        assert!(advice.starts_with("Restore") || advice.starts_with("Upgrade"), "{refusal}");
+        assert!(contents(&store) == damaged, "the store was changed: {refusal}");
+        fs::create_dir_all(&store).unwrap();
+        sound.iter().for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
+    }
+    assert_eq!(world.ok("task-list")["count"], 3);
+}
+
+#[test]
+fn the_advice_for_a_lost_store_gives_an_empty_one() {
+    let world = World::new();
+    world.ok("run-create --objective lost");
+    stop_host(&world);
+    fs::remove_dir_all(world.home().join("store")).unwrap();
+    assert!(world.refused("store_failed", "run-list").text("data.nextSteps.1").contains("store.mark"));
+    fs::remove_file(world.home().join("store.mark")).unwrap();
+    assert_eq!(world.ok("run-list").list("runs").len(), 0);
+    world.ok("run-create --objective anew");
+    world.worker("--spec anew").ok("send --type worker_done --outcome succeeded");
+}
+
+#[test]
+fn a_kill_while_the_store_was_opening_does_not_spoil_it() {
+    let world = World::new();
+    world.ok("run-create --objective survive");
+    stop_host(&world);
+    fs::write(world.home().join("store/snap.00000000000FFFFF.generating"), "half").unwrap();
+    assert_eq!(world.ok("run-current").text("run.objective"), "survive");
+}
+
+#[test]
+fn a_store_of_the_first_format_opens_and_takes_work() {
+    let world = World::new();
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/store/v1");
+    world.running("cp").run(["-R", fixture, &world.path("host/towline")]).exits(0);
+
+    assert_eq!(world.ok("run-current").text("run.objective"), "Ship the parser");
+    let tasks = world.ok("task-list");
+    assert_eq!(tasks.each("tasks", "task_title"), ["lexer", "parser", "release"]);
+    assert_eq!(tasks.each("tasks", "status"), ["completed", "ready", "blocked"]);
+    assert_eq!(tasks.text("tasks.1.spec"), "0".repeat(5000));
+    assert_eq!(world.ok("gate-list").each("gates", "question"), ["Today?"]);
+    assert_eq!(world.ok("worker-list").each("workers", "machine"), ["box"]);
+    assert_eq!(sorted(world.ok("machine list").each("machines", "name")), ["box", "host"]);
+    assert!(!world.ok("events").list("events").is_empty());
+    let delivery = world.ok("check --take");
+    assert_eq!(delivery["replayed"], true);
+    assert_eq!(delivery.each("messages", "subject"), ["Lexer done"]);
+    assert_eq!(world.named("ana").ok("check").each("messages", "body"), ["For Ana"]);
+
+    let worker = world.worker(["--task", &tasks.text("tasks.1.id")]);
+    worker.ok("send --type worker_done --outcome succeeded --subject 'Parser done'");
+    assert_eq!(world.take_mail()[0].text("subject"), "Parser done");
+}
