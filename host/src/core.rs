@@ -7,12 +7,15 @@
 
 mod access;
 mod actors;
+mod agents;
+mod approvals;
 mod brief;
 mod caller;
 mod calls;
 mod deliveries;
 mod dispatches;
 mod events;
+mod hearing;
 mod io;
 mod launches;
 mod links;
@@ -26,8 +29,10 @@ mod reports;
 mod rule;
 mod runs;
 mod scope;
+mod starting;
 mod table;
 mod tasks;
+mod turns;
 mod verbs;
 mod waits;
 
@@ -105,6 +110,10 @@ impl Core {
                 Ok(())
             }
             Input::Dialled { ticket, result } => calls::resume(cx, ticket, News::Dialled(result)),
+            Input::Configured(config) => {
+                cx.live.config_error = config.map(|config| cx.live.config = config).err();
+                Ok(())
+            }
             Input::Tick => {
                 let due = cx.live.waits.due(now);
                 due.into_iter().try_for_each(|ticket| calls::resume(cx, ticket, News::TimedOut))

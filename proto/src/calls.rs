@@ -91,6 +91,9 @@ macro_rules! with_verbs {
             ChatRead = "chat read", Read, ChatReadReply;
             ChatList = "chat list", Read, ChatListReply;
             ChatClose = "chat close", Change, ChatReply;
+            ChatOpen = "chat open", Repeatable, ChatReply;
+            ChatApprove = "chat approve", Change, DecisionReply;
+            ChatDeny = "chat deny", Change, DecisionReply;
             ChatRm = "chat rm", Change, ChatReply;
 
             Status = "status", Read, FleetReply;

@@ -50,6 +50,9 @@ pub enum Code {
     ActorBusy,
     TerminalNotRunning,
     LaunchFailed,
+    AgentNotFound,
+    ApprovalNotFound,
+    RepoNotFound,
 
     MachineNotFound,
     MachineExists,

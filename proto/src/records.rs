@@ -249,6 +249,10 @@ shapes! {
         pub projection: Projection,
         pub title: String,
         pub started_at: Time,
+        pub agent: Option<String>,
+        pub usage: Usage,
+        /// When it came to the permission prompt that it waits at.
+        pub blocked_since: Option<Time>,
         pub pid: Option<u32>,
         pub exit_code: Option<i32>,
     }
@@ -268,7 +272,7 @@ shapes! {
     }
 
     pub struct NextAction {
-        /// `none`, `wait`, `reply`, `release`, `retry` or `inspect`.
+        /// `none`, `wait`, `reply`, `approve`, `release` or `inspect`.
         pub kind: String,
         /// Arguments to `towline`; empty if nothing is due.
         pub argv: Vec<String>,
@@ -319,8 +323,27 @@ shapes! {
         pub status: ProcessStatus,
         pub liveness: Liveness,
         pub activity: Activity,
+        pub agent: Option<String>,
+        /// `terminal` while it is open in its agent's own view.
+        pub mode: Mode,
+        pub cwd: Option<String>,
+        pub usage: Usage,
         pub pid: Option<u32>,
         pub exit_code: Option<i32>,
+    }
+
+    /// A permission prompt that an agent waits at.
+    pub struct Approval {
+        pub id: String,
+        /// The chat or terminal.
+        pub address: String,
+        pub machine: Name,
+        pub dispatch_id: Option<DispatchId>,
+        pub tool: String,
+        pub detail: String,
+        /// By `chat approve` and `chat deny`; otherwise only in its terminal.
+        pub answerable: bool,
+        pub created_at: Time,
     }
 
     /// Tokens, as the agent counts them.
@@ -354,5 +377,17 @@ shapes! {
     pub struct Mutation {
         pub request_id: String,
         pub replayed: bool,
+    }
+}
+
+impl std::ops::Add for Usage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            input_tokens: self.input_tokens.saturating_add(other.input_tokens),
+            cached_input_tokens: self.cached_input_tokens.saturating_add(other.cached_input_tokens),
+            output_tokens: self.output_tokens.saturating_add(other.output_tokens),
+        }
     }
 }

@@ -56,7 +56,13 @@ impl Authority {
 
 fn open(store: &mut Memory, now: Time, random: &mut fastrand::Rng) -> (Core, Vec<Output>) {
     let seed = std::array::from_fn(|_| random.u8(..));
-    let setup = Setup { host: Authority::host(), machine: Authority::machine(), pid: 1, seed, max_depth: 1 };
+    let setup = Setup {
+        host: Authority::host(),
+        machine: Authority::machine(),
+        pid: 1,
+        seed,
+        config: Default::default(),
+    };
     let (mut tx, mut outputs) = (Tx::new(store), Vec::new());
     let core = Core::open(&mut tx, now, setup, &mut outputs).expect("the core opens");
     let batch = tx.finish().expect("every record can be read");

@@ -1,12 +1,13 @@
 use clap::Arg;
 use towline_proto::Result;
 use towline_proto::calls::*;
-use towline_proto::records::ProcessStatus;
+use towline_proto::records::{Approval, ProcessStatus};
 
 use super::terminals::process;
-use super::{Reading, Verb, call_once, ids};
+use super::{Reading, Verb, call_once, conclude, ids, or_blank};
+use crate::attach::{Attachment, Role};
 use crate::commands::{Invocation, Topic};
-use crate::output::Page;
+use crate::output::{Format, Page, age};
 
 pub(super) fn transcript(transcript: &Transcript, page: &mut Page) {
     for turn in &transcript.messages {
@@ -73,10 +74,16 @@ impl Verb for ChatList {
     fn render(&self, reply: &ChatListReply, page: &mut Page) {
         let rows = reply.chats.iter().map(|chat| {
             let process = process(chat.status, chat.liveness, chat.exit_code);
-            [chat.address.clone(), chat.machine.to_string(), process, chat.activity.to_string()]
+            [
+                chat.address.clone(),
+                or_blank(&chat.agent),
+                chat.machine.to_string(),
+                process,
+                chat.activity.to_string(),
+            ]
         });
-        let empty = format!("No chats. Start one: {}", page.command("chat start -- COMMAND"));
-        page.table(["CHAT", "MACHINE", "STATUS", "ACTIVITY"], rows, &empty);
+        let empty = format!("No chats. Start one: {}", page.command("chat start --agent ID"));
+        page.table(["CHAT", "AGENT", "MACHINE", "STATUS", "ACTIVITY"], rows, &empty);
         page.more(&reply.next_cursor);
     }
 
@@ -98,5 +105,55 @@ impl Verb for ChatRm {
 
     fn render(&self, ChatReply { chat }: &ChatReply, page: &mut Page) {
         page.line(format!("Deleted {}", chat.address));
+    }
+}
+
+impl Verb for ChatOpen {
+    const TOPIC: Topic = Topic::Actors;
+
+    fn render(&self, ChatReply { chat }: &ChatReply, page: &mut Page) {
+        page.line(format!("Left {}; it is a chat again once its terminal view exits", chat.address));
+    }
+
+    fn run(self, invocation: &Invocation) -> Result<u8> {
+        let (client, console) = (invocation.client()?, &invocation.console);
+        let attachment = Attachment::new()?;
+        let answer = client.call(&self, &invocation.request)?;
+        let view = answer.reply()?.chat.address.as_str().into();
+        match attachment.join(&client, &view, Role::Guest, console.format == Format::Json) {
+            // The view has exited, and the chat has its pipes back.
+            Err(error) if error.code == towline_proto::Code::TerminalNotFound => {}
+            ending => drop(ending?),
+        }
+        conclude(&self, &answer, console)
+    }
+}
+
+pub(super) fn open_approval(approval: &Approval, page: &mut Page) {
+    let Approval { id, address, tool, .. } = approval;
+    page.line(format!("{id}  {address} asks to use {tool}, {} ago", age(approval.created_at)));
+    page.block(&approval.detail);
+    if approval.answerable {
+        let [allow, deny] =
+            ["approve", "deny"].map(|verb| page.command(format!("chat {verb} {address} --approval {id}")));
+        page.fields([("Allow", allow), ("Deny", deny)]);
+    } else {
+        page.fields([("Answer", page.command(format!("terminal attach --terminal {address}")))]);
+    }
+}
+
+impl Verb for ChatApprove {
+    const TOPIC: Topic = Topic::Actors;
+
+    fn render(&self, DecisionReply { approval, .. }: &DecisionReply, page: &mut Page) {
+        page.line(format!("Allowed {} to use {}", approval.address, approval.tool));
+    }
+}
+
+impl Verb for ChatDeny {
+    const TOPIC: Topic = Topic::Actors;
+
+    fn render(&self, DecisionReply { approval, .. }: &DecisionReply, page: &mut Page) {
+        page.line(format!("Denied {} the use of {}", approval.address, approval.tool));
     }
 }

@@ -6,7 +6,7 @@ use towline_proto::{Code, Result};
 use towline_relay::Home;
 use towline_relay::client::IfDown;
 
-use super::{Step, Verb, call_once, follow, gates, ids, machines, or_blank, runs, workers};
+use super::{Step, Verb, call_once, chats, follow, gates, ids, machines, or_blank, runs, workers};
 use crate::calling::Client;
 use crate::commands::{Invocation, Topic};
 use crate::local::{Presence, relay_status};
@@ -82,7 +82,7 @@ impl Verb for Pending {
     const TOPIC: Topic = Topic::Overview;
 
     fn render(&self, reply: &PendingReply, page: &mut Page) {
-        if reply.questions.is_empty() && reply.gates.is_empty() {
+        if reply.count == 0 {
             page.line("Nothing waits for an answer");
         }
         for question in &reply.questions {
@@ -101,12 +101,17 @@ impl Verb for Pending {
             page.gap();
             gates::open_gate(gate, page);
         }
+        for approval in &reply.approvals {
+            page.gap();
+            chats::open_approval(approval, page);
+        }
         page.more(&reply.next_cursor);
     }
 
     fn ids(reply: &PendingReply) -> Option<Vec<String>> {
         let questions = reply.questions.iter().map(|question| question.message_id.as_str());
-        ids(questions.chain(reply.gates.iter().map(|gate| gate.id.as_str())))
+        let approvals = reply.approvals.iter().map(|approval| approval.id.as_str());
+        ids(questions.chain(reply.gates.iter().map(|gate| gate.id.as_str())).chain(approvals))
     }
 }
 

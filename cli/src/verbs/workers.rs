@@ -14,7 +14,10 @@ pub(super) fn table(workers: &[Worker], empty: &str, page: &mut Page) {
             worker.machine.to_string(),
             worker.worker_state.to_string(),
             worker.projection.liveness.verdict.to_string(),
-            worker.projection.stage.activity.to_string(),
+            match worker.blocked_since {
+                Some(since) => format!("{} {}", worker.projection.stage.activity, age(since)),
+                None => worker.projection.stage.activity.to_string(),
+            },
             age(worker.started_at),
             gist(&worker.title),
         ]

@@ -60,7 +60,15 @@ pub(super) fn confined(caller: &Caller) -> Error {
 }
 
 pub(super) fn sees_run(caller: &Caller, run: &RunRecord) -> bool {
-    acts_for(caller, &run.owner) || run.made_on == caller.machine.id
+    is_in_view(&caller.machine, run)
+}
+
+pub(super) fn machine_sees_run(cx: &Cx, machine: &towline_proto::MachineId, run: &RunRecord) -> Result<bool> {
+    Ok(machines::get(cx, machine)?.is_some_and(|machine| is_in_view(&machine, run)))
+}
+
+fn is_in_view(machine: &MachineRecord, run: &RunRecord) -> bool {
+    (machine.trusted && machine.member == run.owner) || run.made_on == machine.id
 }
 
 pub(super) fn sees_dispatch(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord) -> Result<bool> {
@@ -106,7 +114,7 @@ pub(super) fn depth(cx: &Cx, caller: &Caller) -> Result<u32> {
 
 /// The depth of a worker that the caller would start.
 pub(super) fn worker_depth(cx: &Cx, caller: &Caller) -> Result<u32> {
-    let (depth, most) = (depth(cx, caller)? + 1, cx.live.setup.max_depth);
+    let (depth, most) = (depth(cx, caller)? + 1, cx.live.config.max_depth.get());
     if depth <= most {
         return Ok(depth);
     }

@@ -3,10 +3,13 @@
 use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
+use towline_proto::agents::AgentLaunch;
+use towline_proto::records::Usage;
 use towline_proto::{Actor, ActorKind, DispatchId, LaunchId, MachineId, Name, Result, RunId, Time};
 
+use super::launches::LaunchRecord;
 use super::machines::MachineRecord;
-use super::scope::Cx;
+use super::scope::{Cx, digest};
 use super::table::{In, Range, Seq, Table};
 
 const ACTORS: Table<ActorRecord> = Table::new("actor");
@@ -14,6 +17,8 @@ const ACTORS: Table<ActorRecord> = Table::new("actor");
 const BY_KIND: Table<ActorId> = Table::new("actor-kind");
 /// By name and machine.
 const BY_NAME: Table<ActorId> = Table::new("actor-name");
+/// By a digest of each conversation id that its agent has had.
+const BY_CONVERSATION: Table<ActorId> = Table::new("actor-conversation");
 
 /// An actor's address, but with a machine's id in place of its name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -61,6 +66,13 @@ pub(super) struct ActorRecord {
     pub(super) depth: u32,
     /// `worker-start` started it, so releasing it may close it.
     pub(super) started_as_worker: bool,
+    /// Set if it was started with `--agent`.
+    pub(super) agent: Option<AgentLaunch>,
+    /// The agent's own id for its conversation.
+    pub(super) conversation: Option<String>,
+    /// Of its launches before the latest.
+    #[serde(default)]
+    pub(super) earlier_usage: Usage,
 }
 
 impl ActorRecord {
@@ -80,7 +92,14 @@ impl ActorRecord {
             dispatch: None,
             depth: 0,
             started_as_worker: false,
+            agent: None,
+            conversation: None,
+            earlier_usage: Usage::default(),
         }
+    }
+
+    pub(super) fn usage(&self, latest: Option<&LaunchRecord>) -> Usage {
+        self.earlier_usage + latest.map(|launch| launch.usage).unwrap_or_default()
     }
 
     pub(super) fn address(&self) -> String {
@@ -108,6 +127,7 @@ impl ActorRecord {
     /// Takes it out of listings and out of reach. Mail and dispatches keep its address.
     pub(super) fn delete(&self, cx: &mut Cx) {
         ACTORS.delete(cx.tx, &self.id);
+        super::starting::forget(cx, &self.id);
         BY_KIND.delete(cx.tx, In(self.actor.kind(), self.seq));
         if let Actor::Name(name) = &self.actor {
             BY_NAME.delete(cx.tx, In(name, &self.machine));
@@ -135,4 +155,20 @@ pub(super) fn of_kind(kind: ActorKind) -> Range<ActorId> {
 
 pub(super) fn all(cx: &Cx) -> Result<Vec<ActorRecord>> {
     ACTORS.whole().all(cx.tx)
+}
+
+pub(super) fn set_conversation(cx: &mut Cx, id: &ActorId, conversation: &str) -> Result<()> {
+    let Some(mut actor) = get(cx, id)? else { return Ok(()) };
+    BY_CONVERSATION.put(cx.tx, In(&actor.machine, digest(&[conversation])), id);
+    actor.conversation = Some(conversation.to_owned());
+    actor.save(cx)
+}
+
+pub(super) fn with_conversation(
+    cx: &Cx,
+    machine: &MachineId,
+    conversation: &str,
+) -> Result<Option<ActorRecord>> {
+    let id = BY_CONVERSATION.get(cx.tx, In(machine, digest(&[conversation])))?;
+    Ok(id.map(|id| get(cx, &id)).transpose()?.flatten())
 }

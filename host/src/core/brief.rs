@@ -19,7 +19,8 @@ Your task ID is: {id}
 
 Nobody watches {place}. Reach your coordinator only with the commands below. They know who you
 are and what you work on, so give them no ids. If `towline` is not found or is some other program, run
-the path in the environment variable TOWLINE_CLI_COMMAND instead.
+the path in the environment variable TOWLINE_CLI_COMMAND instead. If you have Towline's MCP tools
+(send, ask, check, brief), use those: they also work from a sandbox.
 
 Report once, when you have finished. If you could not do it, report --outcome failed.
   towline send --type worker_done --outcome succeeded --subject "One line" --body "What you did, found and left"

@@ -94,6 +94,7 @@ pub(super) fn identify(cx: &Cx, machine: &MachineRecord, envelope: &Envelope) ->
         (Some(id), ..) => session(cx, machine, id),
         (None, Some(handle), ..) => terminal(cx, machine, handle),
         (None, None, Some(id), _) => {
+            refuse_provider_id(cx, machine, id)?;
             Err(boundary(machine, id, actors::launched(cx, &Actor::Chat(id.clone()))?))
         }
         (None, None, None, Some(text)) => name(cx, machine, text),
@@ -106,6 +107,7 @@ fn session(cx: &Cx, machine: &MachineRecord, id: &SessionId) -> Result<ActorReco
         Some(record) if record.machine == machine.id => Ok(record),
         Some(record) => Err(boundary(machine, id, Some(record))),
         None => {
+            refuse_provider_id(cx, machine, id)?;
             let message = format!("this host has no session {:?}", clipped(id.as_str(), 80));
             Err(Error::new(Code::SessionCallerUnknown, message)
                 .next("Use the shell of a chat that this host started, or a shell with no session id"))
@@ -132,6 +134,15 @@ fn provider_id(cx: &Cx, machine: &MachineRecord, id: &SessionId, secret: Option<
             .with("sessionId", right.as_str()),
         _ => error.next("Unset TOWLINE_AGENT_SESSION_ID, which only Towline sets"),
     })
+}
+
+fn refuse_provider_id(cx: &Cx, machine: &MachineRecord, id: &SessionId) -> Result<()> {
+    let chat = actors::with_conversation(cx, &machine.id, id.as_str())?.map(|record| record.actor);
+    let Some(Actor::Chat(right)) = chat else { return Ok(()) };
+    let message = format!("{id} is the agent's own conversation id; its Towline session id is {right}");
+    Err(Error::new(Code::SessionCallerProviderId, message)
+        .next("Leave TOWLINE_AGENT_SESSION_ID as Towline set it")
+        .with("sessionId", right.as_str()))
 }
 
 fn boundary(machine: &MachineRecord, id: &SessionId, record: Option<ActorRecord>) -> Error {

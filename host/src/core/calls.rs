@@ -1,5 +1,7 @@
 //! Running a call: its caller, its receipt, its rule and its reply.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use serde_json::{Value, json};
 use towline_proto::calls::*;
 use towline_proto::codec::Json;
@@ -13,7 +15,7 @@ use super::receipts::{self, State};
 use super::rule::{Awaiting, Flow, News, Step};
 use super::scope::{Cx, clipped, digest};
 use super::waits::{Parked, Parking};
-use super::{events, links};
+use super::{events, links, turns};
 
 /// A call whose caller is known.
 pub(super) struct Job {
@@ -69,17 +71,22 @@ pub(super) fn resume(cx: &mut Cx, ticket: Ticket, news: News) -> Result<()> {
     Ok(())
 }
 
-/// Resumes every call that waits on something that has changed.
+/// Resumes every call that waits on something that has changed, then wakes agents for their mail.
 pub(super) fn wake(cx: &mut Cx) -> Result<()> {
     while let Some(older) = cx.next_replaced() {
         resume(cx, older, News::Replaced)?;
     }
-    while let Some(topic) = cx.next_change() {
-        for ticket in cx.live.waits.watching(topic) {
-            resume(cx, ticket, News::Changed)?;
+    loop {
+        if let Some(topic) = cx.next_change() {
+            for ticket in cx.live.waits.watching(topic) {
+                resume(cx, ticket, News::Changed)?;
+            }
+        } else if let Some(reader) = cx.next_mailed() {
+            turns::mail_came(cx, &reader)?;
+        } else {
+            return Ok(());
         }
     }
-    Ok(())
 }
 
 /// The caller has gone. A change carries on, so that its receipt tells how it ended.
@@ -145,10 +152,13 @@ fn advance_as<C: Flow>(
             Err(error) => return refuse(cx, &job, error),
         },
     };
-    let step = match progress {
+    let step = catch_unwind(AssertUnwindSafe(|| match progress {
         Some((memo, news)) => call.resume(cx, &job.caller, &memo, news),
         None => call.start(cx, &job.caller),
-    };
+    }));
+    // A queued call is sent until it is settled, so one that meets a bug must be refused, not dropped.
+    let step =
+        step.unwrap_or_else(|_| Err(Error::new(Code::StoreFailed, "the host met a bug; its log has more")));
     let error = match step.and_then(|step| step.map(as_result)) {
         Ok(Step::Done(result)) => return Ok(Some(Ok(finish(cx, &job, result)))),
         Ok(Step::Later { memo, awaiting }) => match parking(cx, &job, awaiting) {

@@ -89,6 +89,12 @@ pub(super) fn outstanding(cx: &Cx, mailboxes: &[Mailbox]) -> Result<Option<Deliv
     Ok(None)
 }
 
+/// Whether a message is in a delivery that has not been acknowledged.
+pub(super) fn is_out(cx: &Cx, slot: &Slot) -> Result<bool> {
+    let delivery = outstanding(cx, std::slice::from_ref(&slot.mailbox))?;
+    Ok(delivery.is_some_and(|delivery| delivery.slots.iter().any(|own| own.id == slot.id)))
+}
+
 /// Hands out the oldest unread mail, and `wanted` however far back it is. None if there is no mail.
 pub(super) fn form(
     cx: &mut Cx,

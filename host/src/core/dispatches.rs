@@ -16,7 +16,7 @@ use towline_proto::{
 };
 
 use super::access::{self, MemberId};
-use super::actors::{ActorId, ActorRecord};
+use super::actors::{self, ActorId, ActorRecord};
 use super::caller::Caller;
 use super::events::{self, Cause};
 use super::runs::{self, RunRecord};
@@ -55,6 +55,11 @@ pub(super) struct DispatchRecord {
     pub(super) requested: LaunchSettings,
     pub(super) report_exit: bool,
     pub(super) report: Option<(Verdict, MessageId)>,
+    /// The coordinator has heard of a turn that ended with no report, and of a provider's error.
+    #[serde(default)]
+    pub(super) told_idle: bool,
+    #[serde(default)]
+    pub(super) told_error: bool,
     failure_count: u32,
     pub(super) last_failure: Option<String>,
     pub(super) depth: u32,
@@ -210,12 +215,18 @@ impl DispatchRecord {
             if self.status.is_active() { questions::asked_by(cx, &self.assignee)?.pop() } else { None };
         let activity = match &launch {
             _ if !self.status.is_active() => Activity::Done,
+            Some(launch) if launch.activity(cx) == Activity::Blocked => Activity::Blocked,
             _ if question.is_some() => Activity::Waiting,
             Some(launch) => launch.activity(cx),
             None => Activity::Unknown,
         };
         let task = tasks::linked(cx, &self.task)?;
+        let actor = actors::get(cx, &self.assignee)?.filter(|actor| actor.launch == self.launch);
+        let blocked_since = launch.as_ref().and_then(|launch| Some(launch.prompts.first()?.at));
         Ok(Worker {
+            agent: actor.as_ref().and_then(|actor| Some(actor.agent.as_ref()?.name.clone())),
+            usage: actor.map(|actor| actor.usage(launch.as_ref())).unwrap_or_default(),
+            blocked_since,
             dispatch_id: self.id.clone(),
             task_id: self.task.clone(),
             run_id: self.run.clone(),
@@ -227,7 +238,7 @@ impl DispatchRecord {
             projection: Projection {
                 liveness: LivenessView { verdict: liveness },
                 stage: Stage { activity },
-                next_action: self.next_action(question, liveness),
+                next_action: self.next_action(question, liveness, activity),
             },
             title: task.label,
             started_at: self.dispatched_at,
@@ -236,9 +247,10 @@ impl DispatchRecord {
         })
     }
 
-    fn next_action(&self, question: Option<MessageId>, liveness: Liveness) -> NextAction {
+    fn next_action(&self, question: Option<MessageId>, liveness: Liveness, activity: Activity) -> NextAction {
         let id = self.id.as_str();
         let (kind, argv) = match &question {
+            _ if activity == Activity::Blocked => ("approve", vec!["pending"]),
             Some(question) => ("reply", vec!["reply", "--id", question.as_str(), "--body", "…"]),
             None if self.status.is_active()
                 && liveness == Liveness::Unverifiable
@@ -309,6 +321,8 @@ pub(super) fn open(
         requested: LaunchSettings::default(),
         report_exit: false,
         report: None,
+        told_idle: false,
+        told_error: false,
         failure_count: task.crashes,
         last_failure: None,
         depth,

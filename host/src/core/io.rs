@@ -7,6 +7,7 @@ use towline_proto::calls::SshClient;
 use towline_proto::link::{Down, HostHello, Note, RelayHello, Up};
 use towline_proto::records::LinkState;
 use towline_proto::{HostId, MachineId, MachineKind, Name, Result};
+use towline_relay::Config;
 
 /// What a core needs to know beside its store.
 pub struct Setup {
@@ -16,8 +17,7 @@ pub struct Setup {
     pub pid: u32,
     /// Random; ids are made from it.
     pub seed: [u8; 32],
-    /// How deep workers may start workers; 1 means not at all.
-    pub max_depth: u32,
+    pub config: Config,
 }
 
 /// One connection to a relay. Never reused while the host runs.
@@ -63,6 +63,8 @@ pub enum Input {
         ticket: Ticket,
         result: Result<()>,
     },
+    /// The host's config has changed. After a mistake in it, the last good one stays in force.
+    Configured(Result<Config>),
     /// The time given by [`Core::deadline`](super::Core::deadline) has come.
     Tick,
 }

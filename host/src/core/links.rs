@@ -20,7 +20,7 @@ use super::rule::News;
 use super::scope::{Cx, digest};
 use super::table::{In, Seq, Table};
 use super::waits::Parking;
-use super::{caller, calls, events, launches, orders, recipients};
+use super::{caller, calls, events, hearing, orders, recipients};
 
 /// The last entry settled, by machine and outbox.
 const MARKS: Table<u64> = Table::new("mark");
@@ -226,7 +226,7 @@ fn settle(
         Item::Event(event) => {
             match event.parse() {
                 Ok(Event::Unheard { seq }) => tell_sender(cx, &machine, In(&outbox, Seq(seq)))?,
-                Ok(event) => launches::hear(cx, &machine, event)?,
+                Ok(event) => hearing::hear(cx, &machine, event)?,
                 Err(error) => events::refusal(cx, &machine, machine.origin(), None, "event", &error)?,
             }
             return Ok(None);

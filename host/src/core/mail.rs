@@ -70,6 +70,11 @@ impl Slot {
         UNREAD.delete(cx.tx, self.key());
     }
 
+    pub(super) fn mark_unread(&self, cx: &mut Cx) {
+        UNREAD.put(cx.tx, self.key(), self);
+        cx.changed(&self.mailbox);
+    }
+
     pub(super) fn is_unread(&self, cx: &Cx) -> Result<bool> {
         Ok(UNREAD.get(cx.tx, self.key())?.is_some())
     }
@@ -95,8 +100,10 @@ impl MessageRecord {
     }
 
     pub(super) fn view(self, cx: &Cx) -> Result<Message> {
-        let read = u8::from(!self.slot().is_unread(cx)?);
-        Ok(Message { read, delivered_at: DELIVERED.get(cx.tx, self.id())?, ..self.message })
+        let delivered_at = DELIVERED.get(cx.tx, self.id())?;
+        // Mail that is on offer to an agent is neither unread nor yet delivered.
+        let read = u8::from(delivered_at.is_some() && !self.slot().is_unread(cx)?);
+        Ok(Message { read, delivered_at, ..self.message })
     }
 }
 
@@ -173,8 +180,10 @@ pub(super) fn post(cx: &mut Cx, draft: Draft, to: Recipient) -> Result<MessageRe
     let slot = record.slot();
     MESSAGES.put(cx.tx, record.id(), &record);
     HISTORY.put(cx.tx, In(&record.mailbox, record.seq), record.id());
-    UNREAD.put(cx.tx, slot.key(), &slot);
-    cx.changed(&record.mailbox);
+    slot.mark_unread(cx);
+    if let Some(reader) = consumer(cx, &record.mailbox)? {
+        cx.mail_came(reader);
+    }
     if slot.kind == MessageType::Question {
         questions::open(cx, &record);
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use towline_proto::codec::Json;
 use towline_proto::link::Down;
-use towline_proto::work::Order;
+use towline_proto::work::{Order, Program};
 use towline_proto::{MachineId, Result};
 
 use super::io::LinkId;
@@ -41,8 +41,13 @@ pub(super) fn give_as(cx: &mut Cx, machine: &MachineId, stored: Order, sent: Opt
 }
 
 fn send(cx: &mut Cx, machine: &MachineId, link: LinkId, seq: u64, stored: &Order) {
-    let order = Json::new(cx.live.unstored.get(&(machine.clone(), seq)).unwrap_or(stored));
-    cx.send(link, Down::Order { seq, order });
+    let mut order = cx.live.unstored.get(&(machine.clone(), seq)).unwrap_or(stored).clone();
+    if let Order::Start(launch) = &mut order
+        && let Program::Agent(agent) = &mut launch.program
+    {
+        agent.config = cx.live.config.agents.get(&agent.name).cloned();
+    }
+    cx.send(link, Down::Order { seq, order: Json::new(&order) });
 }
 
 fn waiting(cx: &Cx, machine: &MachineId) -> Result<Vec<(Seq, Order)>> {

@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use towline_proto::records::{Question, QuestionStatus};
-use towline_proto::{GateId, MessageId, Result};
+use towline_proto::{GateId, LaunchId, MessageId, Result};
 
 use super::actors::ActorId;
 use super::mail::{self, MessageRecord};
 use super::scope::Cx;
-use super::table::{In, Table};
+use super::table::{In, Seq, Table};
 use crate::store::Direction;
 
 /// By age.
@@ -23,6 +23,7 @@ const ANSWERS: Table<MessageId> = Table::new("question-answer");
 pub(super) enum Open {
     Question(MessageId),
     Gate(GateId),
+    Approval(LaunchId, Seq),
 }
 
 pub(super) fn open(cx: &mut Cx, question: &MessageRecord) {

@@ -1,6 +1,6 @@
 //! From an address to an actor or a mailbox, and whether the caller may write there.
 
-use towline_proto::records::{Activity, Liveness, TerminalState};
+use towline_proto::records::{Activity, Liveness, TerminalState, Worker};
 use towline_proto::{Actor, ActorKind, Address, Code, Error, Group, Result, RunId};
 
 use super::actors::{self, ActorId, ActorRecord};
@@ -140,7 +140,7 @@ pub(super) fn group(cx: &Cx, caller: &Caller, group: &Group, run: &RunRecord) ->
     let ranges = open.map(|state| dispatches::within(&run.id, Some(state)));
     let members = Range::merged_page(&ranges, cx.tx, Paging::oldest(&None, Paging::MOST)?, |id| {
         let member = dispatches::linked(cx, &id)?;
-        let projection = member.worker(cx)?.projection;
+        let Worker { projection, agent: launched_as, .. } = member.worker(cx)?;
         let running = member.launch.is_some() && projection.liveness.verdict != Liveness::Exited;
         let present = member.assignee != caller.id && (member.status.is_active() || running);
         let program = member.launch.as_ref().map(|id| launches::get(cx, id)).transpose()?.flatten();
@@ -148,7 +148,9 @@ pub(super) fn group(cx: &Cx, caller: &Caller, group: &Group, run: &RunRecord) ->
         let meant = match group {
             Group::All => true,
             Group::Idle => projection.stage.activity == Activity::Done,
-            Group::Agent(agent) => program.rsplit(['/', '\\']).next() == Some(agent),
+            Group::Agent(agent) => {
+                launched_as.as_deref().or(program.rsplit(['/', '\\']).next()) == Some(agent)
+            }
             Group::Worktree(_) => false,
         };
         Ok((present && meant).then_some(id))

@@ -13,7 +13,7 @@ use super::machines::MachineRecord;
 use super::mail::{self, Draft, MessageRecord, Recipient};
 use super::scope::{Cx, clipped};
 use super::tasks::{self, TaskRecord};
-use super::{recipients, runs};
+use super::{questions, recipients, runs};
 
 /// The dispatch that a report or heartbeat is about: the one that it names, or else its sender's.
 fn subject_of(cx: &Cx, caller: &Caller, payload: &Value) -> Result<Option<DispatchRecord>> {
@@ -188,6 +188,40 @@ pub(super) fn never_started(
         ..on_behalf(machine, dispatch, MessageType::Escalation)
     };
     mail::post(cx, draft, coordinator_of(cx, dispatch)?).map(drop)
+}
+
+/// An agent has gone idle with its dispatch still open. The coordinator hears of each cause once.
+pub(super) fn turn_ended(
+    cx: &mut Cx,
+    machine: &MachineRecord,
+    mut dispatch: DispatchRecord,
+    error: Option<String>,
+    goes_on: bool,
+) -> Result<()> {
+    let mut expects_mail = goes_on || !questions::asked_by(cx, &dispatch.assignee)?.is_empty();
+    for run in runs::held_by(cx, &dispatch.assignee)? {
+        expects_mail |= !dispatches::active(cx, run)?.is_empty();
+    }
+    let (told, subject, why) = match error {
+        Some(error) => (&mut dispatch.told_error, "Worker's provider gave an error", clipped(&error, 4000)),
+        None if expects_mail => return Ok(()),
+        None => (&mut dispatch.told_idle, "Worker stopped without a report", "Its turn has ended.".into()),
+    };
+    if std::mem::replace(told, true) {
+        return Ok(());
+    }
+    dispatch.save(cx)?;
+    let id = &dispatch.id;
+    let draft = Draft {
+        subject: format!("{subject}: {}", tasks::linked(cx, &dispatch.task)?.label),
+        body: format!(
+            "{why}\nIt is idle and still holds its task.\nRead it: towline worker-read --dispatch {id}\n\
+             Wake it: towline send --to dispatch:{id} --subject \"…\""
+        ),
+        payload: Some(about(&dispatch, None)),
+        ..on_behalf(machine, &dispatch, MessageType::Escalation)
+    };
+    mail::post(cx, draft, coordinator_of(cx, &dispatch)?).map(drop)
 }
 
 /// The process of an active dispatch has ended.

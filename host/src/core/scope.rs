@@ -5,8 +5,10 @@ use std::fmt::Display;
 
 use sha2::{Digest, Sha256};
 use towline_proto::link::Down;
-use towline_proto::{Result, Time};
+use towline_proto::{Error, Result, Time};
+use towline_relay::Config;
 
+use super::actors::ActorId;
 use super::io::{LinkId, Output, Setup, Ticket};
 use super::links::Links;
 use super::orders::Unstored;
@@ -19,6 +21,9 @@ const SEQ: Table<Seq> = Table::new("seq");
 /// What the core holds only in memory.
 pub(super) struct Live {
     pub(super) setup: Setup,
+    pub(super) config: Config,
+    /// Why the file is not what `config` holds.
+    pub(super) config_error: Option<Error>,
     pub(super) epoch: u64,
     pub(super) links: Links,
     pub(super) waits: Waits,
@@ -29,6 +34,8 @@ pub(super) struct Live {
 impl Live {
     pub(super) fn new(setup: Setup, epoch: u64) -> Self {
         Self {
+            config: setup.config.clone(),
+            config_error: None,
             setup,
             epoch,
             links: Links::default(),
@@ -49,6 +56,9 @@ pub(super) struct Cx<'a, 't> {
     kept_outputs: usize,
     /// The ids of what has changed, for the calls that wait on them.
     changed: BTreeSet<String>,
+    /// Actors with new mail, which wakes an agent only if no call has taken it meanwhile.
+    mailed: BTreeSet<ActorId>,
+    kept_mailed: BTreeSet<ActorId>,
     /// Waits for mail that a newer one has replaced.
     replaced: Vec<Ticket>,
     /// Outputs that must follow the reply of the call that caused them.
@@ -65,6 +75,8 @@ impl<'a, 't> Cx<'a, 't> {
             kept_outputs: out.len(),
             out,
             changed: BTreeSet::new(),
+            mailed: BTreeSet::new(),
+            kept_mailed: BTreeSet::new(),
             replaced: Vec::new(),
             last: Vec::new(),
         }
@@ -73,11 +85,13 @@ impl<'a, 't> Cx<'a, 't> {
     pub(super) fn keep(&mut self) {
         self.tx.keep();
         self.kept_outputs = self.out.len();
+        self.kept_mailed.clone_from(&self.mailed);
     }
 
     pub(super) fn discard(&mut self) {
         self.tx.discard();
         self.out.truncate(self.kept_outputs);
+        self.mailed.clone_from(&self.kept_mailed);
     }
 
     pub(super) fn output(&mut self, output: Output) {
@@ -94,6 +108,14 @@ impl<'a, 't> Cx<'a, 't> {
 
     pub(super) fn finish(&mut self) {
         self.out.append(&mut self.last);
+    }
+
+    pub(super) fn mail_came(&mut self, reader: ActorId) {
+        self.mailed.insert(reader);
+    }
+
+    pub(super) fn next_mailed(&mut self) -> Option<ActorId> {
+        self.mailed.pop_first()
     }
 
     pub(super) fn replace_wait(&mut self, older: Ticket) {

@@ -98,7 +98,7 @@ impl Ports {
             Input::Unlinked { link } => self.links.remove(link).is_some(),
             Input::Note { ticket, .. } => self.tickets.contains(ticket),
             Input::Dialled { ticket, .. } => self.tickets.remove(ticket),
-            Input::Linked { .. } | Input::Dialling { .. } | Input::Tick => true,
+            Input::Linked { .. } | Input::Dialling { .. } | Input::Configured(_) | Input::Tick => true,
         }
     }
 

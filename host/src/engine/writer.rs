@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use towline_proto::codec::Json;
 use towline_proto::link::{Down, Up};
 use towline_proto::{Code, Error, Result, Time};
-use towline_relay::Home;
+use towline_relay::{Config, Home};
 
 use super::ports::Ports;
 use super::{Message, Request};
@@ -34,7 +34,9 @@ enum State {
 
 pub(super) struct Writer {
     home: Home,
-    max_depth: u32,
+    config: Config,
+    /// The config file's time and size when it was last read.
+    config_read: Option<(SystemTime, u64)>,
     state: State,
     /// Before `ports`, whose end tells the host that the store is closed.
     disk: Option<Disk>,
@@ -45,13 +47,22 @@ pub(super) struct Writer {
 
 impl Writer {
     pub(super) fn open(home: Home, requests: mpsc::UnboundedSender<Request>) -> Result<Self> {
-        let max_depth = home.config()?.max_depth.get();
+        let config = home.config()?;
         let mut disk = Disk::open(&home.path)?;
-        let (core, outputs) = open_core(&mut disk, &home, max_depth).map_err(Fault::into_error)?;
+        let (core, outputs) = open_core(&mut disk, &home, &config).map_err(Fault::into_error)?;
         let mut ports = Ports::new(requests);
         ports.release(outputs);
         let (state, disk) = (State::Serving(core), Some(disk));
-        Ok(Self { home, max_depth, state, disk, ports, pause: FIRST_PAUSE, last_failure: Instant::now() })
+        Ok(Self {
+            home,
+            config,
+            config_read: None,
+            state,
+            disk,
+            ports,
+            pause: FIRST_PAUSE,
+            last_failure: Instant::now(),
+        })
     }
 
     pub(super) fn run(mut self, inbox: &Receiver<Message>) {
@@ -98,8 +109,20 @@ impl Writer {
         (group, false)
     }
 
+    /// One `stat` a group, so that the next call after an edit already sees it.
+    fn changed_config(&mut self) -> Option<Result<Config>> {
+        let file =
+            std::fs::metadata(self.home.config_file()).and_then(|file| Ok((file.modified()?, file.len())));
+        let before = std::mem::replace(&mut self.config_read, file.ok());
+        (before != self.config_read)
+            .then(|| self.home.config().inspect(|config| self.config = config.clone()))
+    }
+
     /// True if the core asks to stop.
-    fn serve(&mut self, group: Vec<Input>) -> bool {
+    fn serve(&mut self, mut group: Vec<Input>) -> bool {
+        if let Some(config) = self.changed_config() {
+            group.insert(0, Input::Configured(config));
+        }
         let (State::Serving(core), Some(disk)) = (&mut self.state, &mut self.disk) else {
             self.recover();
             return false;
@@ -178,16 +201,16 @@ impl Writer {
             closed => closed.insert(Disk::open(&self.home.path).map_err(Fault::Clean)?),
         };
         disk.check_room().map_err(Fault::Clean)?;
-        open_core(disk, &self.home, self.max_depth)
+        open_core(disk, &self.home, &self.config)
     }
 }
 
-fn open_core(disk: &mut Disk, home: &Home, max_depth: u32) -> Result<(Box<Core>, Vec<Output>), Fault> {
+fn open_core(disk: &mut Disk, home: &Home, config: &Config) -> Result<(Box<Core>, Vec<Output>), Fault> {
     transact(disk, |tx, outputs| {
         let mut seed = [0; 32];
         getrandom::fill(&mut seed).map_err(Error::io("cannot get random bytes"))?;
         let (host, machine) = (home.host.clone(), home.machine.clone());
-        let setup = Setup { host, machine, pid: std::process::id(), seed, max_depth };
+        let setup = Setup { host, machine, pid: std::process::id(), seed, config: config.clone() };
         Core::open(tx, now(), setup, outputs).map(Box::new)
     })
 }

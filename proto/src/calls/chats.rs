@@ -1,10 +1,22 @@
-use super::Transcript;
-use crate::records::Chat;
+use super::{AgentFlags, Transcript};
+use crate::records::{Approval, Chat};
 
 arguments! {
-    /// Start a chat: a program that reads turns as JSON lines {"text": …} on stdin
-    #[command(after_help = "Example:\n  towline chat start --prompt \"Hello\" -- ./bot.py")]
+    /// Start a chat with an agent, or with a program that reads turns as JSON lines {"text": …} on stdin
+    #[command(after_help = "Examples:\n  towline chat start --agent claude --prompt \"Plan the release\"\n  towline chat start --prompt \"Hello\" -- ./bot.py")]
     pub struct ChatStart {
+        /// An agent: claude, codex, pi, gemini, or one from config.toml
+        #[arg(long, value_name = "ID")]
+        pub agent: Option<String>,
+        /// The agent's model
+        #[arg(long)]
+        pub model: Option<String>,
+        /// How hard the model thinks, in the agent's own words, such as low or high
+        #[arg(long)]
+        pub effort: Option<String>,
+        /// What the agent may do unasked: ask, edit, auto, or a profile from config.toml
+        #[arg(long, value_name = "PROFILE")]
+        pub permissions: Option<String>,
         /// The machine [default: yours]
         #[arg(long, value_name = "MACHINE")]
         pub on: Option<String>,
@@ -24,7 +36,7 @@ arguments! {
         pub command: Vec<String>,
     }
 
-    /// Give a chat a turn
+    /// Give a chat a turn, resuming it if it has ended
     #[command(after_help = "Example:\n  towline chat send session:3f9a --text \"Try again\"")]
     pub struct ChatSend {
         /// The chat's id or address
@@ -65,6 +77,36 @@ arguments! {
         pub id: String,
     }
 
+    /// Show an idle chat in its agent's own terminal view, and hand it back on exit
+    #[command(after_help = "Example:\n  towline chat open session:3f9a")]
+    pub struct ChatOpen {
+        /// The chat's id or address
+        pub id: String,
+    }
+
+    /// Allow what an agent is asking permission for
+    #[command(after_help = "Example:\n  towline chat approve session:3f9a")]
+    pub struct ChatApprove {
+        /// The chat's id or address
+        pub id: String,
+        /// The prompt, as `pending` shows it [default: its oldest]
+        #[arg(long, value_name = "ID")]
+        pub approval: Option<String>,
+    }
+
+    /// Refuse what an agent is asking permission for
+    #[command(after_help = "Example:\n  towline chat deny session:3f9a --reason \"Not on main\"")]
+    pub struct ChatDeny {
+        /// The chat's id or address
+        pub id: String,
+        /// The prompt, as `pending` shows it [default: its oldest]
+        #[arg(long, value_name = "ID")]
+        pub approval: Option<String>,
+        /// What to tell the agent
+        #[arg(long, value_name = "TEXT")]
+        pub reason: Option<String>,
+    }
+
     /// Close a chat and delete it, with its transcript
     #[command(after_help = "Example:\n  towline chat rm session:3f9a")]
     pub struct ChatRm {
@@ -73,7 +115,23 @@ arguments! {
     }
 }
 
+impl ChatStart {
+    pub fn agent_flags(&self) -> AgentFlags<'_> {
+        AgentFlags {
+            agent: &self.agent,
+            model: &self.model,
+            effort: &self.effort,
+            permissions: &self.permissions,
+        }
+    }
+}
+
 shapes! {
+    pub struct DecisionReply {
+        pub approval: Approval,
+        pub allowed: bool,
+    }
+
     pub struct ChatReply {
         pub chat: Chat,
     }

@@ -1,14 +1,14 @@
 use std::collections::BTreeMap;
 
 use crate::RunId;
-use crate::records::{Gate, LogEvent, Machine, Question, Run, TaskStatus, Worker};
+use crate::records::{Approval, Gate, LogEvent, Machine, Question, Run, TaskStatus, Worker};
 
 arguments! {
     /// Show the fleet at a glance; starts nothing
     #[command(after_help = "Example:\n  towline status")]
     pub struct Status {}
 
-    /// List the questions and gates that wait for an answer
+    /// List the questions, gates and permission prompts that wait for an answer
     #[command(after_help = "Example:\n  towline pending")]
     pub struct Pending {
         /// Only this run's
@@ -49,7 +49,7 @@ shapes! {
         pub runs: Vec<RunSummary>,
         /// The newest active workers.
         pub workers: Vec<Worker>,
-        /// How many questions and gates wait for an answer.
+        /// How many questions, gates and permission prompts wait for an answer.
         pub pending: usize,
     }
 
@@ -61,6 +61,7 @@ shapes! {
     pub struct PendingReply {
         pub questions: Vec<Question>,
         pub gates: Vec<Gate>,
+        pub approvals: Vec<Approval>,
         pub count: usize,
         pub next_cursor: Option<String>,
     }

@@ -5,7 +5,7 @@ use crate::{DispatchId, List, Name, RunId, TaskId};
 
 arguments! {
     /// Start a worker on a task, on this machine or another
-    #[command(after_help = "Examples:\n  towline worker-start --spec \"Run the tests\" --report-exit -- cargo test\n  towline worker-start --task task_3f9a --on box --cwd /srv/app -- ./work.sh")]
+    #[command(after_help = "Examples:\n  towline worker-start --agent codex --spec \"Fix the lexer\"\n  towline worker-start --spec \"Run the tests\" --report-exit -- cargo test\n  towline worker-start --task task_3f9a --on box --cwd /srv/app -- ./work.sh")]
     pub struct WorkerStart {
         /// A task that is ready
         #[arg(long)]
@@ -22,6 +22,18 @@ arguments! {
         /// With --spec: the task that it is part of
         #[arg(long)]
         pub parent: Option<TaskId>,
+        /// An agent: claude, codex, pi, gemini, or one from config.toml
+        #[arg(long, value_name = "ID")]
+        pub agent: Option<String>,
+        /// The agent's model
+        #[arg(long)]
+        pub model: Option<String>,
+        /// How hard the model thinks, in the agent's own words, such as low or high
+        #[arg(long)]
+        pub effort: Option<String>,
+        /// What the agent may do unasked: ask, edit, auto, or a profile from config.toml
+        #[arg(long, value_name = "PROFILE")]
+        pub permissions: Option<String>,
         /// Give the brief to this running chat or terminal, rather than start one
         #[arg(long, value_name = "ADDRESS")]
         pub terminal: Option<String>,
@@ -31,7 +43,7 @@ arguments! {
         /// The folder [default: yours; on another machine, its user's home]
         #[arg(long, value_name = "DIR")]
         pub cwd: Option<String>,
-        /// In a terminal, or as a chat over pipes [default: terminal]
+        /// In a terminal, or as a chat over pipes [default: chat for an agent, terminal for a command]
         #[arg(long)]
         pub mode: Option<Mode>,
         /// Set a variable; a name alone passes on your own value
@@ -187,6 +199,23 @@ arguments! {
 
 impl WorkerStart {
     pub const TIMEOUT_MS: u64 = 60_000;
+
+    pub fn agent_flags(&self) -> AgentFlags<'_> {
+        AgentFlags {
+            agent: &self.agent,
+            model: &self.model,
+            effort: &self.effort,
+            permissions: &self.permissions,
+        }
+    }
+}
+
+/// The flags that choose an agent.
+pub struct AgentFlags<'a> {
+    pub agent: &'a Option<String>,
+    pub model: &'a Option<String>,
+    pub effort: &'a Option<String>,
+    pub permissions: &'a Option<String>,
 }
 
 words! {
@@ -225,6 +254,10 @@ shapes! {
     pub struct LaunchSettings {
         pub machine: Option<Name>,
         pub mode: Option<Mode>,
+        pub agent: Option<String>,
+        pub model: Option<String>,
+        pub effort: Option<String>,
+        pub permissions: Option<String>,
         pub command: Vec<String>,
         pub cwd: Option<String>,
         /// Names only: values may be secrets.

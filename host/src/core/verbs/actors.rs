@@ -8,7 +8,7 @@ use crate::core::caller::Caller;
 use crate::core::rule::Rule;
 use crate::core::scope::Cx;
 use crate::core::table::{Paging, Range};
-use crate::core::{access, events, recipients};
+use crate::core::{access, agents, events, recipients};
 
 fn view(actor: ActorRecord) -> ActorInfo {
     ActorInfo {
@@ -37,6 +37,7 @@ impl Rule for ActorAdd {
         let fresh = ActorRecord::new(Actor::Name(self.name.clone()), &caller.machine, cx.now);
         let mut actor = actors::get(cx, &fresh.id)?.unwrap_or(fresh);
         if let Some(command) = &self.wake {
+            agents::require_unrestricted(cx, caller, "set --wake")?;
             limits::check("the wake command", command, 16 * limits::SUBJECT)?;
             actor.wake = Some(command.clone()).filter(|command| !command.is_empty());
         }

@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 use towline_proto::calls::*;
-use towline_proto::records::{Gate, Question, TerminalState};
+use towline_proto::records::{Approval, Gate, Question, TerminalState};
 use towline_proto::{Result, RunId};
 
-use super::processes::FOLLOW_MS;
+use super::processes::{FOLLOW_MS, Process};
 use crate::core::caller::Caller;
 use crate::core::events::{self, EventRecord};
 use crate::core::mail::{self, Mailbox};
@@ -19,6 +19,7 @@ use crate::core::{access, actors, dispatches, machines, runs, tasks};
 enum Waiting {
     Question(Question),
     Gate(Gate),
+    Approval(Approval),
 }
 
 fn waiting(cx: &Cx, caller: &Caller, only: Option<&RunId>, paging: Paging) -> Result<Page<Waiting>> {
@@ -31,6 +32,16 @@ fn waiting(cx: &Cx, caller: &Caller, only: Option<&RunId>, paging: Paging) -> Re
             let gate = tasks::GATES.linked(cx.tx, id)?.gate;
             let shown = in_view(&gate.run_id)? && !tasks::linked(cx, &gate.task_id)?.is_settled();
             Ok(shown.then_some(Waiting::Gate(gate)))
+        }
+        Open::Approval(launch, seq) => {
+            let Ok(Process { actor, launch }) = Process::of_launch(cx, launch.as_str()) else {
+                return Ok(None);
+            };
+            let run = dispatches::latest(cx, &actor)?.map(|dispatch| dispatch.run);
+            let shown = access::reaches_id(cx, caller, &actor.machine)?
+                && only.is_none_or(|only| run.as_ref() == Some(only));
+            let prompt = launch.prompts.iter().find(|prompt| shown && prompt.seq == seq);
+            Ok(prompt.map(|prompt| Waiting::Approval(prompt.view(&actor))))
         }
         Open::Question(id) => {
             let question = mail::linked(cx, &id)?;
@@ -51,10 +62,17 @@ impl Rule for Pending {
         let paging = Paging::oldest(&self.cursor, self.limit.unwrap_or(Paging::USUAL))?;
         let page = waiting(cx, caller, self.run.as_ref(), paging)?;
         let (count, next_cursor) = (page.items.len(), page.next_cursor());
-        let mut reply = PendingReply { questions: Vec::new(), gates: Vec::new(), count, next_cursor };
+        let mut reply = PendingReply {
+            questions: Vec::new(),
+            gates: Vec::new(),
+            approvals: Vec::new(),
+            count,
+            next_cursor,
+        };
         for item in page.items {
             match item {
                 Waiting::Question(question) => reply.questions.push(question),
+                Waiting::Approval(approval) => reply.approvals.push(approval),
                 Waiting::Gate(gate) => reply.gates.push(gate),
             }
         }

@@ -11,7 +11,7 @@ use crate::core::scope::Cx;
 use crate::core::table::{Page, Paging, check_limit, parse_cursor};
 use crate::core::{access, recipients};
 
-const START_PATIENCE_MS: u64 = 60_000;
+pub(super) const START_PATIENCE_MS: u64 = 60_000;
 pub(super) const STOP_PATIENCE_MS: u64 = 30_000;
 /// How long one call of a follower waits for more.
 pub(super) const FOLLOW_MS: u64 = 30_000;

@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use towline_proto::calls::*;
 use towline_proto::records::{Mode, TaskStatus, WorkerState};
-use towline_proto::work::{Order, Program};
+use towline_proto::work::Order;
 use towline_proto::{ActorKind, Code, Error, Result};
 
 use crate::core::actors::ActorRecord;
 use crate::core::caller::Caller;
 use crate::core::dispatches::{self, DispatchRecord, Start};
-use crate::core::launches::{self, Wanted};
 use crate::core::rule::{Awaiting, Flow, News, Rule, Step};
 use crate::core::runs::{self, RunRecord};
 use crate::core::scope::{Cx, one_line};
+use crate::core::starting::{self, Wanted};
 use crate::core::tasks::{self, Move, TaskRecord};
-use crate::core::{access, brief, links, machines, orders, recipients};
+use crate::core::{access, agents, brief, launches, links, machines, orders, recipients};
 
 impl Flow for WorkerStart {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<WorkerStartReply>> {
@@ -30,14 +30,15 @@ impl Flow for WorkerStart {
                 dispatch
             }
             None => {
+                let usual = if self.agent.is_some() { Mode::Chat } else { Mode::Terminal };
                 let wanted = Wanted {
                     on: self.on.as_deref(),
-                    mode: self.mode.unwrap_or(Mode::Terminal),
-                    program: Program::Command(self.command.clone()),
+                    mode: self.mode.unwrap_or(usual),
+                    program: starting::program(cx, caller, self.agent_flags(), &self.command)?,
                     cwd: self.cwd.as_deref(),
                     env: &self.env,
                 };
-                let mut planned = launches::plan(cx, caller, wanted)?;
+                let mut planned = starting::plan(cx, caller, wanted)?;
                 let (mut task, run) = task_to_start(self, cx, caller)?;
                 let actor = &mut planned.actor;
                 (actor.depth, actor.started_as_worker, actor.title) = (depth, true, Some(task.label.clone()));
@@ -45,6 +46,10 @@ impl Flow for WorkerStart {
                 dispatch.requested = LaunchSettings {
                     machine: self.on.as_ref().map(|_| planned.actor.machine_name.clone()),
                     mode: self.mode,
+                    agent: self.agent.clone(),
+                    model: self.model.clone(),
+                    effort: self.effort.clone(),
+                    permissions: self.permissions.clone(),
                     command: self.command.clone(),
                     cwd: self.cwd.clone(),
                     env: planned.launch.env.iter().map(|variable| variable.name.clone()).collect(),
@@ -76,16 +81,18 @@ fn check_flags(call: &WorkerStart) -> Result<()> {
     let about_new_task = call.task_title.is_some() || call.deps.is_some() || call.parent.is_some();
     let about_new_process =
         call.on.is_some() || call.cwd.is_some() || call.mode.is_some() || !call.env.is_empty();
+    let about_new_process =
+        about_new_process || call.model.is_some() || call.effort.is_some() || call.permissions.is_some();
     let fault = match (&call.task, &call.spec) {
         (Some(_), Some(_)) => "give --task or --spec, not both",
         (None, None) if call.retry_of.is_none() => "give --task or --spec",
         (_, None) if about_new_task => "--task-title, --deps and --parent go with --spec",
         (_, Some(_)) if call.retry_of.is_some() => "--retry-of goes with --task, not --spec",
-        _ if call.terminal.is_some() != call.command.is_empty() => {
-            "give either --terminal or a command after --"
+        _ if call.terminal.is_some() == (call.agent.is_some() || !call.command.is_empty()) => {
+            "give one of --agent, --terminal and a command after --"
         }
         _ if call.terminal.is_some() && about_new_process => {
-            "--on, --cwd, --mode and --env do not go with --terminal"
+            "--terminal takes a process as it is, with none of the flags that start one"
         }
         _ => return Ok(()),
     };
@@ -127,12 +134,16 @@ fn task_to_start(call: &WorkerStart, cx: &mut Cx, caller: &Caller) -> Result<(Ta
 }
 
 /// An existing actor that the caller may give work to.
-fn assignee(cx: &Cx, caller: &Caller, address: &str, inject: bool) -> Result<ActorRecord> {
-    let actor = recipients::find(cx, caller, address)?;
+fn assignee(cx: &mut Cx, caller: &Caller, address: &str, inject: bool) -> Result<ActorRecord> {
+    let mut actor = recipients::find(cx, caller, address)?;
     if !access::reaches_id(cx, caller, &actor.machine)? {
         return Err(access::confined(caller));
     }
     if actor.actor.kind() != ActorKind::Name {
+        if inject {
+            agents::require_may_instruct(cx, caller, &actor)?;
+            starting::for_input(cx, &mut actor)?;
+        }
         launches::running(cx, &actor)?;
     } else if inject {
         return Err(Error::invalid(format!(

@@ -6,14 +6,17 @@ use towline_proto::{ActorKind, Code, Error, Result, TerminalId, limits};
 
 use super::processes::{self, FOLLOW_MS, Process};
 use crate::core::caller::Caller;
-use crate::core::events;
-use crate::core::launches::{self, Wanted};
 use crate::core::rule::{Flow, News, Rule, Step};
 use crate::core::scope::{Cx, one_line};
+use crate::core::starting::{self, Wanted};
 use crate::core::table::Paging;
+use crate::core::{agents, events, launches};
 
 fn find(cx: &Cx, caller: &Caller, handle: &TerminalId) -> Result<Process> {
+    // A chat in its terminal view is a terminal too, under its own address.
+    let chat = || Process::at(cx, caller, handle.as_str(), ActorKind::Chat).ok();
     Process::at(cx, caller, handle.as_str(), ActorKind::Terminal)
+        .or_else(|error| chat().filter(|chat| chat.launch.mode == Mode::Terminal).ok_or(error))
 }
 
 fn view(cx: &Cx, Process { actor, launch }: &Process) -> Terminal {
@@ -41,7 +44,7 @@ fn started(cx: &mut Cx, launch: &str, news: &News) -> Result<Step<TerminalReply>
 impl Flow for Exec {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalReply>> {
         let program = Program::Command(self.command.clone());
-        let mut planned = launches::plan(
+        let mut planned = starting::plan(
             cx,
             caller,
             Wanted { on: None, mode: Mode::Terminal, program, cwd: None, env: &[] },
@@ -72,7 +75,7 @@ impl Flow for TerminalCreate {
             cwd: self.cwd.as_deref(),
             env: &self.env,
         };
-        let mut planned = launches::plan(cx, caller, wanted)?;
+        let mut planned = starting::plan(cx, caller, wanted)?;
         planned.actor.title = self.title.clone();
         let launch = planned.order(cx, caller, None)?;
         started(cx, launch.as_str(), &News::Changed)
@@ -114,6 +117,7 @@ impl Flow for TerminalSend {
         if self.text.is_none() && !self.enter {
             return Err(Error::invalid("give --text, --enter or both"));
         }
+        agents::require_unrestricted(cx, caller, "type into a terminal")?;
         let text = self.text.as_deref().unwrap_or_default();
         limits::check("the text", text, limits::BODY)?;
         let launch = launches::running(cx, &find(cx, caller, &self.terminal)?.actor)?;
@@ -195,6 +199,9 @@ impl Flow for TerminalAttach {
 
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalAttachReply>> {
         let launches::LaunchRecord { id: launch, machine, .. } = find(cx, caller, &self.terminal)?.launch;
+        if self.keys.is_some() {
+            agents::require_unrestricted(cx, caller, "type into a terminal")?;
+        }
         let query = match self.keys.clone() {
             Some(keys) if keys.bytes.len() > limits::BODY => {
                 return Err(Error::invalid("too much input at once"));

@@ -1,0 +1,133 @@
+//! What machines say of their processes.
+
+use serde_json::json;
+use towline_proto::records::{Activity, DispatchStatus, Mode, ProcessStatus, TerminalState, WorkerState};
+use towline_proto::work::Event;
+use towline_proto::{ActorKind, Result};
+
+use super::dispatches::{self, DispatchRecord, End, Start};
+use super::launches::{self, LaunchRecord};
+use super::machines::MachineRecord;
+use super::scope::{Cx, clipped};
+use super::{actors, approvals, events, questions, reports, starting, turns};
+
+/// An event from `machine`. It speaks only for its own launches, and may repeat itself.
+pub(super) fn hear(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Result<()> {
+    let id = match &event {
+        Event::Announced { launch, .. }
+        | Event::Started { launch, .. }
+        | Event::StartFailed { launch, .. }
+        | Event::Activity { launch, .. }
+        | Event::Conversation { launch, .. }
+        | Event::TurnEnded { launch, .. }
+        | Event::Receipt { launch, .. }
+        | Event::Approval { launch, .. }
+        | Event::ApprovalClosed { launch, .. }
+        | Event::Exited { launch, .. } => launch,
+        Event::Injected { dispatch } => {
+            let dispatch = dispatches::get(cx, dispatch)?.filter(|dispatch| dispatch.machine == machine.id);
+            return dispatch.map_or(Ok(()), |mut dispatch| dispatch.confirm(cx));
+        }
+        Event::Unheard { .. } => return Ok(()),
+    };
+    let launch = launches::get(cx, id)?.filter(|launch| launch.machine == machine.id && !launch.has_ended());
+    let Some(mut launch) = launch else { return Ok(()) };
+    match event {
+        Event::Announced { secret_hash, .. } => {
+            launch.secret_hash = Some(clipped(&secret_hash, 128));
+            launch.outbox = cx.live.links.outbox(&machine.id).map(String::from);
+        }
+        Event::Started { pid, program, cwd, .. } if launch.status == ProcessStatus::Starting => {
+            launch.status = ProcessStatus::Running;
+            launch.pid = Some(pid);
+            (launch.program, launch.cwd) = (Some(clipped(&program, 4096)), Some(clipped(&cwd, 4096)));
+            if let Some(mut dispatch) = dispatch_of(cx, &launch)? {
+                dispatch.confirm(cx)?;
+            }
+        }
+        Event::Activity { activity, .. } => launch.activity = activity,
+        Event::Conversation { id, .. } => actors::set_conversation(cx, &launch.actor, &clipped(&id, 256))?,
+        Event::TurnEnded { error, usage, .. } => {
+            (launch.activity, launch.usage) = (Activity::Done, usage);
+            approvals::close(cx, &mut launch, None);
+            let goes_on = turns::offer(cx, &mut launch)? || launch.offer.is_some();
+            launch.save(cx);
+            let active =
+                dispatch_of(cx, &launch)?.filter(|dispatch| dispatch.status == DispatchStatus::Dispatched);
+            return active
+                .map_or(Ok(()), |dispatch| reports::turn_ended(cx, machine, dispatch, error, goes_on));
+        }
+        Event::Receipt { delivery, taken, .. } => turns::close(cx, &mut launch, Some(&delivery), taken)?,
+        Event::Approval { id, tool, detail, answerable, .. } => {
+            approvals::open(cx, &mut launch, &id, &tool, &detail, answerable)?;
+        }
+        Event::ApprovalClosed { id, .. } => approvals::close(cx, &mut launch, Some(&id)),
+        Event::StartFailed { stage, error, .. } => {
+            launch.failure = Some(clipped(&error, 4096));
+            return ended(cx, machine, &mut launch, Some(clipped(&stage, 40)), &[]);
+        }
+        Event::Exited { exit, tail, .. } => {
+            launch.exit = Some(exit);
+            return ended(cx, machine, &mut launch, None, &tail);
+        }
+        _ => return Ok(()),
+    }
+    launch.save(cx);
+    turns::offer(cx, &mut launch).map(drop)
+}
+
+fn dispatch_of(cx: &Cx, launch: &LaunchRecord) -> Result<Option<DispatchRecord>> {
+    let dispatch = actors::get(cx, &launch.actor)?.map(|actor| dispatches::latest(cx, &actor)).transpose()?;
+    Ok(dispatch.flatten().filter(|dispatch| dispatch.launch.as_ref() == Some(&launch.id)))
+}
+
+fn ended(
+    cx: &mut Cx,
+    machine: &MachineRecord,
+    launch: &mut LaunchRecord,
+    failed_stage: Option<String>,
+    tail: &[String],
+) -> Result<()> {
+    launch.status = ProcessStatus::Exited;
+    approvals::close(cx, launch, None);
+    turns::close(cx, launch, None, false)?;
+    launch.save(cx);
+    if let Some(mut actor) =
+        actors::get(cx, &launch.actor)?.filter(|actor| actor.actor.kind() == ActorKind::Chat)
+    {
+        // A change of view is not the end of the chat, nor of its dispatch.
+        if let Some(view) = launch.gives_way_to.clone() {
+            return starting::resume(cx, &mut actor, Mode::Terminal, Some(view)).map(drop);
+        }
+        if launch.mode == Mode::Terminal && !launch.stop_ordered {
+            return starting::resume(cx, &mut actor, Mode::Chat, None).map(drop);
+        }
+    }
+    questions::withdraw(cx, &launch.actor)?;
+    let dispatch = dispatch_of(cx, launch)?;
+    let data = json!({"address": launch.actor, "exit": launch.exit, "failedStage": failed_stage});
+    events::log(cx, machine, "process_ended", dispatch.as_ref().map(|dispatch| &dispatch.run), data)?;
+
+    let Some(mut dispatch) = dispatch else { return Ok(()) };
+    if dispatch.start == Start::Unconfirmed {
+        dispatch.start = Start::Failed { stage: failed_stage.unwrap_or_else(|| "input".into()) };
+    }
+    if !dispatch.status.is_active() {
+        if dispatch.state == WorkerState::StopUnknown {
+            dispatch.state = WorkerState::Stopped;
+        }
+        if dispatch.terminal_state == TerminalState::ReleasePending {
+            dispatch.terminal_state = TerminalState::Released;
+        }
+        return dispatch.save(cx);
+    }
+    match &launch.failure {
+        Some(why) => {
+            // Whoever waits on the start is told there; otherwise it takes mail.
+            let unheard = cx.live.waits.watching(dispatch.id.to_string()).is_empty();
+            let task = dispatch.end(cx, machine, End::NeverStarted(why.clone()))?;
+            if unheard { reports::never_started(cx, machine, &dispatch, &task, why) } else { Ok(()) }
+        }
+        None => reports::exited(cx, machine, dispatch, launch, tail),
+    }
+}

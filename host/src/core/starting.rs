@@ -1,0 +1,220 @@
+//! Ordering processes: new ones for a caller, and a chat's next one.
+
+use serde_json::json;
+use towline_proto::calls::AgentFlags;
+use towline_proto::records::Mode;
+use towline_proto::work::{Assignment, Launch, Order, Program, Variable};
+use towline_proto::{Actor, ActorKind, Code, Error, LaunchId, Result, SessionId, TerminalId, limits};
+
+use super::actors::{ActorId, ActorRecord};
+use super::caller::Caller;
+use super::launches::{self, LaunchRecord};
+use super::machines::MachineRecord;
+use super::scope::Cx;
+use super::table::Table;
+use super::{access, agents, dispatches, events, links, orders};
+
+/// What each chat runs and where, to resume it.
+const PROGRAMS: Table<(Program, Option<String>)> = Table::new("chat-program");
+
+/// What a caller asks to have started.
+pub(super) struct Wanted<'a> {
+    pub(super) on: Option<&'a str>,
+    pub(super) mode: Mode,
+    pub(super) program: Program,
+    pub(super) cwd: Option<&'a str>,
+    /// Each as `NAME=value`.
+    pub(super) env: &'a [String],
+}
+
+/// A new actor and its process, checked but not yet recorded.
+pub(super) struct Planned {
+    pub(super) actor: ActorRecord,
+    pub(super) launch: Launch,
+    /// The caller's own, on its own machine. Unlike `--env`, a launch can do without it.
+    path: Option<String>,
+}
+
+pub(super) fn plan(cx: &mut Cx, caller: &Caller, wanted: Wanted) -> Result<Planned> {
+    let machine = access::target(cx, caller, wanted.on)?;
+    let agent = match &wanted.program {
+        Program::Agent(agent) => Some(*agent.clone()),
+        _ => None,
+    };
+    if agent.is_none() || !wanted.env.is_empty() {
+        agents::require_unrestricted(cx, caller, "give a command or --env")?;
+    }
+    let words = match &wanted.program {
+        Program::Command(words) if words.is_empty() => {
+            return Err(Error::invalid("give --agent, or a command after --"));
+        }
+        Program::Command(words) => words.concat(),
+        Program::Shell(line) => line.clone().unwrap_or_default(),
+        Program::Agent(_) => String::new(),
+    };
+    limits::check("the command", &words, limits::BODY)?;
+    limits::check("the environment", &wanted.env.concat(), limits::BODY)?;
+    limits::check("the folder", wanted.cwd.unwrap_or_default(), 4 * limits::SUBJECT)?;
+    let env = wanted.env.iter().map(|pair| variable(pair)).collect::<Result<_>>()?;
+    links::require(cx, &machine.id)?;
+
+    let (cwd, path) = place(cx, caller, &machine, wanted.cwd)?;
+    if agent.is_some() && cwd.is_none() {
+        let message = format!("an agent needs a folder to work in on {}", machine.name);
+        return Err(Error::new(Code::RepoNotFound, message).next("Name one with --cwd"));
+    }
+    let actor = match wanted.mode {
+        Mode::Chat => Actor::Chat(SessionId::mint(cx.random())),
+        Mode::Terminal => Actor::Terminal(TerminalId::mint(cx.random())),
+    };
+    let id = LaunchId::mint(cx.random());
+    let launch = Launch { cwd, env, ..bare(cx, id, actor.clone(), wanted.mode, wanted.program) };
+    let mut actor = ActorRecord::new(actor, &machine, cx.now);
+    actor.made_from = caller.machine.id.clone();
+    actor.depth = access::depth(cx, caller)?;
+    actor.launch = Some(launch.id.clone());
+    actor.agent = agent;
+    Ok(Planned { actor, launch, path })
+}
+
+fn bare(cx: &Cx, id: LaunchId, actor: Actor, mode: Mode, program: Program) -> Launch {
+    Launch {
+        id,
+        actor,
+        mode,
+        program,
+        cwd: None,
+        env: Vec::new(),
+        env_is_whole: false,
+        piped: false,
+        screen: None,
+        assignment: None,
+        resumes: None,
+        orca_compat: cx.live.config.orca_compat,
+    }
+}
+
+/// The folder and `PATH` of a process on `machine`, where the caller decides them.
+fn place(
+    cx: &Cx,
+    caller: &Caller,
+    machine: &MachineRecord,
+    cwd: Option<&str>,
+) -> Result<(Option<String>, Option<String>)> {
+    let here = Some(&caller.context).filter(|_| machine.id == caller.machine.id);
+    if agents::restriction(cx, caller)?.is_some() {
+        // An agent's folder is what its sandbox lets it write, so the caller's word for it is not taken.
+        let own =
+            launches::of(cx, &caller.record(cx)?)?.and_then(|launch| launch.cwd).filter(|_| here.is_some());
+        if cwd.is_some() && cwd != own.as_deref() {
+            agents::require_unrestricted(cx, caller, "choose another folder than its own")?;
+        }
+        return Ok((own, None));
+    }
+    let cwd = match (cwd, here.and_then(|here| here.cwd.as_deref())) {
+        (Some(cwd), Some(base)) if !is_rooted(cwd) => Some(format!("{base}/{cwd}")),
+        (cwd, base) => cwd.or(base).map(String::from),
+    };
+    Ok((cwd, here.and_then(|here| here.path.clone())))
+}
+
+/// What `--agent` or a command after `--` asks for. Exactly one must be given.
+pub(super) fn program(cx: &Cx, caller: &Caller, flags: AgentFlags, command: &[String]) -> Result<Program> {
+    match agents::requested(cx, caller, flags)? {
+        Some(_) if !command.is_empty() => Err(Error::invalid("give --agent or a command after --, not both")),
+        Some(agent) => Ok(Program::Agent(Box::new(agent))),
+        None => Ok(Program::Command(command.to_vec())),
+    }
+}
+
+/// The path is another machine's, so this one's idea of "absolute" does not apply.
+fn is_rooted(path: &str) -> bool {
+    path.starts_with(['/', '\\', '~']) || path.get(1..2) == Some(":")
+}
+
+fn variable(pair: &str) -> Result<Variable> {
+    match pair.split_once('=') {
+        Some((name, value)) if !name.is_empty() => {
+            Ok(Variable { name: name.into(), value: Some(value.into()) })
+        }
+        _ => Err(Error::invalid("--env takes NAME=value")),
+    }
+}
+
+impl Planned {
+    /// Records the actor and orders its process.
+    pub(super) fn order(
+        self,
+        cx: &mut Cx,
+        caller: &Caller,
+        assignment: Option<Assignment>,
+    ) -> Result<LaunchId> {
+        let Self { mut actor, mut launch, path } = self;
+        actor.save(cx)?;
+        let id = launch.id.clone();
+        LaunchRecord::begin(cx, &actor, &id, launch.mode);
+        if actor.actor.kind() == ActorKind::Chat {
+            PROGRAMS.put(cx.tx, &actor.id, &(launch.program.clone(), launch.cwd.clone()));
+        }
+        let run = assignment.as_ref().map(|assignment| assignment.run.clone());
+        launch.assignment = assignment;
+        let mut stored = launch.clone();
+        stored.env.iter_mut().for_each(|variable| variable.value = None);
+        if path.is_some() {
+            launch.env.insert(0, Variable { name: "PATH".into(), value: path });
+        }
+        let sent = Order::Start(Box::new(launch));
+        if super::table::size(&sent) > limits::FRAME - limits::SUBJECT {
+            let limit = limits::spelled(limits::FRAME);
+            return Err(Error::invalid(format!(
+                "the command, environment and brief are together over {limit}"
+            )));
+        }
+        orders::give_as(cx, &actor.machine, Order::Start(Box::new(stored)), Some(sent))?;
+        let data = json!({"address": actor.address(), "machine": actor.machine_name});
+        events::log(cx, caller, "process_ordered", run.as_ref(), data)?;
+        Ok(id)
+    }
+}
+
+/// Starts a chat whose process has ended again, under the same address. `id` is for a launch that
+/// somebody already waits on.
+pub(super) fn resume(
+    cx: &mut Cx,
+    actor: &mut ActorRecord,
+    mode: Mode,
+    id: Option<LaunchId>,
+) -> Result<LaunchId> {
+    let id = id.unwrap_or_else(|| LaunchId::mint(cx.random()));
+    let earlier = launches::of(cx, actor)?;
+    let (mut program, cwd) = PROGRAMS.linked(cx.tx, &actor.id)?;
+    if let Program::Agent(agent) = &mut program {
+        agent.conversation = actor.conversation.clone();
+    }
+    let cwd = earlier.as_ref().and_then(|earlier| earlier.cwd.clone()).or(cwd);
+    let resumes = actor.launch.replace(id.clone());
+    actor.earlier_usage = actor.usage(earlier.as_ref());
+    actor.save(cx)?;
+    if let Some(mut dispatch) = dispatches::latest(cx, actor)?.filter(|dispatch| dispatch.launch == resumes) {
+        dispatch.launch = Some(id.clone());
+        dispatch.save(cx)?;
+    }
+    LaunchRecord::begin(cx, actor, &id, mode);
+    let launch = Launch { cwd, resumes, ..bare(cx, id.clone(), actor.actor.clone(), mode, program) };
+    orders::give(cx, &actor.machine, Order::Start(Box::new(launch)))?;
+    Ok(id)
+}
+
+/// The process of a chat or terminal that is to be given input. A chat that has ended is resumed.
+pub(super) fn for_input(cx: &mut Cx, actor: &mut ActorRecord) -> Result<LaunchRecord> {
+    let ended = launches::of(cx, actor)?.is_some_and(|launch| launch.has_ended());
+    if ended && actor.actor.kind() == ActorKind::Chat {
+        links::require(cx, &actor.machine)?;
+        resume(cx, actor, Mode::Chat, None)?;
+    }
+    launches::running(cx, actor)
+}
+
+pub(super) fn forget(cx: &mut Cx, chat: &ActorId) {
+    PROGRAMS.delete(cx.tx, chat);
+}
