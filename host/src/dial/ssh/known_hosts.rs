@@ -88,8 +88,11 @@ impl<'a> KnownHosts<'a> {
     }
 
     pub(super) fn judge(&self, offered: &HostKey) -> Verdict {
+        let is_known_without_port = self.judge_by(&self.portless, offered) == Verdict::Known;
         match self.judge_by(&self.entries, offered) {
-            Verdict::Unknown if self.judge_by(&self.portless, offered) == Verdict::Known => Verdict::Known,
+            Verdict::Unknown if is_known_without_port => Verdict::Known,
+            // For a certificate, OpenSSH looks there before it compares the bare key.
+            Verdict::Changed(_) if is_known_without_port && offered.certificate.is_some() => Verdict::Known,
             verdict => verdict,
         }
     }
