@@ -1,6 +1,7 @@
 //! Answering the host's queries.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use towline_proto::codec::Json;
 use towline_proto::link::Up;
@@ -10,6 +11,9 @@ use towline_proto::{Code, Error, Result};
 use super::switchboard::LinkNumber;
 use super::{Daemon, health};
 
+/// How long a retired relay waits for the host to hang up.
+const FAREWELL: Duration = Duration::from_secs(10);
+
 pub(super) async fn answer(daemon: Arc<Daemon>, link: LinkNumber, id: u64, query: Json<Query>) {
     let board = daemon.board.clone();
     let send = move |answer: &Result<Answer>| board.send(link, Up::Answer { id, answer: Json::new(answer) });
@@ -17,13 +21,16 @@ pub(super) async fn answer(daemon: Arc<Daemon>, link: LinkNumber, id: u64, query
         Ok(Query::Retire { force, purge }) => match may_retire(&daemon, force, purge) {
             Ok(()) => {
                 // A task of its own, since the link's queries end with the link.
+                let (_linked, unlinked) = tokio::sync::oneshot::channel::<()>();
                 tokio::spawn(async move {
                     daemon.launches.stop_all().await;
                     let purged = if purge { daemon.home.remove() } else { Ok(()) };
                     send(&purged.map(|()| Answer::Done));
+                    // A host that sees the link end first dials again, which starts a new relay.
+                    let _ = tokio::time::timeout(FAREWELL, unlinked).await;
                     daemon.stopping.send_replace(true);
                 });
-                return;
+                return std::future::pending().await;
             }
             Err(refusal) => Err(refusal),
         },
