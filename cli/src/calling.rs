@@ -16,7 +16,7 @@ use towline_proto::local::{LocalCall, Outage, Request, Response};
 use towline_proto::work::Size;
 use towline_proto::{Code, Error, Result, limits};
 use towline_relay::Home;
-use towline_relay::client::{self, IfDown};
+use towline_relay::client::{self, Hangup, IfDown};
 
 pub(crate) use caller::Caller;
 pub(crate) use waits::Deadline;
@@ -111,16 +111,22 @@ pub(crate) struct Client {
     if_down: IfDown,
     /// An earlier call got through, so a daemon that will not start now may yet come back.
     resumed: bool,
+    hangup: Hangup,
 }
 
 impl Client {
     /// Its calls start the host or relay if that is down.
     pub(crate) fn new(caller: Caller, home: Home) -> Self {
-        Self { caller, home, if_down: IfDown::Start, resumed: false }
+        Self { caller, home, if_down: IfDown::Start, resumed: false, hangup: Hangup::default() }
     }
 
     pub(crate) fn starting_nothing(self) -> Self {
         Self { if_down: IfDown::Fail, ..self }
+    }
+
+    /// Its waits end at `hangup`. Other calls run on, so that their outcome is known.
+    pub(crate) fn waiting_until(self, hangup: Hangup) -> Self {
+        Self { hangup, ..self }
     }
 
     pub(crate) fn call<C: Checked>(&self, call: &C, id: &RequestId) -> Result<Answer<C>> {
@@ -159,7 +165,8 @@ impl Client {
             context: Json::new(&Context { keyed: id.chosen, ..context }),
             outage,
         }));
-        let error = match client::request(&self.home, &request, self.if_down, on_note) {
+        let hangup = if matches!(outage, Outage::Hold { .. }) { &self.hangup } else { &Hangup::default() };
+        let error = match client::request_until(hangup, &self.home, &request, self.if_down, on_note) {
             Ok(Response::Done(Ok(result))) => return result.parse().map(Answer::new),
             Ok(Response::Queued) => {
                 let mutation = json!({"requestId": id.text, "replayed": false});

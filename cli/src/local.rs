@@ -30,6 +30,7 @@ pub(crate) const COMMANDS: &[Command] = &[
     Command::local::<demo::Demo>(),
     Command::local::<homes::Use>(),
     Command::local::<homes::Uninstall>(),
+    Command::local::<crate::mcp::Mcp>(),
     Command::local::<schema::Schema>(),
     Command::local::<schema::Completions>(),
     Command::local::<retired::CoordinatorStart>(),

@@ -8,6 +8,7 @@ mod calling;
 mod commands;
 mod line;
 mod local;
+mod mcp;
 mod output;
 #[cfg(test)]
 mod reference;

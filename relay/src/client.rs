@@ -1,5 +1,6 @@
 //! The CLI's end of the local protocol. Blocking: no runtime starts for a call.
 
+mod hangup;
 mod spool;
 pub(crate) mod starter;
 
@@ -12,6 +13,7 @@ use towline_proto::local::{Greeting, Request, Response};
 use towline_proto::{Code, Error, Result, codec, limits};
 
 use crate::{Home, sys};
+pub use hangup::Hangup;
 use starter::{PATIENCE, Starter, unavailable};
 
 /// Whether to start the host or relay if it is down.
@@ -30,19 +32,32 @@ pub fn request(
     if_down: IfDown,
     on_note: &mut dyn FnMut(Note) -> Option<String>,
 ) -> Result<Response> {
+    request_until(&Hangup::default(), home, request, if_down, on_note)
+}
+
+/// As [`request`], giving up at `hangup`.
+pub fn request_until(
+    hangup: &Hangup,
+    home: &Home,
+    request: &Request,
+    if_down: IfDown,
+    on_note: &mut dyn FnMut(Note) -> Option<String>,
+) -> Result<Response> {
     let mut opening = codec::encode(&Hello::new(Ok(&())))?;
     opening.extend(codec::encode(request)?);
     let mut starter = Starter::new(home, (!home.is_host()).then(|| home.installed_binary()));
     loop {
+        hangup.check()?;
         match sys::connect(&home.socket()) {
             Ok(socket) => {
-                if let Some(response) = converse(home, &socket, request, &opening, on_note)? {
+                let converse = |socket: &_| converse(home, socket, request, &opening, on_note);
+                if let Some(response) = hangup.during(socket, converse)? {
                     return Ok(response);
                 }
             }
             Err(cause) if sys::is_denial(&cause) => {
                 let folder = spool::folder(home).ok_or_else(|| denied(home, &cause))?;
-                return spool::request(home, &folder, request, &opening);
+                return spool::request(hangup, home, &folder, request, &opening);
             }
             Err(cause) if is_absence(&cause) => {}
             Err(cause) => return Err(unavailable(home, &format!("cannot be reached: {cause}"))),

@@ -8,8 +8,16 @@ pub(crate) struct Caller(Claim);
 impl Caller {
     /// `flags` are the values of the caller flags that were given.
     pub(crate) fn pick(flags: &[String]) -> Result<Self> {
-        // A value that is not UTF-8 must still count as set, or its process would fall to a name.
-        pick(flags, &|name| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()))
+        Self::pick_in_thread(flags, None)
+    }
+
+    /// Codex gives an MCP server none of its variables, but names its `thread` in each call.
+    pub(crate) fn pick_in_thread(flags: &[String], thread: Option<String>) -> Result<Self> {
+        pick(flags, &|name| match &thread {
+            Some(thread) if CONVERSATIONS.contains(&(name, "codex")) => Some(thread.clone()),
+            // A value that is not UTF-8 must still count as set, or its process would fall to a name.
+            _ => std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()),
+        })
     }
 
     pub(crate) fn is_name(&self) -> bool {

@@ -9,8 +9,8 @@ use towline_proto::link::Hello;
 use towline_proto::local::{Greeting, Outage, Request, Response};
 use towline_proto::{Code, Error, Result, limits};
 
-use super::read_frame;
 use super::starter::{PATIENCE, unavailable};
+use super::{Hangup, read_frame};
 use crate::spool::{CALL, DRAFT, REPLY, TAKEN, file};
 use crate::{Home, sys, variables};
 
@@ -24,7 +24,13 @@ pub(super) fn folder(home: &Home) -> Option<PathBuf> {
     folder.canonicalize().ok()?.starts_with(home.path.canonicalize().ok()?).then_some(folder)
 }
 
-pub(super) fn request(home: &Home, folder: &Path, request: &Request, opening: &[u8]) -> Result<Response> {
+pub(super) fn request(
+    hangup: &Hangup,
+    home: &Home,
+    folder: &Path,
+    request: &Request,
+    opening: &[u8],
+) -> Result<Response> {
     let age = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
     let id = format!("{age:016x}{:08x}", crate::random()? as u32);
     let path = |stage| folder.join(file(&id, stage));
@@ -61,6 +67,7 @@ pub(super) fn request(home: &Home, folder: &Path, request: &Request, opening: &[
                 .open(home.daemon())?;
             return read_frame(&mut reply, limits::FRAME).map_err(unreadable);
         }
+        hangup.check()?;
         if home.is_held() {
             last_seen = Instant::now();
         }

@@ -13,6 +13,7 @@ mod install;
 mod keepers;
 mod limits;
 mod mail;
+mod mcp;
 mod outages;
 mod parity;
 mod questions;
