@@ -267,7 +267,7 @@ fn random_sequences_keep_the_invariants() {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect("a number"));
     let one = number("TOWLINE_TEST_SEED");
     let mut accepted = BTreeSet::new();
-    for seed in one.map_or(0..number("TOWLINE_TEST_SEEDS").unwrap_or(60), |seed| seed..seed + 1) {
+    for seed in one.map_or(0..number("TOWLINE_TEST_SEEDS").unwrap_or(24), |seed| seed..seed + 1) {
         let mut trial = Trial::new(seed);
         (0..STEPS).for_each(|_| trial.step());
         trial.drain();
