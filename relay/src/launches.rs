@@ -2,7 +2,9 @@
 //!
 //! An order changes the [`Ledger`]; each running launch has a [`Supervisor`] that acts on it.
 
+mod agent;
 mod environment;
+mod events;
 mod folder;
 #[cfg(test)]
 mod formats;
@@ -15,6 +17,8 @@ mod plain;
 mod plan;
 mod protocol;
 mod queries;
+mod restriction;
+mod resume;
 mod supervisor;
 mod tree;
 mod unix;
@@ -32,6 +36,7 @@ use towline_proto::{Actor, Error, LaunchId, Result, secret_hash};
 pub(crate) use self::keeper::keep;
 use self::ledger::{Delivery, Ledger, Record, Standing};
 use self::plan::Planner;
+use self::protocol::Decision;
 use self::supervisor::{Supervisor, random_hex};
 use crate::Home;
 
@@ -78,10 +83,18 @@ impl Launches {
             Order::Assign { actor, assignment, inject } => self.assign(actor, assignment, inject).await,
             Order::Turn { launch, text } => {
                 let turn = Delivery::Turn { key: random_hex()?, text };
-                self.write(move |ledger| ledger.change(&launch, |record| record.deliveries.push_back(turn)))
+                self.change(launch, |record| record.deliveries.push_back(turn)).await
+            }
+            Order::Mail { launch, delivery, text } => {
+                self.change(launch, |record| record.deliveries.push_back(Delivery::Mail { delivery, text }))
                     .await
             }
-            Order::Mail { .. } | Order::Decide { .. } => Err(Error::invalid("this relay runs no agents")),
+            Order::Decide { launch, approval, allow, reason } => {
+                self.change(launch, move |record| {
+                    record.decisions.push_back(Decision { approval, allow, reason })
+                })
+                .await
+            }
             Order::Stop { launch } => self.stop(launch).await,
             Order::Forget { launch } => self.forget(launch).await,
             Order::Wake { actor, command } => {
@@ -156,6 +169,11 @@ impl Launches {
         outcome
     }
 
+    /// Does nothing unless the launch is running.
+    async fn change(&self, id: LaunchId, change: impl FnOnce(&mut Record) + Send + 'static) -> Result<()> {
+        self.write(move |ledger| ledger.change(&id, change)).await
+    }
+
     fn is_stopping(&self, id: &LaunchId) -> bool {
         self.ledger().running.get(id).is_some_and(|record| record.stop)
     }
@@ -168,29 +186,35 @@ impl Launches {
     async fn start(&self, mut launch: Launch) -> Result<()> {
         let (assignment, secret) = (launch.assignment.take(), random_hex()?);
         let (launches, hash) = (self.clone(), secret_hash(&secret));
-        let mut stored = launch.clone();
-        stored.env.iter_mut().for_each(|variable| variable.value = None);
         let record = move |ledger: &mut Ledger| {
-            let (id, actor) = (stored.id.clone(), stored.actor.clone());
+            let (id, actor) = (launch.id.clone(), launch.actor.clone());
             if ledger.record(&id)?.is_some() {
-                return Ok(false);
+                return Ok(None);
             }
             let mut record = Record::default();
-            if let (Mode::Chat, Some(Assignment { dispatch, brief, .. })) = (stored.mode, &assignment) {
-                record
-                    .deliveries
-                    .push_back(Delivery::Turn { key: dispatch.to_string(), text: brief.clone() });
+            if let (Mode::Chat, None, Some(given)) = (launch.mode, &launch.resumes, &assignment) {
+                let (key, text) = (given.dispatch.to_string(), given.brief.clone());
+                record.deliveries.push_back(Delivery::Turn { key, text });
             }
-            record.launch = Some(stored);
+            let assignment = assignment.or_else(|| ledger.standing(&actor).assignment.clone());
             // The record comes last: it alone makes the launch exist.
             ledger.make_folder(&id, assignment.as_ref().map_or("", |assignment| &assignment.brief))?;
-            let assignment = assignment.or_else(|| ledger.standing(&actor).assignment.clone());
+            if matches!(actor, Actor::Chat(_)) {
+                let known =
+                    launch.resumes.clone().filter(|earlier| matches!(ledger.record(earlier), Ok(Some(_))));
+                resume::carry(
+                    &mut launch,
+                    known.map(|earlier| ledger.folder(&earlier)).as_ref(),
+                    &ledger.folder(&id),
+                )?;
+            }
+            record.launch = Some(resume::without_values(&launch));
             ledger.set_standing(&actor, Standing { launch: Some((id.clone(), hash)), assignment })?;
-            ledger.save(&id, record).map(|()| true)
+            ledger.save(&id, record).map(|()| Some(launch))
         };
         // A task of its own, so that a caller who gives up leaves no launch unattended.
         let start = async move {
-            if launches.write(record).await? {
+            if let Some(launch) = launches.write(record).await? {
                 launches.supervise(launch.id.clone(), Some(launch), Some(secret));
             }
             Ok(())

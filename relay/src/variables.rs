@@ -11,6 +11,7 @@ pub const ACTOR: &str = "TOWLINE_ACTOR";
 pub const CLI_COMMAND: &str = "TOWLINE_CLI_COMMAND";
 pub const BRIEF_FILE: &str = "TOWLINE_BRIEF_FILE";
 pub const SPOOL: &str = "TOWLINE_SPOOL";
+pub const SCRATCH: &str = "TOWLINE_CHAT_SCRATCH_DIR";
 
 /// Where each agent puts its own conversation id, with the agent's name.
 pub const CONVERSATIONS: [(&str, &str); 3] =

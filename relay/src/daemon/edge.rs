@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use towline_proto::codec::Json;
 use towline_proto::link::Hello;
 use towline_proto::local::{Greeting, LocalCall, Request, Response};
-use towline_proto::{Error, Result, limits};
+use towline_proto::{Claim, Error, Result, limits};
 
 use super::boundary::Peer;
 use super::{Daemon, link};
@@ -55,8 +55,9 @@ fn admit(socket: &AsyncSocket) -> Result<Peer> {
 pub(super) async fn serve_links(daemon: Arc<Daemon>, listener: AsyncListener) {
     loop {
         let socket = accept(&listener).await;
-        match admit(&socket) {
-            Ok(_) => link::replace(&daemon, Box::new(socket)),
+        match admit(&socket).and_then(|peer| daemon.launches.restriction(peer.pid)) {
+            Ok(None) => link::replace(&daemon, Box::new(socket)),
+            Ok(Some(_)) => tracing::warn!("refused a link from a restricted launch"),
             Err(refusal) => tracing::warn!("refused a link: {refusal}"),
         }
     }
@@ -85,11 +86,26 @@ async fn read_opening(from: &mut (impl AsyncRead + Unpin)) -> Result<Request> {
     wire::read(from, limits::FRAME).await
 }
 
+/// A process of a restricted launch acts as that launch, whatever its environment says.
+fn restrict(mut request: Request, restriction: Option<Claim>) -> Result<Request> {
+    match (&mut request, restriction) {
+        (Request::Call(call), Some(claim)) => call.claim = claim,
+        (Request::Stop { .. }, Some(_)) => {
+            return Err(Error::forbidden("a restricted agent cannot stop Towline"));
+        }
+        _ => {}
+    }
+    Ok(request)
+}
+
 async fn serve(daemon: &Daemon, mut socket: AsyncSocket) -> Result<()> {
     let peer = admit(&socket);
     let (from, mut to) = socket.split();
     let mut from = BufReader::new(from);
-    let opening = async { Ok((peer?, read_opening(&mut from).await?)) };
+    let opening = async {
+        let (peer, request) = (peer?, read_opening(&mut from).await?);
+        Ok((peer, restrict(request, daemon.launches.restriction(peer.pid)?)?))
+    };
     let late = || Error::invalid(format!("no whole request came within {} s", OPENING.as_secs()));
     let opening = timeout(OPENING, opening).await.unwrap_or_else(|_| Err(late()));
     // The greeting goes before anything is done, so a caller that gets none may safely try again.

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use towline_proto::codec::{self, Json};
 use towline_proto::link::{Context, Hello};
 use towline_proto::local::{LocalCall, Outage, Request, Response};
-use towline_proto::{Actor, Claim, Error, LaunchId, Result, limits};
+use towline_proto::{Claim, Error, LaunchId, Result, limits};
 
 use super::Daemon;
 use super::boundary::{Peer, Stamped};
@@ -86,7 +86,9 @@ impl Spools {
 
     fn try_watch(&self, launch: &LaunchId) -> notify::Result<()> {
         let path = self.path(launch);
-        let Some(claim) = self.claim_of(launch).filter(|_| !locked(&self.open).contains_key(&path)) else {
+        let Some(claim) =
+            self.daemon.launches.claim_of(launch).filter(|_| !locked(&self.open).contains_key(&path))
+        else {
             return Ok(());
         };
         let (daemon, runtime, folder) =
@@ -117,18 +119,6 @@ impl Spools {
             };
             spools.iter().for_each(Spool::sweep);
         })
-    }
-
-    /// The only claim that a call in this launch's spool can have.
-    fn claim_of(&self, launch: &LaunchId) -> Option<Claim> {
-        let launches = &self.daemon.launches;
-        let (_, actor) = launches.running().into_iter().find(|(running, _)| running == launch)?;
-        let launch = launches.launch_of(&actor).filter(|(latest, _)| latest == launch).map(|(_, hash)| hash);
-        match actor {
-            Actor::Chat(id) => Some(Claim { session: Some(id), launch, ..Claim::default() }),
-            Actor::Terminal(id) => Some(Claim { terminal: Some(id), launch, ..Claim::default() }),
-            Actor::Name(_) => None,
-        }
     }
 }
 

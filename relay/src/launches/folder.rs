@@ -5,14 +5,16 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use towline_proto::work::Exit;
-use towline_proto::{Error, Result};
+use towline_proto::work::{Event, Exit};
+use towline_proto::{Error, LaunchId, Result};
 
 use crate::versioned;
 
 /// Of every file here, of the log beside them, and of the keeper's socket.
 pub(super) const VERSION: u32 = 1;
 pub(super) const SOCKET: &str = "socket";
+/// The stage at which a launch fails if its agent has lost the conversation to go on with.
+pub(super) const FORGOTTEN: &str = "conversation";
 
 #[derive(Clone, Debug)]
 pub(super) struct Folder(pub(super) PathBuf);
@@ -46,6 +48,12 @@ pub(super) struct Process {
     pub(super) cwd: String,
 }
 
+impl Process {
+    pub(super) fn started(&self, launch: LaunchId) -> Event {
+        Event::Started { launch, pid: self.pid, program: self.program.clone(), cwd: self.cwd.clone() }
+    }
+}
+
 impl State {
     pub(super) fn process(&self) -> Option<&Process> {
         match self {
@@ -66,6 +74,10 @@ impl State {
 }
 
 impl Folder {
+    pub(super) fn launch(&self) -> LaunchId {
+        LaunchId::from(&*self.0.file_name().unwrap_or_default().to_string_lossy())
+    }
+
     pub(super) fn brief(&self) -> PathBuf {
         self.0.join("brief")
     }
@@ -85,6 +97,23 @@ impl Folder {
         self.0.join("log")
     }
 
+    /// An agent's events, as a log of lines.
+    pub(super) fn events(&self) -> PathBuf {
+        self.0.join("events")
+    }
+
+    pub(super) fn events_mark(&self) -> PathBuf {
+        self.0.join("events.json")
+    }
+
+    pub(super) fn variables(&self) -> PathBuf {
+        self.0.join("env.json")
+    }
+
+    pub(super) fn state_file(&self) -> PathBuf {
+        self.0.join("state.json")
+    }
+
     /// Where the launch's record goes once its end has been reported.
     pub(super) fn ended_record(&self) -> PathBuf {
         self.0.join("launch.json")
@@ -102,11 +131,11 @@ impl Folder {
     }
 
     pub(super) fn state(&self) -> Result<Option<State>> {
-        load(&self.0.join("state.json"))
+        load(&self.state_file())
     }
 
     pub(super) fn set_state(&self, state: &State) -> Result<()> {
-        save(&self.0.join("state.json"), state)
+        save(&self.state_file(), state)
     }
 }
 

@@ -15,7 +15,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, Once, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use towline_proto::work::Exit;
+use towline_proto::work::{Event, Exit};
 use towline_proto::{Error, Result, limits};
 
 use self::chat::Chat;
@@ -48,6 +48,7 @@ struct Keeper {
     folder: Folder,
     process: Process,
     attended: bool,
+    restricted: bool,
     input: Input,
     held: Mutex<Held>,
     /// Signals any change to `held`.
@@ -56,7 +57,7 @@ struct Keeper {
 }
 
 struct Held {
-    log: log::Writer,
+    logs: Logs,
     view: View,
     reader: Option<Reader>,
     /// The last output or input.
@@ -64,6 +65,21 @@ struct Held {
     given: HashSet<String>,
     stopping: bool,
     ended: bool,
+}
+
+struct Logs {
+    output: log::Writer,
+    /// Only an agent has events.
+    events: Option<log::Writer>,
+}
+
+impl Logs {
+    /// In one write, so that the relay finds them together.
+    fn tell(&mut self, events: &[Event]) {
+        if let Some(log) = self.events.as_mut().filter(|_| !events.is_empty()) {
+            let _ = log.append(&Vec::from_iter(events.iter().flat_map(folder::encode)));
+        }
+    }
 }
 
 /// Whoever was attached last: how far they have read, and until when they wait for more.
@@ -75,10 +91,10 @@ struct Reader {
 enum View {
     Terminal(Box<Screen>),
     Piped,
-    Chat(Chat),
+    Chat(Box<Chat>),
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Channel {
     Stdout,
     Stderr,
@@ -93,29 +109,39 @@ fn run(folder: Folder) -> Result<()> {
     }
     let listener =
         crate::sys::listen(&folder.0.join(SOCKET)).map_err(Error::io("cannot make the keeper's socket"))?;
-    let log = log::Writer::create(folder.log()).map_err(Error::io("cannot make the log"))?;
+    let log = |path| log::Writer::create(path).map_err(Error::io("cannot make a log"));
+    let events = plan.agent.as_ref().map(|_| log(folder.events())).transpose()?;
+    let mut logs = Logs { output: log(folder.log())?, events };
     let (ended, ending) = io::pipe().map_err(Error::io("cannot make a pipe"))?;
     unix::adopt_orphans();
 
     folder.set_state(&State::Spawning)?;
-    let program = plan.program.to_string_lossy().into_owned();
-    let attended = plan.attended;
     let reader = (plan.wiring == Wiring::Piped).then(|| Reader { cursor: 0, until: Instant::now() });
-    let cwd = plan.cwd.to_string_lossy().into_owned();
-    let Spawned { pid, input, outputs, view } = match spawn(plan) {
+    let Spawned { pid, input, outputs, screen } = match spawn(&plan) {
         Ok(spawned) => spawned,
         Err(cause) => {
-            let error = format!("cannot run {program}: {cause}");
+            let error = format!("cannot run {}: {cause}", plan.program.display());
             return folder.set_state(&State::Failed { stage: "spawn".into(), error });
         }
     };
+    let [program, cwd] = [plan.program, plan.cwd].map(|path| path.to_string_lossy().into_owned());
     let process = Process { pid, born: tree::born(pid), keeper: std::process::id(), program, cwd };
     folder.set_state(&State::Running { process: process.clone() })?;
     // Tells the relay that the state is worth reading. It may be gone by now.
     let _ = io::stdout().write_all(b"\n");
 
+    let (input, agent) = (Input::feed(input), plan.agent.unwrap_or_default());
+    let restricted = agent.restricted;
+    let view = if let Wiring::Chat(protocol) = plan.wiring {
+        let mut chat = Box::new(Chat::new(protocol, agent, folder.launch(), &process));
+        chat.perform(&mut logs, &input);
+        View::Chat(chat)
+    } else {
+        logs.tell(&[process.started(folder.launch())]);
+        screen.map_or(View::Piped, View::Terminal)
+    };
     let held = Held {
-        log,
+        logs,
         view,
         reader,
         active: Instant::now(),
@@ -126,63 +152,66 @@ fn run(folder: Folder) -> Result<()> {
     let keeper = Arc::new(Keeper {
         folder,
         process,
-        attended,
-        input: Input::feed(input),
+        attended: plan.attended,
+        restricted,
+        input,
         held: Mutex::new(held),
         changed: Condvar::new(),
         stop: Once::new(),
     });
     let serving = keeper.clone();
     thread::spawn(move || server::serve(&serving, &listener));
-    let exit = thread::scope(|scope| {
+    let (exit, stopped) = thread::scope(|scope| {
         for (channel, output) in &outputs {
             scope.spawn(|| keeper.record(*channel, output, &ended));
         }
-        let exit = keeper.wait();
+        let end = keeper.wait();
         drop(ending);
-        exit
+        end
     });
-    keeper.folder.set_state(&State::Exited { process: Some(keeper.process.clone()), exit })
+    let Held { view, logs, .. } = &mut *keeper.held();
+    let failure =
+        if let View::Chat(chat) = view { chat.end(exit, stopped, logs, &keeper.input) } else { None };
+    keeper.folder.set_state(&failure.unwrap_or(State::Exited { process: Some(keeper.process.clone()), exit }))
 }
 
 struct Spawned {
     pid: u32,
     input: File,
     outputs: Vec<(Channel, File)>,
-    view: View,
+    screen: Option<Box<Screen>>,
 }
 
-fn spawn(plan: Plan) -> io::Result<Spawned> {
+fn spawn(plan: &Plan) -> io::Result<Spawned> {
     let mut command = Command::new(&plan.program);
     if let Some((name, arguments)) = plan.arguments.split_first() {
         unix::set_name(command.args(arguments), name);
     }
-    command.current_dir(plan.cwd).env_clear().envs(plan.environment);
-    let (input, outputs, view) = match plan.wiring {
+    command.current_dir(&plan.cwd).env_clear().envs(plan.environment.clone());
+    let (input, outputs, screen) = match plan.wiring {
         Wiring::Terminal(size) => {
             let size = screen::bounded(size);
             let (ours, theirs) = unix::open_terminal(size)?;
             command.stdin(theirs.try_clone()?).stdout(theirs.try_clone()?).stderr(theirs);
-            let view = View::Terminal(Box::new(Screen::new(ours.try_clone()?, size)));
-            (ours.try_clone()?, vec![(Channel::Stdout, ours)], view)
+            let screen = Box::new(Screen::new(ours.try_clone()?, size));
+            (ours.try_clone()?, vec![(Channel::Stdout, ours)], Some(screen))
         }
         Wiring::Piped => {
             let ((stdin, input), (output, stdout)) = (io::pipe()?, io::pipe()?);
             command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stdout);
-            let view = View::Piped;
-            (unix::into_file(input), vec![(Channel::Stdout, unix::into_file(output))], view)
+            (unix::into_file(input), vec![(Channel::Stdout, unix::into_file(output))], None)
         }
-        Wiring::Chat(protocol) => {
+        Wiring::Chat(_) => {
             let ((stdin, input), (output, stdout), (errors, stderr)) =
                 (io::pipe()?, io::pipe()?, io::pipe()?);
             command.stdin(stdin).stdout(stdout).stderr(stderr);
             let outputs =
                 vec![(Channel::Stdout, unix::into_file(output)), (Channel::Stderr, unix::into_file(errors))];
-            (unix::into_file(input), outputs, View::Chat(Chat::new(protocol)))
+            (unix::into_file(input), outputs, None)
         }
     };
-    let pid = unix::detach(&mut command, matches!(view, View::Terminal(_))).spawn()?.id();
-    Ok(Spawned { pid, input, outputs, view })
+    let pid = unix::detach(&mut command, screen.is_some()).spawn()?.id();
+    Ok(Spawned { pid, input, outputs, screen })
 }
 
 impl Keeper {
@@ -194,8 +223,9 @@ impl Keeper {
         self.changed.wait_timeout_while(self.held(), limit, go_on).unwrap_or_else(PoisonError::into_inner).0
     }
 
-    /// Returns when the main process has ended, and in a stop when all the others have too.
-    fn wait(&self) -> Exit {
+    /// Returns when the main process has ended, and in a stop when all the others have too. Says
+    /// whether it was a stop.
+    fn wait(&self) -> (Exit, bool) {
         let exit = unix::wait_for(self.process.pid);
         let stopping = {
             let mut held = self.held();
@@ -203,14 +233,15 @@ impl Keeper {
             held.stopping
         };
         self.changed.notify_all();
-        if stopping {
+        // With its keeper gone, nothing would show whose a restricted launch's processes are.
+        if stopping || self.restricted {
             self.end_tree();
         } else {
             // As when a terminal closes: only what was meant to outlive it does.
             unix::signal_group(self.process.pid, unix::Signal::HUP);
         }
         unix::reap();
-        exit
+        (exit, stopping)
     }
 
     /// A second caller waits for the first.
@@ -231,6 +262,9 @@ impl Keeper {
                 Ok(length) => length,
             };
             self.heard(channel, &buffer[..length]);
+            if matches!(&self.held().view, View::Chat(chat) if chat.has_failed()) {
+                self.end_tree();
+            }
             if has_ended {
                 allowance = allowance.saturating_sub(length);
             }
@@ -240,7 +274,7 @@ impl Keeper {
         }
         let held = &mut *self.held();
         if let View::Chat(chat) = &mut held.view {
-            chat.close(channel, &mut held.log, &self.input);
+            chat.close(channel, &mut held.logs, &self.input);
         }
     }
 
@@ -248,7 +282,7 @@ impl Keeper {
         // A pipe loses nothing, so a piped process waits for its reader before the log drops anything.
         let held = &mut *self.wait_while(READER_PATIENCE, |held| match (&held.view, &held.reader) {
             (View::Piped, Some(Reader { cursor, until })) => {
-                let far_ahead = held.log.end().saturating_sub(*cursor) > limits::KEEPER_LOG / 2;
+                let far_ahead = held.logs.output.end().saturating_sub(*cursor) > limits::KEEPER_LOG / 2;
                 far_ahead && !held.ended && until.elapsed() < READER_PATIENCE
             }
             _ => false,
@@ -256,8 +290,8 @@ impl Keeper {
         held.active = Instant::now();
         // With a full disk the output is lost, but the process runs on.
         match &mut held.view {
-            View::Chat(chat) => chat.heard(channel, bytes, &mut held.log, &self.input),
-            View::Piped => drop(held.log.append(bytes)),
+            View::Chat(chat) => chat.heard(channel, bytes, &mut held.logs, &self.input),
+            View::Piped => drop(held.logs.output.append(bytes)),
             View::Terminal(screen) => {
                 let answers = screen.show(bytes);
                 // A program may hang until its terminal answers. A real one, if attached, will.
@@ -266,7 +300,7 @@ impl Keeper {
                 if !answers.is_empty() && !self.attended && !watched && !self.input.is_full() {
                     self.input.write(answers);
                 }
-                let _ = held.log.append(bytes);
+                let _ = held.logs.output.append(bytes);
             }
         }
         self.changed.notify_all();

@@ -11,10 +11,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use towline_proto::work::{Assignment, Launch};
-use towline_proto::{Actor, Error, LaunchId, Result, secret_hash};
+use towline_proto::work::{Assignment, Launch, Program};
+use towline_proto::{Actor, DeliveryId, Error, LaunchId, Result, secret_hash};
 
 use super::folder::{self, Folder, RELAY_FILE, RelayProcess};
+use super::protocol::Decision;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Record {
@@ -24,6 +25,15 @@ pub(super) struct Record {
     pub(super) deliveries: VecDeque<Delivery>,
     pub(super) stop: bool,
     pub(super) forget: bool,
+    /// Apart from the deliveries, one of which may be waiting for the turn that these let go on.
+    #[serde(default)]
+    pub(super) decisions: VecDeque<Decision>,
+}
+
+impl Record {
+    pub(super) fn is_restricted(&self) -> bool {
+        matches!(&self.launch, Some(Launch { program: Program::Agent(agent), .. }) if agent.restricted)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,6 +41,7 @@ pub(super) struct Record {
 pub(super) enum Delivery {
     Turn { key: String, text: String },
     Brief { assignment: Assignment },
+    Mail { delivery: DeliveryId, text: String },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -21,6 +21,20 @@ fn starts(folder: &Path) -> io::Result<Vec<u64>> {
     Ok(starts)
 }
 
+/// Copies a log of lines that has ended, so that its cursors mean the same in the copy.
+pub(super) fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    if !from.exists() {
+        return Ok(());
+    }
+    for start in starts(from)? {
+        let mut bytes = fs::read(segment(from, start))?;
+        // A keeper that was killed may have left half a line.
+        bytes.truncate(bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1));
+        fs::write(segment(to, start), bytes)?;
+    }
+    Ok(())
+}
+
 pub(super) struct Writer {
     folder: PathBuf,
     file: File,
@@ -29,8 +43,13 @@ pub(super) struct Writer {
 }
 
 impl Writer {
+    /// Goes on after whatever is there.
     pub(super) fn create(folder: PathBuf) -> io::Result<Self> {
-        Ok(Self { file: File::create(segment(&folder, 0))?, folder, start: 0, end: 0 })
+        fs::create_dir_all(&folder)?;
+        let start = starts(&folder)?.pop().unwrap_or(0);
+        let mut file = File::options().create(true).append(true).open(segment(&folder, start))?;
+        let end = start + file.seek(SeekFrom::End(0))?;
+        Ok(Self { file, folder, start, end })
     }
 
     pub(super) fn end(&self) -> u64 {

@@ -4,13 +4,15 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use tokio::sync::OnceCell;
+use towline_proto::agents::{AgentLaunch, Protocol};
 use towline_proto::records::Mode;
 use towline_proto::work::{Launch, Program, Size};
 use towline_proto::{Actor, Error, MachineKind, Result};
 
+use super::agent::{self, Agent, Kind, Reach};
 use super::environment::{Child, Variables, without_identity};
 use super::folder::{Folder, State};
-use super::protocol::{ChatProtocol, Plan, Wiring};
+use super::protocol::{AgentPlan, Plan, Wiring};
 use super::{login, unix};
 use crate::Home;
 
@@ -20,7 +22,7 @@ const INCIDENTAL: [&str; 10] =
     ["_", "COLUMNS", "LINES", "OLDPWD", "PWD", "SHLVL", "STY", "TERM", "TMUX", "TMUX_PANE"];
 
 pub(super) struct Planner {
-    home: PathBuf,
+    home: Home,
     /// `<home>/bin/towline`, which also runs the keepers.
     pub(super) cli: PathBuf,
     /// The host was started by its user, in their environment.
@@ -39,7 +41,7 @@ impl Planner {
         if is_host || !cli.exists() {
             link_to_self(&cli).map_err(Error::io(format!("cannot make {}", cli.display())))?;
         }
-        Ok(Self { home: home.path.clone(), cli, probes_login: !is_host, base: OnceCell::new() })
+        Ok(Self { home: home.clone(), cli, probes_login: !is_host, base: OnceCell::new() })
     }
 
     /// What every child on this machine starts from. A failure is not remembered.
@@ -61,14 +63,25 @@ impl Planner {
         if !launch.env_is_whole {
             inherited = self.base().await.map_err(|error| failed("environment", error))?;
         }
+        let agent = match &launch.program {
+            Program::Agent(asked) => Some((self.agent(asked).map_err(|why| failed("command", why))?, asked)),
+            _ => None,
+        };
+        if let Some((agent, _)) = &agent {
+            agent.prepare(&mut inherited);
+        }
         for variable in &launch.env {
             let name = &variable.name;
             let lost = || format!("the value of {name} was lost in a restart, since values are never stored");
             let value = variable.value.as_ref().ok_or_else(|| failed("environment", lost()))?;
             inherited.insert(name.into(), value.into());
         }
-        let child =
-            Child { actor: &launch.actor, launch: Some((folder, secret)), home: &self.home, cli: &self.cli };
+        let child = Child {
+            actor: &launch.actor,
+            launch: Some((folder, secret)),
+            home: &self.home.path,
+            cli: &self.cli,
+        };
         let mut environment = child.environment(inherited);
 
         let cwd = working_folder(launch.cwd.as_deref(), &user_home());
@@ -82,17 +95,21 @@ impl Planner {
         environment.insert("PWD".into(), cwd.clone().into());
 
         let wiring = match launch.mode {
-            Mode::Chat => Wiring::Chat(ChatProtocol::Lines),
+            Mode::Chat => Wiring::Chat(agent.as_ref().map_or(Protocol::Lines, |(agent, _)| agent.protocol)),
+            Mode::Terminal if agent.is_some() => {
+                return Err(failed("command", "an agent runs only as a chat"));
+            }
             Mode::Terminal if launch.piped => Wiring::Piped,
             Mode::Terminal => {
                 environment.entry("TERM".into()).or_insert_with(|| "xterm-256color".into());
                 Wiring::Terminal(launch.screen.unwrap_or(SCREEN))
             }
         };
+        let (words, agent) = agent.map(|(agent, asked)| chat_of(&agent, asked, &environment, folder)).unzip();
         let shell = || login::shell(&environment).into_os_string();
         let arguments: Vec<OsString> = match &launch.program {
             Program::Command(words) => words.iter().map(Into::into).collect(),
-            Program::Agent(_) => return Err(failed("command", "this relay runs no agents")),
+            Program::Agent(_) => words.iter().flatten().map(Into::into).collect(),
             Program::Shell(None) => vec![shell()],
             Program::Shell(Some(line)) => vec![shell(), "-c".into(), line.into()],
         };
@@ -105,19 +122,41 @@ impl Planner {
             environment: environment.into_iter().collect(),
             wiring,
             attended: launch.screen.is_some(),
+            agent,
         })
+    }
+
+    /// The config is read for each launch, so a change needs no restart.
+    fn agent(&self, asked: &AgentLaunch) -> Result<Agent, String> {
+        let config = self.home.config().map_err(|error| error.message)?;
+        Agent::resolve(asked, config.agents.get(&asked.name))
     }
 
     /// Runs `line` as `actor`, and returns when it has ended.
     pub(super) async fn wake(&self, actor: &Actor, line: &str) -> Result<std::process::ExitStatus> {
         use std::process::Stdio;
-        let child = Child { actor, launch: None, home: &self.home, cli: &self.cli };
+        let child = Child { actor, launch: None, home: &self.home.path, cli: &self.cli };
         let mut command = tokio::process::Command::new(unix::PLAIN_SHELL);
         command.args(["-c", line]).env_clear().envs(child.environment(self.base().await?));
         command.current_dir(user_home()).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         unix::detach(command.as_std_mut(), false);
         command.status().await.map_err(Error::io("cannot run the shell"))
     }
+}
+
+/// An agent's command as a chat, and what its keeper must know.
+fn chat_of(
+    agent: &Agent,
+    asked: &AgentLaunch,
+    environment: &Variables,
+    folder: &Folder,
+) -> (Vec<String>, AgentPlan) {
+    let conversation = asked.conversation.clone().filter(|id| agent::is_value(id) && !folder.starts_afresh());
+    let [model, effort] =
+        [&asked.model, &asked.effort].map(|value| value.clone().filter(|_| agent.kind == Kind::Acp));
+    let reach = Reach::of(environment);
+    let words = agent.chat_command(&reach, conversation.as_deref());
+    (words, AgentPlan { restricted: asked.restricted, reach, conversation, model, effort })
 }
 
 /// A link in a folder of its own, so that putting it first on PATH hides no other program, and a

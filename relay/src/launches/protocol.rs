@@ -5,8 +5,11 @@
 use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
-use towline_proto::codec;
+use towline_proto::agents::Protocol;
 use towline_proto::work::Size;
+use towline_proto::{DeliveryId, codec};
+
+use super::agent::Reach;
 
 /// What to run. It holds secrets, so it comes on the keeper's stdin and is never stored.
 #[derive(Serialize, Deserialize)]
@@ -19,6 +22,21 @@ pub(super) struct Plan {
     pub(super) wiring: Wiring,
     /// Its owner shows all its output, from the first byte, at a terminal of their own.
     pub(super) attended: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) agent: Option<AgentPlan>,
+}
+
+/// An agent's keeper writes events, the first of which is its start.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct AgentPlan {
+    /// Nothing that it starts may outlive it.
+    pub(super) restricted: bool,
+    pub(super) reach: Reach,
+    /// These are for an agent that takes them over its protocol.
+    pub(super) conversation: Option<String>,
+    pub(super) model: Option<String>,
+    pub(super) effort: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -27,13 +45,7 @@ pub(super) enum Wiring {
     Terminal(Size),
     /// Bytes pass unchanged, and stderr joins stdout.
     Piped,
-    Chat(ChatProtocol),
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum ChatProtocol {
-    Lines,
+    Chat(Protocol),
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -41,20 +53,40 @@ pub(super) enum ChatProtocol {
 pub(super) enum Request {
     /// [`Reply::Done`], once the log goes past `cursor` or the time is up.
     /// `attached` is set for one who passes every byte on to a terminal or pipe.
-    Await { cursor: u64, wait_ms: u64, attached: bool },
+    Await {
+        cursor: u64,
+        wait_ms: u64,
+        attached: bool,
+    },
     /// [`Reply::Screen`].
     Screen,
-    /// [`Reply::Idle`].
-    Idle { wait_ms: u64 },
+    /// [`Reply::Idle`], once a chat has no turn or a terminal is quiet.
+    Idle {
+        wait_ms: u64,
+    },
     Type {
         #[serde(with = "codec::bytes")]
         bytes: Vec<u8>,
         size: Option<Size>,
     },
     /// A turn for a chat, a paste for a terminal. A repeated `key` gives nothing.
-    Give { key: String, text: String },
+    Give {
+        key: String,
+        text: String,
+    },
     /// The keeper ends once the whole tree has.
     Stop,
+    /// [`Reply::Done`], once the events go past `cursor` or the time is up.
+    Events {
+        cursor: u64,
+        wait_ms: u64,
+    },
+    /// As [`Request::Give`], and a receipt follows among the events.
+    Mail {
+        delivery: DeliveryId,
+        text: String,
+    },
+    Decide(Decision),
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -74,4 +106,12 @@ pub(super) enum Reply {
     Refused {
         message: String,
     },
+}
+
+/// The answer to a permission prompt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Decision {
+    pub(super) approval: String,
+    pub(super) allow: bool,
+    pub(super) reason: Option<String>,
 }

@@ -1,6 +1,7 @@
 //! The life of one launch, from its record to its reported end. Every step is decided by what is
 //! on disk, so a relay that starts afresh carries on where a killed one was.
 
+use std::convert::Infallible;
 use std::fs::{File, TryLockError};
 use std::process::Stdio;
 use std::time::Duration;
@@ -8,11 +9,11 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{oneshot, watch};
 use tokio::time::sleep;
-use towline_proto::records::Mode;
-use towline_proto::work::{Event, Exit, Launch};
+use towline_proto::work::{Event, Exit, Launch, Program};
 use towline_proto::{Code, Error, LaunchId, Result, secret_hash};
 
-use super::folder::{self, Folder, Process, State};
+use super::events::Events;
+use super::folder::{self, FORGOTTEN, Folder, Process, State};
 use super::ledger::{Delivery, Ledger, Record, Standing};
 use super::plan::failed;
 use super::protocol::{Plan, Reply, Request};
@@ -63,12 +64,27 @@ impl Supervisor {
             lock = self.lock_file()?;
         }
         let mut start_reported = false;
-        let _lock = tokio::select! {
+        let events = self.is_agent().then(|| Events::open(self)).transpose()?;
+        let lock = tokio::select! {
             lock = keeper_gone(lock) => lock?,
-            error = self.attend(&mut start_reported) => return Err(error),
+            error = self.attend(events.as_ref(), &mut start_reported) => return Err(error),
             error = self.stop_when_told() => return Err(error),
         };
-        self.conclude(start_reported).await
+        let forgotten =
+            matches!(self.folder.state()?, Some(State::Failed { stage, .. }) if stage == FORGOTTEN);
+        if forgotten && !self.folder.starts_afresh() {
+            self.folder.start_afresh()?;
+            drop(lock);
+            return Box::pin(self.see_through()).await;
+        }
+        if let Some(events) = &events {
+            events.pass_on().await?;
+        }
+        self.conclude(start_reported || events.is_some()).await
+    }
+
+    fn is_agent(&self) -> bool {
+        matches!(self.launch, Some(Launch { program: Program::Agent(_), .. }))
     }
 
     fn lock_file(&self) -> Result<File> {
@@ -78,11 +94,13 @@ impl Supervisor {
             .map_err(Error::io(format!("cannot use {}", self.folder.0.display())))
     }
 
-    /// Returns once the event is on disk.
-    async fn report(&self, event: Event) -> Result<()> {
+    /// Takes the event's place in the order at once, and ends when it is on disk.
+    pub(super) fn report(&self, event: Event) -> impl Future<Output = Result<()>> + use<> {
         let (stored, confirmed) = oneshot::channel();
         let _ = self.launches.0.reports.send(Report { event, stored });
-        confirmed.await.map_err(|_| Error::new(Code::OutboxFull, "the outbox did not take an event"))
+        async {
+            confirmed.await.map_err(|_| Error::new(Code::OutboxFull, "the outbox did not take an event"))
+        }
     }
 
     /// Waits until `pick` finds something in the launch's record.
@@ -167,43 +185,57 @@ impl Supervisor {
         }
     }
 
-    async fn report_start(&self, process: &Process) -> Result<()> {
-        let Process { pid, program, cwd, .. } = process.clone();
-        self.report(Event::Started { launch: self.id.clone(), pid, program, cwd }).await
-    }
-
-    /// Reports the start, then gives the process whatever comes for it.
-    async fn attend(&self, reported: &mut bool) -> Error {
+    /// Reports the start, then gives the process whatever comes for it and passes on its events.
+    async fn attend(&self, events: Option<&Events<'_>>, reported: &mut bool) -> Error {
         let attend = async {
             let process = self.process().await?;
             self.launches.0.changes.send_replace(());
-            self.report_start(&process).await?;
-            *reported = true;
-            loop {
-                let next = self.when(|record| record.deliveries.front().cloned()).await;
-                if !self.deliver(&next).await? {
-                    continue;
-                }
-                let id = self.id.clone();
-                let done = move |record: &mut Record| record.deliveries.retain(|waiting| *waiting != next);
-                self.launches.write(move |ledger| ledger.change(&id, done)).await?;
+            let Some(events) = events else {
+                self.report(process.started(self.id.clone())).await?;
+                *reported = true;
+                return self.deliver_all(None).await;
+            };
+            events.started().await?;
+            tokio::select! {
+                failed = events.pass_on_all() => failed,
+                failed = self.deliver_all(Some(events)) => failed,
+                failed = self.decide_all() => failed,
             }
         };
-        let Err(error): Result<std::convert::Infallible> = attend.await;
+        let Err(error) = attend.await;
         error
     }
 
+    async fn deliver_all(&self, events: Option<&Events<'_>>) -> Result<Infallible> {
+        loop {
+            let next = self.when(|record| record.deliveries.front().cloned()).await;
+            if self.deliver(&next, events).await? {
+                let done = move |record: &mut Record| record.deliveries.retain(|waiting| *waiting != next);
+                self.launches.change(self.id.clone(), done).await?;
+            }
+        }
+    }
+
+    async fn decide_all(&self) -> Result<Infallible> {
+        loop {
+            self.insist(&Request::Decide(self.when(|record| record.decisions.front().cloned()).await)).await;
+            self.launches.change(self.id.clone(), |record| drop(record.decisions.pop_front())).await?;
+        }
+    }
+
     /// False if it must be tried again.
-    async fn deliver(&self, delivery: &Delivery) -> Result<bool> {
+    async fn deliver(&self, delivery: &Delivery, events: Option<&Events<'_>>) -> Result<bool> {
         let Some(launch) = &self.launch else { return Ok(true) };
-        let (key, text) = match delivery.clone() {
-            Delivery::Turn { key, text } => (key, text),
+        let request = match delivery.clone() {
+            Delivery::Turn { key, text } => Request::Give { key, text },
+            Delivery::Mail { delivery, text } => Request::Mail { delivery, text },
             Delivery::Brief { assignment } => {
-                if launch.mode == Mode::Terminal {
-                    let idle = self.insist(&Request::Idle { wait_ms: 60_000 }).await;
-                    if idle != (Reply::Idle { idle: true }) {
-                        return Ok(false);
-                    }
+                if self.insist(&Request::Idle { wait_ms: 60_000 }).await != (Reply::Idle { idle: true }) {
+                    return Ok(false);
+                }
+                // The end of the turn before must not be taken for the end of this one.
+                if let Some(events) = events {
+                    events.pass_on().await?;
                 }
                 // Before the process can see the brief, so that its first call is already for it.
                 let (id, actor, delivery) = (self.id.clone(), launch.actor.clone(), delivery.clone());
@@ -217,15 +249,15 @@ impl Supervisor {
                     return Ok(false);
                 }
                 self.report(Event::Injected { dispatch: assignment.dispatch.clone() }).await?;
-                (assignment.dispatch.to_string(), assignment.brief)
+                Request::Give { key: assignment.dispatch.to_string(), text: assignment.brief }
             }
         };
-        self.insist(&Request::Give { key, text }).await;
+        self.insist(&request).await;
         Ok(true)
     }
 
     /// Asks until the keeper agrees. Its end cuts this short.
-    async fn insist(&self, request: &Request) -> Reply {
+    pub(super) async fn insist(&self, request: &Request) -> Reply {
         loop {
             match ask(&self.folder, request).await {
                 Ok(Reply::Refused { .. }) | Err(_) => sleep(RETRY).await,
@@ -255,7 +287,7 @@ impl Supervisor {
             return Err(Error::new(Code::LaunchFailed, "its keeper ended before it started anything"));
         };
         if let (Some(process), false) = (state.process(), start_reported) {
-            self.report_start(process).await?;
+            self.report(process.started(self.id.clone())).await?;
         }
         let mut swept = false;
         if state.exit().is_none() || self.launches.is_stopping(&self.id) {

@@ -90,6 +90,34 @@ pub(super) fn signal(pid: u32, signal: Signal) -> bool {
     to_pid(pid).is_some_and(|pid| rustix::process::kill_process(pid, signal).is_ok())
 }
 
+pub(super) fn is_anothers(pid: u32) -> bool {
+    to_pid(pid).is_some_and(|pid| rustix::process::test_kill_process(pid) == Err(Errno::PERM))
+}
+
+/// The process at the other end, as the kernel knows it.
+#[cfg(target_os = "linux")]
+pub(super) fn peer(socket: &crate::sys::Socket) -> Option<u32> {
+    use std::os::fd::AsRawFd;
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    socket_option(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, &mut peer)?;
+    peer.pid.try_into().ok()
+}
+
+#[cfg(target_os = "macos")]
+pub(super) fn peer(socket: &crate::sys::Socket) -> Option<u32> {
+    use std::os::fd::AsRawFd;
+    let mut pid: libc::pid_t = 0;
+    socket_option(socket.as_raw_fd(), libc::SOL_LOCAL, libc::LOCAL_PEERPID, &mut pid)?;
+    pid.try_into().ok()
+}
+
+fn socket_option<T: Copy>(socket: i32, level: i32, name: i32, value: &mut T) -> Option<()> {
+    let mut length = size_of::<T>() as libc::socklen_t;
+    // SAFETY: the kernel writes at most `length` bytes, and both options are plain integers.
+    (unsafe { libc::getsockopt(socket, level, name, std::ptr::from_mut(value).cast(), &mut length) } == 0)
+        .then_some(())
+}
+
 pub(super) fn signal_group(leader: u32, signal: Signal) {
     if let Some(leader) = to_pid(leader) {
         let _ = rustix::process::kill_process_group(leader, signal);

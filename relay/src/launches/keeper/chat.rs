@@ -1,100 +1,158 @@
-//! A chat: a process that speaks a [`Protocol`] over its pipes. Its log is a turn on each line.
+//! A chat: a process that speaks a [`turns::Protocol`] over its pipes. Its log is a turn on each line.
+
+mod acp;
+mod claude;
+mod codex;
+mod json;
+mod lines;
+mod pi;
+#[cfg(test)]
+mod tests;
+mod turns;
 
 use std::time::SystemTime;
 
-use serde::{Deserialize, Serialize};
-use towline_proto::limits;
+use towline_proto::agents::Protocol;
 use towline_proto::records::{Role, Turn};
+use towline_proto::work::{Event, Exit};
+use towline_proto::{DeliveryId, LaunchId, limits};
 
-use super::Channel;
+use self::turns::{Action, Failure, Phase, Turns};
 use super::input::Input;
+use super::{Channel, Logs};
+use crate::launches::folder::{FORGOTTEN, Process, State};
 use crate::launches::log::Writer;
-use crate::launches::protocol::ChatProtocol;
+use crate::launches::plain;
+use crate::launches::plan::failed;
+use crate::launches::protocol::AgentPlan;
 
 /// A longer line is taken in pieces.
 const LONGEST_LINE: usize = 2 * limits::BODY;
-
-/// How one kind of program takes turns and answers. It does no I/O.
-trait Protocol: Send {
-    /// The program is to get a turn.
-    fn say(&mut self, text: &str) -> Vec<Action>;
-    /// The program wrote a line on its stdout.
-    fn hear(&mut self, line: &str) -> Vec<Action>;
-}
-
-enum Action {
-    /// Write this line to the program.
-    Send(String),
-    /// Add this to the transcript.
-    Record(Role, String),
-}
-
-/// Turns go in as JSON lines `{"text"}`; answers come out the same way, or as plain lines.
-struct Lines;
-
-#[derive(Serialize, Deserialize)]
-struct Line {
-    text: String,
-}
-
-impl Protocol for Lines {
-    fn say(&mut self, text: &str) -> Vec<Action> {
-        let line = serde_json::json!(Line { text: text.to_owned() });
-        vec![Action::Record(Role::User, text.to_owned()), Action::Send(line.to_string())]
-    }
-
-    fn hear(&mut self, line: &str) -> Vec<Action> {
-        let object = serde_json::from_str::<Line>(line).ok().filter(|_| line.trim_start().starts_with('{'));
-        vec![Action::Record(Role::Assistant, object.map_or_else(|| line.to_owned(), |line| line.text))]
-    }
-}
+/// An agent's message means nothing in pieces, and may hold images.
+const LONGEST_MESSAGE: usize = 64 * limits::BODY;
+/// How much may wait for a turn's end before more is refused.
+const BACKLOG: usize = 8 * limits::BODY;
+/// How many lines of stderr explain a failed start.
+const COMPLAINTS: usize = 10;
 
 pub(super) struct Chat {
-    protocol: Box<dyn Protocol>,
+    turns: Turns,
+    protocol: Protocol,
     /// The start of a line, for each channel.
     unfinished: [Vec<u8>; 2],
+    /// Its last words before it was up.
+    complaints: Vec<String>,
 }
 
 impl Chat {
-    pub(super) fn new(protocol: ChatProtocol) -> Self {
-        let protocol = match protocol {
-            ChatProtocol::Lines => Box::new(Lines),
+    pub(super) fn new(protocol: Protocol, agent: AgentPlan, launch: LaunchId, process: &Process) -> Self {
+        let speaker: Box<dyn turns::Protocol> = match protocol {
+            Protocol::Claude => Box::new(claude::Claude::new(crate::random().unwrap_or(process.born.into()))),
+            Protocol::Codex => Box::new(codex::Codex::new(agent)),
+            Protocol::Pi => Box::new(pi::Pi::default()),
+            Protocol::Acp => Box::new(acp::Acp::new(agent, process.cwd.clone().into())),
+            Protocol::Lines => Box::new(lines::Lines),
         };
-        Self { protocol, unfinished: Default::default() }
+        let turns = Turns::new(speaker, launch.clone(), process.started(launch));
+        Self { turns, protocol, unfinished: Default::default(), complaints: Vec::new() }
     }
 
-    pub(super) fn say(&mut self, text: &str, log: &mut Writer, input: &Input) {
-        perform(self.protocol.say(text), log, input);
+    pub(super) fn is_idle(&self) -> bool {
+        self.turns.phase == Phase::Idle
     }
 
-    pub(super) fn heard(&mut self, channel: Channel, bytes: &[u8], log: &mut Writer, input: &Input) {
+    pub(super) fn is_full(&self) -> bool {
+        self.turns.held_bytes() >= BACKLOG
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        matches!(self.turns.phase, Phase::Failed(_))
+    }
+
+    pub(super) fn give(&mut self, text: String, mail: Option<DeliveryId>, logs: &mut Logs, input: &Input) {
+        self.turns.give(text, mail);
+        self.perform(logs, input);
+    }
+
+    pub(super) fn decide(
+        &mut self,
+        id: &str,
+        allow: bool,
+        reason: Option<&str>,
+        logs: &mut Logs,
+        input: &Input,
+    ) {
+        self.turns.decide(id, allow, reason);
+        self.perform(logs, input);
+    }
+
+    pub(super) fn heard(&mut self, channel: Channel, bytes: &[u8], logs: &mut Logs, input: &Input) {
+        let is_message = channel == Channel::Stdout && self.protocol != Protocol::Lines;
         for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
             let line = &mut self.unfinished[channel as usize];
             line.extend(piece);
-            if piece.ends_with(b"\n") || line.len() >= LONGEST_LINE {
-                self.close(channel, log, input);
+            if piece.ends_with(b"\n") || line.len() >= if is_message { LONGEST_MESSAGE } else { LONGEST_LINE }
+            {
+                self.close(channel, logs, input);
             }
         }
     }
 
     /// Takes what has come on `channel` as a whole line.
-    pub(super) fn close(&mut self, channel: Channel, log: &mut Writer, input: &Input) {
+    pub(super) fn close(&mut self, channel: Channel, logs: &mut Logs, input: &Input) {
         let line = std::mem::take(&mut self.unfinished[channel as usize]);
         let line = String::from_utf8_lossy(&line);
-        let actions = match (channel, line.trim_end_matches(['\r', '\n'])) {
-            (_, "") => return,
-            (Channel::Stdout, line) => self.protocol.hear(line),
-            (Channel::Stderr, line) => vec![Action::Record(Role::System, line.to_owned())],
-        };
-        perform(actions, log, input);
+        match (channel, line.trim_end_matches(['\r', '\n'])) {
+            (_, "") => {}
+            (Channel::Stdout, line) => self.turns.hear(line),
+            (Channel::Stderr, line) if self.protocol == Protocol::Lines => {
+                record(Role::System, line, &mut logs.output);
+            }
+            // Agents colour their logs even on a pipe.
+            (Channel::Stderr, line) => self.note(plain::lines(line.as_bytes()).join("\n"), logs),
+        }
+        self.perform(logs, input);
     }
-}
 
-fn perform(actions: Vec<Action>, log: &mut Writer, input: &Input) {
-    for action in actions {
-        match action {
-            Action::Send(line) => input.write((line + "\n").into_bytes()),
-            Action::Record(role, text) => record(role, &text, log),
+    /// The process has ended. Gives the launch's last state if it never came up.
+    pub(super) fn end(&mut self, exit: Exit, stopped: bool, logs: &mut Logs, input: &Input) -> Option<State> {
+        self.turns.close();
+        self.perform(logs, input);
+        match &self.turns.phase {
+            Phase::Failed(Failure::Refused(why)) => {
+                Some(failed("agent", format!("the agent did not start: {why}")))
+            }
+            Phase::Failed(Failure::Forgotten(why)) => {
+                let note = format!("Its earlier conversation cannot be resumed, so it starts afresh: {why}");
+                record(Role::System, &note, &mut logs.output);
+                Some(failed(FORGOTTEN, why))
+            }
+            Phase::Starting if !stopped => {
+                let said = String::from_iter(self.complaints.iter().map(|line| format!("\n{line}")));
+                Some(failed("agent", format!("the agent {exit} before it was ready{said}")))
+            }
+            Phase::Starting | Phase::Idle | Phase::Busy => None,
+        }
+    }
+
+    pub(super) fn perform(&mut self, logs: &mut Logs, input: &Input) {
+        let mut events: Vec<Event> = Vec::new();
+        for action in self.turns.actions() {
+            match action {
+                Action::Send(message) => input.write(format!("{message}\n").into_bytes()),
+                Action::Record(Role::System, text) => self.note(text, logs),
+                Action::Record(role, text) => record(role, &text, &mut logs.output),
+                Action::Tell(event) => events.push(event),
+            }
+        }
+        logs.tell(&events);
+    }
+
+    fn note(&mut self, text: String, logs: &mut Logs) {
+        record(Role::System, &text, &mut logs.output);
+        if self.turns.phase == Phase::Starting {
+            self.complaints.push(turns::excerpt(text));
+            self.complaints.drain(..self.complaints.len().saturating_sub(COMPLAINTS));
         }
     }
 }

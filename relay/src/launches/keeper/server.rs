@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use towline_proto::limits;
-use towline_proto::work::Size;
+use towline_proto::work::{Event, Size};
+use towline_proto::{DeliveryId, limits};
 
-use super::{Keeper, Reader, View, screen};
-use crate::launches::folder;
-use crate::launches::protocol::{Reply, Request};
+use super::{Held, Keeper, Reader, View, screen};
+use crate::launches::folder::{self, RelayProcess};
+use crate::launches::protocol::{Decision, Reply, Request};
+use crate::launches::unix;
 use crate::sys::{Listener, Socket};
 
 /// How long a terminal must be quiet to count as idle.
@@ -35,6 +36,8 @@ fn answer(keeper: &Keeper, mut connection: &Socket) {
     let mut line = Vec::new();
     let _ = BufReader::new(connection.take(limits::FRAME as u64)).read_until(b'\n', &mut line);
     let reply = match folder::decode("the request to a keeper", &line) {
+        // Otherwise an agent could answer its own prompts, or type into a terminal.
+        Ok(_) if !keeper.is_relay(connection) => refused("a keeper answers only its relay"),
         Ok(request) => keeper.answer(request),
         Err(error) => Reply::Refused { message: error.message },
     };
@@ -46,6 +49,11 @@ fn refused(message: &str) -> Reply {
 }
 
 impl Keeper {
+    fn is_relay(&self, connection: &Socket) -> bool {
+        let relay = folder::load::<RelayProcess>(&self.folder.relay_file()).ok().flatten();
+        relay.is_some_and(|relay| unix::peer(connection) == Some(relay.pid))
+    }
+
     fn answer(&self, request: Request) -> Reply {
         match request {
             Request::Await { cursor, wait_ms, attached } => {
@@ -54,7 +62,7 @@ impl Keeper {
                     self.held().reader = Some(Reader { cursor, until: Instant::now() + limit });
                     self.changed.notify_all();
                 }
-                let mut held = self.wait_while(limit, |held| held.log.end() <= cursor);
+                let mut held = self.wait_while(limit, |held| held.logs.output.end() <= cursor);
                 if attached {
                     held.reader = Some(Reader { cursor, until: Instant::now() });
                 }
@@ -66,14 +74,29 @@ impl Keeper {
                 Reply::Screen {
                     redraw: screen.redraw(),
                     rows: screen.full_screen_rows(),
-                    cursor: held.log.end(),
+                    cursor: held.logs.output.end(),
                 }
             }
             Request::Idle { wait_ms } => {
                 Reply::Idle { idle: self.falls_idle(Duration::from_millis(wait_ms)) }
             }
             Request::Type { bytes, size } => self.type_in(bytes, size),
-            Request::Give { key, text } => self.give(key, &text),
+            Request::Give { key, text } => self.give(key, text, None),
+            Request::Mail { delivery, text } => self.give(delivery.to_string(), text, Some(delivery)),
+            Request::Decide(Decision { approval, allow, reason }) => {
+                let held = &mut *self.held();
+                if let View::Chat(chat) = &mut held.view {
+                    chat.decide(&approval, allow, reason.as_deref(), &mut held.logs, &self.input);
+                }
+                self.changed.notify_all();
+                Reply::Done
+            }
+            Request::Events { cursor, wait_ms } => {
+                let is_read =
+                    |held: &mut Held| held.logs.events.as_ref().is_none_or(|log| log.end() <= cursor);
+                drop(self.wait_while(Duration::from_millis(wait_ms.min(u32::MAX.into())), is_read));
+                Reply::Done
+            }
             Request::Stop => {
                 self.end_tree();
                 Reply::Done
@@ -82,6 +105,10 @@ impl Keeper {
     }
 
     fn falls_idle(&self, limit: Duration) -> bool {
+        let is_busy = |held: &mut Held| matches!(&held.view, View::Chat(chat) if !chat.is_idle());
+        if matches!(self.held().view, View::Chat(_)) {
+            return !is_busy(&mut self.wait_while(limit, is_busy));
+        }
         let began = Instant::now();
         loop {
             let until_idle = QUIET.saturating_sub(self.held().active.elapsed());
@@ -115,21 +142,27 @@ impl Keeper {
         Reply::Done
     }
 
-    fn give(&self, key: String, text: &str) -> Reply {
+    fn give(&self, key: String, text: String, mail: Option<DeliveryId>) -> Reply {
         let held = &mut *self.held();
         if held.given.contains(&key) {
             return Reply::Done;
         }
-        if self.input.is_full() {
+        if self.input.is_full() || matches!(&held.view, View::Chat(chat) if chat.is_full()) {
             return refused(NOT_READING);
         }
         held.given.insert(key);
         held.active = Instant::now();
         match &mut held.view {
-            View::Chat(chat) => chat.say(text, &mut held.log, &self.input),
-            View::Piped => self.input.write((screen::printable(text) + "\n").into_bytes()),
+            View::Chat(chat) => chat.give(text, mail, &mut held.logs, &self.input),
+            // Mail is never typed.
+            _ if mail.is_some() => {
+                let launch = self.folder.launch();
+                held.logs
+                    .tell(mail.map(|delivery| Event::Receipt { launch, delivery, taken: false }).as_slice());
+            }
+            View::Piped => self.input.write((screen::printable(&text) + "\n").into_bytes()),
             View::Terminal(screen) => {
-                self.input.write(screen.paste(text));
+                self.input.write(screen.paste(&text));
                 self.input.pause(BEFORE_ENTER);
                 self.input.write(b"\r".to_vec());
             }

@@ -1,0 +1,66 @@
+//! Reading agents' JSON loosely: each release of theirs adds messages and fields.
+
+use serde_json::{Value, json};
+use towline_proto::records::{Role, Usage};
+
+use super::turns::Signal;
+
+/// Gives a message to `hear`. Any other line, such as a wrapper's banner, goes in the transcript.
+pub(super) fn message(line: &str, hear: impl FnOnce(&Value) -> Vec<Signal>) -> Vec<Signal> {
+    match serde_json::from_str(line) {
+        Ok(message @ Value::Object(_)) => hear(&message),
+        _ => vec![Signal::Record(Role::System, line.to_owned())],
+    }
+}
+
+/// Empty unless it is a string.
+pub(super) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub(super) fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Content that is either a string or blocks, some of which have text.
+pub(super) fn content(value: &Value) -> String {
+    let texts = list(value).iter().map(|block| &block["text"]).chain([value]);
+    Vec::from_iter(texts.filter_map(Value::as_str)).join("\n")
+}
+
+/// A tool's call for the transcript.
+pub(super) fn call(tool: &str, input: &Value) -> Signal {
+    Signal::Record(Role::Tool, format!("{tool}: {}", input["command"].as_str().unwrap_or(&input.to_string())))
+}
+
+/// Each of input, cached input and output is the sum of the fields named for it.
+pub(super) fn used(counts: &Value, fields: [&[&str]; 3]) -> Signal {
+    let sum =
+        |names: &[&str]| names.iter().filter_map(|name| counts[name].as_u64()).fold(0, u64::saturating_add);
+    let [input_tokens, cached_input_tokens, output_tokens] = fields.map(sum);
+    Signal::Used(Usage { input_tokens, cached_input_tokens, output_tokens })
+}
+
+/// A JSON-RPC request. Each method is asked once at a time, so its name serves as the id.
+pub(super) fn request(method: &str, params: impl serde::Serialize) -> Signal {
+    Signal::Send(json!({"jsonrpc": "2.0", "id": method, "method": method, "params": params}))
+}
+
+pub(super) fn reply(id: &Value, result: impl serde::Serialize) -> Value {
+    json!({"jsonrpc": "2.0", "id": id, "result": result})
+}
+
+/// An agent waits for ever for a request that is ignored.
+pub(super) fn unsupported(id: &Value) -> Signal {
+    let error = json!({"code": -32601, "message": "Towline does not offer this"});
+    Signal::Send(json!({"jsonrpc": "2.0", "id": id, "error": error}))
+}
+
+/// The message of a JSON-RPC reply that is an error.
+pub(super) fn error(reply: &Value) -> Option<String> {
+    let error = reply.get("error").filter(|error| !error.is_null())?;
+    Some(match &error["data"] {
+        Value::Null => text(&error["message"]).to_owned(),
+        data => format!("{}: {data}", text(&error["message"])),
+    })
+}

@@ -1,0 +1,76 @@
+//! Which restricted launch a process belongs to. A process can clear its environment, but not
+//! choose its ancestors: on Linux even its orphans stay under its keeper.
+
+use std::path::Path;
+
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
+use towline_proto::{Actor, Claim, Error, LaunchId, Result};
+
+use super::Launches;
+use super::folder::State;
+use super::ledger::Record;
+
+/// An ancestor may end in the middle of a walk, which gives its children another parent.
+const WALKS: usize = 3;
+
+impl Launches {
+    /// The only claim that a call from this launch can have.
+    pub(crate) fn claim_of(&self, id: &LaunchId) -> Option<Claim> {
+        let mut ledger = self.ledger();
+        let actor = ledger.running.get(id)?.launch.as_ref()?.actor.clone();
+        let latest = ledger.standing(&actor).launch.clone();
+        let launch = latest.filter(|(latest, _)| latest == id).map(|(_, hash)| hash);
+        match actor {
+            Actor::Chat(id) => Some(Claim { session: Some(id), launch, ..Claim::default() }),
+            Actor::Terminal(id) => Some(Claim { terminal: Some(id), launch, ..Claim::default() }),
+            Actor::Name(_) => None,
+        }
+    }
+
+    /// The claim that `pid` is held to, if it descends from a restricted launch's keeper.
+    pub(crate) fn restriction(&self, pid: Option<u32>) -> Result<Option<Claim>> {
+        // The kernel gives no id for a process outside this namespace, where no launch is.
+        let Some(pid) = pid.filter(|pid| *pid != 0) else { return Ok(None) };
+        if !self.ledger().running.values().any(Record::is_restricted) {
+            return Ok(None);
+        }
+        let gone = || Error::forbidden("the calling process has ended, so nothing shows who it was");
+        let Some(id) = (0..WALKS).find_map(|_| self.kept_by(pid)).ok_or_else(gone)? else { return Ok(None) };
+        let restricted = self.ledger().running.get(&id).map(Record::is_restricted);
+        if restricted == Some(false) { Ok(None) } else { self.claim_of(&id).map(Some).ok_or_else(gone) }
+    }
+
+    /// The launch of the nearest keeper above `pid`, since a launch may have started the relay and
+    /// so be above other keepers. None if the line of ancestors broke.
+    fn kept_by(&self, pid: u32) -> Option<Option<LaunchId>> {
+        let details = ProcessRefreshKind::nothing().with_cmd(UpdateKind::Always).without_tasks();
+        let mut system = System::new();
+        let mut next = Some(Pid::from_u32(pid));
+        while let Some(pid) = next.filter(|pid| pid.as_u32() > 1 && pid.as_u32() != std::process::id()) {
+            system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, details);
+            let Some(process) = system.process(pid) else {
+                // Some systems hide other users' processes, such as the sshd above a login.
+                return super::unix::is_anothers(pid.as_u32()).then_some(None);
+            };
+            if let [_, relay, keep, folder] = process.cmd()
+                && (relay == "relay" && keep == "keep")
+                && let Some(id) =
+                    Path::new(folder).file_name().and_then(|name| name.to_str()).map(LaunchId::from)
+                && self.is_keeper(&id, pid.as_u32())
+            {
+                return Some(Some(id));
+            }
+            next = process.parent();
+        }
+        Some(None)
+    }
+
+    /// Any process can give itself a keeper's arguments.
+    fn is_keeper(&self, id: &LaunchId, pid: u32) -> bool {
+        let Some(restricted) = self.ledger().running.get(id).map(Record::is_restricted) else { return false };
+        let folder = self.ledger().folder(id);
+        // A keeper writes its id only after it has started its process.
+        let state = folder.state().ok().flatten();
+        state.as_ref().and_then(State::process).map_or(restricted, |process| process.keeper == pid)
+    }
+}

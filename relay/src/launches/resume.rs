@@ -1,0 +1,59 @@
+//! What a chat's launch leaves for the next one, and what no record may hold.
+
+use std::fs;
+
+use serde::{Deserialize, Serialize};
+use towline_proto::work::{Launch, Program, Variable};
+use towline_proto::{Error, Result};
+
+use super::folder::{self, Folder};
+use super::log;
+
+/// A chat's `--env`. Its file is readable by its owner alone, and goes with the launch's folder.
+#[derive(Serialize, Deserialize)]
+struct Kept {
+    env: Vec<Variable>,
+}
+
+/// Gives `launch` the transcript and the variables of the launch in `earlier`, if any, and keeps
+/// its variables for the next.
+pub(super) fn carry(launch: &mut Launch, earlier: Option<&Folder>, folder: &Folder) -> Result<()> {
+    if let Some(earlier) = earlier {
+        log::copy(&earlier.log(), &folder.log()).map_err(Error::io("cannot copy the transcript"))?;
+        if let Some(Kept { env }) = folder::load(&earlier.variables())? {
+            let given = std::mem::replace(&mut launch.env, env);
+            launch.env.extend(given.into_iter().filter(|variable| variable.value.is_some()));
+        }
+    }
+    if launch.env.is_empty() {
+        return Ok(());
+    }
+    folder::save(&folder.variables(), &Kept { env: launch.env.clone() })
+}
+
+/// The launch as it is recorded. Its variables keep their names, so that a start after a restart
+/// fails rather than runs without them.
+pub(super) fn without_values(launch: &Launch) -> Launch {
+    let mut stored = launch.clone();
+    stored.env.iter_mut().for_each(|variable| variable.value = None);
+    if let Program::Agent(agent) = &mut stored.program
+        && let Some(config) = &mut agent.config
+    {
+        let tables = config.profiles.values_mut().map(|profile| &mut profile.env).chain([&mut config.env]);
+        let names = tables.flat_map(|table| std::mem::take(table).into_keys());
+        stored.env.extend(names.map(|name| Variable { name, value: None }));
+    }
+    stored
+}
+
+impl Folder {
+    /// Whether its agent had lost the conversation that it was to go on with.
+    pub(super) fn starts_afresh(&self) -> bool {
+        self.0.join("forgotten.json").exists()
+    }
+
+    /// Sets the failure aside, so that the launch is started once more.
+    pub(super) fn start_afresh(&self) -> Result<()> {
+        fs::rename(self.state_file(), self.0.join("forgotten.json")).map_err(Error::io("cannot start afresh"))
+    }
+}
