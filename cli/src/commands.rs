@@ -19,6 +19,7 @@ pub(crate) enum Topic {
     Workers,
     Actors,
     Machines,
+    Team,
     Overview,
     Setup,
     /// Accepted, but not listed.
@@ -26,13 +27,14 @@ pub(crate) enum Topic {
 }
 
 impl Topic {
-    pub(crate) const LISTED: [(Self, &str); 7] = [
+    pub(crate) const LISTED: [(Self, &str); 8] = [
         (Self::Runs, "Runs, tasks and gates"),
         (Self::Mail, "Mail"),
         (Self::Workers, "Workers"),
         (Self::Actors, "Names, terminals and chats"),
         (Self::Overview, "Overview"),
         (Self::Machines, "Machines and the host"),
+        (Self::Team, "Teams"),
         (Self::Setup, "Setup"),
     ];
 }

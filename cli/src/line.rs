@@ -13,7 +13,7 @@ use crate::calling::RequestId;
 use crate::commands::{Command, Invocation};
 use crate::output::{Console, Format};
 
-pub(crate) use texts::absolute;
+pub(crate) use texts::{absolute, read as read_text};
 #[cfg(test)]
 pub(crate) use tree::COMMON;
 pub(crate) use tree::{flags_of, whole_tree};

@@ -3,6 +3,7 @@
 mod demo;
 mod homes;
 mod host;
+mod join;
 mod retired;
 mod schema;
 
@@ -27,6 +28,7 @@ pub(crate) trait Local: clap::Args + JsonSchema {
 pub(crate) const COMMANDS: &[Command] = &[
     Command::local::<host::Start>(),
     Command::local::<host::Run>(),
+    Command::local::<join::Join>(),
     Command::local::<demo::Demo>(),
     Command::local::<homes::Use>(),
     Command::local::<homes::Uninstall>(),

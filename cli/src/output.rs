@@ -119,17 +119,21 @@ impl Console {
         let runtime = Home::find().ok().flatten().map(|home| home.host);
         let key = if ok { "result" } else { "error" };
         let document = json!({"id": self.request, "ok": ok, key: content, "_meta": {"runtimeId": runtime}});
-        // JSON escapes only the ASCII controls, and it is read in terminals too.
-        let mut text = String::new();
-        for c in format!("{document:#}\n").chars() {
-            match c {
-                '\n' => text.push(c),
-                c if page::is_control(c) => text += &format!("\\u{:04x}", c as u32),
-                c => text.push(c),
-            }
-        }
-        text
+        escaped(&format!("{document:#}\n"))
     }
+}
+
+/// JSON escapes only the ASCII controls, and it is read in terminals too.
+pub(crate) fn escaped(json: &str) -> String {
+    let mut text = String::new();
+    for c in json.chars() {
+        match c {
+            '\n' => text.push(c),
+            c if page::is_control(c) => text += &format!("\\u{:04x}", c as u32),
+            c => text.push(c),
+        }
+    }
+    text
 }
 
 /// Writes to stdout as it is, and flushes.

@@ -8,6 +8,7 @@ mod machines;
 mod mail;
 mod runs;
 mod tasks;
+mod team;
 mod terminals;
 mod workers;
 

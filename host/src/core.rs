@@ -14,6 +14,7 @@ mod caller;
 mod calls;
 mod deliveries;
 mod dispatches;
+mod door;
 mod events;
 mod hearing;
 mod io;
@@ -21,6 +22,7 @@ mod launches;
 mod links;
 mod machines;
 mod mail;
+mod members;
 mod orders;
 mod questions;
 mod receipts;
@@ -36,6 +38,7 @@ mod turns;
 mod verbs;
 mod waits;
 
+pub use door::{Bound, DoorInput, DoorOutput, Visit};
 pub use io::{Attendance, Input, LinkId, Output, Route, Setup, Ticket, Transport};
 
 use serde::{Deserialize, Serialize};
@@ -86,6 +89,7 @@ impl Core {
             machines::add_own(&mut cx)?;
         }
         machines::dial_all(&mut cx)?;
+        door::reopen(&mut cx)?;
         cx.keep();
         Ok(Self { live })
     }
@@ -114,6 +118,7 @@ impl Core {
                 cx.live.config_error = config.map(|config| cx.live.config = config).err();
                 Ok(())
             }
+            Input::Door(input) => door::hear(cx, input),
             Input::Tick => {
                 let due = cx.live.waits.due(now);
                 due.into_iter().try_for_each(|ticket| calls::resume(cx, ticket, News::TimedOut))

@@ -15,7 +15,7 @@ use towline_relay::Home;
 
 pub(crate) use self::ports::{Outgoing, Port};
 use self::writer::Writer;
-use crate::core::{Attendance, Input, LinkId, Route, Ticket};
+use crate::core::{Attendance, DoorOutput, Input, LinkId, Route, Ticket};
 
 /// What the engine asks of the rest of the host.
 #[derive(Debug)]
@@ -33,6 +33,7 @@ pub(crate) enum Request {
     HangUp {
         machine: MachineId,
     },
+    Door(DoorOutput),
 }
 
 enum Message {

@@ -1,9 +1,11 @@
-//! The host's end of its links: a [`Link`] serves one of any kind, and [`Dialler`] keeps machines linked.
+//! The host's end of its links: a [`Link`] serves one of any kind, [`Dialler`] keeps machines
+//! linked, and teammates' machines dial in at the [`Door`].
 
 mod dialler;
+mod door;
 mod link;
-mod pace;
 mod supervisor;
 
 pub(crate) use dialler::Dialler;
+pub(crate) use door::Door;
 pub(crate) use link::Link;

@@ -10,7 +10,7 @@ use towline_relay::wire::Pulse;
 use towline_relay::{Home, Relay};
 
 use crate::engine::{Engine, Request};
-use crate::links::{Dialler, Link};
+use crate::links::{Dialler, Door, Link};
 
 const PIPE: usize = 256 * 1024;
 /// How often a refused relay asks again, which keeps the reason that it gives its callers current.
@@ -43,6 +43,7 @@ pub fn run(home: Home) -> Result<()> {
 async fn serve(home: Home, relay: &Relay) -> Result<()> {
     let (engine, mut requests) = Engine::start(home.clone()).await?;
     let mut dialler = Dialler::new(home.clone(), engine.clone());
+    let door = Door::new(home.clone(), engine.clone());
     let reopened = Notify::new();
     let mut own_link = pin!(link_own_relay(relay, &engine, &home.machine, &reopened));
     let mut stop_requested = pin!(relay.stop_requested());
@@ -51,6 +52,7 @@ async fn serve(home: Home, relay: &Relay) -> Result<()> {
         tokio::select! {
             biased;
             request = requests.recv() => match request {
+                Some(Request::Door(order)) => door.obey(order),
                 Some(request) => {
                     if matches!(request, Request::Reopened) {
                         reopened.notify_one();
@@ -67,7 +69,7 @@ async fn serve(home: Home, relay: &Relay) -> Result<()> {
         }
     }
     reopened.notify_one();
-    _ = tokio::join!(timeout(FLUSH, own_link), dialler.close());
+    _ = tokio::join!(timeout(FLUSH, own_link), dialler.close(), door.close());
     Ok(())
 }
 

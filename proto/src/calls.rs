@@ -11,11 +11,12 @@ mod machines;
 mod mail;
 mod runs;
 mod tasks;
+mod team;
 mod terminals;
 mod workers;
 
 pub use {
-    actors::*, chats::*, fleet::*, gates::*, machines::*, mail::*, runs::*, tasks::*, terminals::*,
+    actors::*, chats::*, fleet::*, gates::*, machines::*, mail::*, runs::*, tasks::*, team::*, terminals::*,
     workers::*,
 };
 
@@ -72,7 +73,14 @@ macro_rules! with_verbs {
             MachineDoctor = "machine doctor", Read, DoctorReply;
             MachineTrust = "machine trust", Change, MachineReply;
             MachineConfine = "machine confine", Change, MachineReply;
+            MachineShare = "machine share", Change, MachineShareReply;
             HostStop = "host stop", Repeatable, HostStopReply;
+
+            TeamListen = "team listen", Change, TeamListenReply;
+            TeamInvite = "team invite", Change, TeamInviteReply;
+            TeamList = "team list", Read, TeamListReply;
+            TeamRevoke = "team revoke", Change, TeamRevokeReply;
+            RunShare = "run-share", Change, RunShareReply;
 
             Whoami = "whoami", Read, WhoamiReply;
             ActorAdd = "actor add", Change, ActorReply;

@@ -62,6 +62,8 @@ pub enum Code {
     LoginFailed,
     InstallFailed,
     OutboxFull,
+    InvalidTicket,
+    MemberNotFound,
 
     HostRunning,
     HomeAmbiguous,

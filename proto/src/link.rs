@@ -5,10 +5,14 @@
 
 mod frames;
 mod hello;
+mod pace;
 mod pulse;
+mod team;
 mod uplink;
 
 pub use frames::{Context, Down, Envelope, Frame, Item, Note, Outcome, Up};
 pub use hello::{Hello, HostHello, RelayHello, Versions};
+pub use pace::Pace;
 pub use pulse::{Beat, Monitor};
+pub use team::{Admission, Fingerprint, JoinTicket, Joining, Knock, Secret};
 pub use uplink::{CallerId, DiskFault, DiskJob, Record, Uplink};

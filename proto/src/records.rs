@@ -367,6 +367,9 @@ shapes! {
         pub kind: String,
         pub actor: Option<String>,
         pub origin: Origin,
+        /// Whose machine it came from.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub member: Option<Name>,
         pub at: Time,
         pub run_id: Option<RunId>,
         /// The ids that it concerns; for a refusal, its verb, code and message.

@@ -1,6 +1,7 @@
 //! A running relay, and what its parts share.
 
 mod boundary;
+mod consent;
 mod edge;
 mod health;
 mod link;
@@ -8,9 +9,11 @@ mod log;
 mod offline;
 mod orders;
 mod queries;
+mod redial;
 mod spool;
 mod switchboard;
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
@@ -20,13 +23,15 @@ use tokio::time::{Instant, timeout};
 use towline_proto::link::Uplink;
 use towline_proto::local::RelayStatus;
 use towline_proto::work::Event;
-use towline_proto::{Error, Result};
+use towline_proto::{Actor, Error, LaunchId, MachineKind, Result};
 
 use crate::home::Lock;
 use crate::launches::{Launches, Report};
 use crate::outbox::{self, Marks};
+use crate::team::{Key, Membership};
 use crate::wire::Stream;
 use crate::{Home, locked, sys};
+use consent::Consent;
 use spool::Spools;
 use switchboard::Switchboard;
 
@@ -55,6 +60,12 @@ struct Daemon {
     link_task: Mutex<Option<JoinHandle<()>>>,
     /// Whether the host has answered a hello since the start, even with a refusal.
     greeted: watch::Sender<bool>,
+    /// False while there is no link or it is silent, which is when a joined machine dials.
+    in_touch: watch::Sender<bool>,
+    /// The host has revoked this machine, so nothing that is queued would ever be applied.
+    barred: AtomicBool,
+    /// Set on a joined machine that accepts no work.
+    consent: Option<Consent>,
     stopping: watch::Sender<bool>,
     /// Each caller that is being served holds a receiver.
     serving: watch::Sender<()>,
@@ -67,6 +78,10 @@ impl Relay {
         let lock = home.lock()?;
         log::start(&home);
         home.config()?;
+        let membership = match home.kind {
+            MachineKind::Team => Some((Membership::open(&home.path)?, Key::open(&home.path)?)),
+            _ => None,
+        };
         let stop_signal = sys::stop_signal().map_err(Error::io("cannot catch signals"))?;
         let (marks, journal, records) = outbox::open(&home)?;
         let incarnation = marks.get().incarnation;
@@ -77,6 +92,7 @@ impl Relay {
         let daemon = Arc::new(Daemon {
             board: Switchboard::start(uplink, journal)?,
             launches: Launches::adopt(&home, reporter).await?,
+            consent: membership.as_ref().filter(|(it, _)| !it.accepts_work).map(|_| Consent::new(&home)),
             home,
             marks,
             incarnation,
@@ -84,6 +100,8 @@ impl Relay {
             orders,
             link_task: Mutex::default(),
             greeted: watch::Sender::new(false),
+            in_touch: watch::Sender::new(false),
+            barred: AtomicBool::new(false),
             stopping: watch::Sender::new(false),
             serving: watch::Sender::new(()),
         });
@@ -95,6 +113,9 @@ impl Relay {
         tasks.spawn(edge::serve_calls(daemon.clone(), edge::listen(&daemon.home.socket())?));
         if !daemon.home.is_host() {
             tasks.spawn(edge::serve_links(daemon.clone(), edge::listen(&daemon.home.link_socket())?));
+        }
+        if let Some((membership, key)) = membership {
+            tasks.spawn(redial::keep_linked(daemon.clone(), membership, key));
         }
         let stopping = daemon.stopping.clone();
         tasks.spawn(async move {
@@ -148,6 +169,10 @@ impl Daemon {
             running: self.launches.running().len() as u64,
             host_pid: self.board.host_pid(),
         }
+    }
+
+    fn launch_of(&self, actor: &Actor) -> Option<LaunchId> {
+        self.launches.launch_of(actor).map(|(launch, _)| launch)
     }
 
     /// Takes the event's place in the outbox at once, and ends when it is safe there.

@@ -13,6 +13,7 @@ mod launches;
 mod outbox;
 mod spool;
 mod sys;
+pub mod team;
 pub mod variables;
 mod versioned;
 pub mod wire;

@@ -73,7 +73,7 @@ pub(super) fn fill(command: Command, texts: Vec<(Id, String)>) -> Command {
     })
 }
 
-fn read(path: &Path) -> Result<String> {
+pub(crate) fn read(path: &Path) -> Result<String> {
     // The longest text as UTF-16, with its byte order mark.
     const LONGEST: usize = 2 * limits::BODY + 2;
     let stdin = path.as_os_str() == "-";

@@ -7,10 +7,10 @@ use towline_relay::Home;
 use towline_relay::client::IfDown;
 
 use super::{Step, Verb, call_once, chats, follow, gates, ids, machines, or_blank, runs, workers};
-use crate::calling::Client;
+use crate::calling::{Client, Deadline, RequestId};
 use crate::commands::{Invocation, Topic};
 use crate::local::{Presence, relay_status};
-use crate::output::{Page, age, counted, gist};
+use crate::output::{self, Page, Reader, age, counted, gist};
 
 /// The fleet is there only while the host is in reach.
 #[derive(schemars::JsonSchema)]
@@ -128,6 +128,28 @@ fn details(event: &LogEvent) -> String {
     run.map(ToString::to_string).chain(details).collect::<Vec<_>>().join(" ")
 }
 
+/// One event a line. With no `--limit` or `--follow` that is the whole log, page after page.
+fn json_lines(mut call: Events, invocation: &Invocation) -> Result<u8> {
+    let whole = call.limit.is_none() && !call.follow;
+    if whole {
+        (call.cursor, call.limit) = (call.cursor.or(Some("0".into())), Some(1000));
+    }
+    let mut client = invocation.client()?;
+    loop {
+        let answer = match call.follow {
+            true => client.persist(Deadline::never(), |_| call.clone())?,
+            false => client.call(&call, &RequestId::fresh())?,
+        };
+        let lines = answer.json["events"].as_array().into_iter().flatten().map(|event| format!("{event}\n"));
+        let reader = output::write(output::escaped(&lines.collect::<String>()).as_bytes())?;
+        let reply = answer.reply()?;
+        if reader == Reader::Gone || !(call.follow || (whole && reply.next_cursor.is_some())) {
+            return Ok(0);
+        }
+        (call.cursor, client) = (Some(reply.cursor), client.waiter());
+    }
+}
+
 impl Verb for Events {
     const TOPIC: Topic = Topic::Overview;
 
@@ -149,7 +171,16 @@ impl Verb for Events {
         page.more(&reply.next_cursor);
     }
 
+    fn adjust(flags: clap::Command) -> clap::Command {
+        let help = "Print one JSON object a line: the whole log, unless --limit or --follow is given";
+        let jsonl = clap::Arg::new("jsonl").long("jsonl").action(clap::ArgAction::SetTrue);
+        flags.arg(jsonl.conflicts_with("json").help(help))
+    }
+
     fn run(self, invocation: &Invocation) -> Result<u8> {
+        if invocation.matches.get_flag("jsonl") {
+            return json_lines(self, invocation);
+        }
         if !self.follow {
             return call_once(&self, invocation);
         }

@@ -3,8 +3,10 @@
 use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
-use towline_proto::{Code, Error, Result};
+use towline_proto::calls::{Call, CheckMail, Effect, MemberRole, RunRole, TeamInvite, TeamRevoke};
+use towline_proto::{Code, Error, MachineId, MachineKind, Name, Result};
 
+use super::actors::ActorRecord;
 use super::caller::Caller;
 use super::dispatches::DispatchRecord;
 use super::machines::{self, MachineRecord};
@@ -12,13 +14,17 @@ use super::runs::{self, RunRecord};
 use super::scope::Cx;
 
 /// A person with machines.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct MemberId(String);
 
 impl MemberId {
     /// The owner of the host's machine.
     pub(super) fn first() -> Self {
         Self("member_0".into())
+    }
+
+    pub(super) fn mint(random: u128) -> Self {
+        Self(format!("member_{:016x}", random as u64))
     }
 }
 
@@ -33,13 +39,54 @@ pub(super) fn acts_for(caller: &Caller, member: &MemberId) -> bool {
     caller.machine.trusted && caller.machine.member == *member
 }
 
-/// Whether the caller sees `machine` and may start and drive processes there.
-pub(super) fn reaches(caller: &Caller, machine: &MachineRecord) -> bool {
-    caller.machine.id == machine.id || acts_for(caller, &machine.member)
+/// Asked of every call before its rule, so that a verb that changes anything is closed to viewers
+/// unless it is named here.
+pub(super) fn require_role(caller: &Caller, verb: &str, effect: Effect) -> Result<()> {
+    let own_affairs = [CheckMail::VERB, TeamInvite::VERB, TeamRevoke::VERB];
+    if caller.machine.role() != MemberRole::Viewer || effect == Effect::Read || own_affairs.contains(&verb) {
+        return Ok(());
+    }
+    Err(Error::forbidden(format!("{} is a viewer's machine, which only reads", caller.machine.name)))
 }
 
-pub(super) fn reaches_id(cx: &Cx, caller: &Caller, machine: &towline_proto::MachineId) -> Result<bool> {
-    Ok(machines::get(cx, machine)?.is_some_and(|machine| reaches(caller, &machine)))
+/// Whether the caller sees `machine`, and has the right to start processes there.
+pub(super) fn reaches(caller: &Caller, machine: &MachineRecord) -> bool {
+    is_in_reach(&caller.machine, machine)
+}
+
+fn is_in_reach(from: &MachineRecord, to: &MachineRecord) -> bool {
+    from.id == to.id || (from.trusted && (from.member == to.member || to.shared_with.contains(&from.member)))
+}
+
+fn takes_work_from(from: &MachineRecord, to: &MachineRecord) -> bool {
+    is_in_reach(from, to) && (from.id == to.id || to.accepts_work())
+}
+
+/// Whether the caller sees an actor, and may give it input and work. On a machine that is shared
+/// with them, that is only what their own machines started.
+pub(super) fn drives(cx: &Cx, caller: &Caller, actor: &ActorRecord) -> Result<bool> {
+    let Some(machine) = machines::get(cx, &actor.machine)? else { return Ok(false) };
+    let member = &caller.machine.member;
+    Ok(takes_work_from(&caller.machine, &machine)
+        && (machine.member == *member
+            || machines::get(cx, &actor.made_from)?.is_some_and(|starter| starter.member == *member)))
+}
+
+pub(super) fn require_driving(cx: &Cx, caller: &Caller, actor: &ActorRecord) -> Result<()> {
+    if drives(cx, caller, actor)? {
+        return Ok(());
+    }
+    Err(match machines::get(cx, &actor.machine)? {
+        _ if !caller.machine.trusted => confined(caller),
+        Some(machine) if acts_for(caller, &machine.member) => takes_no_work(&machine),
+        _ => Error::forbidden(format!("{} belongs to another member", actor.address())),
+    })
+}
+
+/// Whether the machine that started a chat could still do so. If not, mail does not bring it back.
+pub(super) fn may_resume(cx: &Cx, actor: &ActorRecord) -> Result<bool> {
+    let machines = machines::get(cx, &actor.made_from)?.zip(machines::get(cx, &actor.machine)?);
+    Ok(machines.is_some_and(|(from, to)| takes_work_from(&from, &to)))
 }
 
 /// The machine that `--on` names, if the caller may start a process there.
@@ -47,28 +94,68 @@ pub(super) fn target(cx: &Cx, caller: &Caller, on: Option<&str>) -> Result<Machi
     match on {
         None => Ok(caller.machine.clone()),
         Some(name) if caller.machine.trusted || name == caller.machine.name.as_str() => {
-            machines::visible(cx, caller, name)
+            let machine = machines::visible(cx, caller, name)?;
+            if takes_work_from(&caller.machine, &machine) {
+                Ok(machine)
+            } else {
+                Err(takes_no_work(&machine))
+            }
         }
         Some(_) => Err(confined(caller)),
     }
 }
 
-pub(super) fn confined(caller: &Caller) -> Error {
+fn takes_no_work(MachineRecord { name, .. }: &MachineRecord) -> Error {
+    Error::forbidden(format!("{name} runs only what is asked for on it"))
+        .next(format!("On {name}, join again with --accept-work"))
+}
+
+/// A machine other than the host's own, for its owner who is `doing` something to it.
+pub(super) fn own_machine(cx: &Cx, caller: &Caller, name: &Name, doing: &str) -> Result<MachineRecord> {
+    require_person(caller, &format!("{doing} a machine"))?;
+    let machine = machines::visible(cx, caller, name.as_str())?;
+    if machine.kind == MachineKind::Host {
+        return Err(Error::forbidden(format!("nobody can {doing} the host's own machine")));
+    }
+    if !acts_for(caller, &machine.member) {
+        return Err(Error::forbidden(format!("only its owner may {doing} {name}")));
+    }
+    Ok(machine)
+}
+
+fn confined(caller: &Caller) -> Error {
     let name = &caller.machine.name;
     Error::forbidden(format!("the machine {name} is confined: it starts and drives processes only on itself"))
         .next(format!("On the host's machine: towline machine trust {name}"))
 }
 
 pub(super) fn sees_run(caller: &Caller, run: &RunRecord) -> bool {
-    is_in_view(&caller.machine, run)
+    role_in(&caller.machine, run).is_some()
 }
 
-pub(super) fn machine_sees_run(cx: &Cx, machine: &towline_proto::MachineId, run: &RunRecord) -> Result<bool> {
-    Ok(machines::get(cx, machine)?.is_some_and(|machine| is_in_view(&machine, run)))
+/// Whether a coordinator on this machine gets the run's mail.
+pub(super) fn machine_sees_run(cx: &Cx, machine: &MachineId, run: &RunRecord) -> Result<bool> {
+    Ok(machines::get(cx, machine)?.is_some_and(|machine| role_in(&machine, run) == Some(RunRole::Coordinate)))
 }
 
-fn is_in_view(machine: &MachineRecord, run: &RunRecord) -> bool {
-    (machine.trusted && machine.member == run.owner) || run.made_on == machine.id
+fn role_in(machine: &MachineRecord, run: &RunRecord) -> Option<RunRole> {
+    if run.made_on == machine.id || (machine.trusted && machine.member == run.owner) {
+        return Some(RunRole::Coordinate);
+    }
+    run.shares.get(&machine.member).copied().filter(|_| machine.trusted)
+}
+
+pub(super) fn has_role(caller: &Caller, run: &RunRecord, role: RunRole) -> bool {
+    role_in(&caller.machine, run) >= Some(role)
+}
+
+/// For a run that the caller sees.
+pub(super) fn require_share(caller: &Caller, run: &RunRecord, role: RunRole) -> Result<()> {
+    if has_role(caller, run, role) {
+        return Ok(());
+    }
+    Err(Error::forbidden(format!("{} is not shared with you to {role}", run.id))
+        .next(format!("Ask its owner for: towline run-share --id {} --with MEMBER --role {role}", run.id)))
 }
 
 pub(super) fn sees_dispatch(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord) -> Result<bool> {
@@ -83,27 +170,45 @@ pub(super) fn require_coordinator(caller: &Caller, run: &RunRecord) -> Result<()
     if !sees_run(caller, run) {
         return Err(fenced("that run"));
     }
+    require_share(caller, run, RunRole::Coordinate)?;
     if run.coordinator != caller.id {
         return Err(fenced(run.id.as_str()).next(format!("To become it: towline run-use --id {}", run.id)));
     }
     Ok(())
 }
 
-/// For answering, resolving and stopping, which a person may do over the coordinator's head.
-pub(super) fn require_steering(caller: &Caller, run: &RunRecord) -> Result<()> {
-    if caller.is_name() && acts_for(caller, &run.owner) { Ok(()) } else { require_coordinator(caller, run) }
+/// For what a person may do over the coordinator's head: with `Answer` to answer and resolve, and
+/// with `Coordinate` to stop.
+pub(super) fn require_steering(caller: &Caller, run: &RunRecord, role: RunRole) -> Result<()> {
+    match is_person(caller) && sees_run(caller, run) {
+        true => require_share(caller, run, role),
+        false => require_coordinator(caller, run),
+    }
 }
 
-/// `doing` is, say, "add a machine".
-pub(super) fn require_admin(caller: &Caller, doing: &str) -> Result<()> {
-    if caller.is_name() && acts_for(caller, &MemberId::first()) {
+fn is_person(caller: &Caller) -> bool {
+    caller.is_name() && caller.machine.trusted
+}
+
+pub(super) fn is_admin(caller: &Caller) -> bool {
+    is_person(caller) && caller.machine.role() == MemberRole::Admin
+}
+
+/// `doing` is, say, "share a run".
+pub(super) fn require_person(caller: &Caller, doing: &str) -> Result<()> {
+    if is_person(caller) {
         return Ok(());
     }
     Err(Error::forbidden(format!(
         "only a name on a trusted machine may {doing}; {} is not one",
         caller.address
     ))
-    .next("Run it from your own shell on the host's machine"))
+    .next("Run it from your own shell on a trusted machine"))
+}
+
+pub(super) fn require_admin(caller: &Caller, doing: &str) -> Result<()> {
+    require_person(caller, doing)?;
+    if is_admin(caller) { Ok(()) } else { Err(Error::forbidden(format!("only an admin may {doing}"))) }
 }
 
 /// How many workers deep the caller is.

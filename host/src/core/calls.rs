@@ -15,7 +15,7 @@ use super::receipts::{self, State};
 use super::rule::{Awaiting, Flow, News, Step};
 use super::scope::{Cx, clipped, digest};
 use super::waits::{Parked, Parking};
-use super::{events, links, turns};
+use super::{access, events, links, turns};
 
 /// A call whose caller is known.
 pub(super) struct Job {
@@ -160,7 +160,7 @@ fn advance_as<C: Flow>(
     let step =
         step.unwrap_or_else(|_| Err(Error::new(Code::StoreFailed, "the host met a bug; its log has more")));
     let error = match step.and_then(|step| step.map(as_result)) {
-        Ok(Step::Done(result)) => return Ok(Some(Ok(finish(cx, &job, result)))),
+        Ok(Step::Done(result)) => return Ok(Some(Ok(finish(cx, &job, result, C::UNSTORED)))),
         Ok(Step::Later { memo, awaiting }) => match parking(cx, &job, awaiting) {
             Ok(on) => {
                 park(cx, Parked { job, memo, on });
@@ -193,6 +193,8 @@ fn admit<C: Flow>(cx: &Cx, job: &mut Job, call: &C) -> Result<Option<State>> {
     if job.reply_to.is_none() && call.effect() != Effect::Queued {
         return Err(Error::invalid(format!("{} cannot be queued", C::VERB)));
     }
+    access::require_role(&job.caller, C::VERB, C::EFFECT)?;
+    require_room(cx, job)?;
     match call.effect() {
         Effect::Read => return Ok(None),
         Effect::Repeatable if !job.caller.context.keyed => return Ok(None),
@@ -216,6 +218,19 @@ fn admit<C: Flow>(cx: &Cx, job: &mut Job, call: &C) -> Result<Option<State>> {
     Ok(earlier.map(|receipt| receipt.state))
 }
 
+/// Each change may wake a waiting call, so a teammate's machine cannot pile them up without end.
+fn require_room(cx: &Cx, job: &Job) -> Result<()> {
+    const MOST: usize = 1024;
+    let machine = &job.caller.machine;
+    match job.reply_to {
+        Some((link, _)) if machine.joined.is_some() && cx.live.waits.made_on(link).len() >= MOST => {
+            let message = format!("{} has reached the limit of {MOST} waiting calls", machine.name);
+            Err(Error::new(Code::MachineBusy, message).next("End some of its waits"))
+        }
+        _ => Ok(()),
+    }
+}
+
 fn as_result(reply: impl serde::Serialize) -> Result<Value> {
     /// For `mutation` and the frame around the result.
     const ROOM: usize = 16 * 1024;
@@ -227,9 +242,13 @@ fn as_result(reply: impl serde::Serialize) -> Result<Value> {
     Ok(result)
 }
 
-fn finish(cx: &mut Cx, job: &Job, result: Value) -> Json<Value> {
+fn finish(cx: &mut Cx, job: &Job, result: Value, unstored: Option<&str>) -> Json<Value> {
     let Some(digest) = job.receipt.clone() else { return Json::new(&result) };
-    receipts::record(cx, &job.caller.id, &job.caller.request_id, digest, State::Completed(result.clone()));
+    let mut stored = result.clone();
+    if let Some(field) = unstored {
+        stored[field] = Value::Null;
+    }
+    receipts::record(cx, &job.caller.id, &job.caller.request_id, digest, State::Completed(stored));
     with_mutation(result, &job.caller.request_id, job.replayed)
 }
 

@@ -8,12 +8,15 @@ use towline_proto::{Error, MachineId, Origin, Result, RunId};
 use super::access::{self, MemberId};
 use super::caller::Caller;
 use super::machines::MachineRecord;
-use super::runs;
 use super::scope::{Cx, clipped};
 use super::table::{In, Range, Seq, Table};
+use super::{members, runs};
 
 const EVENTS: Table<EventRecord> = Table::new("event");
 const BY_RUN: Table<Seq> = Table::new("run-event");
+
+/// How the kinds begin that an admin sees of every member: who came, went and was refused.
+const AUDITED: [&str; 7] = ["call_refused", "host_", "link_", "machine_", "reset", "stamp_", "team_"];
 
 /// What followers wait on.
 pub(super) const TOPIC: &str = "events";
@@ -26,11 +29,22 @@ pub(super) struct EventRecord {
 }
 
 impl EventRecord {
-    pub(super) fn is_visible(&self, cx: &Cx, caller: &Caller) -> Result<bool> {
-        let run = self.event.run_id.as_ref().map(|id| runs::get(cx, id)).transpose()?.flatten();
-        Ok(self.machine == caller.machine.id
-            || run
-                .map_or_else(|| access::acts_for(caller, &self.member), |run| access::sees_run(caller, &run)))
+    /// As much of it as the caller may see.
+    pub(super) fn shown_to(self, cx: &Cx, caller: &Caller) -> Result<Option<LogEvent>> {
+        let Self { mut event, machine, member } = self;
+        let run = event.run_id.as_ref().map(|id| runs::get(cx, id)).transpose()?.flatten();
+        let in_view = machine == caller.machine.id
+            || run.map_or_else(|| access::acts_for(caller, &member), |run| access::sees_run(caller, &run));
+        if !in_view {
+            if !access::is_admin(caller) || !AUDITED.iter().any(|kind| event.kind.starts_with(kind)) {
+                return Ok(None);
+            }
+            // A refusal's text may name what is private to its member.
+            if event.kind == "call_refused" {
+                event.data.shift_remove("message");
+            }
+        }
+        Ok(Some(LogEvent { member: Some(members::linked(cx, &member)?.name), ..event }))
     }
 }
 
@@ -64,8 +78,16 @@ pub(super) fn log<'a>(
     let seq = cx.next_seq()?;
     let data = if let Value::Object(fields) = data { fields } else { Default::default() };
     let actor = actor.map(String::from);
-    let event =
-        LogEvent { seq: seq.0, kind: kind.into(), actor, origin, at: cx.now, run_id: run.cloned(), data };
+    let event = LogEvent {
+        seq: seq.0,
+        kind: kind.into(),
+        actor,
+        origin,
+        member: None,
+        at: cx.now,
+        run_id: run.cloned(),
+        data,
+    };
     EVENTS.put(
         cx.tx,
         seq,

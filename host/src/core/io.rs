@@ -9,6 +9,8 @@ use towline_proto::records::LinkState;
 use towline_proto::{HostId, MachineId, MachineKind, Name, Result};
 use towline_relay::Config;
 
+use super::door::{DoorInput, DoorOutput};
+
 /// What a core needs to know beside its store.
 pub struct Setup {
     pub host: HostId,
@@ -65,6 +67,7 @@ pub enum Input {
     },
     /// The host's config has changed. After a mistake in it, the last good one stays in force.
     Configured(Result<Config>),
+    Door(DoorInput),
     /// The time given by [`Core::deadline`](super::Core::deadline) has come.
     Tick,
 }
@@ -99,6 +102,7 @@ pub enum Output {
     HangUp {
         machine: MachineId,
     },
+    Door(DoorOutput),
     /// Flush the links and end the host.
     Stop,
 }

@@ -96,13 +96,16 @@ pub(super) fn require(cx: &Cx, machine: &MachineId) -> Result<LinkId> {
     if let Some(link) = cx.live.links.to(machine) {
         return Ok(link);
     }
-    let Some(MachineRecord { name, .. }) = machines::get(cx, machine)? else {
+    let Some(machine) = machines::get(cx, machine)? else {
         return Err(Error::new(Code::MachineNotFound, "its machine has been removed"));
     };
-    let (state, cause) = cx.live.links.state(machine);
+    let (name, (state, cause)) = (&machine.name, machine.state(cx));
+    let step = match machine.joined {
+        Some(_) => format!("It dials in by itself once any towline command has run on {name}"),
+        None => format!("towline machine connect {name}"),
+    };
     let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
-    Err(Error::new(Code::LinkDown, format!("the machine {name} is {state}{cause}"))
-        .next(format!("towline machine connect {name}")))
+    Err(Error::new(Code::LinkDown, format!("the machine {name} is {state}{cause}")).next(step))
 }
 
 pub(super) fn welcome(cx: &mut Cx, link: LinkId, machine: &MachineId, hello: &RelayHello) -> Result<()> {

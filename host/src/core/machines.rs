@@ -1,7 +1,11 @@
 //! The machines that the host knows.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
-use towline_proto::records::Machine;
+use towline_proto::calls::MemberRole;
+use towline_proto::link::Fingerprint;
+use towline_proto::records::{LinkState, Machine};
 use towline_proto::{Code, Error, MachineId, MachineKind, Name, Origin, Result};
 
 use super::access::{self, MemberId};
@@ -27,16 +31,47 @@ pub(super) struct MachineRecord {
     pub(super) route: Option<Route>,
     /// `machine add` has not succeeded yet.
     pub(super) adding: bool,
+    /// Set if it dials the host.
+    #[serde(default)]
+    pub(super) joined: Option<Joined>,
+    #[serde(default)]
+    pub(super) shared_with: BTreeSet<MemberId>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Joined {
+    pub(super) key: Fingerprint,
+    pub(super) role: MemberRole,
+    /// As its relay last said. The relay enforces it whatever is stored here.
+    pub(super) accepts_work: bool,
 }
 
 impl MachineRecord {
+    /// Its member's. Only an admin has machines that did not join.
+    pub(super) fn role(&self) -> MemberRole {
+        self.joined.as_ref().map_or(MemberRole::Admin, |joined| joined.role)
+    }
+
+    /// Whether it runs what other machines ask for.
+    pub(super) fn accepts_work(&self) -> bool {
+        self.joined.as_ref().is_none_or(|joined| joined.accepts_work)
+    }
+
+    pub(super) fn state(&self, cx: &Cx) -> (LinkState, Option<String>) {
+        match cx.live.links.state(&self.id) {
+            // The host can only wait for it.
+            (LinkState::Connecting, _) if self.joined.is_some() => (LinkState::Offline, None),
+            state => state,
+        }
+    }
+
     /// For what the machine itself reports, rather than one of its processes.
     pub(super) fn origin(&self) -> Origin {
         Origin { machine: self.name.clone(), kind: self.kind, uid: None, pid: None }
     }
 
     pub(super) fn view(&self, cx: &Cx) -> Machine {
-        let (state, last_error) = cx.live.links.state(&self.id);
+        let (state, last_error) = self.state(cx);
         let rtt_ms = cx.live.links.round_trip(&self.id).map(|time| time.as_micros() as f64 / 1000.0);
         Machine { name: self.name.clone(), kind: self.kind, state, rtt_ms, trusted: self.trusted, last_error }
     }
@@ -94,6 +129,8 @@ pub(super) fn add_own(cx: &mut Cx) -> Result<()> {
         trusted: true,
         route: None,
         adding: false,
+        joined: None,
+        shared_with: BTreeSet::new(),
     };
     machine.save(cx);
     Ok(())

@@ -1,5 +1,6 @@
 //! From an address to an actor or a mailbox, and whether the caller may write there.
 
+use towline_proto::calls::RunRole;
 use towline_proto::records::{Activity, Liveness, TerminalState, Worker};
 use towline_proto::{Actor, ActorKind, Address, Code, Error, Group, Result, RunId};
 
@@ -64,6 +65,9 @@ pub(super) fn senders_run(cx: &Cx, caller: &Caller, given: Option<&RunId>) -> Re
     if let Some(id) = given {
         return match runs::get(cx, id)? {
             Some(run) if is_in(cx, caller, &run)? => Ok(Some(run)),
+            Some(run) if access::sees_run(caller, &run) => {
+                access::require_share(caller, &run, RunRole::Answer).map(|()| Some(run))
+            }
             _ => Err(runs::not_found(id)),
         };
     }
@@ -75,8 +79,10 @@ pub(super) fn senders_run(cx: &Cx, caller: &Caller, given: Option<&RunId>) -> Re
     }
 }
 
+/// A member who may only view a run writes to nobody in it.
 fn is_in(cx: &Cx, caller: &Caller, run: &RunRecord) -> Result<bool> {
-    Ok(access::sees_run(caller, run) || caller.dispatch(cx)?.is_some_and(|dispatch| dispatch.run == run.id))
+    Ok(access::has_role(caller, run, RunRole::Answer)
+        || caller.dispatch(cx)?.is_some_and(|dispatch| dispatch.run == run.id))
 }
 
 fn may_mail(cx: &Cx, caller: &Caller, actor: &ActorRecord) -> Result<bool> {
@@ -89,6 +95,19 @@ fn may_mail(cx: &Cx, caller: &Caller, actor: &ActorRecord) -> Result<bool> {
     {
         return Ok(true);
     }
+    has_run_in_common(cx, caller, actor)
+}
+
+/// Anybody may write to a name, but another member's names are not offered to them.
+fn may_suggest(cx: &Cx, caller: &Caller, actor: &ActorRecord) -> Result<bool> {
+    let own = machines::get(cx, &actor.machine)?.is_some_and(|it| it.member == caller.machine.member);
+    match own || actor.actor.kind() != ActorKind::Name {
+        true => may_mail(cx, caller, actor),
+        false => has_run_in_common(cx, caller, actor),
+    }
+}
+
+fn has_run_in_common(cx: &Cx, caller: &Caller, actor: &ActorRecord) -> Result<bool> {
     let working_in = dispatches::latest(cx, actor)?.map(|dispatch| dispatch.run);
     for id in working_in.into_iter().chain(runs::held_by(cx, &actor.id)?) {
         if is_in(cx, caller, &runs::linked(cx, &id)?)? {
@@ -185,7 +204,7 @@ pub(super) fn near_matches(cx: &Cx, caller: &Caller, text: &str) -> Result<Vec<S
     let mut known = Vec::new();
     for kind in ActorKind::ALL {
         let page = actors::of_kind(*kind).page(cx.tx, paging, |id| match actors::get(cx, &id)? {
-            Some(actor) if may_mail(cx, caller, &actor)? => Ok(Some(actor.address())),
+            Some(actor) if may_suggest(cx, caller, &actor)? => Ok(Some(actor.address())),
             _ => Ok(None),
         })?;
         known.extend(page.items);

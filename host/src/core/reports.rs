@@ -262,10 +262,16 @@ pub(super) fn exited(
 }
 
 /// Its machine is being removed, so nothing more will be heard of this worker.
-pub(super) fn orphaned(cx: &mut Cx, caller: &Caller, mut dispatch: DispatchRecord) -> Result<()> {
+pub(super) fn orphaned(
+    cx: &mut Cx,
+    caller: &Caller,
+    machine: &MachineRecord,
+    mut dispatch: DispatchRecord,
+) -> Result<()> {
     let why = format!("its machine was removed by {}", caller.address);
     let state = towline_proto::records::WorkerState::Abandoned;
-    let task = dispatch.end(cx, caller, End::Fenced { state, why: why.clone(), task: tasks::Move::Open })?;
+    // The machine is the event's cause, since the caller may be an admin who does not see this run.
+    let task = dispatch.end(cx, machine, End::Fenced { state, why: why.clone(), task: tasks::Move::Open })?;
     let draft = Draft {
         subject: format!("Worker abandoned: {}", task.label),
         body: format!("{} was given up: {why}.\n{}", dispatch.id, retry_advice(&dispatch, &task)),

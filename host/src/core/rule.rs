@@ -23,6 +23,9 @@ pub(super) trait Rule: Call {
 
 /// A verb that may have to wait. Each step commits by itself; an error discards only that step.
 pub(super) trait Flow: Call {
+    /// A field of the result that is secret, and so null in the receipt.
+    const UNSTORED: Option<&str> = None;
+
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<Self::Reply>>;
 
     /// `memo` is what the last step left, and survives a restart in the receipt.

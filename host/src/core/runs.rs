@@ -1,7 +1,10 @@
 //! Runs and their coordinators.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use towline_proto::calls::RunRole;
 use towline_proto::records::Run;
 use towline_proto::{Code, Error, MachineId, Result, RunId, limits};
 
@@ -31,6 +34,8 @@ pub(super) struct RunRecord {
     updated_at: towline_proto::Time,
     pub(super) closed_at: Option<towline_proto::Time>,
     pub(super) outcome: Option<String>,
+    #[serde(default)]
+    pub(super) shares: BTreeMap<MemberId, RunRole>,
 }
 
 impl RunRecord {
@@ -96,6 +101,7 @@ pub(super) fn create(cx: &mut Cx, caller: &Caller, objective: &String) -> Result
         updated_at: cx.now,
         closed_at: None,
         outcome: None,
+        shares: BTreeMap::new(),
     };
     OBJECTIVES.put(cx.tx, &run.id, objective);
     BY_AGE.put(cx.tx, run.seq, &run.id);

@@ -9,6 +9,7 @@ use towline_proto::{Error, Result, Time};
 use towline_relay::Config;
 
 use super::actors::ActorId;
+use super::door::Door;
 use super::io::{LinkId, Output, Setup, Ticket};
 use super::links::Links;
 use super::orders::Unstored;
@@ -26,6 +27,7 @@ pub(super) struct Live {
     pub(super) config_error: Option<Error>,
     pub(super) epoch: u64,
     pub(super) links: Links,
+    pub(super) door: Door,
     pub(super) waits: Waits,
     pub(super) unstored: Unstored,
     minted: u64,
@@ -39,6 +41,7 @@ impl Live {
             setup,
             epoch,
             links: Links::default(),
+            door: Door::default(),
             waits: Waits::default(),
             unstored: Unstored::new(),
             minted: 0,

@@ -125,7 +125,7 @@ impl<T: DeserializeOwned> Range<T> {
         mut show: impl FnMut(T) -> Result<Option<V>>,
     ) -> Result<Page<V>> {
         let mut page = Page { items: Vec::new(), last: paging.after, more: false };
-        let mut bytes = 0;
+        let (mut bytes, mut read) = (0, 0);
         let mut stride = Self::STRIDE.min(paging.limit + 1);
         loop {
             let mut entries = Vec::new();
@@ -152,6 +152,10 @@ impl<T: DeserializeOwned> Range<T> {
             if ended {
                 return Ok(page);
             }
+            read += stride;
+            if read >= paging.most_read {
+                return Ok(Page { more: true, ..page });
+            }
             stride = Self::STRIDE;
         }
     }
@@ -167,6 +171,8 @@ pub(super) struct Paging {
     pub(super) after: Option<Seq>,
     pub(super) limit: usize,
     direction: Direction,
+    /// How many entries to look at, shown or not.
+    most_read: usize,
 }
 
 impl Paging {
@@ -175,7 +181,17 @@ impl Paging {
 
     pub(super) fn oldest(cursor: &Option<String>, limit: u32) -> Result<Self> {
         let after = parse_cursor(cursor)?.map(Seq);
-        Ok(Self { after, limit: check_limit(limit)? as usize, direction: Direction::Ascending })
+        Ok(Self {
+            after,
+            limit: check_limit(limit)? as usize,
+            direction: Direction::Ascending,
+            most_read: usize::MAX,
+        })
+    }
+
+    /// The page may then end early, even with no items, and say that there is more.
+    pub(super) fn reading_at_most(self, most_read: usize) -> Self {
+        Self { most_read, ..self }
     }
 
     pub(super) fn newest(cursor: &Option<String>, limit: u32) -> Result<Self> {

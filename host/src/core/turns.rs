@@ -30,7 +30,10 @@ pub(super) fn mail_came(cx: &mut Cx, id: &ActorId) -> Result<()> {
     let Some(mut actor) = actors::get(cx, id)? else { return Ok(()) };
     let Some(mut launch) = launches::of(cx, &actor)? else { return Ok(()) };
     if launch.has_ended() && actor.agent.is_some() && actor.actor.kind() == ActorKind::Chat {
-        return starting::resume(cx, &mut actor, Mode::Chat, None).map(drop);
+        if access::may_resume(cx, &actor)? {
+            starting::resume(cx, &mut actor, Mode::Chat, None)?;
+        }
+        return Ok(());
     }
     launch.refused_offers = 0;
     offer(cx, &mut launch).map(drop)

@@ -1,6 +1,7 @@
 //! One rule for each verb of [`towline_proto::with_verbs`].
 
 mod actors;
+mod audit;
 mod chats;
 mod check;
 mod fleet;
@@ -9,7 +10,9 @@ mod machines;
 mod processes;
 mod runs;
 mod send;
+mod shares;
 mod starts;
 mod tasks;
+mod team;
 mod terminals;
 mod workers;

@@ -98,7 +98,11 @@ impl Ports {
             Input::Unlinked { link } => self.links.remove(link).is_some(),
             Input::Note { ticket, .. } => self.tickets.contains(ticket),
             Input::Dialled { ticket, .. } => self.tickets.remove(ticket),
-            Input::Linked { .. } | Input::Dialling { .. } | Input::Configured(_) | Input::Tick => true,
+            Input::Linked { .. }
+            | Input::Dialling { .. }
+            | Input::Configured(_)
+            | Input::Door(_)
+            | Input::Tick => true,
         }
     }
 
@@ -124,6 +128,7 @@ impl Ports {
                 }
                 Output::Typed { ticket, text } => self.request(Request::Typed { ticket, text }),
                 Output::HangUp { machine } => self.request(Request::HangUp { machine }),
+                Output::Door(order) => self.request(Request::Door(order)),
                 Output::Stop => stop = true,
             }
         }

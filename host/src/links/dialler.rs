@@ -47,6 +47,7 @@ impl Dialler {
             }
             Request::Typed { ticket, text: None } => _ = self.keyboards.remove(&ticket),
             Request::HangUp { machine } => _ = self.machines.remove(&machine),
+            Request::Door(_) => {}
             Request::Reopened => self.machines.clear(),
         }
     }

@@ -27,6 +27,7 @@ pub(crate) struct Link {
     seat: Seat,
     outgoing: mpsc::UnboundedReceiver<Outgoing>,
     backlog: watch::Receiver<usize>,
+    window: Arc<Semaphore>,
 }
 
 /// Tells the core that the link is over, however it ends.
@@ -65,15 +66,23 @@ impl Link {
 
         let written = patiently(wire::write(&mut stream, &Hello::<HostHello>::new(answer.as_ref()))).await;
         answer.and(written)?;
-        Ok(Self { stream, seat, outgoing, backlog })
+        Ok(Self { stream, seat, outgoing, backlog, window: Self::window() })
+    }
+
+    pub(super) fn window() -> Arc<Semaphore> {
+        Arc::new(Semaphore::new(WINDOW))
+    }
+
+    /// Counts its inputs against a window that other links have too.
+    pub(super) fn sharing(self, window: Arc<Semaphore>) -> Self {
+        Self { window, ..self }
     }
 
     /// Carries the link until it ends, and gives the reason. `on_silence` is told when one begins or ends.
     pub(crate) async fn serve(self, pulse: Pulse, mut on_silence: impl FnMut(bool)) -> Error {
-        let Self { stream, seat, outgoing, mut backlog } = self;
+        let Self { stream, seat, outgoing, mut backlog, window } = self;
         let (incoming, mut heard) = mpsc::channel(8);
         let (engine, link) = (&seat.engine, seat.link);
-        let window = Arc::new(Semaphore::new(WINDOW));
         let feed = async {
             while let Some(heard) = heard.recv().await {
                 match heard {

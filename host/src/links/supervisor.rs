@@ -11,14 +11,13 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep_until, timeout};
-use towline_proto::link::Note;
+use towline_proto::link::{Note, Pace};
 use towline_proto::records::LinkState;
 use towline_proto::{Code, Error, Result};
 use towline_relay::Home;
 use towline_relay::wire::Pulse;
 
 use super::Link;
-use super::pace::Pace;
 use crate::core::{Attendance, Input, Route, Ticket};
 use crate::dial::{Attendant, dial};
 use crate::engine::Engine;

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
-use crate::RunId;
 use crate::records::{Approval, Gate, LogEvent, Machine, Question, Run, TaskStatus, Worker};
+use crate::{List, Name, RunId};
 
 arguments! {
     /// Show the fleet at a glance; starts nothing
@@ -23,11 +23,30 @@ arguments! {
     }
 
     /// Show who did what from where, refusals included
-    #[command(after_help = "Examples:\n  towline events --run run_3f9a\n  towline events --follow")]
+    #[command(after_help = "Examples:\n  towline events --run run_3f9a\n  towline events --follow\n  towline events --refused --member ana --since 2h\n  towline events --jsonl > audit.jsonl")]
     pub struct Events {
         /// Only this run's
         #[arg(long)]
         pub run: Option<RunId>,
+        /// Only these kinds, such as run_created,machine_joined
+        #[arg(long)]
+        pub kind: Option<List<String>>,
+        /// Only this actor's: an address, or a name on any machine
+        #[arg(long, value_name = "ADDRESS")]
+        pub actor: Option<String>,
+        /// Only those from this machine
+        #[arg(long)]
+        pub machine: Option<Name>,
+        /// Only those from this member's machines
+        #[arg(long)]
+        pub member: Option<Name>,
+        /// Only those of the last while, such as 2h, or since a time in UTC
+        #[arg(long, value_name = "WHEN")]
+        pub since: Option<String>,
+        /// Only refused calls and links
+        #[arg(long)]
+        #[serde(default)]
+        pub refused: bool,
         /// Keep printing new events
         #[arg(long)]
         #[serde(default)]

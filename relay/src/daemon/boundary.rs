@@ -1,5 +1,6 @@
 //! What a call may take with it out of this machine, and what the relay adds.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use towline_proto::link::Envelope;
@@ -45,16 +46,16 @@ impl Daemon {
         let grace = FIRST_LINK.saturating_sub(self.started.elapsed()).as_millis() as u64;
         let grace = if *self.greeted.borrow() { 0 } else { grace };
         let outage = match outage {
-            Outage::Queue if actor.is_some() => Outage::Queue,
+            Outage::Queue if actor.is_some() && !self.barred.load(Ordering::Relaxed) => Outage::Queue,
             Outage::Hold { ms } => Outage::Hold { ms },
             // A call that the host is sure to refuse must not be told that it is safely queued.
             Outage::Queue | Outage::Fail => Outage::Hold { ms: grace },
         };
-        Stamped {
-            envelope: Box::new(Envelope { verb, request_id, claim, stamp, body, context }),
-            outage,
-            actor,
+        let envelope = Box::new(Envelope { verb, request_id, claim, stamp, body, context });
+        if let (Some(consent), Some(_)) = (&self.consent, &actor) {
+            consent.note(&envelope, &|actor| self.launch_of(actor));
         }
+        Stamped { envelope, outage, actor }
     }
 }
 

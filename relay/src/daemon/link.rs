@@ -35,6 +35,7 @@ async fn run(daemon: Arc<Daemon>, link: LinkNumber, mut stream: Box<dyn Stream>)
             let reason =
                 Some(refusal).filter(|why| !matches!(why.code, Code::LinkDown | Code::InvalidArgument));
             daemon.board.unlinked(link, reason);
+            daemon.in_touch.send_replace(false);
             daemon.greeted.send_replace(true);
             return;
         }
@@ -55,6 +56,7 @@ async fn run(daemon: Arc<Daemon>, link: LinkNumber, mut stream: Box<dyn Stream>)
     let (reason, ()) = tokio::join!(wire::drive(stream, pulse, to_send, incoming), listen);
     tracing::info!("unlinked: {reason}");
     daemon.board.unlinked(link, None);
+    daemon.in_touch.send_replace(false);
 }
 
 async fn greet(daemon: &Daemon, stream: &mut Box<dyn Stream>) -> Result<HostHello> {
@@ -93,6 +95,9 @@ async fn greet(daemon: &Daemon, stream: &mut Box<dyn Stream>) -> Result<HostHell
 
 fn hear(daemon: &Arc<Daemon>, link: LinkNumber, heard: Heard<Down>, queries: &mut JoinSet<()>) {
     let board = &daemon.board;
+    if matches!(heard, Heard::Silence | Heard::Recovery) {
+        daemon.in_touch.send_replace(matches!(heard, Heard::Recovery));
+    }
     match heard {
         Heard::RoundTrip(_) => {}
         Heard::Silence => board.with_link(link, |uplink, now| uplink.handle_silence(now)),

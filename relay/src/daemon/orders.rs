@@ -51,7 +51,10 @@ async fn save_mark(daemon: &Daemon, seq: u64) {
 
 /// An assignment that is dropped would have its worker's report stamped for the wrong task, so it
 /// waits for a full disk to clear. Anything else fails rather than hold up the orders behind it.
-async fn obey(daemon: &Daemon, order: Order) -> Result<(), Error> {
+async fn obey(daemon: &Daemon, mut order: Order) -> Result<(), Error> {
+    if let Some(consent) = &daemon.consent {
+        order = consent.judge_order(order, &|actor| daemon.launch_of(actor))?;
+    }
     loop {
         match daemon.launches.obey(order.clone()).await {
             Err(cause) if cause.code == Code::IoFailed && matches!(order, Order::Assign { .. }) => {

@@ -17,7 +17,11 @@ const FAREWELL: Duration = Duration::from_secs(10);
 pub(super) async fn answer(daemon: Arc<Daemon>, link: LinkNumber, id: u64, query: Json<Query>) {
     let board = daemon.board.clone();
     let send = move |answer: &Result<Answer>| board.send(link, Up::Answer { id, answer: Json::new(answer) });
-    let answer = match query.parse() {
+    let allowed = |query| match &daemon.consent {
+        Some(consent) => consent.judge_query(&query, &|actor| daemon.launch_of(actor)).map(|()| query),
+        None => Ok(query),
+    };
+    let answer = match query.parse().and_then(allowed) {
         Ok(Query::Retire { force, purge }) => match may_retire(&daemon, force, purge) {
             Ok(()) => {
                 // A task of its own, since the link's queries end with the link.

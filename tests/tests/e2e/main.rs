@@ -25,5 +25,6 @@ mod runs;
 mod spool;
 mod ssh;
 mod tasks;
+mod teams;
 mod terminals;
 mod workers;

@@ -52,7 +52,7 @@ impl Rule for ActorList {
         let ranges: Vec<_> = ActorKind::ALL.iter().map(|kind| actors::of_kind(*kind)).collect();
         let paging = Paging::newest(&self.cursor, self.limit.unwrap_or(Paging::USUAL))?;
         let page = Range::merged_page(&ranges, cx.tx, paging, |id| match actors::get(cx, &id)? {
-            Some(actor) if access::reaches_id(cx, caller, &actor.machine)? => Ok(Some(view(actor))),
+            Some(actor) if access::drives(cx, caller, &actor)? => Ok(Some(view(actor))),
             _ => Ok(None),
         })?;
         Ok(ActorListReply { next_cursor: page.next_cursor(), actors: page.items })

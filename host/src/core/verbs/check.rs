@@ -169,22 +169,21 @@ impl Rule for Inbox {
         let (mailboxes, only_to) = match self.terminal.as_deref().map(str::parse) {
             None => (all_mailboxes(cx, caller, &caller.id)?, None),
             Some(Ok(Address::Run(id))) => {
-                access::require_steering(caller, &runs::visible(cx, caller, &id)?)?;
+                access::require_steering(caller, &runs::visible(cx, caller, &id)?, RunRole::Answer)?;
                 (vec![Mailbox::Run(id)], None)
             }
             Some(Ok(Address::Dispatch(id))) => {
                 let dispatch = dispatches::visible(cx, caller, &id)?;
                 if dispatch.assignee != caller.id {
-                    access::require_steering(caller, &runs::linked(cx, &dispatch.run)?)?;
+                    access::require_steering(caller, &runs::linked(cx, &dispatch.run)?, RunRole::Answer)?;
                 }
                 (vec![Mailbox::Actor(dispatch.assignee)], Some(text))
             }
             Some(_) => {
                 let actor = recipients::find(cx, caller, text)?;
                 // A person may look over their own actors' shoulders; an agent may not.
-                let overseen = caller.is_name()
-                    && caller.machine.trusted
-                    && access::reaches_id(cx, caller, &actor.machine)?;
+                let overseen =
+                    caller.is_name() && caller.machine.trusted && access::drives(cx, caller, &actor)?;
                 if actor.id != caller.id && !overseen {
                     let message = format!("{} may not read the mail of {}", caller.address, actor.address());
                     return Err(Error::new(Code::ConsumerFenced, message).next("towline inbox"));

@@ -1,16 +1,15 @@
-//! The wide views: `status`, `pending` and `events`.
+//! The wide views: `status` and `pending`.
 
 use serde::Serialize;
 use towline_proto::calls::*;
 use towline_proto::records::{Approval, Gate, Question, TerminalState};
 use towline_proto::{Result, RunId};
 
-use super::processes::{FOLLOW_MS, Process};
+use super::processes::Process;
 use crate::core::caller::Caller;
-use crate::core::events::{self, EventRecord};
 use crate::core::mail::{self, Mailbox};
 use crate::core::questions::{self, Open};
-use crate::core::rule::{Flow, News, Rule, Step};
+use crate::core::rule::Rule;
 use crate::core::scope::{Cx, one_line};
 use crate::core::table::{Page, Paging};
 use crate::core::{access, actors, dispatches, machines, runs, tasks};
@@ -38,8 +37,8 @@ fn waiting(cx: &Cx, caller: &Caller, only: Option<&RunId>, paging: Paging) -> Re
                 return Ok(None);
             };
             let run = dispatches::latest(cx, &actor)?.map(|dispatch| dispatch.run);
-            let shown = access::reaches_id(cx, caller, &actor.machine)?
-                && only.is_none_or(|only| run.as_ref() == Some(only));
+            let shown =
+                access::drives(cx, caller, &actor)? && only.is_none_or(|only| run.as_ref() == Some(only));
             let prompt = launch.prompts.iter().find(|prompt| shown && prompt.seq == seq);
             Ok(prompt.map(|prompt| Waiting::Approval(prompt.view(&actor))))
         }
@@ -103,36 +102,5 @@ impl Rule for Status {
             workers: workers.items,
             pending: waiting(cx, caller, None, Paging::oldest(&None, Paging::MOST)?)?.items.len(),
         })
-    }
-}
-
-impl Flow for Events {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<EventsReply>> {
-        self.resume(cx, caller, "", News::Changed)
-    }
-
-    fn resume(&self, cx: &mut Cx, caller: &Caller, _: &str, news: News) -> Result<Step<EventsReply>> {
-        let limit = self.limit.unwrap_or(Paging::USUAL);
-        let latest = self.cursor.is_none();
-        let paging =
-            if latest { Paging::newest(&None, limit)? } else { Paging::oldest(&self.cursor, limit)? };
-        let show = |record: EventRecord| Ok(record.is_visible(cx, caller)?.then_some(record.event));
-        let mut page = match &self.run {
-            Some(id) => events::of_run(&runs::visible(cx, caller, id)?.id)
-                .page(cx.tx, paging, |seq| events::get(cx, seq)?.map_or(Ok(None), show))?,
-            None => events::all().page(cx.tx, paging, show)?,
-        };
-        if page.items.is_empty() && self.follow && !news.is_timeout() {
-            return Ok(Step::watch(events::TOPIC, FOLLOW_MS));
-        }
-        let next_cursor = page.next_cursor().filter(|_| !latest);
-        let cursor = if latest {
-            page.items.reverse();
-            page.items.last().map(|event| event.seq)
-        } else {
-            page.last.map(|seq| seq.0)
-        };
-        let (cursor, has_earlier) = (cursor.unwrap_or_default().to_string(), latest && page.more);
-        Ok(Step::Done(EventsReply { events: page.items, cursor, next_cursor, has_earlier }))
     }
 }

@@ -61,7 +61,7 @@ impl Rule for GateResolve {
             let message = format!("there is no gate {}", clipped(self.id.as_str(), 80));
             Error::new(Code::GateNotFound, message).next("towline gate-list")
         })?;
-        access::require_steering(caller, &runs::linked(cx, &gate.run_id)?)?;
+        access::require_steering(caller, &runs::linked(cx, &gate.run_id)?, RunRole::Answer)?;
         match &gate.resolution {
             Some(first) if *first == self.resolution => return Ok(GateReply { gate }),
             Some(first) => {

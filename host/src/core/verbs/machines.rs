@@ -13,20 +13,10 @@ use crate::core::machines::{self, MachineRecord};
 use crate::core::rule::{Awaiting, Flow, News, Rule, Step};
 use crate::core::scope::Cx;
 use crate::core::table::{Paging, size};
-use crate::core::{access, actors, dispatches, events, launches, reports};
+use crate::core::{access, actors, dispatches, events, launches, members, reports};
 
 fn log(cx: &mut Cx, caller: &Caller, kind: &str, machine: &MachineRecord) -> Result<()> {
     events::log(cx, caller, kind, None, json!({"machine": machine.name}))
-}
-
-/// A machine other than the host's own, for an admin who is `doing` something to it.
-fn administered(cx: &Cx, caller: &Caller, name: &Name, doing: &str) -> Result<MachineRecord> {
-    access::require_admin(caller, &format!("{doing} a machine"))?;
-    let machine = machines::visible(cx, caller, name.as_str())?;
-    if machine.kind == MachineKind::Host {
-        return Err(Error::forbidden(format!("nobody can {doing} the host's own machine")));
-    }
-    Ok(machine)
 }
 
 fn transport(call: &MachineAdd, caller: &Caller) -> Result<Transport> {
@@ -65,6 +55,8 @@ impl Flow for MachineAdd {
             trusted: self.trust,
             route: Some(route.clone()),
             adding: true,
+            joined: None,
+            shared_with: Default::default(),
         };
         machine.save(cx);
         let awaiting = Awaiting::Dial { route, accept_new_host_key: self.accept_new_host_key };
@@ -111,6 +103,9 @@ impl Flow for MachineConnect {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<MachineReply>> {
         access::require_admin(caller, "connect a machine")?;
         let mut machine = machines::visible(cx, caller, self.name.as_str())?;
+        if !access::acts_for(caller, &machine.member) {
+            return Err(Error::forbidden(format!("only its owner may connect {}", self.name)));
+        }
         let idle = cx.live.links.to(&machine.id).is_none() && !machine.adding;
         let Some(route) = machine.route.as_mut().filter(|_| idle) else {
             return Ok(Step::Done(MachineReply { machine: machine.view(cx) }));
@@ -133,7 +128,7 @@ impl Flow for MachineConnect {
 
 impl Flow for MachineRemove {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<MachineRemoveReply>> {
-        let machine = administered(cx, caller, &self.name, "remove")?;
+        let machine = access::own_machine(cx, caller, &self.name, "remove")?;
         if machine.id == caller.machine.id {
             return Err(
                 Error::forbidden("a machine cannot remove itself").next("Run it on the host's machine")
@@ -174,7 +169,7 @@ fn removed(
     caller: &Caller,
     reached: bool,
 ) -> Result<Step<MachineRemoveReply>> {
-    let machine = administered(cx, caller, &call.name, "remove")?;
+    let machine = access::own_machine(cx, caller, &call.name, "remove")?;
     remove(cx, caller, &machine)?;
     log(cx, caller, "machine_removed", &machine)?;
     Ok(Step::Done(MachineRemoveReply {
@@ -184,13 +179,14 @@ fn removed(
     }))
 }
 
-fn remove(cx: &mut Cx, caller: &Caller, machine: &MachineRecord) -> Result<()> {
+pub(super) fn remove(cx: &mut Cx, caller: &Caller, machine: &MachineRecord) -> Result<()> {
     for dispatch in dispatches::active(cx, &machine.id)? {
-        reports::orphaned(cx, caller, dispatch)?;
+        reports::orphaned(cx, caller, machine, dispatch)?;
     }
     for actor in actors::all(cx)?.iter().filter(|actor| actor.machine == machine.id) {
         actor.delete(cx);
     }
+    members::void_invitations(cx, |invitation| invitation.made_on == machine.id)?;
     launches::forget_machine(cx, &machine.id)?;
     machine.delete(cx)
 }
@@ -230,7 +226,12 @@ impl Flow for MachineDoctor {
 
 fn set_trust(cx: &mut Cx, caller: &Caller, name: &Name, trusted: bool) -> Result<MachineReply> {
     let (doing, event) = if trusted { ("trust", "machine_trusted") } else { ("confine", "machine_confined") };
-    let machine = MachineRecord { trusted, ..administered(cx, caller, name, doing)? };
+    let machine = MachineRecord { trusted, ..access::own_machine(cx, caller, name, doing)? };
+    if !trusted && machine.joined.is_some() && machine.id == caller.machine.id {
+        return Err(Error::forbidden(
+            "a joined machine cannot confine itself, since only your other machines could undo it",
+        ));
+    }
     machine.save(cx);
     log(cx, caller, event, &machine)?;
     Ok(MachineReply { machine: machine.view(cx) })

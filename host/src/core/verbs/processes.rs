@@ -31,9 +31,7 @@ impl Process {
         kind: towline_proto::ActorKind,
     ) -> Result<Self> {
         let actor = recipients::find(cx, caller, address)?;
-        if !access::reaches_id(cx, caller, &actor.machine)? {
-            return Err(access::confined(caller));
-        }
+        access::require_driving(cx, caller, &actor)?;
         match launches::of(cx, &actor)?.filter(|_| actor.actor.kind() == kind) {
             Some(launch) => Ok(Self { actor, launch }),
             None => {
@@ -82,7 +80,7 @@ impl Process {
     ) -> Result<Page<V>> {
         actors::of_kind(kind).page(cx.tx, paging, |id| {
             let Some(actor) = actors::get(cx, &id)? else { return Ok(None) };
-            let reached = access::reaches_id(cx, caller, &actor.machine)?;
+            let reached = access::drives(cx, caller, &actor)?;
             Ok(launches::of(cx, &actor)?.filter(|_| reached).map(|launch| show(&Self { actor, launch })))
         })
     }

@@ -25,6 +25,7 @@ impl Rule for RunCreate {
 impl Rule for RunUse {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<RunReply> {
         let mut run = runs::visible(cx, caller, &self.id)?;
+        access::require_share(caller, &run, RunRole::Coordinate)?;
         run.require_open()?;
         let previous = run.coordinator_handle.clone();
         if run.coordinator != caller.id {
@@ -131,6 +132,9 @@ impl Rule for Reset {
         for id in ids.iter().filter(|_| !self.messages) {
             let mut running = dispatches::active(cx, id)?;
             running.retain(|dispatch| dispatch.launch.is_some());
+            if !running.is_empty() && !access::sees_run(caller, &runs::linked(cx, id)?) {
+                return Err(Error::new(Code::ActorBusy, "another member's run has active workers"));
+            }
             refuse_workers(id, &running)?;
             dispatches::clear(cx, id)?;
             tasks::clear(cx, id)?;

@@ -115,7 +115,7 @@ fn warnings(cx: &Cx, caller: &Caller, to: &Mailbox) -> Result<Vec<Warning>> {
 fn require_reader(cx: &Cx, caller: &Caller, record: &MessageRecord) -> Result<()> {
     match &record.mailbox {
         Mailbox::Actor(id) if *id == caller.id => Ok(()),
-        Mailbox::Run(id) => access::require_steering(caller, &runs::linked(cx, id)?),
+        Mailbox::Run(id) => access::require_steering(caller, &runs::linked(cx, id)?, RunRole::Answer),
         Mailbox::Actor(_) => Err(Error::new(
             Code::ConsumerFenced,
             format!("{} was not sent to {}", record.id(), caller.address),

@@ -136,9 +136,7 @@ fn task_to_start(call: &WorkerStart, cx: &mut Cx, caller: &Caller) -> Result<(Ta
 /// An existing actor that the caller may give work to.
 fn assignee(cx: &mut Cx, caller: &Caller, address: &str, inject: bool) -> Result<ActorRecord> {
     let mut actor = recipients::find(cx, caller, address)?;
-    if !access::reaches_id(cx, caller, &actor.machine)? {
-        return Err(access::confined(caller));
-    }
+    access::require_driving(cx, caller, &actor)?;
     if actor.actor.kind() != ActorKind::Name {
         if inject {
             agents::require_may_instruct(cx, caller, &actor)?;

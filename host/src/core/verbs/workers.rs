@@ -17,7 +17,7 @@ use crate::core::{access, actors, events, runs};
 
 fn steered(cx: &Cx, caller: &Caller, id: &DispatchId) -> Result<DispatchRecord> {
     let dispatch = dispatches::visible(cx, caller, id)?;
-    access::require_steering(caller, &runs::linked(cx, &dispatch.run)?)?;
+    access::require_steering(caller, &runs::linked(cx, &dispatch.run)?, RunRole::Coordinate)?;
     Ok(dispatch)
 }
 
@@ -76,6 +76,12 @@ impl Flow for WorkerRead {
                 format!("Towline holds no output of {}", dispatch.assignee_handle),
             )
         })?;
+        // A process that had a life before this dispatch, or has one after, shows more than the run.
+        let only_this =
+            dispatch.requested != LaunchSettings::default() && successor(cx, &dispatch)?.is_none();
+        if let Some(actor) = actors::get(cx, &dispatch.assignee)?.filter(|_| !only_this) {
+            access::require_driving(cx, caller, &actor)?;
+        }
         if self.source == Some(Source::Transcript) && launch.mode == Mode::Terminal {
             return Err(Error::invalid("this worker is a terminal, and has no transcript"));
         }

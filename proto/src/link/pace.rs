@@ -13,27 +13,27 @@ const STEADY: Duration = Duration::from_secs(10);
 const FLAP_PAUSE: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
-pub(super) struct Pace {
+pub struct Pace {
     failures: u32,
     flaps: u32,
 }
 
 impl Pace {
     /// The wait after a link is lost: none to speak of, unless links keep ending as soon as they begin.
-    pub(super) fn after_loss(&mut self, lasted: Duration) -> Duration {
+    pub fn after_loss(&mut self, lasted: Duration) -> Duration {
         self.failures = 0;
         self.flaps = if lasted < STEADY { self.flaps.saturating_add(1) } else { 0 };
         LONG_PAUSE.min(FLAP_PAUSE * self.flaps)
     }
 
-    pub(super) fn after_failure(&mut self, outage: Duration) -> Duration {
+    pub fn after_failure(&mut self, outage: Duration) -> Duration {
         let doubled = FIRST_PAUSE * (1 << self.failures.min(8));
         self.failures = self.failures.saturating_add(1);
         doubled.min(if outage < SHORT { SHORT_PAUSE } else { LONG_PAUSE })
     }
 
     /// How long an attempt may hang before another starts beside it.
-    pub(super) fn overlap(outage: Duration) -> Duration {
+    pub fn overlap(outage: Duration) -> Duration {
         if outage < SHORT { SHORT_OVERLAP } else { LONG_PAUSE }
     }
 }

@@ -1,0 +1,218 @@
+//! A machine that joined without `--accept-work` runs only what was asked for on it.
+//!
+//! The host's word on who asked would be its admin's word, so the relay does not take it. It notes
+//! what each call leaving here asks for, and lets an order through only if it is the same, once.
+
+mod start;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use towline_proto::calls::*;
+use towline_proto::link::Envelope;
+use towline_proto::work::{Launch, Order, Program, Query};
+use towline_proto::{Actor, Address, Error, LaunchId, Name, Result, secret_hash};
+
+use self::start::Start;
+use crate::{Home, locked, versioned};
+
+const FOLDER: &str = "asked";
+const VERSION: u32 = 1;
+/// Calls that the host refused leave their wishes behind, so the oldest are dropped.
+const MOST_WISHES: usize = 1024;
+
+/// Gives the latest launch of a chat or terminal of this machine.
+pub(super) type LaunchOf<'a> = &'a dyn Fn(&Actor) -> Option<LaunchId>;
+
+pub(super) struct Consent {
+    machine: Name,
+    folder: PathBuf,
+    wishes: Mutex<VecDeque<Wish>>,
+}
+
+#[derive(PartialEq)]
+enum Wish {
+    Start(Box<Start>),
+    Brief(Actor),
+    /// The hash of its text. A first prompt is for a chat that has no address yet.
+    Turn(Option<Actor>, String),
+    Approval(Actor),
+    Keys(Actor, Vec<u8>),
+}
+
+/// What may be run for an actor at any later time: a name's wake command, or a chat's program again.
+#[derive(Serialize, Deserialize)]
+struct Standing {
+    version: u32,
+    hash: String,
+    cwd: Option<String>,
+}
+
+impl Consent {
+    pub(super) fn new(home: &Home) -> Self {
+        Self { machine: home.name.clone(), folder: home.path.join(FOLDER), wishes: Mutex::default() }
+    }
+
+    pub(super) fn note(&self, call: &Envelope, launch_of: LaunchOf) {
+        let asked = self.read(call, launch_of).unwrap_or_default();
+        let mut wishes = locked(&self.wishes);
+        wishes.extend(asked);
+        let excess = wishes.len().saturating_sub(MOST_WISHES);
+        wishes.drain(..excess);
+    }
+
+    fn read(&self, call: &Envelope, launch_of: LaunchOf) -> Option<Vec<Wish>> {
+        fn parse<C: DeserializeOwned>(call: &Envelope) -> Option<C> {
+            serde_json::from_str(call.body.as_str()).ok()
+        }
+        let here =
+            |on: &Option<String>| on.as_ref().is_none_or(|on| on == self.machine.as_str()).then_some(());
+        let own = |address: &str| match address.parse().ok()? {
+            Address::Chat(id) => Some(Actor::Chat(id)).filter(|actor| launch_of(actor).is_some()),
+            Address::Terminal(id) => Some(Actor::Terminal(id)).filter(|actor| launch_of(actor).is_some()),
+            _ => None,
+        };
+        let start = |program, cwd, env| {
+            Some(Wish::Start(Start::new(program, cwd, env, call.context.parse().ok()?).into()))
+        };
+        Some(match call.verb.as_str() {
+            WorkerStart::VERB => {
+                let it: WorkerStart = parse(call)?;
+                here(&it.on)?;
+                vec![match &it.terminal {
+                    Some(address) => Wish::Brief(own(address)?),
+                    None => start(start::program(it.agent_flags(), &it.command), it.cwd, it.env)?,
+                }]
+            }
+            ChatStart::VERB => {
+                let it: ChatStart = parse(call)?;
+                here(&it.on)?;
+                let chat = start(start::program(it.agent_flags(), &it.command), it.cwd, it.env)?;
+                [chat].into_iter().chain(it.prompt.map(|text| Wish::Turn(None, secret_hash(&text)))).collect()
+            }
+            TerminalCreate::VERB => {
+                let TerminalCreate { on, command, cwd, env, .. } = parse(call)?;
+                here(&on)?;
+                vec![start(Program::Shell(command), cwd, env)?]
+            }
+            Exec::VERB => vec![start(Program::Command(parse::<Exec>(call)?.command), None, Vec::new())?],
+            DispatchTask::VERB => {
+                let DispatchTask { to, inject, dry_run, .. } = parse(call)?;
+                vec![Wish::Brief(own(&to.filter(|_| inject && !dry_run)?)?)]
+            }
+            ChatSend::VERB => {
+                let ChatSend { id, text } = parse(call)?;
+                vec![Wish::Turn(Some(own(&id)?), secret_hash(&text))]
+            }
+            ChatApprove::VERB => vec![Wish::Approval(own(&parse::<ChatApprove>(call)?.id)?)],
+            TerminalSend::VERB => {
+                let TerminalSend { terminal, text, enter } = parse(call)?;
+                let text = text.unwrap_or_default() + if enter { "\r" } else { "" };
+                vec![Wish::Keys(own(terminal.as_str())?, text.into_bytes())]
+            }
+            TerminalAttach::VERB => {
+                let TerminalAttach { terminal, keys, .. } = parse(call)?;
+                vec![Wish::Keys(own(terminal.as_str())?, keys?.bytes)]
+            }
+            ActorAdd::VERB => {
+                let ActorAdd { name, wake } = parse(call)?;
+                if let Err(error) = self.keep(&Actor::Name(name), secret_hash(&wake?), None) {
+                    tracing::error!("a wake command will not run: {error}");
+                }
+                Vec::new()
+            }
+            _ => return None,
+        })
+    }
+
+    /// Gives the order as it may be carried out.
+    pub(super) fn judge_order(&self, mut order: Order, launch_of: LaunchOf) -> Result<Order> {
+        let runs_as = |actor: &Actor, launch: &LaunchId| launch_of(actor).as_ref() == Some(launch);
+        let allowed = match &mut order {
+            Order::Start(launch) => self.allows_start(launch, launch_of)?,
+            Order::Assign { actor, inject, .. } => {
+                !*inject || self.spend(|wish| *wish == Wish::Brief(actor.clone()))
+            }
+            Order::Turn { launch, text } => {
+                let given = secret_hash(text);
+                self.spend(|wish| {
+                    matches!(wish, Wish::Turn(to, hash) if *hash == given && to.as_ref().is_none_or(|to| runs_as(to, launch)))
+                })
+            }
+            Order::Decide { launch, allow, .. } => {
+                !*allow || self.spend(|wish| matches!(wish, Wish::Approval(of) if runs_as(of, launch)))
+            }
+            Order::Wake { actor, command } => {
+                self.standing(actor)?.is_some_and(|standing| standing.hash == secret_hash(command))
+            }
+            // Mail is open to others by design, and ending a process runs nothing.
+            Order::Mail { .. } | Order::Stop { .. } | Order::Forget { .. } => true,
+        };
+        if allowed { Ok(order) } else { Err(self.refusal()) }
+    }
+
+    pub(super) fn judge_query(&self, query: &Query, launch_of: LaunchOf) -> Result<()> {
+        let allowed = match query {
+            Query::Type { launch, bytes, .. } => self.spend(|wish| {
+                matches!(wish, Wish::Keys(to, keys) if keys == bytes && launch_of(to).as_ref() == Some(launch))
+            }),
+            Query::Retire { purge, .. } => !purge,
+            Query::Read { .. } | Query::Watch { .. } | Query::Idle { .. } | Query::Health => true,
+        };
+        if allowed { Ok(()) } else { Err(self.refusal()) }
+    }
+
+    fn allows_start(&self, launch: &mut Launch, launch_of: LaunchOf) -> Result<bool> {
+        // The host's table for an agent names a command, so only this machine's own config counts.
+        if let Program::Agent(agent) = &mut launch.program {
+            agent.config = None;
+        }
+        let latest = launch_of(&launch.actor);
+        let hash = start::hash(&launch.program);
+        if launch.resumes.is_some() {
+            let same = self.standing(&launch.actor)?.filter(|standing| standing.hash == hash);
+            let follows = latest == launch.resumes || latest.as_ref() == Some(&launch.id);
+            let allowed = same.is_some() && follows && start::is_bare_resumption(launch);
+            launch.cwd = same.and_then(|standing| standing.cwd);
+            return Ok(allowed);
+        }
+        if let Some(latest) = latest {
+            // The order is repeated after a crash, and starts nothing.
+            return Ok(latest == launch.id);
+        }
+        let allowed = self.spend(|wish| matches!(wish, Wish::Start(start) if start.is(launch)));
+        if allowed && matches!(launch.actor, Actor::Chat(_)) {
+            self.keep(&launch.actor, hash, launch.cwd.clone())?;
+        }
+        Ok(allowed)
+    }
+
+    fn spend(&self, fits: impl Fn(&Wish) -> bool) -> bool {
+        let mut wishes = locked(&self.wishes);
+        wishes.iter().rposition(fits).and_then(|index| wishes.remove(index)).is_some()
+    }
+
+    fn file(&self, actor: &Actor) -> PathBuf {
+        self.folder.join(format!("{:.32}.json", secret_hash(&serde_json::json!(actor).to_string())))
+    }
+
+    fn standing(&self, actor: &Actor) -> Result<Option<Standing>> {
+        versioned::read(&self.file(actor), VERSION)
+    }
+
+    fn keep(&self, actor: &Actor, hash: String, cwd: Option<String>) -> Result<()> {
+        let cannot = Error::io(format!("cannot make {}", self.folder.display()));
+        std::fs::create_dir_all(&self.folder).map_err(cannot)?;
+        versioned::write(&self.file(actor), &Standing { version: VERSION, hash, cwd })
+    }
+
+    fn refusal(&self) -> Error {
+        let machine = &self.machine;
+        Error::forbidden(format!("{machine} joined without --accept-work, and nobody there asked for this"))
+    }
+}

@@ -1,0 +1,144 @@
+use std::path::Path;
+
+use serde_json::{Value, json};
+use towline_proto::codec::Json;
+use towline_proto::{Claim, MachineKind, Stamp};
+
+use super::*;
+
+const CHAT: &str = "00000000-0000-0000-0000-000000000007";
+
+/// This machine has launched one terminal and one chat.
+fn launch_of(actor: &Actor) -> Option<LaunchId> {
+    match actor {
+        Actor::Terminal(id) if id.as_str() == "term_1" => Some("launch_1".into()),
+        Actor::Chat(id) if id.as_str() == CHAT => Some("launch_2".into()),
+        _ => None,
+    }
+}
+
+fn consent(home: &Path) -> Consent {
+    Consent { machine: "laptop".parse().unwrap(), folder: home.join(FOLDER), wishes: Mutex::default() }
+}
+
+impl Consent {
+    fn ask(&self, verb: &str, body: Value) {
+        let (kind, machine) = (MachineKind::Team, "machine_1".into());
+        let stamp =
+            Stamp { kind, machine, incarnation: 1, uid: None, pid: None, stripped: None, dispatch: None };
+        let (body, context) = (Json::new(&body), Json::from_text(r#"{"cwd":"/srv/a","path":"/bin"}"#.into()));
+        let call = Envelope {
+            verb: verb.into(),
+            request_id: "1".into(),
+            claim: Claim::default(),
+            stamp,
+            body,
+            context,
+        };
+        self.note(&call, &launch_of);
+    }
+
+    fn judge(&self, order: Value) -> Option<Value> {
+        self.judge_order(serde_json::from_value(order).unwrap(), &launch_of).ok().map(|order| json!(order))
+    }
+}
+
+fn start(changes: Value) -> Value {
+    let mut order = json!({
+        "kind": "start", "id": "launch_9", "actor": {"terminal": "term_9"}, "mode": "terminal",
+        "program": {"command": ["make"]}, "cwd": "/srv/a", "env": [], "env_is_whole": false, "piped": false,
+    });
+    order.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    order
+}
+
+#[test]
+fn a_start_runs_once_and_only_as_it_was_asked_for() {
+    let home = tempfile::tempdir().unwrap();
+    let consent = consent(home.path());
+    consent.ask("worker-start", json!({"on": "box", "command": ["make"]}));
+    assert_eq!(consent.judge(start(json!({}))), None);
+
+    consent.ask("worker-start", json!({"command": ["make"], "cwd": "b", "env": ["A=1"]}));
+    let env = json!([{"name": "PATH", "value": "/bin"}, {"name": "A", "value": "1"}]);
+    for other in [
+        json!({"cwd": "/srv/a/b", "program": {"command": ["make", "install"]}}),
+        json!({"cwd": "/srv/a/b", "program": {"shell": "make"}}),
+        json!({"cwd": "/srv/a/b", "env": [{"name": "A", "value": "2"}]}),
+        json!({"cwd": "/srv/a/b", "env": [{"name": "PATH", "value": "/tmp"}]}),
+        json!({"cwd": "/srv/a/b", "resumes": "launch_1"}),
+        json!({"cwd": "/tmp"}),
+        json!({"cwd": null}),
+    ] {
+        assert_eq!(consent.judge(start(other.clone())), None, "{other}");
+    }
+    let asked = start(json!({"cwd": "/srv/a/b", "env": env}));
+    assert!(consent.judge(asked.clone()).is_some());
+    assert_eq!(consent.judge(asked), None);
+}
+
+#[test]
+fn an_agent_starts_without_the_hosts_definition_of_it() {
+    let home = tempfile::tempdir().unwrap();
+    let consent = consent(home.path());
+    consent.ask("chat start", json!({"agent": "claude"}));
+    let agent = |agent| start(json!({"program": {"agent": agent}}));
+    assert_eq!(consent.judge(agent(json!({"name": "claude", "permissions": "auto"}))), None);
+    let allowed = consent.judge(agent(json!({"name": "claude", "config": {"command": "sh"}}))).unwrap();
+    assert_eq!(allowed["program"]["agent"]["config"], Value::Null);
+}
+
+#[test]
+fn input_reaches_a_process_only_when_it_was_given_here() {
+    let home = tempfile::tempdir().unwrap();
+    let consent = consent(home.path());
+    let assignment = json!({"run": "run_1", "task": "task_1", "dispatch": "ctx_1", "brief": "x"});
+    for (verb, body, order) in [
+        (
+            "chat send",
+            json!({"id": CHAT, "text": "hi"}),
+            json!({"kind": "turn", "launch": "launch_2", "text": "hi"}),
+        ),
+        (
+            "chat approve",
+            json!({"id": CHAT}),
+            json!({"kind": "decide", "launch": "launch_2", "approval": "1", "allow": true}),
+        ),
+        (
+            "dispatch",
+            json!({"task": "task_1", "to": "term_1", "inject": true}),
+            json!({"kind": "assign", "actor": {"terminal": "term_1"}, "assignment": assignment, "inject": true}),
+        ),
+    ] {
+        assert_eq!(consent.judge(order.clone()), None, "{order}");
+        consent.ask(verb, body);
+        assert!(consent.judge(order.clone()).is_some(), "{order}");
+        assert_eq!(consent.judge(order), None);
+    }
+
+    consent.ask("terminal send", json!({"terminal": "term_1", "text": "ls", "enter": true}));
+    let types = |launch: &str, text: &str| {
+        let query = Query::Type { launch: launch.into(), bytes: text.into(), size: None };
+        consent.judge_query(&query, &launch_of).is_ok()
+    };
+    assert!(!types("launch_1", "rm\r") && !types("launch_2", "ls\r"));
+    assert!(types("launch_1", "ls\r") && !types("launch_1", "ls\r"));
+}
+
+#[test]
+fn a_version_1_wake_command_and_chat_may_run_again_unchanged() {
+    let consent = consent(&crate::fixture("team/v1"));
+    let wake =
+        |name, command| consent.judge(json!({"kind": "wake", "actor": {"name": name}, "command": command}));
+    assert!(
+        wake("lead", "true").is_some() && wake("lead", "false").is_none() && wake("cron", "true").is_none()
+    );
+
+    let resume = |program, earlier| {
+        consent.judge(start(
+            json!({"actor": {"chat": CHAT}, "program": {"command": [program]}, "resumes": earlier}),
+        ))
+    };
+    assert_eq!(resume("bot", "launch_2").unwrap()["cwd"], "/srv/bot");
+    assert_eq!((resume("sh", "launch_2"), resume("bot", "launch_1")), (None, None));
+}

@@ -1,0 +1,106 @@
+//! A home's own key pair. The private half is in one file that only its user can read.
+
+use std::path::Path;
+
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
+use serde::{Deserialize, Serialize};
+use towline_proto::link::Fingerprint;
+use towline_proto::{Code, Error, Result, codec};
+
+use super::tls;
+use crate::versioned;
+
+/// In a host's home or a joined machine's.
+pub const KEY_FILE: &str = "team-key.json";
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u32,
+    #[serde(with = "codec::bytes")]
+    pkcs8: Vec<u8>,
+}
+
+#[derive(Clone)]
+pub struct Key {
+    pkcs8: Vec<u8>,
+    /// Only wraps the public key for TLS; nobody reads its names or dates.
+    certificate: CertificateDer<'static>,
+    fingerprint: Fingerprint,
+}
+
+impl Key {
+    pub fn generate() -> Result<Self> {
+        let pair =
+            rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519).map_err(Error::io("cannot make a key"))?;
+        Self::from_pkcs8(pair.serialize_der()).map_err(Error::io("cannot make a key"))
+    }
+
+    /// The key in this folder, which is made if there is none.
+    pub fn open_or_make(folder: &Path) -> Result<Self> {
+        if folder.join(KEY_FILE).exists() {
+            return Self::open(folder);
+        }
+        let key = Self::generate()?;
+        versioned::write(&folder.join(KEY_FILE), &Stored { version: VERSION, pkcs8: key.pkcs8.clone() })?;
+        Ok(key)
+    }
+
+    pub fn open(folder: &Path) -> Result<Self> {
+        let file = folder.join(KEY_FILE);
+        let unusable = |why| Error::new(Code::InvalidHome, format!("{} is {why}", file.display()));
+        // A parser's complaint may quote the key.
+        let stored = versioned::read::<Stored>(&file, VERSION)
+            .map_err(|error| if error.code == Code::InvalidHome { unusable("damaged") } else { error })?;
+        Self::from_pkcs8(stored.ok_or_else(|| unusable("missing"))?.pkcs8).map_err(|_| unusable("damaged"))
+    }
+
+    fn from_pkcs8(pkcs8: Vec<u8>) -> Result<Self, Box<dyn std::error::Error>> {
+        let pair = rcgen::KeyPair::try_from(pkcs8.as_slice())?;
+        let certificate = rcgen::CertificateParams::default().self_signed(&pair)?.der().clone();
+        Ok(Self { fingerprint: tls::fingerprint(&certificate)?, certificate, pkcs8 })
+    }
+
+    pub fn fingerprint(&self) -> &Fingerprint {
+        &self.fingerprint
+    }
+
+    pub(super) fn credentials(&self) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
+        (vec![self.certificate.clone()], PrivatePkcs8KeyDer::from(self.pkcs8.clone()).into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::PermissionsExt;
+
+    use towline_proto::link::JoinTicket;
+
+    use super::*;
+
+    #[test]
+    fn a_version_1_key_opens_with_the_fingerprint_that_its_tickets_carry() {
+        let folder = crate::fixture("team/v1");
+        let ticket: JoinTicket = fs::read_to_string(folder.join("ticket.txt")).unwrap().parse().unwrap();
+        assert_eq!(*Key::open(&folder).unwrap().fingerprint(), ticket.key);
+    }
+
+    #[test]
+    fn a_key_is_made_once_kept_private_and_never_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let (file, open) = (folder.path().join(KEY_FILE), || Key::open_or_make(folder.path()));
+        assert_eq!(open().unwrap().fingerprint(), open().unwrap().fingerprint());
+        assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
+        for (text, code) in [
+            (r#"{"version":2}"#, Code::VersionMismatch),
+            (r#"{"version":1,"pkcs8":"AAAA"}"#, Code::InvalidHome),
+            (r#"{"version":"private"}"#, Code::InvalidHome),
+        ] {
+            fs::write(&file, text).unwrap();
+            let refusal = open().err().unwrap();
+            assert!(refusal.code == code && !refusal.message.contains("private"), "{refusal}");
+            assert_eq!(fs::read_to_string(&file).unwrap(), text);
+        }
+    }
+}
