@@ -1,6 +1,7 @@
 //! The folder of one host or one relay, and the names of what is in it.
 
 mod lock;
+mod mount;
 mod reach;
 
 use std::fs;
@@ -84,6 +85,7 @@ impl Home {
         if foreign {
             return Err(not_a_home(&self.path));
         }
+        mount::require_trusted(&self.path)?;
         let made = sys::make_private_folder(&self.path).and_then(|()| {
             match self.draft_identity()?.persist_noclobber(self.path.join(IDENTITY)) {
                 Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost.error),

@@ -26,6 +26,7 @@ impl Home {
     }
 
     pub(crate) fn lock(&self) -> Result<Lock> {
+        super::mount::require_trusted(&self.path)?;
         let path = self.lock_file();
         let failed = || Error::io(format!("cannot lock {}", path.display()));
         let mut file = File::options().create(true).append(true).open(&path).map_err(failed())?;
