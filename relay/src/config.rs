@@ -40,7 +40,13 @@ impl Home {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),
             read => read.map_err(Error::io(format_args!("cannot read {}", file.display())))?,
         };
-        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if malformed {
+            let message = format!("{} is not valid {}", file.display(), encoding.name());
+            return Err(Error::new(Code::InvalidConfig, message).next("Save it as UTF-8"));
+        }
+        // TOML would keep the CRs of a string that spans lines.
+        let text = text.replace("\r\n", "\n");
         toml::from_str(&text).map_err(|cause| {
             let start = cause.span().map_or(0, |span| span.start);
             let line = 1 + text.bytes().take(start).filter(|byte| *byte == b'\n').count();

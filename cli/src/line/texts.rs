@@ -74,8 +74,8 @@ pub(super) fn fill(command: Command, texts: Vec<(Id, String)>) -> Command {
 }
 
 pub(crate) fn read(path: &Path) -> Result<String> {
-    // The longest text as UTF-16, with its byte order mark.
-    const LONGEST: usize = 2 * limits::BODY + 2;
+    // The longest text as UTF-16, with CRLF and a byte order mark.
+    const LONGEST: usize = 4 * limits::BODY + 2;
     let stdin = path.as_os_str() == "-";
     let name = if stdin { "stdin".to_owned() } else { path.display().to_string() };
     let source: io::Result<Box<dyn Read>> =
@@ -93,6 +93,9 @@ pub(crate) fn read(path: &Path) -> Result<String> {
             Error::invalid(format!("{name} is not valid {}", encoding.name())).next("Save it as UTF-8")
         );
     }
+    // Stdin is exact. So is a file with mixed line ends, such as a patch, where they mean something.
+    let is_from_windows = !stdin && text.matches('\n').count() == text.matches("\r\n").count();
+    let text = if is_from_windows { text.replace("\r\n", "\n") } else { text.into_owned() };
     limits::check(&name, &text, limits::BODY)?;
-    Ok(text.into_owned())
+    Ok(text)
 }
