@@ -21,7 +21,7 @@ use crate::output::{Format, Progress};
 #[derive(clap::Args, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[command(
-    after_help = "Examples:\n  towline join --name ana-laptop < ticket.txt\n  towline join TICKET --name builder --accept-work"
+    after_help = "Examples:\n  towline join --name ana-laptop\n  towline join TICKET --name builder --accept-work"
 )]
 pub(crate) struct Join {
     /// The ticket [default: read from stdin, which keeps it out of process listings]

@@ -95,7 +95,7 @@ impl Porter {
                 Some(_) = self.links.join_next() => {}
             }
         }
-        _ = timeout(FAREWELL, self.links.join_all()).await;
+        _ = timeout(FAREWELL, async { while self.links.join_next().await.is_some() {} }).await;
         // Closing QUIC connections takes one more packet each.
         drop(self.open);
         tokio::task::yield_now().await;

@@ -23,7 +23,7 @@ arguments! {
     }
 
     /// Show who did what from where, refusals included
-    #[command(after_help = "Examples:\n  towline events --run run_3f9a\n  towline events --follow\n  towline events --refused --member ana --since 2h\n  towline events --jsonl > audit.jsonl")]
+    #[command(after_help = "Examples:\n  towline events --run run_3f9a\n  towline events --follow\n  towline events --refused --member ana --since 2h\n  towline events --jsonl")]
     pub struct Events {
         /// Only this run's
         #[arg(long)]
