@@ -11,6 +11,7 @@ pub mod calls;
 pub mod codec;
 mod error;
 mod evidence;
+pub mod git;
 mod id;
 pub mod limits;
 pub mod link;
