@@ -12,6 +12,7 @@ mod keeper;
 mod ledger;
 mod log;
 mod login;
+mod orca;
 mod output;
 mod plain;
 mod plan;
@@ -19,6 +20,7 @@ mod protocol;
 mod queries;
 mod restriction;
 mod resume;
+mod scratch;
 mod supervisor;
 mod tree;
 mod unix;
@@ -72,6 +74,7 @@ impl Launches {
         for (id, record) in running {
             launches.supervise(id, record.launch, None);
         }
+        tokio::spawn(scratch::keep_swept(home.path.clone()));
         Ok(launches)
     }
 

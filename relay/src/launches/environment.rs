@@ -7,7 +7,7 @@ use std::path::Path;
 use towline_proto::Actor;
 
 use super::folder::Folder;
-use super::unix;
+use super::{scratch, unix};
 use crate::variables;
 
 pub(super) type Variables = BTreeMap<OsString, OsString>;
@@ -49,6 +49,7 @@ impl Child<'_> {
             Actor::Chat(id) => {
                 set(variables::SESSION, &id.as_str());
                 set(variables::SESSION_MARKER, &"1");
+                set(variables::SCRATCH, &scratch::folder(self.home, id));
             }
             Actor::Terminal(handle) => set(variables::TERMINAL, &handle.as_str()),
             Actor::Name(name) => set(variables::ACTOR, &name.as_str()),
@@ -70,12 +71,12 @@ pub(super) fn without_identity(mut all: Variables) -> Variables {
     all
 }
 
-fn is_identity(name: &str) -> bool {
+pub(super) fn is_identity(name: &str) -> bool {
     PREFIXES.iter().filter_map(|prefix| name.strip_prefix(prefix)).any(|rest| PERSONAL.contains(&rest))
         || variables::CONVERSATIONS.iter().any(|(conversation, _)| *conversation == name)
 }
 
-fn path_with_first(first: &Path, path: Option<&OsString>) -> OsString {
+pub(super) fn path_with_first(first: &Path, path: Option<&OsString>) -> OsString {
     let path = path.map_or(OsStr::new(unix::PLAIN_PATH), OsString::as_os_str);
     let rest = std::env::split_paths(path).filter(|folder| folder != first);
     // A folder whose name holds the separator cannot be on PATH.

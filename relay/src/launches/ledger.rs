@@ -75,9 +75,19 @@ fn check(id: &LaunchId) -> Result<()> {
     Err(Error::invalid(format!("{:?} is not a launch's id", id.as_str())))
 }
 
+pub(super) fn root(home: &Path) -> PathBuf {
+    home.join("launches")
+}
+
+/// A digest, since names differ by case on systems whose files do not, and ids are any text.
+pub(super) fn standing_file(root: &Path, actor: &Actor) -> PathBuf {
+    let digest = secret_hash(&serde_json::json!(actor).to_string());
+    root.join("actors").join(format!("{}.json", &digest[..32]))
+}
+
 impl Ledger {
     pub(super) fn open(home: &Path) -> Result<Self> {
-        let root = home.join("launches");
+        let root = root(home);
         let running = root.join("running");
         for folder in [&running, &root.join("actors")] {
             fs::create_dir_all(folder).map_err(cannot("make", folder))?;
@@ -163,23 +173,17 @@ impl Ledger {
             && self.standing(actor).launch.as_ref().is_some_and(|(latest, _)| latest == id)
         {
             self.standings.remove(actor);
-            let path = self.standing_file(actor);
+            let path = standing_file(&self.root, actor);
             fs::remove_file(&path).map_err(cannot("remove", &path))?;
         }
         let Folder(path) = self.folder(id);
         fs::remove_dir_all(&path).map_err(cannot("remove", &path))
     }
 
-    /// A digest, since names differ by case on systems whose files do not, and ids are any text.
-    fn standing_file(&self, actor: &Actor) -> PathBuf {
-        let digest = secret_hash(&serde_json::json!(actor).to_string());
-        self.root.join("actors").join(format!("{}.json", &digest[..32]))
-    }
-
     pub(super) fn standing(&mut self, actor: &Actor) -> &Standing {
         static NONE: Standing = Standing { launch: None, assignment: None };
         if !self.standings.contains_key(actor) {
-            match folder::load(&self.standing_file(actor)) {
+            match folder::load(&standing_file(&self.root, actor)) {
                 Ok(found) => self.standings.extend(found.map(|standing| (actor.clone(), standing))),
                 Err(error) => tracing::error!("{error}"),
             }
@@ -188,7 +192,7 @@ impl Ledger {
     }
 
     pub(super) fn set_standing(&mut self, actor: &Actor, standing: Standing) -> Result<()> {
-        folder::save(&self.standing_file(actor), &standing)?;
+        folder::save(&standing_file(&self.root, actor), &standing)?;
         self.standings.insert(actor.clone(), standing);
         Ok(())
     }

@@ -13,7 +13,7 @@ use super::agent::{self, Agent, Kind, Reach};
 use super::environment::{Child, Variables, without_identity};
 use super::folder::{Folder, State};
 use super::protocol::{AgentPlan, Plan, Wiring};
-use super::{login, unix};
+use super::{login, orca, scratch, unix};
 use crate::Home;
 
 const SCREEN: Size = Size { rows: 40, cols: 120 };
@@ -22,7 +22,7 @@ const INCIDENTAL: [&str; 10] =
     ["_", "COLUMNS", "LINES", "OLDPWD", "PWD", "SHLVL", "STY", "TERM", "TMUX", "TMUX_PANE"];
 
 pub(super) struct Planner {
-    home: Home,
+    pub(super) home: Home,
     /// `<home>/bin/towline`, which also runs the keepers.
     pub(super) cli: PathBuf,
     /// The host was started by its user, in their environment.
@@ -93,6 +93,9 @@ impl Planner {
             }
         }
         environment.insert("PWD".into(), cwd.clone().into());
+        scratch::provide(&self.home.path, &launch.actor).await.map_err(|error| failed("folder", error))?;
+        self.equip_for_orca(launch.orca_compat, &mut environment)
+            .map_err(|error| failed("environment", error))?;
 
         let wiring = match launch.mode {
             Mode::Chat => Wiring::Chat(agent.as_ref().map_or(Protocol::Lines, |(agent, _)| agent.protocol)),
@@ -132,12 +135,23 @@ impl Planner {
         Agent::resolve(asked, config.agents.get(&asked.name))
     }
 
+    /// Either the host's config or this machine's can ask for it.
+    fn equip_for_orca(&self, host_asks: bool, environment: &mut Variables) -> Result<()> {
+        let own = || self.home.config().inspect_err(|error| tracing::warn!("{error}"));
+        if host_asks || own().is_ok_and(|config| config.orca_compat) {
+            orca::equip(environment, &self.home.path)?;
+        }
+        Ok(())
+    }
+
     /// Runs `line` as `actor`, and returns when it has ended.
     pub(super) async fn wake(&self, actor: &Actor, line: &str) -> Result<std::process::ExitStatus> {
         use std::process::Stdio;
         let child = Child { actor, launch: None, home: &self.home.path, cli: &self.cli };
         let mut command = tokio::process::Command::new(unix::PLAIN_SHELL);
-        command.args(["-c", line]).env_clear().envs(child.environment(self.base().await?));
+        let mut environment = child.environment(self.base().await?);
+        self.equip_for_orca(false, &mut environment)?;
+        command.args(["-c", line]).env_clear().envs(environment);
         command.current_dir(user_home()).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         unix::detach(command.as_std_mut(), false);
         command.status().await.map_err(Error::io("cannot run the shell"))

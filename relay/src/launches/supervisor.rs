@@ -226,6 +226,10 @@ impl Supervisor {
     /// False if it must be tried again.
     async fn deliver(&self, delivery: &Delivery, events: Option<&Events<'_>>) -> Result<bool> {
         let Some(launch) = &self.launch else { return Ok(true) };
+        // The sweep may have taken it from a chat that was long idle.
+        if let Err(error) = super::scratch::provide(&self.launches.0.planner.home.path, &launch.actor).await {
+            tracing::warn!("{error}");
+        }
         let request = match delivery.clone() {
             Delivery::Turn { key, text } => Request::Give { key, text },
             Delivery::Mail { delivery, text } => Request::Mail { delivery, text },
