@@ -1,11 +1,13 @@
 //! Commands that run here rather than on the host.
 
+mod compat;
 mod demo;
 mod homes;
 mod host;
 mod join;
 mod retired;
 mod schema;
+mod skills;
 
 use schemars::JsonSchema;
 use towline_proto::Result;
@@ -33,6 +35,9 @@ pub(crate) const COMMANDS: &[Command] = &[
     Command::local::<homes::Use>(),
     Command::local::<homes::Uninstall>(),
     Command::local::<crate::mcp::Mcp>(),
+    Command::local::<skills::SkillsGet>(),
+    Command::local::<skills::SkillsInstall>(),
+    Command::local::<compat::CompatInstall>(),
     Command::local::<schema::Schema>(),
     Command::local::<schema::Completions>(),
     Command::local::<retired::CoordinatorStart>(),

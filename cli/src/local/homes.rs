@@ -8,7 +8,7 @@ use towline_proto::records::{LinkState, Machine};
 use towline_proto::{Code, Error, HostId, MachineKind, Name, Result};
 use towline_relay::{Home, client, variables};
 
-use super::Local;
+use super::{Local, compat, skills};
 use crate::calling::{Caller, Client, RequestId};
 use crate::commands::{Invocation, Topic};
 use crate::output::Progress;
@@ -85,6 +85,8 @@ pub(crate) struct UninstallReply {
     /// The home that was deleted; null if there was none.
     removed: Option<String>,
     machines: Vec<MachineRemoveReply>,
+    /// What `skills install` and `compat install` had made.
+    files: Vec<String>,
 }
 
 impl Local for Uninstall {
@@ -114,14 +116,30 @@ impl Local for Uninstall {
             home.remove()?;
             reply.removed = Some(home.path.display().to_string());
         }
+        if let Some(user) = std::env::home_dir() {
+            reply.files = skills::uninstall(&user)?;
+            reply.files.extend(compat::uninstall(&user)?);
+        }
         invocation.console.print(&json!(reply), |page| {
             reply.machines.iter().for_each(|machine| MachineRemove::default().render(machine, page));
-            page.line(
-                reply.removed.as_ref().map_or("Nothing to remove".into(), |home| format!("Deleted {home}")),
-            );
+            reply.files.iter().chain(&reply.removed).for_each(|path| page.line(format!("Deleted {path}")));
+            if reply.files.is_empty() && reply.removed.is_none() {
+                page.line("Nothing to remove");
+            }
         })?;
         Ok(0)
     }
+}
+
+/// The user's home, for a command that installs something there. A launch may be in a sandbox.
+pub(super) fn own_user_home(invocation: &Invocation) -> Result<std::path::PathBuf> {
+    if !invocation.caller()?.is_name() {
+        let refusal =
+            Error::forbidden("a chat or terminal of Towline's cannot install anything in your home");
+        return Err(refusal.next("Run it from a shell of your own"));
+    }
+    std::env::home_dir()
+        .ok_or_else(|| Error::new(Code::InvalidHome, "this user has no home folder").next("Set HOME"))
 }
 
 fn confirm(home: &Home) -> Result<()> {

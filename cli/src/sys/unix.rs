@@ -1,3 +1,4 @@
+pub(crate) use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::thread;
