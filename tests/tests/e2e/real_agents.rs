@@ -1,0 +1,3 @@
+//! Claude Code, Codex, Pi and Gemini themselves, against a scripted model.
+
+mod chats;
