@@ -25,6 +25,10 @@ pub(super) struct Events<'a> {
     cursor: Mutex<u64>,
 }
 
+pub(super) fn mark(folder: &Folder) -> Result<u64> {
+    Ok(folder::load(&folder.events_mark())?.map_or(0, |Mark { cursor }| cursor))
+}
+
 /// The whole events after `cursor`, and the cursor after them.
 pub(super) fn read(folder: &Folder, cursor: u64) -> Result<(Vec<Event>, u64)> {
     let read = |log: log::Reader| Ok((cursor.max(log.start), log.read(cursor, log.end)?));
@@ -39,8 +43,7 @@ pub(super) fn read(folder: &Folder, cursor: u64) -> Result<(Vec<Event>, u64)> {
 
 impl<'a> Events<'a> {
     pub(super) fn open(supervisor: &'a Supervisor) -> Result<Self> {
-        let mark: Option<Mark> = folder::load(&supervisor.folder.events_mark())?;
-        Ok(Self { supervisor, cursor: Mutex::new(mark.map_or(0, |mark| mark.cursor)) })
+        Ok(Self { supervisor, cursor: Mutex::new(mark(&supervisor.folder)?) })
     }
 
     /// Returns once the start, which is the first event, has been passed on.

@@ -5,12 +5,14 @@ use std::fs;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use towline_proto::records::Mode;
+use towline_proto::work::{Event, Variable};
 use towline_proto::{Actor, Code};
 
 use super::folder::{self, State};
 use super::ledger::{Delivery, Ledger};
 use super::protocol::{Plan, Reply, Request};
 use super::queries::tail;
+use super::{events, resume};
 use crate::fixture;
 
 fn home_of_version_1() -> tempfile::TempDir {
@@ -41,6 +43,24 @@ fn launches_of_version_1_are_read() {
     assert_eq!(ledger.record(&ended).unwrap().unwrap().launch.unwrap().mode, Mode::Chat);
     assert_eq!(tail(&ledger.folder(&running), Mode::Terminal), ["building", "$"]);
     assert_eq!(tail(&ledger.folder(&ended), Mode::Chat), ["pong"]);
+}
+
+#[test]
+fn a_chats_events_and_variables_of_version_1_are_read() {
+    let home = home_of_version_1();
+    let ledger = Ledger::open(home.path()).unwrap();
+    let [ended, next] = ["launch_2", "launch_5"].map(|id| ledger.folder(&id.into()));
+    let (events, _) = events::read(&ended, events::mark(&ended).unwrap()).unwrap();
+    assert!(
+        matches!(events[..], [Event::Receipt { taken: true, .. }, Event::TurnEnded { .. }]),
+        "{events:?}"
+    );
+
+    let mut launch = ledger.record(&ended.launch()).unwrap().unwrap().launch.unwrap();
+    ledger.make_folder(&next.launch(), "").unwrap();
+    resume::carry(&mut launch, Some(&ended), &next).unwrap();
+    assert_eq!(launch.env, [Variable { name: "K".into(), value: Some("V".into()) }]);
+    assert_eq!(tail(&next, Mode::Chat), ["pong"]);
 }
 
 #[test]

@@ -260,11 +260,11 @@ fn a_child_has_its_own_identity_and_nobody_elses() {
     assert!(!chat.env.contains_key("TOWLINE_TERMINAL_HANDLE"));
 
     assert_eq!(chat.env["PASSWORD"], "hunter2");
-    for secret in [&chat.env["PASSWORD"], &chat.env["TOWLINE_LAUNCH"]] {
-        assert_eq!(
-            w.sh(&format!(r#"find "$TOWLINE_HOME" -type f -exec grep -l {secret} {{}} +"#)).stdout,
-            ""
-        );
+    // A chat's variables are kept for its next launch, in one private file.
+    for (secret, modes) in [(&chat.env["PASSWORD"], "-rw-------\n"), (&chat.env["TOWLINE_LAUNCH"], "")] {
+        let holders =
+            format!(r#"find "$TOWLINE_HOME" -type f -exec grep -q {secret} {{}} \; -exec ls -l {{}} +"#);
+        assert_eq!(w.sh(&format!("{holders} | cut -c 1-10")).stdout, modes);
         assert_eq!(processes::mentioning(secret), [chat.pid]);
     }
 }

@@ -117,6 +117,7 @@ fn claude_and_codex_work_over_ssh() {
 fn a_claude_chat_starts_codex_on_the_box_and_is_woken_by_its_report() {
     with_agents(|agents| {
         let _server = agents.add_ssh("box", "");
+        agents.configure("[agents.claude]\nunrestricted = true");
         let spec = format!("HOLD«work» {REPORT_BY_MCP}");
         let prompt =
             format!("RUN«towline worker-start --agent codex --on box --cwd '~/project' --spec '{spec}'»");
