@@ -17,6 +17,7 @@ pub mod limits;
 pub mod link;
 mod list;
 pub mod local;
+mod quoting;
 pub mod records;
 mod time;
 pub mod work;
@@ -29,6 +30,7 @@ pub use id::{
     TerminalId,
 };
 pub use list::List;
+pub use quoting::quoted;
 pub use time::Time;
 
 /// This build's version. It is shown to people; compatibility never rests on it.

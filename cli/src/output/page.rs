@@ -1,12 +1,12 @@
 //! Plain output. All text enters through a [`Page`], which shows control characters as escapes.
 
-use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::Write;
 use std::time::SystemTime;
 
 use tabwriter::TabWriter;
 use towline_proto::Time;
+pub(crate) use towline_proto::quoted;
 
 use super::Console;
 
@@ -138,11 +138,6 @@ pub(crate) fn gist(text: &str) -> String {
     let text = text.trim();
     let start: String = text.lines().next().unwrap_or_default().chars().take(60).collect();
     if start.len() < text.len() { start + "…" } else { start }
-}
-
-/// One word for a shell.
-pub(crate) fn quoted(word: &str) -> Cow<'_, str> {
-    shlex::try_quote(word).unwrap_or(word.into())
 }
 
 pub(crate) fn counted(count: impl Display, noun: &str) -> String {

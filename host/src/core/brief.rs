@@ -24,7 +24,7 @@ the path in the environment variable TOWLINE_CLI_COMMAND instead. If you have To
 
 Report once, when you have finished. If you could not do it, report --outcome failed.
   towline send --type worker_done --outcome succeeded --subject "One line" --body "What you did, found and left"
-  Add --files-modified a,b to list changes; --body-file PATH takes a long body. "Queued" is success too.
+  Add --files-modified "a,b" to list changes; --body-file PATH takes a long body. "Queued" is success too.
 
 Ask when you need a decision. This waits, then prints the answer. If it times out, run the command that
 it prints; do not ask again.

@@ -251,7 +251,7 @@ impl DispatchRecord {
         let id = self.id.as_str();
         let (kind, argv) = match &question {
             _ if activity == Activity::Blocked => ("approve", vec!["pending"]),
-            Some(question) => ("reply", vec!["reply", "--id", question.as_str(), "--body", "…"]),
+            Some(question) => ("reply", vec!["reply", "--id", question.as_str(), "--body", "TEXT"]),
             None if self.status.is_active()
                 && liveness == Liveness::Unverifiable
                 && self.launch.is_some() =>

@@ -170,7 +170,7 @@ fn on_behalf(machine: &MachineRecord, dispatch: &DispatchRecord, kind: MessageTy
 fn retry_advice(dispatch: &DispatchRecord, task: &TaskRecord) -> String {
     let (status, task, dispatch) = (task.status(), &task.id, &dispatch.id);
     format!(
-        "The task is now {status}. To try again: towline worker-start --task {task} --retry-of {dispatch} …"
+        "The task is now {status}. To try again: towline worker-start --task {task} --retry-of {dispatch} --agent ID"
     )
 }
 
@@ -216,7 +216,7 @@ pub(super) fn turn_ended(
         subject: format!("{subject}: {}", tasks::linked(cx, &dispatch.task)?.label),
         body: format!(
             "{why}\nIt is idle and still holds its task.\nRead it: towline worker-read --dispatch {id}\n\
-             Wake it: towline send --to dispatch:{id} --subject \"…\""
+             Wake it: towline send --to dispatch:{id} --subject TEXT"
         ),
         payload: Some(about(&dispatch, None)),
         ..on_behalf(machine, &dispatch, MessageType::Escalation)

@@ -56,7 +56,7 @@ impl RunRecord {
         match self.closed_at {
             None => Ok(()),
             Some(at) => Err(Error::new(Code::RunClosed, format!("{} was closed at {at}", self.id))
-                .next("towline run-create --objective \"…\"")),
+                .next("towline run-create --objective TEXT")),
         }
     }
 
@@ -143,7 +143,7 @@ pub(super) fn held_by(cx: &Cx, actor: &ActorId) -> Result<Vec<RunId>> {
 
 pub(super) fn required() -> Error {
     Error::new(Code::RunRequired, "you have no current run")
-        .next("towline run-create --objective \"…\"")
+        .next("towline run-create --objective TEXT")
         .next("Or pick one with --run, from: towline run-list")
 }
 

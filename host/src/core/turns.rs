@@ -118,7 +118,7 @@ fn wrapped(message: &Message) -> String {
         text += "The body is cut short here; all of it is in: towline inbox\n";
     }
     if *kind == MessageType::Question {
-        _ = writeln!(text, "Answer with: towline reply --id {id} --body \"…\"");
+        _ = writeln!(text, "Answer with: towline reply --id {id} --body TEXT");
     }
     text
 }

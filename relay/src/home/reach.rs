@@ -142,7 +142,7 @@ fn only(mut homes: Vec<Home>) -> Result<Option<Home>> {
     }
     let paths: Vec<_> = homes.iter().map(|home| home.path.display().to_string()).collect();
     let message = format!("several Towline homes are in reach: {}", paths.join(", "));
-    let choices = paths.iter().filter_map(|path| shlex::try_quote(path).ok());
+    let choices = paths.iter().map(|path| towline_proto::quoted(path));
     let error = choices.fold(Error::new(Code::HomeAmbiguous, message), |error, path| {
         error.next(format!("towline use {path}"))
     });

@@ -96,7 +96,7 @@ fn warnings(cx: &Cx, caller: &Caller, to: &Mailbox) -> Result<Vec<Warning>> {
                 (&question.message.from_handle, one_line(&questions::view(&question, None).question, 80));
             let message = format!(
                 "{asker} is waiting for an answer to \"{text}\", and this message is not one. \
-                 Answer with: towline reply --id {id} --body \"…\""
+                 Answer with: towline reply --id {id} --body TEXT"
             );
             warnings.push(Warning { code: "question_open".into(), message });
         }
@@ -139,7 +139,7 @@ impl Rule for Reply {
             if first.message.body != self.body {
                 let message = format!("{} was already answered by {}", self.id, first.message.from_handle);
                 return Err(Error::new(Code::AnswerConflict, message)
-                    .next(format!("To correct it: towline send --to {from_handle} --subject \"…\""))
+                    .next(format!("To correct it: towline send --to {from_handle} --subject TEXT"))
                     .with("answer", clipped(&first.message.body, 1000)));
             }
             return Ok(ReplyReply {

@@ -97,7 +97,7 @@ fn set_status(cx: &mut Cx, caller: &Caller, mut task: TaskRecord, status: TaskSt
         (TaskStatus::Dispatched, Some(_)) => return Ok(task),
         (TaskStatus::Dispatched, None) => {
             return Err(Error::new(Code::InvalidTransition, "only a dispatch makes a task dispatched")
-                .next(format!("towline worker-start --task {} …", task.id)));
+                .next(format!("towline worker-start --task {} --agent ID", task.id)));
         }
         (TaskStatus::Pending | TaskStatus::Ready, _) => Move::Open,
         (TaskStatus::Blocked, _) => Move::Held,
