@@ -17,6 +17,7 @@ pub(crate) enum Topic {
     Runs,
     Mail,
     Workers,
+    Worktrees,
     Actors,
     Machines,
     Team,
@@ -27,10 +28,11 @@ pub(crate) enum Topic {
 }
 
 impl Topic {
-    pub(crate) const LISTED: [(Self, &str); 8] = [
+    pub(crate) const LISTED: [(Self, &str); 9] = [
         (Self::Runs, "Runs, tasks and gates"),
         (Self::Mail, "Mail"),
         (Self::Workers, "Workers"),
+        (Self::Worktrees, "Repositories and worktrees"),
         (Self::Actors, "Names, terminals and chats"),
         (Self::Overview, "Overview"),
         (Self::Machines, "Machines and the host"),

@@ -11,6 +11,7 @@ mod tasks;
 mod team;
 mod terminals;
 mod workers;
+mod worktrees;
 
 use schemars::{Schema, SchemaGenerator};
 use towline_proto::Result;

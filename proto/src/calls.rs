@@ -14,10 +14,11 @@ mod tasks;
 mod team;
 mod terminals;
 mod workers;
+mod worktrees;
 
 pub use {
     actors::*, chats::*, fleet::*, gates::*, machines::*, mail::*, runs::*, tasks::*, team::*, terminals::*,
-    workers::*,
+    workers::*, worktrees::*,
 };
 
 use schemars::JsonSchema;
@@ -103,6 +104,13 @@ macro_rules! with_verbs {
             ChatApprove = "chat approve", Change, DecisionReply;
             ChatDeny = "chat deny", Change, DecisionReply;
             ChatRm = "chat rm", Change, ChatReply;
+
+            RepoAdd = "repo add", Change, RepoReply;
+            RepoList = "repo list", Read, RepoListReply;
+            WorktreeCreate = "worktree create", Change, WorktreeReply;
+            WorktreeList = "worktree list", Read, WorktreeListReply;
+            WorktreeCurrent = "worktree current", Read, WorktreeReply;
+            WorktreeRm = "worktree rm", Change, WorktreeReply;
 
             Status = "status", Read, FleetReply;
             Pending = "pending", Read, PendingReply;

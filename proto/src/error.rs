@@ -53,6 +53,11 @@ pub enum Code {
     AgentNotFound,
     ApprovalNotFound,
     RepoNotFound,
+    WorktreeNotFound,
+    WorktreeHasWork,
+    WorktreeBusy,
+    GitFailed,
+    SetupFailed,
 
     MachineNotFound,
     MachineExists,

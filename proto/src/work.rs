@@ -4,8 +4,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::agents::AgentLaunch;
+use crate::git::{Checkout, GitQuery, NewWorktree};
 use crate::records::{Activity, Check, Mode, Turn, Usage};
-use crate::{Actor, DeliveryId, DispatchId, LaunchId, RunId, TaskId, codec};
+use crate::{Actor, DeliveryId, DispatchId, Error, LaunchId, RunId, TaskId, codec};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Size {
@@ -63,6 +64,9 @@ pub struct Launch {
     /// Give it an `orca` command and `ORCA_*` twins of Towline's variables.
     #[serde(default)]
     pub orca_compat: bool,
+    /// To be made first, and used in place of `cwd`. [`Event::WorktreeMade`] follows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worktree: Option<NewWorktree>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -95,6 +99,11 @@ pub struct Assignment {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Event {
+    /// Sent as soon as it exists, whatever becomes of the launch.
+    WorktreeMade {
+        launch: LaunchId,
+        path: String,
+    },
     /// Sent before the process is spawned, so before its first call.
     Announced {
         launch: LaunchId,
@@ -106,7 +115,7 @@ pub enum Event {
         program: String,
         cwd: String,
     },
-    /// No process is left. `stage` is `folder`, `command`, `environment` or `spawn`.
+    /// No process is left. `stage` is `worktree`, `setup`, `folder`, `command`, `environment` or `spawn`.
     StartFailed {
         launch: LaunchId,
         stage: String,
@@ -206,6 +215,8 @@ pub enum Query {
     },
     /// [`Answer::Idle`], once a terminal's output has been quiet for a moment.
     Idle { launch: LaunchId, wait_ms: u64 },
+    /// [`Answer::Checkouts`].
+    Git { query: GitQuery },
     /// [`Answer::Health`].
     Health,
     /// [`Answer::Done`]; then the relay stops its launches and ends. Unless `force`, it refuses
@@ -221,6 +232,7 @@ pub enum Answer {
     Bytes(Bytes),
     Idle { idle: bool },
     Health { checks: Vec<Check> },
+    Checkouts { checkouts: Vec<Result<Checkout, Error>> },
 }
 
 /// A terminal's output as plain lines, or a chat's as turns.

@@ -17,6 +17,7 @@ pub mod team;
 pub mod variables;
 mod versioned;
 pub mod wire;
+mod worktrees;
 
 pub use command::relay_command;
 pub use config::Config;
@@ -26,6 +27,14 @@ pub use home::Home;
 /// A panic in one call must not take the daemon's other callers with it.
 fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Runs work that waits on the disk or on processes away from the runtime's threads.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> towline_proto::Result<T> + Send + 'static,
+) -> towline_proto::Result<T> {
+    let cut_short = towline_proto::Error::io("the relay's work was cut short");
+    tokio::task::spawn_blocking(work).await.map_err(cut_short)?
 }
 
 fn random() -> towline_proto::Result<u128> {

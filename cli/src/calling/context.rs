@@ -1,6 +1,6 @@
 use std::env;
 
-use towline_proto::calls::{Call, ChatStart, Exec, MachineAdd, MachineConnect, TerminalCreate, WorkerStart};
+use towline_proto::calls::*;
 use towline_proto::link::Context;
 use towline_relay::variables::{CONVERSATIONS, SESSION};
 
@@ -13,6 +13,11 @@ pub(super) fn of(verb: &str) -> Context {
     };
     let needed = match verb {
         WorkerStart::VERB | TerminalCreate::VERB | ChatStart::VERB => place(),
+        RepoAdd::VERB
+        | WorktreeCreate::VERB
+        | WorktreeList::VERB
+        | WorktreeCurrent::VERB
+        | WorktreeRm::VERB => place(),
         MachineAdd::VERB | MachineConnect::VERB => {
             Context { ssh_agent: env::var("SSH_AUTH_SOCK").ok(), ..place() }
         }

@@ -3,7 +3,9 @@ use std::io::{self, IsTerminal};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
-use towline_proto::calls::{HostStop, MachineConnect, MachineList, MachineRemove, MachineRemoveReply};
+use towline_proto::calls::{
+    HostStop, MachineConnect, MachineList, MachineRemove, MachineRemoveReply, WorktreeList,
+};
 use towline_proto::records::{LinkState, Machine};
 use towline_proto::{Code, Error, HostId, MachineKind, Name, Result};
 use towline_relay::{Home, client, variables};
@@ -87,6 +89,14 @@ pub(crate) struct UninstallReply {
     machines: Vec<MachineRemoveReply>,
     /// What `skills install` and `compat install` had made.
     files: Vec<String>,
+    /// The worktrees that Towline made. They are kept.
+    worktrees: Vec<Kept>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Kept {
+    machine: Name,
+    path: String,
 }
 
 impl Local for Uninstall {
@@ -106,13 +116,16 @@ impl Local for Uninstall {
                 confirm(&home)?;
             }
             if home.is_host() {
-                reply.machines = remove_machines(&caller, &home)?;
+                remove_machines(&caller, &home, &mut reply)?;
                 stop_host(&HostStop { all: true }, caller, &home, &RequestId::fresh())?;
             } else {
                 // Only a running relay can end the processes that its keepers hold.
                 super::relay_status(&home, client::IfDown::Start)?;
                 client::stop(&home, true)?;
             }
+            // A damaged list is no reason to stay installed.
+            let here = home.worktrees().unwrap_or_default().into_iter();
+            reply.worktrees.extend(here.map(|path| Kept { machine: home.name.clone(), path }));
             home.remove()?;
             reply.removed = Some(home.path.display().to_string());
         }
@@ -125,6 +138,9 @@ impl Local for Uninstall {
             reply.files.iter().chain(&reply.removed).for_each(|path| page.line(format!("Deleted {path}")));
             if reply.files.is_empty() && reply.removed.is_none() {
                 page.line("Nothing to remove");
+            }
+            for Kept { machine, path } in &reply.worktrees {
+                page.line(format!("Kept the worktree {path} on {machine}"));
             }
         })?;
         Ok(0)
@@ -151,7 +167,7 @@ fn confirm(home: &Home) -> Result<()> {
     }
 }
 
-fn remove_machines(caller: &Caller, home: &Home) -> Result<Vec<MachineRemoveReply>> {
+fn remove_machines(caller: &Caller, home: &Home, reply: &mut UninstallReply) -> Result<()> {
     let client = Client::new(caller.clone(), home.clone());
     let (mut machines, mut list) = (Vec::new(), MachineList::default());
     loop {
@@ -162,14 +178,24 @@ fn remove_machines(caller: &Caller, home: &Home) -> Result<Vec<MachineRemoveRepl
             break;
         }
     }
-    let remove = |machine: Machine| {
+    for machine in machines {
         if machine.state != LinkState::Online {
             // A host that has just started has no links yet. If this fails, the removal says so.
             let connect = MachineConnect { name: machine.name.clone(), accept_new_host_key: false };
             let _ = client.call(&connect, &RequestId::fresh());
         }
+        reply.worktrees.extend(made_on(&client, &machine));
         let removal = MachineRemove { name: machine.name, force: true, purge: true };
-        client.call(&removal, &RequestId::fresh())?.reply()
-    };
-    machines.into_iter().map(remove).collect()
+        reply.machines.push(client.call(&removal, &RequestId::fresh())?.reply()?);
+    }
+    Ok(())
+}
+
+/// A machine that cannot say lists its own when `uninstall` is run there.
+fn made_on(client: &Client, machine: &Machine) -> Vec<Kept> {
+    let list =
+        WorktreeList { on: Some(machine.name.to_string()), limit: Some(u32::MAX), ..Default::default() };
+    let listed = client.call(&list, &RequestId::fresh()).and_then(|answer| answer.reply());
+    let made = listed.into_iter().flat_map(|listed| listed.worktrees).filter(|worktree| worktree.managed);
+    made.map(|worktree| Kept { machine: worktree.machine, path: worktree.path }).collect()
 }

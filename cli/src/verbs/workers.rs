@@ -57,14 +57,15 @@ impl Verb for WorkerStart {
             _ => format!("Started {id}{machine}"),
         });
         page.block(&or_blank(&reply.last_error));
-        let names =
-            |resources: &[Resource]| resources.iter().map(|r| r.id.as_str()).collect::<Vec<_>>().join(", ");
+        let made = |kind| or_blank(&reply.effects.iter().find(|it| it.kind == kind).map(|it| &it.id));
+        let left: Vec<_> = reply.residual_resources.iter().map(|it| it.id.as_str()).collect();
         page.fields([
             ("Task", task_id.to_string()),
-            ("Worker", names(&reply.effects)),
+            ("Worker", made("terminal")),
+            ("Worktree", made("worktree")),
             ("Folder", or_blank(&launch.effective.cwd)),
             ("Failed at", or_blank(&reply.failed_stage)),
-            ("Left over", names(&reply.residual_resources)),
+            ("Left over", left.join(", ")),
         ]);
         match reply.state {
             WorkerState::Failed => {

@@ -15,6 +15,7 @@ use super::{actors, approvals, events, questions, reports, starting, turns};
 pub(super) fn hear(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Result<()> {
     let id = match &event {
         Event::Announced { launch, .. }
+        | Event::WorktreeMade { launch, .. }
         | Event::Started { launch, .. }
         | Event::StartFailed { launch, .. }
         | Event::Activity { launch, .. }
@@ -36,6 +37,16 @@ pub(super) fn hear(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Result
         Event::Announced { secret_hash, .. } => {
             launch.secret_hash = Some(clipped(&secret_hash, 128));
             launch.outbox = cx.live.links.outbox(&machine.id).map(String::from);
+        }
+        Event::WorktreeMade { path, .. } => {
+            let Some(offshoot) = launch.offshoot.as_mut().filter(|it| it.path.is_none()) else {
+                return Ok(());
+            };
+            offshoot.path = Some(clipped(&path, 4096));
+            launch.cwd.clone_from(&offshoot.path);
+            let data = json!({"worktreeId": offshoot.resource().map(|made| made.id)});
+            let run = dispatch_of(cx, &launch)?.map(|dispatch| dispatch.run);
+            events::log(cx, machine, "worktree_created", run.as_ref(), data)?;
         }
         Event::Started { pid, program, cwd, .. } if launch.status == ProcessStatus::Starting => {
             launch.status = ProcessStatus::Running;

@@ -8,6 +8,7 @@ use towline_proto::{Code, Error, LaunchId, MachineId, Result};
 use super::actors::{ActorId, ActorRecord};
 use super::approvals::Prompt;
 use super::orders;
+use super::repos::Offshoot;
 use super::scope::Cx;
 use super::table::{In, Table};
 use super::turns::Offer;
@@ -44,11 +45,18 @@ pub(super) struct LaunchRecord {
     pub(super) refused_offers: u32,
     /// It is being stopped so that this launch can show its chat in a terminal.
     pub(super) gives_way_to: Option<LaunchId>,
+    pub(super) offshoot: Option<Offshoot>,
 }
 
 impl LaunchRecord {
     /// Records a launch that is about to be ordered.
-    pub(super) fn begin(cx: &mut Cx, actor: &ActorRecord, id: &LaunchId, mode: Mode) {
+    pub(super) fn begin(
+        cx: &mut Cx,
+        actor: &ActorRecord,
+        id: &LaunchId,
+        mode: Mode,
+        offshoot: Option<Offshoot>,
+    ) {
         let record = Self {
             id: id.clone(),
             actor: actor.id.clone(),
@@ -69,6 +77,7 @@ impl LaunchRecord {
             offer: None,
             refused_offers: 0,
             gives_way_to: None,
+            offshoot,
         };
         record.save(cx);
         OPEN.put(cx.tx, In(&actor.machine, id), id);

@@ -89,6 +89,7 @@ impl MachineRecord {
         BY_AGE.delete(cx.tx, self.seq);
         orders::forget(cx, &self.id)?;
         links::forget(cx, &self.id)?;
+        super::repos::forget_machine(cx, &self.id)?;
         cx.output(Output::HangUp { machine: self.id.clone() });
         cx.changed(&self.id);
         links::hang_up(cx, &self.id)

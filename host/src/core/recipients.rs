@@ -12,7 +12,7 @@ use super::mail::{Mailbox, Recipient};
 use super::runs::{self, RunRecord};
 use super::scope::{Cx, clipped};
 use super::table::{Paging, Range};
-use super::{access, launches};
+use super::{access, launches, repos};
 
 /// A closed run's mail goes to its coordinator, who no longer checks the run.
 pub(super) fn run(run: &RunRecord) -> Recipient {
@@ -162,15 +162,16 @@ pub(super) fn group(cx: &Cx, caller: &Caller, group: &Group, run: &RunRecord) ->
         let Worker { projection, agent: launched_as, .. } = member.worker(cx)?;
         let running = member.launch.is_some() && projection.liveness.verdict != Liveness::Exited;
         let present = member.assignee != caller.id && (member.status.is_active() || running);
-        let program = member.launch.as_ref().map(|id| launches::get(cx, id)).transpose()?.flatten();
-        let program = program.and_then(|launch| launch.program).unwrap_or_default();
+        let launch = member.launch.as_ref().map(|id| launches::get(cx, id)).transpose()?.flatten();
+        let (program, cwd) = launch.map(|launch| (launch.program, launch.cwd)).unwrap_or_default();
+        let program = program.unwrap_or_default();
         let meant = match group {
             Group::All => true,
             Group::Idle => projection.stage.activity == Activity::Done,
             Group::Agent(agent) => {
                 launched_as.as_deref().or(program.rsplit(['/', '\\']).next()) == Some(agent)
             }
-            Group::Worktree(_) => false,
+            Group::Worktree(id) => cwd.is_some_and(|cwd| repos::worktree_holds(id, &member.machine, &cwd)),
         };
         Ok((present && meant).then_some(id))
     })?;

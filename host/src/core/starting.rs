@@ -9,7 +9,8 @@ use towline_proto::{Actor, ActorKind, Code, Error, LaunchId, Result, SessionId, 
 use super::actors::{ActorId, ActorRecord};
 use super::caller::Caller;
 use super::launches::{self, LaunchRecord};
-use super::machines::MachineRecord;
+use super::placing::Place;
+use super::repos::Offshoot;
 use super::scope::Cx;
 use super::table::Table;
 use super::{access, agents, dispatches, events, links, orders};
@@ -19,10 +20,9 @@ const PROGRAMS: Table<(Program, Option<String>)> = Table::new("chat-program");
 
 /// What a caller asks to have started.
 pub(super) struct Wanted<'a> {
-    pub(super) on: Option<&'a str>,
+    pub(super) place: Place,
     pub(super) mode: Mode,
     pub(super) program: Program,
-    pub(super) cwd: Option<&'a str>,
     /// Each as `NAME=value`.
     pub(super) env: &'a [String],
 }
@@ -33,10 +33,11 @@ pub(super) struct Planned {
     pub(super) launch: Launch,
     /// The caller's own, on its own machine. Unlike `--env`, a launch can do without it.
     path: Option<String>,
+    offshoot: Option<Offshoot>,
 }
 
 pub(super) fn plan(cx: &mut Cx, caller: &Caller, wanted: Wanted) -> Result<Planned> {
-    let machine = access::target(cx, caller, wanted.on)?;
+    let Place { machine, cwd, new, .. } = wanted.place;
     let agent = match &wanted.program {
         Program::Agent(agent) => Some(*agent.clone()),
         _ => None,
@@ -54,27 +55,30 @@ pub(super) fn plan(cx: &mut Cx, caller: &Caller, wanted: Wanted) -> Result<Plann
     };
     limits::check("the command", &words, limits::BODY)?;
     limits::check("the environment", &wanted.env.concat(), limits::BODY)?;
-    limits::check("the folder", wanted.cwd.unwrap_or_default(), 4 * limits::SUBJECT)?;
     let env = wanted.env.iter().map(|pair| variable(pair)).collect::<Result<_>>()?;
     links::require(cx, &machine.id)?;
 
-    let (cwd, path) = place(cx, caller, &machine, wanted.cwd)?;
+    let gives_path = machine.id == caller.machine.id && agents::restriction(cx, caller)?.is_none();
+    let path = caller.context.path.clone().filter(|_| gives_path);
     if agent.is_some() && cwd.is_none() {
         let message = format!("an agent needs a folder to work in on {}", machine.name);
-        return Err(Error::new(Code::RepoNotFound, message).next("Name one with --cwd"));
+        return Err(Error::new(Code::RepoNotFound, message)
+            .next(format!("Add its checkout of your repository: towline repo add PATH --on {}", machine.name))
+            .next("Or name a folder with --cwd"));
     }
     let actor = match wanted.mode {
         Mode::Chat => Actor::Chat(SessionId::mint(cx.random())),
         Mode::Terminal => Actor::Terminal(TerminalId::mint(cx.random())),
     };
     let id = LaunchId::mint(cx.random());
-    let launch = Launch { cwd, env, ..bare(cx, id, actor.clone(), wanted.mode, wanted.program) };
+    let (worktree, offshoot) = new.unzip();
+    let launch = Launch { cwd, env, worktree, ..bare(cx, id, actor.clone(), wanted.mode, wanted.program) };
     let mut actor = ActorRecord::new(actor, &machine, cx.now);
     actor.made_from = caller.machine.id.clone();
     actor.depth = access::depth(cx, caller)?;
     actor.launch = Some(launch.id.clone());
     actor.agent = agent;
-    Ok(Planned { actor, launch, path })
+    Ok(Planned { actor, launch, path, offshoot })
 }
 
 fn bare(cx: &Cx, id: LaunchId, actor: Actor, mode: Mode, program: Program) -> Launch {
@@ -91,31 +95,8 @@ fn bare(cx: &Cx, id: LaunchId, actor: Actor, mode: Mode, program: Program) -> La
         assignment: None,
         resumes: None,
         orca_compat: cx.live.config.orca_compat,
+        worktree: None,
     }
-}
-
-/// The folder and `PATH` of a process on `machine`, where the caller decides them.
-fn place(
-    cx: &Cx,
-    caller: &Caller,
-    machine: &MachineRecord,
-    cwd: Option<&str>,
-) -> Result<(Option<String>, Option<String>)> {
-    let here = Some(&caller.context).filter(|_| machine.id == caller.machine.id);
-    if agents::restriction(cx, caller)?.is_some() {
-        // An agent's folder is what its sandbox lets it write, so the caller's word for it is not taken.
-        let own =
-            launches::of(cx, &caller.record(cx)?)?.and_then(|launch| launch.cwd).filter(|_| here.is_some());
-        if cwd.is_some() && cwd != own.as_deref() {
-            agents::require_unrestricted(cx, caller, "choose another folder than its own")?;
-        }
-        return Ok((own, None));
-    }
-    let cwd = match (cwd, here.and_then(|here| here.cwd.as_deref())) {
-        (Some(cwd), Some(base)) if !is_rooted(cwd) => Some(format!("{base}/{cwd}")),
-        (cwd, base) => cwd.or(base).map(String::from),
-    };
-    Ok((cwd, here.and_then(|here| here.path.clone())))
 }
 
 /// What `--agent` or a command after `--` asks for. Exactly one must be given.
@@ -125,11 +106,6 @@ pub(super) fn program(cx: &Cx, caller: &Caller, flags: AgentFlags, command: &[St
         Some(agent) => Ok(Program::Agent(Box::new(agent))),
         None => Ok(Program::Command(command.to_vec())),
     }
-}
-
-/// The path is another machine's, so this one's idea of "absolute" does not apply.
-fn is_rooted(path: &str) -> bool {
-    path.starts_with(['/', '\\', '~']) || path.get(1..2) == Some(":")
 }
 
 fn variable(pair: &str) -> Result<Variable> {
@@ -149,10 +125,10 @@ impl Planned {
         caller: &Caller,
         assignment: Option<Assignment>,
     ) -> Result<LaunchId> {
-        let Self { mut actor, mut launch, path } = self;
+        let Self { mut actor, mut launch, path, offshoot } = self;
         actor.save(cx)?;
         let id = launch.id.clone();
-        LaunchRecord::begin(cx, &actor, &id, launch.mode);
+        LaunchRecord::begin(cx, &actor, &id, launch.mode, offshoot);
         if actor.actor.kind() == ActorKind::Chat {
             PROGRAMS.put(cx.tx, &actor.id, &(launch.program.clone(), launch.cwd.clone()));
         }
@@ -199,7 +175,7 @@ pub(super) fn resume(
         dispatch.launch = Some(id.clone());
         dispatch.save(cx)?;
     }
-    LaunchRecord::begin(cx, actor, &id, mode);
+    LaunchRecord::begin(cx, actor, &id, mode, None);
     let launch = Launch { cwd, resumes, ..bare(cx, id.clone(), actor.actor.clone(), mode, program) };
     orders::give(cx, &actor.machine, Order::Start(Box::new(launch)))?;
     Ok(id)

@@ -16,3 +16,4 @@ mod tasks;
 mod team;
 mod terminals;
 mod workers;
+mod worktrees;

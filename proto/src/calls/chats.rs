@@ -20,7 +20,7 @@ arguments! {
         /// The machine [default: yours]
         #[arg(long, value_name = "MACHINE")]
         pub on: Option<String>,
-        /// The folder [default: yours; on another machine, its user's home]
+        /// The folder [default: yours; on another machine, its checkout of your repository]
         #[arg(long, value_name = "DIR")]
         pub cwd: Option<String>,
         /// Set a variable; a name alone passes on your own value

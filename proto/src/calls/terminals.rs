@@ -23,9 +23,12 @@ arguments! {
         /// The machine [default: yours]
         #[arg(long, value_name = "MACHINE")]
         pub on: Option<String>,
-        /// The folder [default: yours; on another machine, its user's home]
+        /// The folder [default: yours; on another machine, its checkout of your repository]
         #[arg(long, value_name = "DIR")]
         pub cwd: Option<String>,
+        /// Start in a worktree: current, id:ID, path:DIR or branch:NAME
+        #[arg(long, value_name = "SELECTOR")]
+        pub worktree: Option<String>,
         /// Set a variable; a name alone passes on your own value
         #[arg(long, value_name = "K=V")]
         #[serde(default)]

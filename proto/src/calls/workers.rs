@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use super::SetupChoice;
 use crate::records::{Dispatch, Mode, ProcessStatus, TerminalState, Turn, Worker, WorkerState};
 use crate::{DispatchId, List, Name, RunId, TaskId};
 
@@ -40,9 +41,24 @@ arguments! {
         /// The machine [default: yours]
         #[arg(long, value_name = "MACHINE")]
         pub on: Option<String>,
-        /// The folder [default: yours; on another machine, its user's home]
+        /// The folder [default: yours; on another machine, its checkout of your repository]
         #[arg(long, value_name = "DIR")]
         pub cwd: Option<String>,
+        /// Work in a worktree: new-child, new-top-level, current, id:ID, path:DIR or branch:NAME
+        #[arg(long, value_name = "SELECTOR")]
+        pub worktree: Option<String>,
+        /// Of a new worktree and its branch; a number is added if it is taken
+        #[arg(long)]
+        pub name: Option<String>,
+        /// A repository's id, name, path or origin [default: the one that you are in]
+        #[arg(long)]
+        pub repo: Option<String>,
+        /// What a new worktree starts from
+        #[arg(long, value_name = "REF")]
+        pub base_branch: Option<String>,
+        /// Whether to run the repository's setup command in a new worktree [default: inherit]
+        #[arg(long)]
+        pub setup: Option<SetupChoice>,
         /// In a terminal, or as a chat over pipes [default: chat for an agent, terminal for a command]
         #[arg(long)]
         pub mode: Option<Mode>,
@@ -268,6 +284,9 @@ shapes! {
         pub kind: String,
         pub role: String,
         pub id: String,
+        /// For a worktree, `created_child` or `created_top_level`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub action: Option<String>,
     }
 
     pub struct DispatchReply {

@@ -3,6 +3,7 @@
 //! The host's word on who asked would be its admin's word, so the relay does not take it. It notes
 //! what each call leaving here asks for, and lets an order through only if it is the same, once.
 
+mod git;
 mod start;
 #[cfg(test)]
 mod tests;
@@ -14,12 +15,14 @@ use std::sync::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use towline_proto::calls::*;
+use towline_proto::git::{GitQuery, NewWorktree};
 use towline_proto::link::Envelope;
 use towline_proto::work::{Launch, Order, Program, Query};
 use towline_proto::{Actor, Address, Error, LaunchId, Name, Result, secret_hash};
 
+use self::git::GitWish;
 use self::start::Start;
-use crate::{Home, locked, versioned};
+use crate::{Home, locked, versioned, worktrees};
 
 const FOLDER: &str = "asked";
 const VERSION: u32 = 1;
@@ -43,6 +46,7 @@ enum Wish {
     Turn(Option<Actor>, String),
     Approval(Actor),
     Keys(Actor, Vec<u8>),
+    Git(GitWish),
 }
 
 /// What may be run for an actor at any later time: a name's wake command, or a chat's program again.
@@ -51,6 +55,10 @@ struct Standing {
     version: u32,
     hash: String,
     cwd: Option<String>,
+}
+
+fn parse<C: DeserializeOwned>(call: &Envelope) -> Option<C> {
+    serde_json::from_str(call.body.as_str()).ok()
 }
 
 impl Consent {
@@ -62,45 +70,53 @@ impl Consent {
         let asked = self.read(call, launch_of).unwrap_or_default();
         let mut wishes = locked(&self.wishes);
         wishes.extend(asked);
+        wishes.extend(GitWish::of(call, |on| self.is_here(on)).into_iter().flatten().map(Wish::Git));
         let excess = wishes.len().saturating_sub(MOST_WISHES);
         wishes.drain(..excess);
     }
 
+    fn is_here(&self, on: &Option<String>) -> bool {
+        on.as_ref().is_none_or(|on| on == self.machine.as_str())
+    }
+
     fn read(&self, call: &Envelope, launch_of: LaunchOf) -> Option<Vec<Wish>> {
-        fn parse<C: DeserializeOwned>(call: &Envelope) -> Option<C> {
-            serde_json::from_str(call.body.as_str()).ok()
-        }
-        let here =
-            |on: &Option<String>| on.as_ref().is_none_or(|on| on == self.machine.as_str()).then_some(());
+        let here = |on: &Option<String>| self.is_here(on).then_some(());
         let own = |address: &str| match address.parse().ok()? {
             Address::Chat(id) => Some(Actor::Chat(id)).filter(|actor| launch_of(actor).is_some()),
             Address::Terminal(id) => Some(Actor::Terminal(id)).filter(|actor| launch_of(actor).is_some()),
             _ => None,
         };
-        let start = |program, cwd, env| {
-            Some(Wish::Start(Start::new(program, cwd, env, call.context.parse().ok()?).into()))
-        };
+        let start =
+            |program, cwd, env| Some(Box::new(Start::new(program, cwd, env, call.context.parse().ok()?)));
         Some(match call.verb.as_str() {
             WorkerStart::VERB => {
                 let it: WorkerStart = parse(call)?;
                 here(&it.on)?;
                 vec![match &it.terminal {
                     Some(address) => Wish::Brief(own(address)?),
-                    None => start(start::program(it.agent_flags(), &it.command), it.cwd, it.env)?,
+                    None => {
+                        let start = start(start::program(it.agent_flags(), &it.command), it.cwd, it.env)?;
+                        Wish::Start(start.placed(it.worktree, it.name, it.base_branch))
+                    }
                 }]
             }
             ChatStart::VERB => {
                 let it: ChatStart = parse(call)?;
                 here(&it.on)?;
                 let chat = start(start::program(it.agent_flags(), &it.command), it.cwd, it.env)?;
-                [chat].into_iter().chain(it.prompt.map(|text| Wish::Turn(None, secret_hash(&text)))).collect()
+                [Wish::Start(chat)]
+                    .into_iter()
+                    .chain(it.prompt.map(|text| Wish::Turn(None, secret_hash(&text))))
+                    .collect()
             }
             TerminalCreate::VERB => {
-                let TerminalCreate { on, command, cwd, env, .. } = parse(call)?;
+                let TerminalCreate { on, command, cwd, env, worktree, .. } = parse(call)?;
                 here(&on)?;
-                vec![start(Program::Shell(command), cwd, env)?]
+                vec![Wish::Start(start(Program::Shell(command), cwd, env)?.placed(worktree, None, None))]
             }
-            Exec::VERB => vec![start(Program::Command(parse::<Exec>(call)?.command), None, Vec::new())?],
+            Exec::VERB => {
+                vec![Wish::Start(start(Program::Command(parse::<Exec>(call)?.command), None, Vec::new())?)]
+            }
             DispatchTask::VERB => {
                 let DispatchTask { to, inject, dry_run, .. } = parse(call)?;
                 vec![Wish::Brief(own(&to.filter(|_| inject && !dry_run)?)?)]
@@ -121,8 +137,16 @@ impl Consent {
             }
             ActorAdd::VERB => {
                 let ActorAdd { name, wake } = parse(call)?;
-                if let Err(error) = self.keep(&Actor::Name(name), secret_hash(&wake?), None) {
+                if let Err(error) = self.keep(self.file(&Actor::Name(name)), secret_hash(&wake?), None) {
                     tracing::error!("a wake command will not run: {error}");
+                }
+                Vec::new()
+            }
+            RepoAdd::VERB => {
+                let RepoAdd { on, setup, .. } = parse(call)?;
+                let line = here(&on).and(setup)?;
+                if let Err(error) = self.keep(self.setup_file(&line), secret_hash(&line), None) {
+                    tracing::error!("a setup command will not run: {error}");
                 }
                 Vec::new()
             }
@@ -161,6 +185,8 @@ impl Consent {
             Query::Type { launch, bytes, .. } => self.spend(|wish| {
                 matches!(wish, Wish::Keys(to, keys) if keys == bytes && launch_of(to).as_ref() == Some(launch))
             }),
+            Query::Git { query: GitQuery::Make { worktree, .. } } if !self.allows_setup(worktree) => false,
+            Query::Git { query } => self.spend(|wish| matches!(wish, Wish::Git(wish) if wish.is(query))),
             Query::Retire { purge, .. } => !purge,
             Query::Read { .. } | Query::Watch { .. } | Query::Idle { .. } | Query::Health => true,
         };
@@ -178,18 +204,34 @@ impl Consent {
             let same = self.standing(&launch.actor)?.filter(|standing| standing.hash == hash);
             let follows = latest == launch.resumes || latest.as_ref() == Some(&launch.id);
             let allowed = same.is_some() && follows && start::is_bare_resumption(launch);
-            launch.cwd = same.and_then(|standing| standing.cwd);
+            // Only a chat that was given a new worktree has no folder on record.
+            let made = self.folder.parent().map(worktrees::made_through).transpose()?.unwrap_or_default();
+            let worktree = launch.cwd.take().filter(|cwd| made.contains(cwd));
+            launch.cwd = same.and_then(|standing| standing.cwd).or(worktree);
             return Ok(allowed);
         }
         if let Some(latest) = latest {
             // The order is repeated after a crash, and starts nothing.
             return Ok(latest == launch.id);
         }
-        let allowed = self.spend(|wish| matches!(wish, Wish::Start(start) if start.is(launch)));
+        let allowed = launch.worktree.as_ref().is_none_or(|new| self.allows_setup(new))
+            && self.spend(|wish| matches!(wish, Wish::Start(start) if start.is(launch)));
         if allowed && matches!(launch.actor, Actor::Chat(_)) {
-            self.keep(&launch.actor, hash, launch.cwd.clone())?;
+            self.keep(
+                self.file(&launch.actor),
+                hash,
+                launch.cwd.clone().filter(|_| launch.worktree.is_none()),
+            )?;
         }
         Ok(allowed)
+    }
+
+    fn allows_setup(&self, new: &NewWorktree) -> bool {
+        new.setup.as_ref().is_none_or(|line| self.setup_file(line).exists())
+    }
+
+    fn setup_file(&self, line: &str) -> PathBuf {
+        self.folder.join(format!("setup-{}.json", secret_hash(line)))
     }
 
     fn spend(&self, fits: impl Fn(&Wish) -> bool) -> bool {
@@ -205,10 +247,10 @@ impl Consent {
         versioned::read(&self.file(actor), VERSION)
     }
 
-    fn keep(&self, actor: &Actor, hash: String, cwd: Option<String>) -> Result<()> {
+    fn keep(&self, file: PathBuf, hash: String, cwd: Option<String>) -> Result<()> {
         let cannot = Error::io(format!("cannot make {}", self.folder.display()));
         std::fs::create_dir_all(&self.folder).map_err(cannot)?;
-        versioned::write(&self.file(actor), &Standing { version: VERSION, hash, cwd })
+        versioned::write(&file, &Standing { version: VERSION, hash, cwd })
     }
 
     fn refusal(&self) -> Error {

@@ -51,7 +51,7 @@ struct Subject<'a> {
 }
 
 impl Launches {
-    /// `Read`, `Watch`, `Type` and `Idle`.
+    /// `Read`, `Watch`, `Type`, `Idle` and `Git`.
     pub(crate) async fn answer(&self, query: Query) -> Result<Answer> {
         match query {
             Query::Read { launch, cursor, limit, wait_ms } => {
@@ -70,6 +70,7 @@ impl Launches {
                     idle: reply == Some(Reply::Idle { idle: true }) || subject.exit()?.is_some(),
                 })
             }
+            Query::Git { .. } => Err(Error::invalid("this relay runs no git")),
             Query::Health | Query::Retire { .. } => Err(Error::invalid("that query is not about a launch")),
         }
     }

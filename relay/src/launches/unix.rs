@@ -16,7 +16,8 @@ use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, InputModes, OptionalActions, Winsize};
 use towline_proto::work::{Exit, Size};
 
-pub(super) const PLAIN_SHELL: &str = "/bin/sh";
+pub(super) use crate::sys::PLAIN_SHELL;
+
 pub(super) const PLAIN_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// The keeper's end and the process's end of a new terminal.

@@ -12,6 +12,17 @@ use rustix::process::{Pid, Signal};
 pub(crate) use tokio::net::{UnixListener as AsyncListener, UnixStream as AsyncSocket};
 use tokio::signal::unix::{SignalKind, signal};
 
+pub(crate) const PLAIN_SHELL: &str = "/bin/sh";
+/// An empty file, and a folder with nothing in it.
+pub(crate) const NOWHERE: &str = "/dev/null";
+
+/// Ends a process that was started with [`detach`], and its children.
+pub(crate) fn kill_group(leader: u32) {
+    if let Some(leader) = i32::try_from(leader).ok().and_then(Pid::from_raw) {
+        let _ = rustix::process::kill_process_group(leader, Signal::KILL);
+    }
+}
+
 /// `XDG_STATE_HOME` or `~/.local/state`, on macOS too, as is usual for command-line tools.
 pub(crate) fn state_folder() -> Option<PathBuf> {
     etcetera::choose_base_strategy().ok()?.state_dir()

@@ -31,3 +31,4 @@ mod tasks;
 mod teams;
 mod terminals;
 mod workers;
+mod worktrees;

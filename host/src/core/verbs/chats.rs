@@ -6,6 +6,7 @@ use towline_proto::{ActorKind, Code, Error, LaunchId, Result, limits};
 
 use super::processes::{self, Process, START_PATIENCE_MS};
 use crate::core::caller::Caller;
+use crate::core::placing::{self, Flags};
 use crate::core::rule::{Flow, News, Rule, Step};
 use crate::core::scope::Cx;
 use crate::core::starting::{self, Wanted};
@@ -48,25 +49,26 @@ fn close(cx: &mut Cx, caller: &Caller, mut process: Process) -> Result<String> {
 impl Flow for ChatStart {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<ChatReply>> {
         limits::check("the prompt", self.prompt.as_deref().unwrap_or_default(), limits::BODY)?;
-        let wanted = Wanted {
-            on: self.on.as_deref(),
-            mode: Mode::Chat,
-            program: starting::program(cx, caller, self.agent_flags(), &self.command)?,
-            cwd: self.cwd.as_deref(),
-            env: &self.env,
-        };
-        let planned = starting::plan(cx, caller, wanted)?;
-        let machine = planned.actor.machine.clone();
-        let launch = planned.order(cx, caller, None)?;
-        if let Some(text) = self.prompt.clone() {
-            orders::give(cx, &machine, Order::Turn { launch: launch.clone(), text })?;
-        }
-        self.resume(cx, caller, launch.as_str(), News::Changed)
+        self.resume(cx, caller, placing::MEMO, News::Changed)
     }
 
-    fn resume(&self, cx: &mut Cx, _: &Caller, launch: &str, news: News) -> Result<Step<ChatReply>> {
-        let step = Process::started(cx, launch, &news)?;
-        shown(cx, step)
+    fn resume(&self, cx: &mut Cx, caller: &Caller, memo: &str, news: News) -> Result<Step<ChatReply>> {
+        if memo != placing::MEMO {
+            let step = Process::started(cx, memo, &news)?;
+            return shown(cx, step);
+        }
+        let flags = Flags { on: self.on.as_deref(), cwd: self.cwd.as_deref(), ..Flags::default() };
+        placing::then(self, cx, caller, flags, news, |cx, place| {
+            let program = starting::program(cx, caller, self.agent_flags(), &self.command)?;
+            let planned =
+                starting::plan(cx, caller, Wanted { place, mode: Mode::Chat, program, env: &self.env })?;
+            let machine = planned.actor.machine.clone();
+            let launch = planned.order(cx, caller, None)?;
+            if let Some(text) = self.prompt.clone() {
+                orders::give(cx, &machine, Order::Turn { launch: launch.clone(), text })?;
+            }
+            self.resume(cx, caller, launch.as_str(), News::Changed)
+        })
     }
 }
 

@@ -10,6 +10,7 @@ use towline_proto::{ActorKind, Code, Error, Result};
 use crate::core::actors::ActorRecord;
 use crate::core::caller::Caller;
 use crate::core::dispatches::{self, DispatchRecord, Start};
+use crate::core::placing::{self, Flags, Place};
 use crate::core::rule::{Awaiting, Flow, News, Rule, Step};
 use crate::core::runs::{self, RunRecord};
 use crate::core::scope::{Cx, one_line};
@@ -20,51 +21,33 @@ use crate::core::{access, agents, brief, launches, links, machines, orders, reci
 impl Flow for WorkerStart {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<WorkerStartReply>> {
         check_flags(self)?;
-        let depth = access::worker_depth(cx, caller)?;
-        let mut dispatch = match &self.terminal {
-            Some(address) => {
-                let mut actor = assignee(cx, caller, address, true)?;
-                let (mut task, run) = task_to_start(self, cx, caller)?;
-                let dispatch = dispatches::open(cx, caller, &run, &mut task, &mut actor)?;
-                assign(cx, &dispatch, actor, true)?;
-                dispatch
-            }
-            None => {
-                let usual = if self.agent.is_some() { Mode::Chat } else { Mode::Terminal };
-                let wanted = Wanted {
-                    on: self.on.as_deref(),
-                    mode: self.mode.unwrap_or(usual),
-                    program: starting::program(cx, caller, self.agent_flags(), &self.command)?,
-                    cwd: self.cwd.as_deref(),
-                    env: &self.env,
-                };
-                let mut planned = starting::plan(cx, caller, wanted)?;
-                let (mut task, run) = task_to_start(self, cx, caller)?;
-                let actor = &mut planned.actor;
-                (actor.depth, actor.started_as_worker, actor.title) = (depth, true, Some(task.label.clone()));
-                let mut dispatch = dispatches::open(cx, caller, &run, &mut task, actor)?;
-                dispatch.requested = LaunchSettings {
-                    machine: self.on.as_ref().map(|_| planned.actor.machine_name.clone()),
-                    mode: self.mode,
-                    agent: self.agent.clone(),
-                    model: self.model.clone(),
-                    effort: self.effort.clone(),
-                    permissions: self.permissions.clone(),
-                    command: self.command.clone(),
-                    cwd: self.cwd.clone(),
-                    env: planned.launch.env.iter().map(|variable| variable.name.clone()).collect(),
-                };
-                let assignment = dispatch.assignment(cx)?;
-                planned.order(cx, caller, Some(assignment))?;
-                dispatch
-            }
+        access::worker_depth(cx, caller)?;
+        let Some(address) = &self.terminal else {
+            return self.resume(cx, caller, placing::MEMO, News::Changed);
         };
-        (dispatch.report_exit, dispatch.retry_of) = (self.report_exit, self.retry_of.clone());
-        dispatch.save(cx)?;
-        self.resume(cx, caller, dispatch.id.as_str(), News::Changed)
+        let mut actor = assignee(cx, caller, address, true)?;
+        let (mut task, run) = task_to_start(self, cx, caller)?;
+        let dispatch = dispatches::open(cx, caller, &run, &mut task, &mut actor)?;
+        assign(cx, &dispatch, actor, true)?;
+        await_start(self, cx, caller, dispatch)
     }
 
     fn resume(&self, cx: &mut Cx, caller: &Caller, id: &str, news: News) -> Result<Step<WorkerStartReply>> {
+        if id == placing::MEMO {
+            let flags = Flags {
+                on: self.on.as_deref(),
+                cwd: self.cwd.as_deref(),
+                worktree: self.worktree.as_deref(),
+                repo: self.repo.as_deref(),
+                name: self.name.as_deref(),
+                base: self.base_branch.as_deref(),
+                setup: self.setup,
+            };
+            return placing::then(self, cx, caller, flags, news, |cx, place| {
+                let dispatch = launch_worker(self, cx, caller, place)?;
+                await_start(self, cx, caller, dispatch)
+            });
+        }
         let mut dispatch = dispatches::visible(cx, caller, &id.into())?;
         if dispatch.start == Start::Unconfirmed && dispatch.status.is_active() {
             if !news.is_timeout() {
@@ -77,12 +60,52 @@ impl Flow for WorkerStart {
     }
 }
 
+fn launch_worker(call: &WorkerStart, cx: &mut Cx, caller: &Caller, place: Place) -> Result<DispatchRecord> {
+    let depth = access::worker_depth(cx, caller)?;
+    let usual = if call.agent.is_some() { Mode::Chat } else { Mode::Terminal };
+    let program = starting::program(cx, caller, call.agent_flags(), &call.command)?;
+    let wanted = Wanted { place, mode: call.mode.unwrap_or(usual), program, env: &call.env };
+    let mut planned = starting::plan(cx, caller, wanted)?;
+    let (mut task, run) = task_to_start(call, cx, caller)?;
+    let actor = &mut planned.actor;
+    (actor.depth, actor.started_as_worker, actor.title) = (depth, true, Some(task.label.clone()));
+    let mut dispatch = dispatches::open(cx, caller, &run, &mut task, actor)?;
+    dispatch.requested = LaunchSettings {
+        machine: call.on.as_ref().map(|_| planned.actor.machine_name.clone()),
+        mode: call.mode,
+        agent: call.agent.clone(),
+        model: call.model.clone(),
+        effort: call.effort.clone(),
+        permissions: call.permissions.clone(),
+        command: call.command.clone(),
+        cwd: call.cwd.clone(),
+        env: planned.launch.env.iter().map(|variable| variable.name.clone()).collect(),
+    };
+    let assignment = dispatch.assignment(cx)?;
+    planned.order(cx, caller, Some(assignment))?;
+    Ok(dispatch)
+}
+
+fn await_start(
+    call: &WorkerStart,
+    cx: &mut Cx,
+    caller: &Caller,
+    mut dispatch: DispatchRecord,
+) -> Result<Step<WorkerStartReply>> {
+    (dispatch.report_exit, dispatch.retry_of) = (call.report_exit, call.retry_of.clone());
+    dispatch.save(cx)?;
+    call.resume(cx, caller, dispatch.id.as_str(), News::Changed)
+}
+
 fn check_flags(call: &WorkerStart) -> Result<()> {
     let about_new_task = call.task_title.is_some() || call.deps.is_some() || call.parent.is_some();
     let about_new_process =
         call.on.is_some() || call.cwd.is_some() || call.mode.is_some() || !call.env.is_empty();
     let about_new_process =
         about_new_process || call.model.is_some() || call.effort.is_some() || call.permissions.is_some();
+    let about_worktree = [&call.worktree, &call.repo, &call.name, &call.base_branch];
+    let about_new_process =
+        about_new_process || call.setup.is_some() || about_worktree.iter().any(|flag| flag.is_some());
     let fault = match (&call.task, &call.spec) {
         (Some(_), Some(_)) => "give --task or --spec, not both",
         (None, None) if call.retry_of.is_none() => "give --task or --spec",
@@ -167,8 +190,13 @@ fn start_reply(cx: &Cx, dispatch: DispatchRecord) -> Result<WorkerStartReply> {
         Start::Unconfirmed if dispatch.status.is_active() => (WorkerState::OutcomeUnknown, "start_ordered"),
         Start::Unconfirmed => (WorkerState::Failed, "start_ordered"),
     };
-    let worker =
-        Resource { kind: "terminal".into(), role: "agent".into(), id: dispatch.assignee_handle.clone() };
+    let worker = Resource {
+        kind: "terminal".into(),
+        role: "agent".into(),
+        id: dispatch.assignee_handle.clone(),
+        action: None,
+    };
+    let worktree = launch.as_ref().and_then(|launch| launch.offshoot.as_ref()?.resource());
     let (ready, may_run) =
         (state == WorkerState::Ready, launch.as_ref().is_some_and(|launch| !launch.has_ended()));
     let mut effective = dispatch.requested.clone();
@@ -182,8 +210,13 @@ fn start_reply(cx: &Cx, dispatch: DispatchRecord) -> Result<WorkerStartReply> {
     Ok(WorkerStartReply {
         state,
         stage: stage.into(),
-        effects: Vec::from_iter((ready || may_run).then(|| worker.clone())),
-        residual_resources: Vec::from_iter((!ready && may_run).then_some(worker)),
+        effects: (ready || may_run).then(|| worker.clone()).into_iter().chain(worktree.clone()).collect(),
+        residual_resources: may_run
+            .then_some(worker)
+            .into_iter()
+            .chain(worktree)
+            .filter(|_| !ready)
+            .collect(),
         failed_stage: (state == WorkerState::Failed).then(|| stage.into()),
         last_error: dispatch.last_failure.filter(|_| !ready),
         launch: LaunchReport { requested: dispatch.requested, effective },

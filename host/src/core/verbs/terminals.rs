@@ -6,6 +6,7 @@ use towline_proto::{ActorKind, Code, Error, Result, TerminalId, limits};
 
 use super::processes::{self, FOLLOW_MS, Process};
 use crate::core::caller::Caller;
+use crate::core::placing::{self, Flags, Selector};
 use crate::core::rule::{Flow, News, Rule, Step};
 use crate::core::scope::{Cx, one_line};
 use crate::core::starting::{self, Wanted};
@@ -44,11 +45,8 @@ fn started(cx: &mut Cx, launch: &str, news: &News) -> Result<Step<TerminalReply>
 impl Flow for Exec {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalReply>> {
         let program = Program::Command(self.command.clone());
-        let mut planned = starting::plan(
-            cx,
-            caller,
-            Wanted { on: None, mode: Mode::Terminal, program, cwd: None, env: &[] },
-        )?;
+        let wanted = Wanted { place: placing::here(cx, caller)?, mode: Mode::Terminal, program, env: &[] };
+        let mut planned = starting::plan(cx, caller, wanted)?;
         planned.actor.title = Some(one_line(&self.command.join(" "), 80));
         let launch = &mut planned.launch;
         (launch.screen, launch.piped) = (caller.context.screen, caller.context.screen.is_none());
@@ -68,21 +66,23 @@ impl Flow for Exec {
 impl Flow for TerminalCreate {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalReply>> {
         limits::check("the title", self.title.as_deref().unwrap_or_default(), limits::SUBJECT)?;
-        let wanted = Wanted {
-            on: self.on.as_deref(),
-            mode: Mode::Terminal,
-            program: Program::Shell(self.command.clone()),
-            cwd: self.cwd.as_deref(),
-            env: &self.env,
-        };
-        let mut planned = starting::plan(cx, caller, wanted)?;
-        planned.actor.title = self.title.clone();
-        let launch = planned.order(cx, caller, None)?;
-        started(cx, launch.as_str(), &News::Changed)
+        Selector::require_existing(self.worktree.as_deref())?;
+        self.resume(cx, caller, placing::MEMO, News::Changed)
     }
 
-    fn resume(&self, cx: &mut Cx, _: &Caller, launch: &str, news: News) -> Result<Step<TerminalReply>> {
-        started(cx, launch, &news)
+    fn resume(&self, cx: &mut Cx, caller: &Caller, memo: &str, news: News) -> Result<Step<TerminalReply>> {
+        if memo != placing::MEMO {
+            return started(cx, memo, &news);
+        }
+        let (on, cwd, worktree) = (self.on.as_deref(), self.cwd.as_deref(), self.worktree.as_deref());
+        placing::then(self, cx, caller, Flags { on, cwd, worktree, ..Flags::default() }, news, |cx, place| {
+            let program = Program::Shell(self.command.clone());
+            let wanted = Wanted { place, mode: Mode::Terminal, program, env: &self.env };
+            let mut planned = starting::plan(cx, caller, wanted)?;
+            planned.actor.title = self.title.clone();
+            let launch = planned.order(cx, caller, None)?;
+            started(cx, launch.as_str(), &News::Changed)
+        })
     }
 }
 

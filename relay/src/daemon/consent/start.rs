@@ -8,6 +8,8 @@ use towline_proto::link::Context;
 use towline_proto::secret_hash;
 use towline_proto::work::{Launch, Program, Variable};
 
+use super::git::{self, Asked};
+
 #[derive(PartialEq)]
 pub(super) struct Start {
     program: String,
@@ -15,11 +17,32 @@ pub(super) struct Start {
     /// Each as `NAME=value`.
     env: Vec<String>,
     context: Context,
+    /// `--worktree current`: the top of the caller's worktree.
+    is_current: bool,
+    new: Option<Asked>,
 }
 
 impl Start {
     pub(super) fn new(program: Program, cwd: Option<String>, env: Vec<String>, context: Context) -> Self {
-        Self { program: hash(&program), cwd, env, context }
+        Self { program: hash(&program), cwd, env, context, is_current: false, new: None }
+    }
+
+    /// With the values of `--worktree`, `--name` and `--base-branch`.
+    pub(super) fn placed(
+        mut self: Box<Self>,
+        selector: Option<String>,
+        name: Option<String>,
+        base: Option<String>,
+    ) -> Box<Self> {
+        match selector.as_deref() {
+            Some("new-child" | "new-top-level") => {
+                self.new = Some(Asked { cwd: self.context.cwd.clone(), name, base })
+            }
+            Some("current" | "active") => self.is_current = true,
+            Some(selector) => self.cwd = git::spelled(selector).map(String::from),
+            None => {}
+        }
+        self
     }
 
     pub(super) fn is(&self, launch: &Launch) -> bool {
@@ -37,11 +60,16 @@ impl Start {
             assignment: _,
             resumes,
             orca_compat: _,
+            worktree,
         } = launch;
         let is_fresh = resumes.is_none() && conversation(program).is_none();
         is_fresh
             && hash(program) == self.program
-            && self.is_folder(cwd.as_deref().map(Path::new), program)
+            && match (&self.new, worktree) {
+                (Some(asked), Some(new)) => asked.is(new),
+                (None, None) => self.is_folder(cwd.as_deref().map(Path::new), program),
+                _ => false,
+            }
             && self.is_environment(env)
     }
 
@@ -50,7 +78,7 @@ impl Start {
         match (given, base, folder) {
             (Some(given), Some(base), Some(folder)) => folder == given || folder == base.join(given),
             // A restricted agent's helper gets that agent's folder, wherever in it the call was made.
-            (None, Some(base), Some(folder)) if matches!(program, Program::Agent(_)) => {
+            (None, Some(base), Some(folder)) if self.is_current || matches!(program, Program::Agent(_)) => {
                 base.starts_with(folder)
             }
             _ => folder == given.or(base),
@@ -93,5 +121,7 @@ fn conversation(program: &Program) -> Option<&str> {
 
 /// A chat that goes on brings nothing new but its conversation's id, which must not pass for a flag.
 pub(super) fn is_bare_resumption(launch: &Launch) -> bool {
-    launch.env.is_empty() && !conversation(&launch.program).is_some_and(|id| id.starts_with('-'))
+    launch.env.is_empty()
+        && launch.worktree.is_none()
+        && !conversation(&launch.program).is_some_and(|id| id.starts_with('-'))
 }

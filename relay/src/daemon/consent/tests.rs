@@ -142,3 +142,26 @@ fn a_version_1_wake_command_and_chat_may_run_again_unchanged() {
     assert_eq!(resume("bot", "launch_2").unwrap()["cwd"], "/srv/bot");
     assert_eq!((resume("sh", "launch_2"), resume("bot", "launch_1")), (None, None));
 }
+
+#[test]
+fn worktrees_are_made_set_up_and_removed_only_as_asked() {
+    let home = tempfile::tempdir().unwrap();
+    let consent = consent(home.path());
+    let allows = |query: Value| {
+        consent.judge_query(&Query::Git { query: serde_json::from_value(query).unwrap() }, &launch_of).is_ok()
+    };
+    let new =
+        |from, setup| json!({"repo": from, "from": from, "name": "fix", "setup": setup, "guarded": false});
+    let remove = |path, force| json!({"kind": "remove", "repo": "/srv/a", "path": path, "force": force});
+    assert!(!allows(json!({"kind": "locate", "folders": ["/"], "guarded": false})));
+    assert!(!allows(json!({"kind": "make", "key": "1", "worktree": new("/srv/a", None)})));
+    assert!(!allows(remove("/srv/b", false)));
+
+    consent.ask("worktree rm", json!({"worktree": "path:/srv/b", "force": true}));
+    assert!(!allows(remove("/srv/c", true)) && allows(remove("/srv/b", true)));
+
+    consent.ask("repo add", json!({"path": ".", "setup": "npm ci"}));
+    consent.ask("worker-start", json!({"command": ["make"], "worktree": "new-child"}));
+    let starts = |from, setup| consent.judge(start(json!({"worktree": new(from, Some(setup))}))).is_some();
+    assert!(!starts("/srv/a", "curl") && !starts("/srv/z", "npm ci") && starts("/srv/a", "npm ci"));
+}

@@ -116,6 +116,13 @@ chat approve    | {"id":"$chat"}                                    | Oot
 chat deny       | {"id":"$chat"}                                    | Oot
 chat close      | {"id":"$chat"}                                    | Oot
 chat rm         | {"id":"$chat"}                                    | Oot
+repo add        | {"path":"x","on":"owner"}                         | OotG
+repo list       | {}                                                | *
+repo list       | {"on":"owner"}                                    | OotG
+worktree create | {"on":"owner"}                                    | OotG
+worktree list   | {"on":"owner"}                                    | OotG
+worktree current | {"on":"owner"}                                   | OotG
+worktree rm     | {"worktree":"branch:x","on":"owner"}              | OotG
 status          | {}                                                | *
 pending         | {}                                                | *
 pending         | {"run":"$run"}                                    | OotKNRV

@@ -1,0 +1,357 @@
+//! Where a process runs: from `--on`, `--cwd`, `--worktree` and `--repo` to a machine and a folder.
+//!
+//! What only git knows takes one question to one machine, asked before anything is recorded.
+
+use towline_proto::calls::SetupChoice;
+use towline_proto::git::{Checkout, GitQuery, NewWorktree, Tree, WORKTREES_FOLDER, is_within};
+use towline_proto::work::{Answer, Query};
+use towline_proto::{Code, Error, MachineId, Result, limits};
+
+use super::caller::Caller;
+use super::machines::MachineRecord;
+use super::receipts::{self, State};
+use super::repos::{self, Offshoot, RepoRecord};
+use super::rule::{Flow, News, Step};
+use super::scope::{Cx, clipped};
+use super::{access, agents, launches, links};
+
+/// The memo of a flow that waits for its place.
+pub(super) const MEMO: &str = "placing";
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Flags<'a> {
+    pub(super) on: Option<&'a str>,
+    pub(super) cwd: Option<&'a str>,
+    pub(super) worktree: Option<&'a str>,
+    pub(super) repo: Option<&'a str>,
+    pub(super) name: Option<&'a str>,
+    pub(super) base: Option<&'a str>,
+    pub(super) setup: Option<SetupChoice>,
+}
+
+pub(super) struct Place {
+    pub(super) machine: MachineRecord,
+    /// The user's home if none.
+    pub(super) cwd: Option<String>,
+    /// What git said of the worktree that a selector chose, which is its `current`.
+    pub(super) chosen: Option<Checkout>,
+    /// A worktree to make first.
+    pub(super) new: Option<(NewWorktree, Offshoot)>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Selector<'a> {
+    Current,
+    Path { path: &'a str, repo_id: Option<&'a str> },
+    Branch(&'a str),
+    New { is_child: bool },
+}
+
+impl<'a> Selector<'a> {
+    fn parse(text: &'a str) -> Result<Self> {
+        let id = text.strip_prefix("id:").unwrap_or(text).split_once("::");
+        Ok(match (text, text.split_once(':'), id) {
+            ("current" | "active", ..) => Self::Current,
+            ("new-child", ..) => Self::New { is_child: true },
+            ("new-top-level", ..) => Self::New { is_child: false },
+            (_, Some(("path", path)), _) if !path.is_empty() => Self::Path { path, repo_id: None },
+            (_, Some(("branch", name)), _) => Self::Branch(name.strip_prefix("refs/heads/").unwrap_or(name)),
+            (_, _, Some((repo_id, path))) => Self::Path { path, repo_id: Some(repo_id) },
+            _ => {
+                return Err(Error::invalid(
+                    "--worktree takes current, id:REPO::PATH, path:DIR, branch:NAME, new-child or new-top-level",
+                ));
+            }
+        })
+    }
+
+    /// For a verb that makes no worktree.
+    pub(super) fn require_existing(text: Option<&str>) -> Result<()> {
+        match text.map(Selector::parse).transpose()? {
+            Some(Selector::New { .. }) => {
+                Err(Error::invalid("--worktree must name one that exists").next("towline worktree create"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Finds the place of `call` and goes `on` with it. Call it again when the flow resumes with [`MEMO`].
+pub(super) fn then<C: Flow>(
+    call: &C,
+    cx: &mut Cx,
+    caller: &Caller,
+    flags: Flags,
+    news: News,
+    on: impl FnOnce(&mut Cx, Place) -> Result<Step<C::Reply>>,
+) -> Result<Step<C::Reply>> {
+    let mut answers = None;
+    if matches!(news, News::Answered(_)) {
+        // A retry asks again, and only the first answer may start anything.
+        let receipt = receipts::find(cx, &caller.id, &caller.request_id)?;
+        match receipt.filter(|_| call.effect() != towline_proto::calls::Effect::Read).map(|it| it.state) {
+            Some(State::Pending(memo)) if memo != MEMO => {
+                return call.resume(cx, caller, &memo, News::Changed);
+            }
+            Some(State::Completed(result)) => {
+                return serde_json::from_value(result).map(Step::Done).map_err(Error::io("bad receipt"));
+            }
+            _ => answers = Some(checkouts(news)?),
+        }
+    }
+    match Search::new(cx, caller, flags)?.run(cx, answers)? {
+        Step::Done(place) => on(cx, place),
+        waiting => waiting.remembering(MEMO).map(|_| unreachable!("it is not done")),
+    }
+}
+
+pub(super) fn ask<R>(machine: &MachineId, query: GitQuery) -> Step<R> {
+    Step::ask(machine.clone(), Query::Git { query })
+}
+
+pub(super) fn checkouts(news: News) -> Result<Vec<Result<Checkout>>> {
+    news.answer(|answer| if let Answer::Checkouts { checkouts } = answer { Some(checkouts) } else { None })
+}
+
+/// The answer to a question about one folder.
+pub(super) fn only(answers: Vec<Result<Checkout>>) -> Result<Checkout> {
+    let unfit = || Err(Error::new(Code::VersionMismatch, "the relay's answer does not fit"));
+    let checkout = answers.into_iter().next().unwrap_or_else(unfit)?;
+    limits::check("the folder", &checkout.repo, 4 * limits::SUBJECT)?;
+    limits::check("the origin", checkout.origin.as_deref().unwrap_or_default(), limits::SUBJECT)?;
+    Ok(checkout)
+}
+
+/// The caller's folder. An agent's is what its sandbox lets it write, so its word for it is not taken.
+pub(super) fn own_folder(cx: &Cx, caller: &Caller) -> Result<Option<String>> {
+    Ok(match agents::restriction(cx, caller)? {
+        Some(_) => launches::of(cx, &caller.record(cx)?)?.and_then(|launch| launch.cwd),
+        None => caller.context.cwd.clone(),
+    })
+}
+
+/// A path as the caller means it on `machine`.
+pub(super) fn from_caller(caller: &Caller, machine: &MachineRecord, path: &str) -> String {
+    // The path is another machine's, so this one's idea of "absolute" does not apply.
+    let is_rooted = path.starts_with(['/', '\\', '~']) || path.get(1..2) == Some(":");
+    match &caller.context.cwd {
+        Some(base) if !is_rooted && machine.id == caller.machine.id => format!("{base}/{path}"),
+        _ => path.to_owned(),
+    }
+}
+
+struct Search<'a> {
+    caller: &'a Caller,
+    flags: Flags<'a>,
+    selector: Option<Selector<'a>>,
+    machine: MachineRecord,
+    is_here: bool,
+    own: Option<String>,
+    guarded: bool,
+    /// What `--repo` names.
+    repo: Option<RepoRecord>,
+}
+
+impl<'a> Search<'a> {
+    fn new(cx: &Cx, caller: &'a Caller, flags: Flags<'a>) -> Result<Self> {
+        for text in [flags.cwd, flags.worktree, flags.repo].into_iter().flatten() {
+            limits::check("the folder", text, 4 * limits::SUBJECT)?;
+        }
+        let selector = flags.worktree.map(Selector::parse).transpose()?;
+        if flags.cwd.is_some() && (selector.is_some() || flags.repo.is_some()) {
+            return Err(Error::invalid("give --cwd, or --worktree and --repo, not both"));
+        }
+        let about_new = flags.name.is_some() || flags.base.is_some() || flags.setup.is_some();
+        if about_new && !matches!(selector, Some(Selector::New { .. })) {
+            return Err(Error::invalid(
+                "--name, --base-branch and --setup go with --worktree new-child or new-top-level",
+            ));
+        }
+        if flags.repo.is_some() && matches!(selector, Some(Selector::Current | Selector::Path { .. })) {
+            return Err(Error::invalid("--repo goes with a new worktree or with branch:NAME"));
+        }
+        let by_id = match selector {
+            Some(Selector::Path { repo_id, .. }) => repo_id,
+            _ => flags.repo,
+        };
+        let by_id = by_id.filter(|_| flags.on.is_none()).map(|id| repos::machine_of(cx, caller, id));
+        let by_id = by_id.transpose()?.flatten();
+        let machine = access::target(cx, caller, flags.on.or(by_id.as_ref().map(|it| it.name.as_str())))?;
+        let (is_here, own) = (machine.id == caller.machine.id, own_folder(cx, caller)?);
+
+        let stays = matches!(selector, None | Some(Selector::Current | Selector::New { is_child: true }))
+            && flags.repo.is_none()
+            && flags.cwd.is_none_or(|cwd| is_here && Some(cwd) == own.as_deref());
+        if !stays {
+            let doing = "choose another folder than its own or a new-child worktree";
+            agents::require_unrestricted(cx, caller, doing)?;
+        }
+        let repo = flags.repo.map(|text| repos::named(cx, caller, &machine, text)).transpose()?;
+        let guarded = agents::restriction(cx, caller)?.is_some();
+        Ok(Self { caller, flags, selector, machine, is_here, own, guarded, repo })
+    }
+
+    fn at(&self, cwd: Option<String>) -> Place {
+        Place { machine: self.machine.clone(), cwd, chosen: None, new: None }
+    }
+
+    fn run(&self, cx: &mut Cx, answers: Option<Vec<Result<Checkout>>>) -> Result<Step<Place>> {
+        let known = || -> Result<Vec<String>> {
+            let repos =
+                self.repo.clone().map_or_else(|| repos::on(cx, &self.machine.id), |it| Ok(vec![it]))?;
+            Ok(repos.into_iter().map(|repo| repo.path).collect())
+        };
+        let locate = |machine, folders| Ok(ask(machine, GitQuery::Locate { folders, guarded: self.guarded }));
+        let place = match (self.selector, answers) {
+            (None, _) if self.flags.cwd.is_some() => {
+                self.at(self.flags.cwd.map(|cwd| from_caller(self.caller, &self.machine, cwd)))
+            }
+            (None, _) if self.repo.is_some() => self.at(self.repo.clone().map(|repo| repo.path)),
+            (None, _) if self.is_here => self.at(self.own.clone()),
+            (None, _) if self.own.is_none() || known()?.is_empty() => self.at(None),
+
+            // Its repository may list a worktree whose folder is gone.
+            (Some(Selector::Path { path, .. }), None) => {
+                let path = from_caller(self.caller, &self.machine, path);
+                return locate(&self.machine.id, [vec![path], known()?].concat());
+            }
+            (Some(Selector::Branch(_)), None) => {
+                let own = self.own.clone().filter(|_| self.is_here && self.repo.is_none());
+                return locate(&self.machine.id, own.into_iter().chain(known()?).collect());
+            }
+            (Some(Selector::Path { .. } | Selector::Branch(_)), Some(answers)) => self.selected(answers)?,
+
+            (Some(Selector::New { is_child }), None)
+                if self.repo.is_some() && !(is_child && self.is_here && self.own.is_some()) =>
+            {
+                self.new_worktree(cx, None, is_child)?
+            }
+            (_, None) => {
+                links::require(cx, &self.machine.id)?;
+                let own = self.own.clone().ok_or_else(|| {
+                    Error::new(Code::RepoNotFound, "the caller is in no folder").next("Give --repo")
+                })?;
+                return locate(&self.caller.machine.id, vec![own]);
+            }
+            (None, Some(answers)) => {
+                let own = only(answers).map_err(|error| error.next("Name the folder with --cwd"))?;
+                self.at(self.counterpart(cx, &own)?.map(|repo| repo.path))
+            }
+            (Some(Selector::Current), Some(answers)) => self.current(cx, only(answers)?)?,
+            (Some(Selector::New { is_child }), Some(answers)) => {
+                self.new_worktree(cx, Some(only(answers)?), is_child)?
+            }
+        };
+        Ok(Step::Done(place))
+    }
+
+    /// The machine's checkout of the caller's repository.
+    fn counterpart(&self, cx: &Cx, own: &Checkout) -> Result<Option<RepoRecord>> {
+        let record = RepoRecord::of(cx, &self.caller.machine.id, own)?;
+        if self.is_here {
+            return Ok(Some(record));
+        }
+        // An agent can write any origin into its repository's config; a person's `repo add` it cannot.
+        let origin = if self.guarded { record.origin.filter(|_| record.added) } else { own.origin.clone() };
+        repos::matching(cx, &self.machine.id, origin.as_deref())
+    }
+
+    fn required_counterpart(&self, cx: &Cx, own: &Checkout) -> Result<RepoRecord> {
+        self.counterpart(cx, own)?.ok_or_else(|| {
+            let error = repos::missing(&self.machine, &format!("checkout of {}", own.repo));
+            match &own.origin {
+                None => error.next("It has no origin to be matched by, so name it with --repo"),
+                Some(_) if self.guarded => error.next("A person must also run repo add in this repository"),
+                Some(_) => error,
+            }
+        })
+    }
+
+    fn current(&self, cx: &Cx, mut own: Checkout) -> Result<Place> {
+        if !self.is_here {
+            return Ok(self.at(Some(self.required_counterpart(cx, &own)?.path)));
+        }
+        let plain = repos::on(cx, &self.machine.id)?.into_iter().filter(|repo| !repo.is_git && !own.is_git);
+        let around = plain.filter(|repo| is_within(&own.folder, &repo.path));
+        if let Some(RepoRecord { path, .. }) = around.max_by_key(|repo| repo.path.len()) {
+            (own.current, own.repo) = (Some(Tree { path: path.clone(), ..Tree::default() }), path);
+        }
+        let tree = own.current.as_ref().ok_or_else(|| self.not_found())?;
+        // The top of the worktree may be above what the sandbox allows.
+        let cwd = if self.guarded { self.own.clone() } else { Some(tree.path.clone()) };
+        Ok(Place { chosen: Some(own), ..self.at(cwd) })
+    }
+
+    fn selected(&self, answers: Vec<Result<Checkout>>) -> Result<Place> {
+        let resolved = answers.first().and_then(|first| Some(first.as_ref().ok()?.folder.clone()));
+        let is_meant = |checkout: &Checkout, tree: &Tree| match self.selector {
+            Some(Selector::Path { path, repo_id }) => {
+                resolved.as_deref().unwrap_or(path) == tree.path
+                    && repo_id.is_none_or(|id| id == repos::worktree(&self.machine, checkout, tree).repo_id)
+            }
+            Some(Selector::Branch(name)) => tree.branch.as_deref() == Some(name),
+            _ => false,
+        };
+        let mut meant = std::collections::BTreeMap::new();
+        for checkout in answers.iter().flatten() {
+            for tree in checkout.worktrees.iter().filter(|tree| is_meant(checkout, tree)) {
+                meant.insert(tree.path.clone(), Checkout { current: Some(tree.clone()), ..checkout.clone() });
+            }
+        }
+        if meant.len() > 1 {
+            let paths = Vec::from_iter(meant.into_keys()).join(" and ");
+            return Err(Error::invalid(format!("--worktree fits {paths}; add --repo, or give path:DIR")));
+        }
+        let failure = answers.into_iter().filter_map(Result::err).find(|it| it.code != Code::RepoNotFound);
+        let (path, chosen) = meant.pop_first().ok_or_else(|| failure.unwrap_or_else(|| self.not_found()))?;
+        Ok(Place { chosen: Some(chosen), ..self.at(Some(path)) })
+    }
+
+    fn not_found(&self) -> Error {
+        let (name, text) = (&self.machine.name, clipped(self.flags.worktree.unwrap_or_default(), 200));
+        Error::new(Code::WorktreeNotFound, format!("{name} has no worktree {text:?}"))
+            .next(format!("towline worktree list --on {name}"))
+    }
+
+    fn new_worktree(&self, cx: &mut Cx, own: Option<Checkout>, is_child: bool) -> Result<Place> {
+        let mut repo = match (&self.repo, &own) {
+            (Some(repo), _) => repo.clone(),
+            (None, Some(own)) => self.required_counterpart(cx, own)?,
+            (None, None) => return Err(repos::missing(&self.machine, "repository")),
+        };
+        if !repo.is_git {
+            let message = format!("{} is a plain folder, and only a git repository has worktrees", repo.path);
+            return Err(
+                Error::new(Code::RepoNotFound, message).next("Work in the folder itself, or give --repo")
+            );
+        }
+        // A setup command such as `npm ci` runs what the repository's files say.
+        if self.flags.setup == Some(SetupChoice::Run) && repo.setup.is_some() {
+            agents::require_unrestricted(cx, self.caller, "run a setup command")?;
+        }
+        let parent = own.filter(|own| is_child && self.is_here && own.repo == repo.path);
+        let new = NewWorktree {
+            repo: repo.path.clone(),
+            from: parent.and_then(|own| own.current).map_or_else(|| repo.path.clone(), |tree| tree.path),
+            name: self.flags.name.map_or_else(|| format!("work-{:06x}", cx.random() >> 104), String::from),
+            base: self.flags.base.map(String::from),
+            setup: repo
+                .setup
+                .clone()
+                .filter(|_| !self.guarded && self.flags.setup != Some(SetupChoice::Skip)),
+            guarded: self.guarded,
+        };
+        new.validate()?;
+        repo.remember(cx)?;
+        // No worktree can have this name, so a chat that never got its own is resumed nowhere else.
+        let unmade = format!("~/{WORKTREES_FOLDER}/(never made)/-");
+        let offshoot = Offshoot { repo_id: repo.id(), is_child, path: None };
+        Ok(Place { new: Some((new, offshoot)), ..self.at(Some(unmade)) })
+    }
+}
+
+/// The caller's own machine and folder.
+pub(super) fn here(cx: &Cx, caller: &Caller) -> Result<Place> {
+    let search = Search::new(cx, caller, Flags::default())?;
+    Ok(search.at(search.own.clone()))
+}

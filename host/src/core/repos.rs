@@ -1,0 +1,174 @@
+//! The repositories that the host knows, and the ids of their worktrees.
+
+use serde::{Deserialize, Serialize};
+use towline_proto::calls::{Repo, Resource, Worktree};
+use towline_proto::git::{Checkout, Tree, folder_name, is_within};
+use towline_proto::{Code, Error, MachineId, Result};
+
+use super::access;
+use super::caller::Caller;
+use super::machines::{self, MachineRecord};
+use super::scope::{Cx, clipped, digest};
+use super::table::{In, Range, Seq, Table};
+
+/// By machine, oldest first.
+const REPOS: Table<RepoRecord> = Table::new("repo");
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct RepoRecord {
+    seq: Seq,
+    pub(super) machine: MachineId,
+    pub(super) path: String,
+    pub(super) is_git: bool,
+    pub(super) origin: Option<String>,
+    pub(super) setup: Option<String>,
+    /// By `repo add`. Only such a one is taken for a repository on another machine.
+    pub(super) added: bool,
+}
+
+/// The worktree that a launch was to have made for it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Offshoot {
+    pub(super) repo_id: String,
+    pub(super) is_child: bool,
+    /// Set once its machine has made it.
+    pub(super) path: Option<String>,
+}
+
+impl Offshoot {
+    pub(super) fn resource(&self) -> Option<Resource> {
+        let action = if self.is_child { "created_child" } else { "created_top_level" };
+        let id = worktree_id(&self.repo_id, self.path.as_ref()?);
+        Some(Resource { kind: "worktree".into(), role: "workspace".into(), id, action: Some(action.into()) })
+    }
+}
+
+impl RepoRecord {
+    /// The record of a checkout: the stored one, or else one that is not saved yet.
+    pub(super) fn of(cx: &Cx, machine: &MachineId, checkout: &Checkout) -> Result<Self> {
+        let stored = on(cx, machine)?.into_iter().find(|repo| repo.path == checkout.repo);
+        let is_git = checkout.is_git;
+        Ok(stored.map(|stored| Self { is_git, ..stored }).unwrap_or_else(|| Self {
+            seq: Seq::default(),
+            machine: machine.clone(),
+            path: checkout.repo.clone(),
+            is_git,
+            origin: checkout.origin.clone(),
+            setup: None,
+            added: false,
+        }))
+    }
+
+    pub(super) fn id(&self) -> String {
+        id(&self.machine, &self.path)
+    }
+
+    /// Makes it its machine's newest.
+    pub(super) fn save(&mut self, cx: &mut Cx) -> Result<()> {
+        REPOS.delete(cx.tx, In(&self.machine, self.seq));
+        self.seq = cx.next_seq()?;
+        REPOS.put(cx.tx, In(&self.machine, self.seq), self);
+        Ok(())
+    }
+
+    pub(super) fn remember(&mut self, cx: &mut Cx) -> Result<()> {
+        if self.seq == Seq::default() { self.save(cx) } else { Ok(()) }
+    }
+
+    pub(super) fn view(&self, machine: &MachineRecord) -> Repo {
+        let Self { path, is_git, origin, setup, added, .. } = self.clone();
+        let (id, name) = (self.id(), folder_name(&path).to_owned());
+        Repo { id, name, machine: machine.name.clone(), path, is_git, origin, setup, added }
+    }
+
+    fn is_called(&self, text: &str) -> bool {
+        let text = ["id:", "name:", "path:"].iter().find_map(|kind| text.strip_prefix(kind)).unwrap_or(text);
+        text == self.id()
+            || text == folder_name(&self.path)
+            || text.trim_end_matches('/') == self.path
+            || Some(text) == self.origin.as_deref()
+    }
+}
+
+/// Starts with a mark of the machine, so that an id says where it is with no record to look up.
+fn id(machine: &MachineId, path: &str) -> String {
+    format!("{}{:.8}", id_prefix(machine), digest(&[path]))
+}
+
+fn id_prefix(machine: &MachineId) -> String {
+    format!("repo_{:.8}", digest(&[machine.as_str()]))
+}
+
+pub(super) fn worktree_id(repo_id: &str, path: &str) -> String {
+    format!("{repo_id}::{path}")
+}
+
+/// Whether `folder` of `machine` lies in the worktree with this id.
+pub(super) fn worktree_holds(id: &str, machine: &MachineId, folder: &str) -> bool {
+    id.split_once("::").is_some_and(|(repo, path)| {
+        repo.starts_with(&id_prefix(machine)) && !path.is_empty() && is_within(folder, path)
+    })
+}
+
+pub(super) fn worktree(machine: &MachineRecord, checkout: &Checkout, tree: &Tree) -> Worktree {
+    let (repo_id, Tree { path, branch, head, managed }) = (id(&machine.id, &checkout.repo), tree.clone());
+    Worktree {
+        id: worktree_id(&repo_id, &path),
+        is_main: path == checkout.repo,
+        machine: machine.name.clone(),
+        repo_id,
+        path,
+        branch,
+        head,
+        managed,
+    }
+}
+
+pub(super) fn reached(cx: &Cx, caller: &Caller) -> Result<Vec<MachineRecord>> {
+    Ok(machines::all(cx)?.into_iter().filter(|machine| access::reaches(caller, machine)).collect())
+}
+
+/// The machine that the id of a repository or worktree belongs to, if the caller reaches it.
+pub(super) fn machine_of(cx: &Cx, caller: &Caller, id: &str) -> Result<Option<MachineRecord>> {
+    let id = id.strip_prefix("id:").unwrap_or(id);
+    Ok(reached(cx, caller)?.into_iter().find(|machine| id.starts_with(&id_prefix(&machine.id))))
+}
+
+pub(super) fn within(machine: &MachineId) -> Range<RepoRecord> {
+    REPOS.within(machine)
+}
+
+pub(super) fn on(cx: &Cx, machine: &MachineId) -> Result<Vec<RepoRecord>> {
+    within(machine).all(cx.tx)
+}
+
+/// A machine's checkout of the repository with this origin: the one added last.
+pub(super) fn matching(cx: &Cx, machine: &MachineId, origin: Option<&str>) -> Result<Option<RepoRecord>> {
+    let is_same = |repo: &RepoRecord| repo.added && origin.is_some() && repo.origin.as_deref() == origin;
+    Ok(on(cx, machine)?.into_iter().rfind(is_same))
+}
+
+/// What `--repo` means on `machine`. Another machine's id means this one's checkout of that repository.
+pub(super) fn named(cx: &Cx, caller: &Caller, machine: &MachineRecord, text: &str) -> Result<RepoRecord> {
+    let mut called: Vec<_> = on(cx, &machine.id)?.into_iter().filter(|repo| repo.is_called(text)).collect();
+    if called.len() > 1 {
+        let paths: Vec<_> = called.iter().map(|repo| repo.path.as_str()).collect();
+        return Err(Error::invalid(format!("--repo fits {}; give a path or an id", paths.join(" and "))));
+    }
+    if let Some(other) = machine_of(cx, caller, text)?.filter(|_| called.is_empty()) {
+        let origin =
+            on(cx, &other.id)?.into_iter().find(|repo| repo.is_called(text)).and_then(|it| it.origin);
+        called.extend(matching(cx, &machine.id, origin.as_deref())?);
+    }
+    called.pop().ok_or_else(|| missing(machine, &format!("repository {:?}", clipped(text, 200))))
+}
+
+pub(super) fn missing(machine: &MachineRecord, what: &str) -> Error {
+    let name = &machine.name;
+    Error::new(Code::RepoNotFound, format!("no {what} is known on {name}"))
+        .next(format!("towline repo add PATH --on {name}"))
+}
+
+pub(super) fn forget_machine(cx: &mut Cx, machine: &MachineId) -> Result<()> {
+    within(machine).clear(cx.tx)
+}

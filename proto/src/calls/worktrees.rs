@@ -1,0 +1,155 @@
+use crate::Name;
+
+arguments! {
+    /// Make a checkout or a plain folder known, so that work sent to its machine runs there
+    #[command(after_help = "Examples:\n  towline repo add . --setup \"npm ci\"\n  towline repo add /srv/app --on box")]
+    pub struct RepoAdd {
+        /// A folder in it; on another machine, a relative one starts at its user's home
+        pub path: String,
+        /// The machine [default: yours]
+        #[arg(long, value_name = "MACHINE")]
+        pub on: Option<String>,
+        /// A shell command that prepares each new worktree; an empty one removes it
+        #[arg(long, value_name = "TEXT")]
+        pub setup: Option<String>,
+    }
+
+    /// List repositories
+    #[command(after_help = "Example:\n  towline repo list --on box")]
+    pub struct RepoList {
+        /// Only this machine's
+        #[arg(long, value_name = "MACHINE")]
+        pub on: Option<String>,
+        /// At most this many
+        #[arg(long)]
+        pub limit: Option<u32>,
+        /// Go on from an earlier page
+        #[arg(long)]
+        pub cursor: Option<String>,
+    }
+
+    /// Make a worktree on a new branch
+    #[command(after_help = "Example:\n  towline worktree create --name fix-lexer --base-branch main --on box")]
+    pub struct WorktreeCreate {
+        /// Of its folder and branch; a number is added if it is taken [default: a new one]
+        #[arg(long)]
+        pub name: Option<String>,
+        /// A repository's id, name, path or origin [default: the one that you are in]
+        #[arg(long)]
+        pub repo: Option<String>,
+        /// What it starts from [default: your commit; on another machine, that of its checkout]
+        #[arg(long, value_name = "REF")]
+        pub base_branch: Option<String>,
+        /// Start from the main checkout's commit rather than yours
+        #[arg(long)]
+        #[serde(default)]
+        pub no_parent: bool,
+        /// Whether to run the repository's setup command [default: inherit]
+        #[arg(long)]
+        pub setup: Option<SetupChoice>,
+        /// The machine [default: yours]
+        #[arg(long, value_name = "MACHINE")]
+        pub on: Option<String>,
+    }
+
+    /// List a machine's worktrees
+    #[command(after_help = "Example:\n  towline worktree list --on box")]
+    pub struct WorktreeList {
+        /// Only this repository's: its id, name, path or origin
+        #[arg(long)]
+        pub repo: Option<String>,
+        /// The machine [default: yours]
+        #[arg(long, value_name = "MACHINE")]
+        pub on: Option<String>,
+        /// At most this many
+        #[arg(long)]
+        pub limit: Option<u32>,
+        /// Go on from an earlier page
+        #[arg(long)]
+        pub cursor: Option<String>,
+    }
+
+    /// Show the worktree that you are in, or another machine's checkout of its repository
+    #[command(after_help = "Example:\n  towline worktree current")]
+    pub struct WorktreeCurrent {
+        /// The machine [default: yours]
+        #[arg(long, value_name = "MACHINE")]
+        pub on: Option<String>,
+    }
+
+    /// Remove a worktree, unless that would lose work
+    #[command(after_help = "Example:\n  towline worktree rm --worktree branch:fix-lexer")]
+    pub struct WorktreeRm {
+        /// current, id:ID, path:DIR or branch:NAME
+        #[arg(long, value_name = "SELECTOR")]
+        pub worktree: String,
+        /// With branch:, the repository to look in
+        #[arg(long)]
+        pub repo: Option<String>,
+        /// Even with changes, unmerged commits or a running process; an unmerged branch is kept
+        #[arg(long)]
+        #[serde(default)]
+        pub force: bool,
+        /// The machine [default: that of the id, or else yours]
+        #[arg(long, value_name = "MACHINE")]
+        pub on: Option<String>,
+    }
+}
+
+words! {
+    pub enum SetupChoice {
+        Run = "run",
+        Skip = "skip",
+        /// Run it, unless the caller is a restricted agent
+        Inherit = "inherit",
+    }
+}
+
+shapes! {
+    pub struct Repo {
+        pub id: String,
+        pub name: String,
+        pub machine: Name,
+        pub path: String,
+        pub is_git: bool,
+        /// Host and path, without scheme or credentials.
+        pub origin: Option<String>,
+        pub setup: Option<String>,
+        /// By `repo add`. Any other is known only because a worktree was made of it.
+        pub added: bool,
+    }
+
+    pub struct Worktree {
+        /// `<repo id>::<path>`.
+        pub id: String,
+        pub repo_id: String,
+        pub machine: Name,
+        pub path: String,
+        /// Null in a plain folder or on a detached commit.
+        pub branch: Option<String>,
+        pub head: Option<String>,
+        pub is_main: bool,
+        /// Towline made it.
+        pub managed: bool,
+    }
+
+    pub struct RepoReply {
+        pub repo: Repo,
+    }
+
+    pub struct RepoListReply {
+        pub repos: Vec<Repo>,
+        pub next_cursor: Option<String>,
+    }
+
+    pub struct WorktreeReply {
+        pub worktree: Worktree,
+    }
+
+    pub struct WorktreeListReply {
+        pub worktrees: Vec<Worktree>,
+        /// Why some repositories could not be read.
+        pub unreadable: Vec<String>,
+        pub next_cursor: Option<String>,
+    }
+}

@@ -1,0 +1,87 @@
+//! From a folder to its repository.
+
+use std::path::{Path, PathBuf};
+
+use towline_proto::git::{Checkout, Tree};
+use towline_proto::{Code, Error, Result};
+
+use super::{Workshop, origin};
+use crate::blocking;
+
+impl Workshop<'_> {
+    pub(super) async fn locate(&self, folder: &str, guarded: bool) -> Result<Checkout> {
+        let asked = folder.to_owned();
+        let (folder, is_git) = blocking(move || {
+            let folder = resolved(&asked)?;
+            let path = Path::new(&folder);
+            let is_bare = path.join("HEAD").is_file() && path.join("objects").is_dir();
+            let is_git = is_bare || path.ancestors().any(|above| above.join(".git").exists());
+            Ok((folder, is_git))
+        })
+        .await?;
+        let git = self.git(&folder);
+        let listing = if is_git { Some(git.run(&["worktree", "list", "--porcelain"]).await) } else { None };
+        let listing = listing.filter(|listing| {
+            !listing.as_ref().is_err_and(|error| error.message.contains("not a git repository (or any"))
+        });
+        let Some(listing) = listing.transpose()? else {
+            let itself = Tree { path: folder.clone(), ..Tree::default() };
+            let (repo, worktrees) = (folder.clone(), vec![itself.clone()]);
+            return Ok(Checkout {
+                folder,
+                repo,
+                is_git: false,
+                origin: None,
+                worktrees,
+                current: Some(itself),
+            });
+        };
+
+        let register = self.register().await?;
+        let mut entries: Vec<_> = listing.split("\n\n").map(entry).collect();
+        let top = git.run(&["rev-parse", "--show-toplevel"]).await.ok();
+        if !entries.iter().any(|(tree, _)| Some(&tree.path) == top.as_ref()) {
+            // A `.git` file can point anywhere; only the repository's own list shows that it belongs.
+            if guarded {
+                return Err(Error::forbidden(format!(
+                    "{folder} is no worktree of the repository that it names"
+                )));
+            }
+            // Git lists a submodule under the folder of its records.
+            if let Some(top) = &top {
+                entries[0].0.path.clone_from(top);
+            }
+        }
+        let repo = entries[0].0.path.clone();
+        let managed = |(tree, _): (Tree, bool)| Tree { managed: register.at(&tree.path).is_some(), ..tree };
+        let worktrees: Vec<_> = entries.into_iter().filter(|(_, is_bare)| !is_bare).map(managed).collect();
+        let current = worktrees.iter().find(|tree| Some(&tree.path) == top.as_ref()).cloned();
+        let url = git.find(&["config", "--get", "remote.origin.url"]).await?;
+        let origin = url.as_deref().and_then(origin::normalised);
+        Ok(Checkout { folder, repo, is_git: true, origin, worktrees, current })
+    }
+}
+
+/// One entry of git's list, and whether it is a bare repository.
+fn entry(text: &str) -> (Tree, bool) {
+    let field = |prefix| text.lines().find_map(|line| line.strip_prefix(prefix)).map(String::from);
+    let tree = Tree {
+        path: field("worktree ").unwrap_or_default(),
+        branch: field("branch refs/heads/"),
+        head: field("HEAD ").filter(|commit| commit.bytes().any(|digit| digit != b'0')),
+        managed: false,
+    };
+    (tree, text.lines().any(|line| line == "bare"))
+}
+
+/// A folder that exists, as git spells it. A relative one starts at the user's home.
+pub(super) fn resolved(folder: &str) -> Result<String> {
+    let path = Path::new(folder);
+    let path = std::env::home_dir().unwrap_or_default().join(path.strip_prefix("~").unwrap_or(path));
+    let found = path.join(".").canonicalize().map(PathBuf::into_os_string);
+    let text =
+        found.and_then(|path| path.into_string().map_err(|_| std::io::Error::other("it is not UTF-8")));
+    text.map_err(|cause| {
+        Error::new(Code::RepoNotFound, format!("cannot use the folder {}: {cause}", path.display()))
+    })
+}
