@@ -1,14 +1,16 @@
 //! The one builder of every child's environment.
 
+mod wslenv;
+
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use towline_proto::Actor;
+use towline_proto::{Actor, MachineKind};
 
 use super::folder::Folder;
 use super::{scratch, unix};
-use crate::variables;
+use crate::{Home, variables};
 
 pub(super) type Variables = BTreeMap<OsString, OsString>;
 
@@ -62,6 +64,7 @@ impl Child<'_> {
         set(variables::HOME, &self.home);
         set(variables::CLI_COMMAND, &self.cli);
         set("PATH", &path);
+        wslenv::merge(&mut all, Home::open(self.home).is_ok_and(|home| home.kind == MachineKind::Wsl));
         all
     }
 }
