@@ -5,8 +5,10 @@ mod demo;
 mod homes;
 mod host;
 mod join;
+mod restore;
 mod retired;
 mod schema;
+mod service;
 mod skills;
 
 use schemars::JsonSchema;
@@ -30,6 +32,8 @@ pub(crate) trait Local: clap::Args + JsonSchema {
 pub(crate) const COMMANDS: &[Command] = &[
     Command::local::<host::Start>(),
     Command::local::<host::Run>(),
+    Command::local::<restore::Restore>(),
+    Command::local::<service::Service>(),
     Command::local::<join::Join>(),
     Command::local::<demo::Demo>(),
     Command::local::<homes::Use>(),

@@ -1,6 +1,7 @@
 //! What the CLI adds to each verb of the host: its plain rendering, and for a few a flow of calls.
 
 mod actors;
+mod care;
 mod chats;
 mod fleet;
 mod gates;

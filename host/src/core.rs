@@ -15,6 +15,7 @@ mod calls;
 mod deliveries;
 mod dispatches;
 mod door;
+mod epochs;
 mod events;
 mod hearing;
 mod io;
@@ -30,6 +31,7 @@ mod receipts;
 mod recipients;
 mod reports;
 mod repos;
+mod retention;
 mod rule;
 mod runs;
 mod scope;
@@ -38,10 +40,13 @@ mod table;
 mod tasks;
 mod turns;
 mod verbs;
+mod verify;
 mod waits;
 
 pub use door::{Bound, DoorInput, DoorOutput, Visit};
-pub use io::{Attendance, Input, LinkId, Output, Route, Setup, Ticket, Transport};
+pub use epochs::begin_epoch;
+pub use io::{Attendance, Chore, Input, LinkId, Output, Route, Setup, Ticket, Transport};
+pub use verify::verify;
 
 use serde::{Deserialize, Serialize};
 use towline_proto::{Code, Error, HostId, Result, Time};
@@ -121,9 +126,13 @@ impl Core {
                 Ok(())
             }
             Input::Door(input) => door::hear(cx, input),
+            Input::Chored { ticket, result } => calls::resume(cx, ticket, News::Chored(result)),
+            Input::Upkeep => retention::upkeep(cx),
             Input::Tick => {
                 let due = cx.live.waits.due(now);
-                due.into_iter().try_for_each(|ticket| calls::resume(cx, ticket, News::TimedOut))
+                let resumed =
+                    due.into_iter().try_for_each(|ticket| calls::resume(cx, ticket, News::TimedOut));
+                resumed.and_then(|()| retention::step(cx))
             }
         };
         // Refusals are answered where they arise. Only a failing store gets here, and the
@@ -136,6 +145,6 @@ impl Core {
 
     /// When to give [`Input::Tick`].
     pub fn deadline(&self) -> Option<Time> {
-        self.live.waits.deadline()
+        self.live.sweep.as_ref().map(|_| Time::default()).or(self.live.waits.deadline())
     }
 }

@@ -15,11 +15,17 @@ use towline_relay::Home;
 
 pub(crate) use self::ports::{Outgoing, Port};
 use self::writer::Writer;
-use crate::core::{Attendance, DoorOutput, Input, LinkId, Route, Ticket};
+use crate::core::{Attendance, Chore, DoorOutput, Input, LinkId, Route, Ticket};
+use crate::store::Snapshot;
 
 /// What the engine asks of the rest of the host.
 #[derive(Debug)]
 pub(crate) enum Request {
+    Chore {
+        ticket: Option<Ticket>,
+        chore: Chore,
+        store: Snapshot,
+    },
     /// A new core has opened. It knows nothing of earlier dials, and asks for its own.
     Reopened,
     Dial {

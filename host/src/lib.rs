@@ -1,5 +1,6 @@
 //! Towline's authority. [`run`] serves a home; [`core::Core`] holds every rule.
 
+mod care;
 pub mod core;
 mod dial;
 mod engine;
@@ -7,5 +8,6 @@ mod links;
 mod serve;
 pub mod store;
 
+pub use care::restore;
 pub use dial::askpass;
 pub use serve::run;

@@ -9,6 +9,7 @@ use towline_proto::{Error, MachineId, Result};
 use towline_relay::wire::Pulse;
 use towline_relay::{Home, Relay};
 
+use crate::care;
 use crate::engine::{Engine, Request};
 use crate::links::{Dialler, Door, Link};
 
@@ -47,11 +48,15 @@ async fn serve(home: Home, relay: &Relay) -> Result<()> {
     let reopened = Notify::new();
     let mut own_link = pin!(link_own_relay(relay, &engine, &home.machine, &reopened));
     let mut stop_requested = pin!(relay.stop_requested());
+    let mut upkeep = pin!(care::keep_up(&home, &engine));
     let mut stopping = false;
     loop {
         tokio::select! {
             biased;
             request = requests.recv() => match request {
+                Some(Request::Chore { ticket, chore, store }) => {
+                    care::begin(home.clone(), engine.clone(), ticket, chore, store);
+                }
                 Some(Request::Door(order)) => door.obey(order),
                 Some(request) => {
                     if matches!(request, Request::Reopened) {
@@ -65,6 +70,7 @@ async fn serve(home: Home, relay: &Relay) -> Result<()> {
                 stopping = true;
                 engine.stop();
             }
+            () = &mut upkeep => {}
             () = &mut own_link => own_link.set(link_own_relay(relay, &engine, &home.machine, &reopened)),
         }
     }

@@ -4,8 +4,11 @@ mod chunks;
 mod disk;
 mod folder;
 mod memory;
+mod snapshot;
 mod tx;
 
 pub(crate) use disk::{Disk, Fault};
+pub(crate) use folder::sync;
 pub use memory::Memory;
+pub(crate) use snapshot::Snapshot;
 pub use tx::{Batch, Direction, LONGEST_KEY, Source, Tx};

@@ -4,6 +4,7 @@
 //! that lacks its rule or its rendering does not compile.
 
 mod actors;
+mod care;
 mod chats;
 mod fleet;
 mod gates;
@@ -17,8 +18,8 @@ mod workers;
 mod worktrees;
 
 pub use {
-    actors::*, chats::*, fleet::*, gates::*, machines::*, mail::*, runs::*, tasks::*, team::*, terminals::*,
-    workers::*, worktrees::*,
+    actors::*, care::*, chats::*, fleet::*, gates::*, machines::*, mail::*, runs::*, tasks::*, team::*,
+    terminals::*, workers::*, worktrees::*,
 };
 
 use schemars::JsonSchema;
@@ -75,6 +76,8 @@ macro_rules! with_verbs {
             MachineTrust = "machine trust", Change, MachineReply;
             MachineConfine = "machine confine", Change, MachineReply;
             MachineShare = "machine share", Change, MachineShareReply;
+            HostBackup = "host backup", Repeatable, BackupReply;
+            HostVerify = "host verify", Read, VerifyReply;
             HostStop = "host stop", Repeatable, HostStopReply;
 
             TeamListen = "team listen", Change, TeamListenReply;

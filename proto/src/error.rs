@@ -74,6 +74,7 @@ pub enum Code {
     HomeAmbiguous,
     InvalidHome,
     InvalidConfig,
+    InvalidBackup,
     StoreFailed,
     IoFailed,
 

@@ -42,8 +42,11 @@ impl Authority {
     /// Moves the clock on, and ticks if the core asked for it.
     pub fn advance(&mut self, ms: u64) -> Vec<Output> {
         self.now = Time::from_millis(self.now.millis() + ms);
-        let due = self.core.deadline().is_some_and(|deadline| deadline <= self.now);
-        self.handle(due.then_some(Input::Tick))
+        self.handle(self.is_due().then_some(Input::Tick))
+    }
+
+    pub(crate) fn is_due(&self) -> bool {
+        self.core.deadline().is_some_and(|deadline| deadline <= self.now)
     }
 
     /// A crash and a new start: only the store is left, and every link is gone.

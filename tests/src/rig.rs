@@ -190,3 +190,22 @@ impl Rig {
 fn address(actor: &Actor) -> String {
     actor.address(&"host".parse().expect("a name"))
 }
+
+impl Rig {
+    pub fn store(&mut self) -> &mut towline_host::store::Memory {
+        &mut self.authority.store
+    }
+
+    /// What `host verify` finds.
+    pub fn problems(&self) -> Vec<String> {
+        towline_host::core::verify(&towline_host::store::Tx::new(&self.authority.store)).unwrap().problems
+    }
+
+    /// Runs the host's upkeep to its end.
+    pub fn keep_up(&mut self) {
+        self.authority.handle([Input::Upkeep]);
+        while self.authority.is_due() {
+            self.advance(0);
+        }
+    }
+}

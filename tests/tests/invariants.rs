@@ -270,6 +270,7 @@ fn random_sequences_keep_the_invariants() {
     for seed in one.map_or(0..number("TOWLINE_TEST_SEEDS").unwrap_or(24), |seed| seed..seed + 1) {
         let mut trial = Trial::new(seed);
         (0..STEPS).for_each(|_| trial.step());
+        assert_eq!(trial.rig.problems(), [""; 0]);
         trial.drain();
         accepted.append(&mut trial.accepted);
     }

@@ -24,6 +24,14 @@ impl Caller {
         self.0.name.is_some()
     }
 
+    /// The name alone, if it is one.
+    pub(crate) fn name(&self) -> Option<Name> {
+        match self.0.name.as_ref()?.parse() {
+            Ok(Address::Name { name, .. }) => Some(name),
+            _ => None,
+        }
+    }
+
     pub(super) fn claim(&self) -> &Claim {
         &self.0
     }

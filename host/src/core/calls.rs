@@ -270,6 +270,10 @@ fn parking(cx: &mut Cx, job: &Job, awaiting: Awaiting) -> Result<Parking> {
             cx.send(link, Down::Query { id: ticket.0, query: Json::new(&query) });
             Parking::Answer(link)
         }
+        Awaiting::Chore(chore) => {
+            cx.output(Output::Chore { ticket: Some(ticket), chore });
+            Parking::Chore
+        }
         Awaiting::Dial { route, accept_new_host_key } => {
             let interactive = job.caller.context.interactive;
             let attendance = Some(Attendance { ticket, interactive, accept_new_host_key });

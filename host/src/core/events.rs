@@ -29,6 +29,14 @@ pub(super) struct EventRecord {
 }
 
 impl EventRecord {
+    pub(super) fn delete(&self, cx: &mut Cx) {
+        let seq = Seq(self.event.seq);
+        EVENTS.delete(cx.tx, seq);
+        if let Some(run) = &self.event.run_id {
+            BY_RUN.delete(cx.tx, In(run, seq));
+        }
+    }
+
     /// As much of it as the caller may see.
     pub(super) fn shown_to(self, cx: &Cx, caller: &Caller) -> Result<Option<LogEvent>> {
         let Self { mut event, machine, member } = self;

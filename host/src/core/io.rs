@@ -68,6 +68,12 @@ pub enum Input {
     /// The host's config has changed. After a mistake in it, the last good one stays in force.
     Configured(Result<Config>),
     Door(DoorInput),
+    Chored {
+        ticket: Ticket,
+        result: Result<serde_json::Value>,
+    },
+    /// Given now and then, for retention and the host's own backups.
+    Upkeep,
     /// The time given by [`Core::deadline`](super::Core::deadline) has come.
     Tick,
 }
@@ -103,8 +109,27 @@ pub enum Output {
         machine: MachineId,
     },
     Door(DoorOutput),
+    /// With a ticket, it ends in [`Input::Chored`].
+    Chore {
+        ticket: Option<Ticket>,
+        chore: Chore,
+    },
     /// Flush the links and end the host.
     Stop,
+}
+
+/// Work on a snapshot of the whole store.
+#[derive(Debug)]
+pub enum Chore {
+    Backup {
+        file: String,
+    },
+    Verify,
+    /// Writes one of the host's own backups if it is due.
+    Rotate {
+        keep: usize,
+        every: Duration,
+    },
 }
 
 /// Somebody waits on a dial, which ends in [`Input::Dialled`].

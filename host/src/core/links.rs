@@ -20,7 +20,7 @@ use super::rule::News;
 use super::scope::{Cx, digest};
 use super::table::{In, Seq, Table};
 use super::waits::Parking;
-use super::{caller, calls, events, hearing, orders, recipients};
+use super::{caller, calls, epochs, events, hearing, orders, recipients};
 
 /// The last entry settled, by machine and outbox.
 const MARKS: Table<u64> = Table::new("mark");
@@ -112,7 +112,12 @@ pub(super) fn welcome(cx: &mut Cx, link: LinkId, machine: &MachineId, hello: &Re
     let machine = match admit(cx, machine, hello) {
         Ok(machine) => machine,
         Err(error) => {
-            cx.output(Output::Welcome { link, hello: Err(error) });
+            cx.output(Output::Welcome { link, hello: Err(error.clone()) });
+            if hello.epoch > cx.live.epoch {
+                // Each try would push the restored host's link aside.
+                cx.live.links.dialling(machine.clone(), LinkState::Offline, Some(error.message));
+                cx.output(Output::HangUp { machine: machine.clone() });
+            }
             return Ok(());
         }
     };
@@ -130,6 +135,7 @@ pub(super) fn welcome(cx: &mut Cx, link: LinkId, machine: &MachineId, hello: &Re
     links.dialling.remove(&machine.id);
     orders::applied(cx, &machine.id, hello.order_mark)?;
     orders::resend(cx, &machine.id, link)?;
+    epochs::meet(cx, &machine, &hello.running)?;
     events::of_machine(cx, &machine, "machine_online", json!({"incarnation": hello.incarnation}))
 }
 
@@ -238,6 +244,9 @@ fn settle(
     let outcome = calls::start(cx, machine.clone(), &envelope, None)?;
     if let Some(Err(error)) = &outcome {
         let sender = caller::identify(cx, &machine, &envelope).ok();
+        if sender.is_none() {
+            epochs::salvage(cx, &machine, &envelope)?;
+        }
         let Envelope { verb, request_id, body, .. } = *envelope;
         let arguments = body.as_str().to_owned();
         let untold = sender.map(|sender| Untold { sender: sender.id, verb, request_id, arguments });

@@ -99,6 +99,21 @@ impl MessageRecord {
         Slot { id: self.id().clone(), mailbox: self.mailbox.clone(), kind: self.message.kind, seq: self.seq }
     }
 
+    /// Whether it has been read, and nothing waits on it.
+    pub(super) fn is_done_with(&self, cx: &Cx) -> Result<bool> {
+        let slot = self.slot();
+        let read = DELIVERED.get(cx.tx, self.id())?.is_some() && !slot.is_unread(cx)?;
+        Ok(read && !deliveries::is_out(cx, &slot)? && questions::OPEN.get(cx.tx, self.seq)?.is_none())
+    }
+
+    pub(super) fn delete(&self, cx: &mut Cx) {
+        questions::forget(cx, self);
+        self.slot().mark_read(cx);
+        HISTORY.delete(cx.tx, In(&self.mailbox, self.seq));
+        DELIVERED.delete(cx.tx, self.id());
+        MESSAGES.delete(cx.tx, self.id());
+    }
+
     pub(super) fn view(self, cx: &Cx) -> Result<Message> {
         let delivered_at = DELIVERED.get(cx.tx, self.id())?;
         // Mail that is on offer to an agent is neither unread nor yet delivered.
@@ -236,11 +251,7 @@ pub(super) fn clear(cx: &mut Cx, run: Option<&RunId>) -> Result<()> {
         let record = linked(cx, &id)?;
         if run.is_none() || record.message.run_id.as_ref() == run {
             deliveries::fence(cx, &record.mailbox)?;
-            questions::forget(cx, &record);
-            record.slot().mark_read(cx);
-            HISTORY.delete(cx.tx, In(&record.mailbox, record.seq));
-            DELIVERED.delete(cx.tx, &id);
-            MESSAGES.delete(cx.tx, &id);
+            record.delete(cx);
         }
     }
     Ok(())

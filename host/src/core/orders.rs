@@ -13,6 +13,8 @@ use super::table::{In, Seq, Table};
 use crate::store::Direction;
 
 const ORDERS: Table<Order> = Table::new("order");
+/// Those that a restore found waiting. They are never sent: their machines may be past them.
+const HELD: Table<Order> = Table::new("order-held");
 /// The last number given, by machine.
 const NUMBERS: Table<u64> = Table::new("order-number");
 
@@ -74,6 +76,17 @@ pub(super) fn applied(cx: &mut Cx, machine: &MachineId, mark: u64) -> Result<()>
     Ok(())
 }
 
+/// Sets a machine's waiting orders aside, and numbers new ones above any of an earlier epoch.
+pub(super) fn hold(cx: &mut Cx, machine: &MachineId, epoch: u64) -> Result<Vec<Order>> {
+    let held = waiting(cx, machine)?;
+    for (seq, order) in &held {
+        ORDERS.delete(cx.tx, In(machine, seq));
+        HELD.put(cx.tx, In(machine, seq), order);
+    }
+    NUMBERS.put(cx.tx, machine, &(epoch << 16));
+    Ok(held.into_iter().map(|(_, order)| order).collect())
+}
+
 pub(super) fn is_waiting(cx: &Cx, machine: &MachineId, seq: u64) -> Result<bool> {
     Ok(ORDERS.get(cx.tx, In(machine, Seq(seq)))?.is_some())
 }
@@ -81,5 +94,6 @@ pub(super) fn is_waiting(cx: &Cx, machine: &MachineId, seq: u64) -> Result<bool>
 pub(super) fn forget(cx: &mut Cx, machine: &MachineId) -> Result<()> {
     cx.live.unstored.retain(|(to, _), _| to != machine);
     NUMBERS.delete(cx.tx, machine);
+    HELD.within(machine).clear(cx.tx)?;
     ORDERS.within(machine).clear(cx.tx)
 }

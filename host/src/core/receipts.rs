@@ -11,7 +11,7 @@ use super::scope::{Cx, digest};
 use super::table::Table;
 
 const RECEIPTS: Table<Receipt> = Table::new("receipt");
-const LIFETIME: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+pub(super) const LIFETIME: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Receipt {

@@ -8,6 +8,7 @@ use towline_proto::work::{Answer, Query};
 use towline_proto::{Code, Error, MachineId, Result};
 
 use super::caller::Caller;
+use super::io::Chore;
 use super::io::Route;
 use super::scope::Cx;
 
@@ -63,6 +64,7 @@ pub(super) enum Step<R> {
 }
 
 pub(super) enum Awaiting {
+    Chore(Chore),
     /// A change to any of `topics`, until `patience` after the call began. A caller has one wait
     /// `for_mail` at a time.
     Change {
@@ -117,6 +119,7 @@ pub(super) enum News {
     Replaced,
     Answered(Result<Answer>),
     Dialled(Result<()>),
+    Chored(Result<serde_json::Value>),
 }
 
 impl News {

@@ -13,6 +13,7 @@ use super::door::Door;
 use super::io::{LinkId, Output, Setup, Ticket};
 use super::links::Links;
 use super::orders::Unstored;
+use super::retention::Sweep;
 use super::table::{Seq, Table};
 use super::waits::Waits;
 use crate::store::Tx;
@@ -30,6 +31,7 @@ pub(super) struct Live {
     pub(super) door: Door,
     pub(super) waits: Waits,
     pub(super) unstored: Unstored,
+    pub(super) sweep: Option<Sweep>,
     minted: u64,
 }
 
@@ -44,6 +46,7 @@ impl Live {
             door: Door::default(),
             waits: Waits::default(),
             unstored: Unstored::new(),
+            sweep: None,
             minted: 0,
         }
     }

@@ -2,6 +2,7 @@
 
 mod actors;
 mod audit;
+mod care;
 mod chats;
 mod check;
 mod fleet;

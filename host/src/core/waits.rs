@@ -23,6 +23,7 @@ pub(super) enum Parking {
     /// Only this link may answer.
     Answer(LinkId),
     Dial,
+    Chore,
 }
 
 impl Parking {

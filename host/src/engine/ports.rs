@@ -10,6 +10,7 @@ use towline_proto::{Error, MachineId, Result, limits};
 
 use super::Request;
 use crate::core::{Input, LinkId, Output, Ticket};
+use crate::store::Disk;
 
 /// The longest JSON that leaves room for the rest of its frame.
 const LONGEST_OUTCOME: usize = limits::FRAME - 64;
@@ -97,17 +98,18 @@ impl Ports {
             Input::Up { link, .. } | Input::RoundTrip { link, .. } => self.links.contains_key(link),
             Input::Unlinked { link } => self.links.remove(link).is_some(),
             Input::Note { ticket, .. } => self.tickets.contains(ticket),
-            Input::Dialled { ticket, .. } => self.tickets.remove(ticket),
+            Input::Dialled { ticket, .. } | Input::Chored { ticket, .. } => self.tickets.remove(ticket),
             Input::Linked { .. }
             | Input::Dialling { .. }
             | Input::Configured(_)
             | Input::Door(_)
+            | Input::Upkeep
             | Input::Tick => true,
         }
     }
 
     /// True if the host is to stop.
-    pub(super) fn release(&mut self, outputs: Vec<Output>) -> bool {
+    pub(super) fn release(&mut self, outputs: Vec<Output>, disk: &mut Disk) -> bool {
         let mut stop = false;
         for output in outputs {
             match output {
@@ -129,6 +131,10 @@ impl Ports {
                 Output::Typed { ticket, text } => self.request(Request::Typed { ticket, text }),
                 Output::HangUp { machine } => self.request(Request::HangUp { machine }),
                 Output::Door(order) => self.request(Request::Door(order)),
+                Output::Chore { ticket, chore } => {
+                    self.tickets.extend(ticket);
+                    self.request(Request::Chore { ticket, chore, store: disk.snapshot() });
+                }
                 Output::Stop => stop = true,
             }
         }

@@ -51,7 +51,7 @@ impl Writer {
         let mut disk = Disk::open(&home.path)?;
         let (core, outputs) = open_core(&mut disk, &home, &config).map_err(Fault::into_error)?;
         let mut ports = Ports::new(requests);
-        ports.release(outputs);
+        ports.release(outputs, &mut disk);
         let (state, disk) = (State::Serving(core), Some(disk));
         Ok(Self {
             home,
@@ -142,7 +142,7 @@ impl Writer {
             Ok(())
         });
         match committed {
-            Ok(((), outputs)) => return self.ports.release(outputs),
+            Ok(((), outputs)) => return self.ports.release(outputs, disk),
             Err(fault) => {
                 let cause = self.fail(fault);
                 // Outbox entries get no answer: unsettled, they stay with their relays.
@@ -189,7 +189,9 @@ impl Writer {
                 tracing::info!("the host takes calls again");
                 self.state = State::Serving(core);
                 self.ports.request(Request::Reopened);
-                self.ports.release(outputs);
+                if let Some(disk) = &mut self.disk {
+                    self.ports.release(outputs, disk);
+                }
             }
             Err(fault) => _ = self.fail(fault),
         }

@@ -9,6 +9,7 @@ use std::path::Path;
 use towline_proto::{Error, Result};
 
 use super::folder::{Folder, Mark, ROOM_TO_OPEN};
+use super::snapshot::{Snapshot, Snapshots};
 use super::{Batch, Direction, Source, chunks};
 
 const CACHE: u64 = 64 << 20;
@@ -25,6 +26,7 @@ pub(crate) struct Disk {
     log: File,
     mark: Mark,
     commits: u64,
+    snapshots: Snapshots,
 }
 
 /// Why a commit failed, by what it takes to go on.
@@ -65,12 +67,17 @@ impl Disk {
         let mark = folder.settle(commits).map_err(|cause| folder.failed("sync", cause))?;
         let log = File::options().write(true).open(folder.path.join("db"));
         let log = log.map_err(|cause| folder.failed("open", cause))?;
-        Ok(Self { folder, db, log, mark, commits })
+        Ok(Self { folder, db, log, mark, commits, snapshots: Snapshots::default() })
     }
 
     /// Refuses while the disk is too full to take up work again.
     pub(crate) fn check_room(&self) -> Result<()> {
         self.folder.check_room(ROOM_TO_OPEN)
+    }
+
+    /// The store as it is now. It cannot be opened again until this is dropped.
+    pub(crate) fn snapshot(&mut self) -> Snapshot {
+        self.snapshots.take(Box::new(self.db.clone()))
     }
 
     /// Writes all of `batch` or none, and returns once it is on disk.
@@ -89,7 +96,7 @@ impl Disk {
         }
         self.commits += 1;
         writes.insert(COMMITS, &self.commits.to_be_bytes());
-        self.write(writes).map_err(|cause| {
+        self.write(batch, writes).map_err(|cause| {
             let mut error = self.folder.failed("write", &cause);
             error.data.effects_applied = None;
             match cause.kind() {
@@ -105,8 +112,8 @@ impl Disk {
         Ok(())
     }
 
-    fn write(&self, writes: sled::Batch) -> io::Result<()> {
-        self.db.apply_batch(writes)?;
+    fn write(&mut self, batch: &Batch, writes: sled::Batch) -> io::Result<()> {
+        self.snapshots.hide(&self.db, batch, || self.db.apply_batch(writes))??;
         self.db.flush()?;
         // Whatever the cause, pages that failed to sync are not written again.
         self.log.sync_data().map_err(io::Error::other)
@@ -119,7 +126,7 @@ fn recover(folder: &Folder, known: u64) -> io::Result<(sled::Db, u64)> {
     folder.clear_unfinished_snapshots()?;
     let opened = catch_unwind(|| {
         let db = sled::Config::new().path(&folder.path).cache_capacity(CACHE).flush_every_ms(None).open()?;
-        let commits = db.get(COMMITS)?.and_then(|bytes| bytes.as_ref().try_into().ok());
+        let commits = sled::Tree::get(&db, COMMITS)?.and_then(|bytes| bytes.as_ref().try_into().ok());
         sled::Result::Ok((db, commits.map_or(0, u64::from_be_bytes)))
     });
     match opened {
@@ -137,7 +144,7 @@ fn is_damage(cause: &io::Error) -> bool {
 
 impl Source for Disk {
     fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
-        self.db.get(key)?.map(|head| chunks::read(&self.db, key, &head)).transpose()
+        Source::get(&self.db, key)
     }
 
     fn range(
@@ -147,11 +154,27 @@ impl Source for Disk {
         direction: Direction,
         limit: usize,
     ) -> io::Result<Vec<(String, Vec<u8>)>> {
-        let entries = self.db.range::<&str, _>((Excluded(low), Excluded(high)));
+        Source::range(&self.db, low, high, direction, limit)
+    }
+}
+
+impl Source for sled::Db {
+    fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
+        sled::Tree::get(self, key)?.map(|head| chunks::read(self, key, &head)).transpose()
+    }
+
+    fn range(
+        &self,
+        low: &str,
+        high: &str,
+        direction: Direction,
+        limit: usize,
+    ) -> io::Result<Vec<(String, Vec<u8>)>> {
+        let entries = sled::Tree::range::<&str, _>(self, (Excluded(low), Excluded(high)));
         let read = |entry: sled::Result<(sled::IVec, sled::IVec)>| {
             let (key, head) = entry?;
             let key = String::from_utf8(key.to_vec()).map_err(io::Error::other)?;
-            let record = chunks::read(&self.db, &key, &head)?;
+            let record = chunks::read(self, &key, &head)?;
             Ok((key, record))
         };
         match direction {
@@ -198,6 +221,31 @@ mod tests {
             for direction in [Direction::Ascending, Direction::Descending] {
                 let read = |source: &dyn Source| source.range(&low, &high, direction, 20).unwrap();
                 assert!(read(&disk) == read(&memory), "{low}..{high}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_snapshot_shows_none_of_the_commits_after_it() {
+        let home = tempfile::tempdir().unwrap();
+        let (mut disk, mut random) = (Disk::open(home.path()).unwrap(), fastrand::Rng::with_seed(3));
+        let (mut memory, mut snapshots) = (Memory::default(), Vec::new());
+        for round in 0..30 {
+            let mut write = || {
+                (format!("k/{}", random.u8(..40)), random.bool().then(|| vec![round; random.usize(..5000)]))
+            };
+            let batch: Batch = (0..15).map(|_| write()).collect();
+            disk.commit(&batch).unwrap();
+            memory.commit(batch);
+            snapshots.push((disk.snapshot(), memory.clone()));
+        }
+        for (snapshot, then) in &snapshots {
+            assert_eq!(snapshot.get("k/7").unwrap(), then.get("k/7").unwrap());
+            for (direction, limit) in
+                [(Direction::Ascending, 3), (Direction::Descending, 5), (Direction::Ascending, 99)]
+            {
+                let read = |source: &dyn Source| source.range("k/", "l", direction, limit).unwrap();
+                assert!(read(snapshot) == read(then));
             }
         }
     }

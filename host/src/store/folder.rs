@@ -118,7 +118,7 @@ impl Folder {
     pub(super) fn damaged(&self, cause: impl std::fmt::Display, untouched: bool) -> Error {
         let (home, mark) = (self.home.display(), self.mark.display());
         self.failed("open", format_args!("{cause}{}", if untouched { "; it is untouched" } else { "" }))
-            .next(format!("Restore {home} from a backup"))
+            .next(format!("Move {home} away, then restore a backup, such as one in its backups folder: towline host restore FILE"))
             .next(format!(
                 "Or delete {mark} to go on with what can be read; to start empty, also move the store away"
             ))
@@ -179,6 +179,6 @@ fn place(file: &Path, text: String) -> io::Result<()> {
     file.parent().map_or(Ok(()), sync)
 }
 
-fn sync(path: &Path) -> io::Result<()> {
+pub(crate) fn sync(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }

@@ -1,5 +1,5 @@
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map};
 use std::io;
 use std::ops::Bound;
 
@@ -108,24 +108,12 @@ impl<'a> Tx<'a> {
         }
         let bounds = (Bound::Excluded(low.as_str()), Bound::Excluded(high.as_str()));
         let pending = self.writes.range::<str, _>(bounds);
-        let deleted = pending.clone().filter(|(_, value)| value.is_none()).count();
-        let committed = self.source.range(&low, &high, direction, limit.saturating_add(deleted));
-        let committed = committed.map_err(|cause| self.fail(prefix, cause))?;
-
-        let mut merged: BTreeMap<&str, &[u8]> =
-            committed.iter().map(|(key, value)| (key.as_str(), value.as_slice())).collect();
-        for (key, value) in pending {
-            match value {
-                Some(value) => merged.insert(key, value),
-                None => merged.remove(key.as_str()),
-            };
-        }
-        let decode =
-            |(key, value): (&str, &[u8])| Ok((key[prefix.len()..].to_owned(), self.decode(key, value)?));
-        match direction {
-            Direction::Ascending => merged.into_iter().take(limit).map(decode).collect(),
-            Direction::Descending => merged.into_iter().rev().take(limit).map(decode).collect(),
-        }
+        let entries = overlaid(self.source, pending, &low, &high, direction, limit);
+        let entries = entries.map_err(|cause| self.fail(prefix, cause))?;
+        entries
+            .iter()
+            .map(|(key, value)| Ok((key[prefix.len()..].to_owned(), self.decode(key, value)?)))
+            .collect()
     }
 
     fn write(&mut self, key: String, value: Option<Vec<u8>>) {
@@ -142,6 +130,42 @@ impl<'a> Tx<'a> {
         let error = Error::new(Code::StoreFailed, format!("cannot read {key} from the store: {cause}"));
         self.failure.borrow_mut().get_or_insert(error).clone()
     }
+}
+
+/// [`Source::range`], as if the writes in `over`, which lie within it, had been made.
+pub(super) fn overlaid(
+    source: &dyn Source,
+    over: btree_map::Range<String, Option<Vec<u8>>>,
+    low: &str,
+    high: &str,
+    direction: Direction,
+    limit: usize,
+) -> io::Result<Vec<(String, Vec<u8>)>> {
+    let writes: Box<dyn Iterator<Item = _>> = match direction {
+        Direction::Ascending => Box::new(over),
+        Direction::Descending => Box::new(over.rev()),
+    };
+    // Writes beyond the first `limit` that add something cannot show.
+    let mut added = 0;
+    let writes: Vec<_> = writes
+        .take_while(|(_, value)| {
+            added += usize::from(value.is_some());
+            added <= limit
+        })
+        .collect();
+    let deleted = writes.iter().filter(|(_, value)| value.is_none()).count();
+    let mut merged =
+        BTreeMap::from_iter(source.range(low, high, direction, limit.saturating_add(deleted))?);
+    for (key, value) in writes {
+        match value {
+            Some(value) => merged.insert(key.clone(), value.clone()),
+            None => merged.remove(key),
+        };
+    }
+    Ok(match direction {
+        Direction::Ascending => merged.into_iter().take(limit).collect(),
+        Direction::Descending => merged.into_iter().rev().take(limit).collect(),
+    })
 }
 
 fn is_storable(key: &str) -> bool {

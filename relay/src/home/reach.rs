@@ -29,11 +29,18 @@ impl Home {
 
     /// As [`Home::find`], making a host's home if there is none.
     pub fn find_or_make() -> Result<Self> {
-        match (Self::find()?, named_by_variable()) {
-            (Some(home), _) => Ok(home),
-            (None, Some(path)) => Self::make_host(&path),
-            (None, None) => Self::make_host(&Self::state_folder()?.join("host")),
-        }
+        Self::find()?.map_or_else(|| Self::make_host(&Self::host_folder()?), Ok)
+    }
+
+    /// Where a new host's home goes.
+    pub fn host_folder() -> Result<PathBuf> {
+        named_by_variable()
+            .map_or_else(|| Ok(Self::state_folder()?.join("host")), |path| super::absolute(&path))
+    }
+
+    /// Makes a folder, or closes one, to all but this user.
+    pub fn make_private(folder: &Path) -> std::io::Result<()> {
+        sys::make_private_folder(folder)
     }
 
     /// Holds the homes that nobody gave a place, and the saved choice.

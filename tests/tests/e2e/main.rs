@@ -1,5 +1,6 @@
 //! The real binary, end to end. `docs/testing.md` describes the harness.
 
+mod backups;
 mod briefs;
 mod callers;
 mod cli;

@@ -87,6 +87,8 @@ machine trust   | {"name":"owner"}                                  | Oo
 machine confine | {"name":"third"}                                  | Oo
 machine share   | {"name":"owner","with":"spare"}                   | Oo
 machine share   | {"name":"host","with":"spare"}                    |
+host backup     | {"file":"/x"}                                     | H
+host verify     | {}                                                | AHT
 host stop       | {}                                                | AHT
 team listen     | {"off":true}                                      | AHT
 team invite     | {"name":"new"}                                    | AHT

@@ -1,0 +1,120 @@
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::json;
+use towline_proto::{Error, Result};
+use towline_relay::{Home, variables};
+
+use super::Local;
+use crate::commands::{Invocation, Topic};
+
+/// Print a unit that keeps the host running
+#[derive(clap::Args, JsonSchema)]
+#[command(after_help = "Example:\n  towline host service > ~/.config/systemd/user/towline.service")]
+pub(crate) struct Service {
+    /// For which service manager [default: this system's]
+    #[arg(long)]
+    format: Option<Manager>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Manager {
+    Systemd,
+    Launchd,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct ServiceReply {
+    format: Manager,
+    unit: String,
+}
+
+impl Local for Service {
+    const WORDS: &str = "host service";
+    const TOPIC: Topic = Topic::Machines;
+    type Reply = ServiceReply;
+
+    fn run(self, invocation: &Invocation) -> Result<u8> {
+        let home =
+            Home::find()?.filter(Home::is_host).map_or_else(Home::host_folder, |home| Ok(home.path))?;
+        let program = std::env::current_exe().map_err(Error::io("cannot find this program"))?;
+        // Workers inherit the host's PATH, and a service manager's own is bare.
+        let path = std::env::var("PATH").unwrap_or_default();
+        let words = [program.display().to_string(), home.display().to_string(), path];
+        if words.iter().any(|word| word.contains(char::is_control)) {
+            return Err(Error::invalid("a unit cannot hold a path with a control character"));
+        }
+        let format = self.format.unwrap_or(if cfg!(target_os = "macos") {
+            Manager::Launchd
+        } else {
+            Manager::Systemd
+        });
+        let (unit, next) = match format {
+            Manager::Systemd => (
+                systemd(&words),
+                "Save it as ~/.config/systemd/user/towline.service, then: towline host stop; \
+                 systemctl --user enable --now towline; loginctl enable-linger",
+            ),
+            Manager::Launchd => (
+                launchd(&words),
+                "Save it as ~/Library/LaunchAgents/towline.plist, then: towline host stop; \
+                 launchctl load ~/Library/LaunchAgents/towline.plist",
+            ),
+        };
+        let reply = ServiceReply { format, unit };
+        invocation.console.print(&json!(reply), |page| {
+            reply.unit.lines().for_each(|line| page.verbatim(line));
+            page.aside(next);
+        })?;
+        Ok(0)
+    }
+}
+
+fn systemd(words: &[String; 3]) -> String {
+    let [program, home, path] =
+        words.each_ref().map(|word| word.replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%"));
+    let home_variable = variables::HOME;
+    format!(
+        r#"[Unit]
+Description=Towline host
+
+[Service]
+ExecStart="{program}" host run
+Environment="{home_variable}={home}"
+Environment="PATH={path}"
+Restart=on-failure
+RestartSec=2
+# Workers outlive the host.
+KillMode=process
+
+[Install]
+WantedBy=default.target
+"#
+    )
+}
+
+fn launchd(words: &[String; 3]) -> String {
+    let [program, home, path] =
+        words.each_ref().map(|word| word.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"));
+    let home_variable = variables::HOME;
+    format!(
+        r#"<?xml version="1.0" encoding="UTF-8"?>
+<plist version="1.0">
+<dict>
+  <key>Label</key><string>towline</string>
+  <key>ProgramArguments</key>
+  <array><string>{program}</string><string>host</string><string>run</string></array>
+  <key>EnvironmentVariables</key>
+  <dict>
+    <key>{home_variable}</key><string>{home}</string>
+    <key>PATH</key><string>{path}</string>
+  </dict>
+  <key>RunAtLoad</key><true/>
+  <key>KeepAlive</key><dict><key>SuccessfulExit</key><false/></dict>
+  <!-- Workers outlive the host. -->
+  <key>AbandonProcessGroup</key><true/>
+</dict>
+</plist>
+"#
+    )
+}

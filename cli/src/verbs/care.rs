@@ -1,0 +1,34 @@
+use towline_proto::calls::*;
+
+use super::Verb;
+use crate::commands::Topic;
+use crate::output::{Page, counted};
+
+impl Verb for HostBackup {
+    const TOPIC: Topic = Topic::Machines;
+
+    fn render(&self, reply: &BackupReply, page: &mut Page) {
+        page.line(format!("Wrote {} to {}", counted(reply.records, "record"), reply.file));
+        page.line("It holds the host's keys and all mail: keep it private");
+    }
+}
+
+impl Verb for HostVerify {
+    const TOPIC: Topic = Topic::Machines;
+
+    fn render(&self, reply: &VerifyReply, page: &mut Page) {
+        page.line(format!(
+            "{} in {}",
+            counted(reply.problem_count, "problem"),
+            counted(reply.checked, "check")
+        ));
+        page.block(&reply.problems.join("\n"));
+        if !reply.ok {
+            page.next("To go back to a backup, in a new home", "host restore FILE");
+        }
+    }
+
+    fn succeeded(reply: &VerifyReply) -> bool {
+        reply.ok
+    }
+}
