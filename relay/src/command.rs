@@ -31,6 +31,13 @@ enum Command {
     Home(Wanted),
     /// Keep one launch's process
     Keep { folder: PathBuf },
+    /// Tell a launch's keeper what its agent's hook was told
+    Hook {
+        folder: PathBuf,
+        /// Wait for mail instead
+        #[arg(long)]
+        wait: bool,
+    },
 }
 
 #[derive(Args)]
@@ -72,6 +79,7 @@ impl Wanted {
 pub fn relay_command(args: Vec<OsString>) -> ExitCode {
     let result = match Command::parse_from(args) {
         Command::Keep { folder } => return launches::keep(&folder),
+        Command::Hook { folder, wait } => return launches::hook(&folder, wait),
         Command::Run { home, json: false } => run(&home),
         Command::Run { home, json: true } => run(&home).inspect_err(|error| {
             let _ = writeln!(io::stdout(), "{:#}", serde_json::json!({"ok": false, "error": error}));

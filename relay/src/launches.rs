@@ -8,6 +8,7 @@ mod events;
 mod folder;
 #[cfg(test)]
 mod formats;
+mod hook;
 mod keeper;
 mod ledger;
 mod log;
@@ -35,6 +36,7 @@ use towline_proto::records::Mode;
 use towline_proto::work::{Assignment, Event, Launch, Order};
 use towline_proto::{Actor, Error, LaunchId, Result, secret_hash};
 
+pub(crate) use self::hook::hook;
 pub(crate) use self::keeper::keep;
 use self::ledger::{Delivery, Ledger, Record, Standing};
 use self::plan::Planner;

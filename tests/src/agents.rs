@@ -136,6 +136,8 @@ model_provider = "scripted"
 check_for_update_on_startup = false
 analytics.enabled = false
 feedback.enabled = false
+# Its terminal view would offer a newer model.
+notice.model_migrations = { "gpt-5.5" = "gpt-6-sol" }
 features = { plugins = false, apps = false, daemon_updates = false }
 
 [model_providers.scripted]

@@ -2,6 +2,7 @@
 
 mod flags;
 pub(super) mod rules;
+pub(super) mod terminal;
 
 use std::collections::BTreeMap;
 use std::path::Path;

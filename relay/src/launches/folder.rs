@@ -97,6 +97,21 @@ impl Folder {
         self.0.join("log")
     }
 
+    /// A chat's turns while it is in its terminal view, whose bytes are the log. Only then is it there.
+    pub(super) fn transcript(&self) -> PathBuf {
+        self.0.join("transcript")
+    }
+
+    /// Where a terminal agent reaches its keeper.
+    pub(super) fn agent_socket(&self) -> PathBuf {
+        self.0.join("agent")
+    }
+
+    /// What a terminal agent loads in order to do so.
+    pub(super) fn plugin(&self) -> PathBuf {
+        self.0.join("plugin")
+    }
+
     /// An agent's events, as a log of lines.
     pub(super) fn events(&self) -> PathBuf {
         self.0.join("events")

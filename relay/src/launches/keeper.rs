@@ -19,6 +19,7 @@ use towline_proto::work::{Event, Exit};
 use towline_proto::{Error, Result, limits};
 
 use self::chat::Chat;
+use self::chat::terminal::{Socket, TerminalAgent};
 use self::input::Input;
 use self::screen::Screen;
 use super::folder::{self, Folder, Process, SOCKET, State};
@@ -59,6 +60,7 @@ struct Keeper {
 struct Held {
     logs: Logs,
     view: View,
+    agent: Option<TerminalAgent>,
     reader: Option<Reader>,
     /// The last output or input.
     active: Instant,
@@ -113,6 +115,7 @@ fn run(folder: Folder) -> Result<()> {
     let events = plan.agent.as_ref().map(|_| log(folder.events())).transpose()?;
     let mut logs = Logs { output: log(folder.log())?, events };
     let (ended, ending) = io::pipe().map_err(Error::io("cannot make a pipe"))?;
+    let socket = Socket::open(&plan, &folder).map_err(Error::io("cannot make the agent's socket"))?;
     unix::adopt_orphans();
 
     folder.set_state(&State::Spawning)?;
@@ -132,6 +135,7 @@ fn run(folder: Folder) -> Result<()> {
 
     let (input, agent) = (Input::feed(input), plan.agent.unwrap_or_default());
     let restricted = agent.restricted;
+    let at_terminal = TerminalAgent::new(&agent, &folder, &process)?;
     let view = if let Wiring::Chat(protocol) = plan.wiring {
         let mut chat = Box::new(Chat::new(protocol, agent, folder.launch(), &process));
         chat.perform(&mut logs, &input);
@@ -143,6 +147,7 @@ fn run(folder: Folder) -> Result<()> {
     let held = Held {
         logs,
         view,
+        agent: at_terminal,
         reader,
         active: Instant::now(),
         given: HashSet::new(),
@@ -161,6 +166,7 @@ fn run(folder: Folder) -> Result<()> {
     });
     let serving = keeper.clone();
     thread::spawn(move || server::serve(&serving, &listener));
+    socket.iter().for_each(|socket| socket.serve(&keeper));
     let (exit, stopped) = thread::scope(|scope| {
         for (channel, output) in &outputs {
             scope.spawn(|| keeper.record(*channel, output, &ended));
@@ -169,7 +175,9 @@ fn run(folder: Folder) -> Result<()> {
         drop(ending);
         end
     });
-    let Held { view, logs, .. } = &mut *keeper.held();
+    socket.iter().for_each(|socket| socket.close(&keeper));
+    let Held { view, logs, agent, .. } = &mut *keeper.held();
+    agent.iter_mut().for_each(|agent| agent.end(logs));
     let failure =
         if let View::Chat(chat) = view { chat.end(exit, stopped, logs, &keeper.input) } else { None };
     keeper.folder.set_state(&failure.unwrap_or(State::Exited { process: Some(keeper.process.clone()), exit }))

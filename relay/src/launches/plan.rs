@@ -9,6 +9,7 @@ use towline_proto::records::Mode;
 use towline_proto::work::{Launch, Program, Size};
 use towline_proto::{Actor, Error, MachineKind, Result};
 
+use super::agent::terminal::{self, View};
 use super::agent::{self, Agent, Kind, Reach};
 use super::environment::{Child, Variables, without_identity};
 use super::folder::{Folder, State};
@@ -64,7 +65,9 @@ impl Planner {
             inherited = self.base().await.map_err(|error| failed("environment", error))?;
         }
         let agent = match &launch.program {
-            Program::Agent(asked) => Some((self.agent(asked).map_err(|why| failed("command", why))?, asked)),
+            Program::Agent(asked) => {
+                Some((self.agent(asked).map_err(|why| failed("command", why))?, &**asked))
+            }
             _ => None,
         };
         if let Some((agent, _)) = &agent {
@@ -99,19 +102,17 @@ impl Planner {
 
         let wiring = match launch.mode {
             Mode::Chat => Wiring::Chat(agent.as_ref().map_or(Protocol::Lines, |(agent, _)| agent.protocol)),
-            Mode::Terminal if agent.is_some() => {
-                return Err(failed("command", "an agent runs only as a chat"));
-            }
             Mode::Terminal if launch.piped => Wiring::Piped,
             Mode::Terminal => {
                 environment.entry("TERM".into()).or_insert_with(|| "xterm-256color".into());
                 Wiring::Terminal(launch.screen.unwrap_or(SCREEN))
             }
         };
-        let (words, agent) = agent.map(|(agent, asked)| chat_of(&agent, asked, &environment, folder)).unzip();
+        let (words, agent) =
+            as_agent(launch, agent, &environment, folder).map_err(|why| failed("command", why))?.unzip();
         let shell = || login::shell(&environment).into_os_string();
         let arguments: Vec<OsString> = match &launch.program {
-            Program::Command(words) => words.iter().map(Into::into).collect(),
+            Program::Command(given) => words.as_ref().unwrap_or(given).iter().map(Into::into).collect(),
             Program::Agent(_) => words.iter().flatten().map(Into::into).collect(),
             Program::Shell(None) => vec![shell()],
             Program::Shell(Some(line)) => vec![shell(), "-c".into(), line.into()],
@@ -158,19 +159,35 @@ impl Planner {
     }
 }
 
-/// An agent's command as a chat, and what its keeper must know.
-fn chat_of(
-    agent: &Agent,
-    asked: &AgentLaunch,
+/// An agent's command, and what its keeper must know. None if the launch is no agent.
+fn as_agent(
+    launch: &Launch,
+    agent: Option<(Agent, &AgentLaunch)>,
     environment: &Variables,
     folder: &Folder,
-) -> (Vec<String>, AgentPlan) {
-    let conversation = asked.conversation.clone().filter(|id| agent::is_value(id) && !folder.starts_afresh());
-    let [model, effort] =
-        [&asked.model, &asked.effort].map(|value| value.clone().filter(|_| agent.kind == Kind::Acp));
-    let reach = Reach::of(environment);
-    let words = agent.chat_command(&reach, conversation.as_deref());
-    (words, AgentPlan { restricted: asked.restricted, reach, conversation, model, effort })
+) -> Result<Option<(Vec<String>, AgentPlan)>, String> {
+    let mut plan = AgentPlan { reach: Reach::of(environment), ..AgentPlan::default() };
+    let view = View { reach: &plan.reach, folder };
+    let (words, terminal) = match (agent, terminal::typed(launch), &launch.program) {
+        (Some((agent, asked)), ..) => {
+            plan.restricted = asked.restricted;
+            plan.conversation =
+                asked.conversation.clone().filter(|id| agent::is_value(id) && !folder.starts_afresh());
+            [plan.model, plan.effort] =
+                [&asked.model, &asked.effort].map(|value| value.clone().filter(|_| agent.kind == Kind::Acp));
+            let conversation = plan.conversation.as_deref();
+            if launch.mode == Mode::Chat {
+                return Ok(Some((agent.chat_command(&plan.reach, conversation), plan)));
+            }
+            let brief = std::fs::read_to_string(folder.brief())
+                .map_err(|cause| format!("cannot read the brief: {cause}"))?;
+            let is_due = launch.resumes.is_none() && !brief.is_empty();
+            view.of_agent(&agent, conversation, is_due.then_some(&brief))?
+        }
+        (None, Some(kind), Program::Command(words)) => view.of_command(kind, words)?,
+        _ => return Ok(None),
+    };
+    Ok(Some((words, AgentPlan { terminal: Some(terminal), ..plan })))
 }
 
 /// A link in a folder of its own, so that putting it first on PATH hides no other program, and a

@@ -3,6 +3,7 @@
 //! so these types only gain variants, and fields with defaults.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use towline_proto::agents::Protocol;
@@ -37,6 +38,29 @@ pub(super) struct AgentPlan {
     pub(super) conversation: Option<String>,
     pub(super) model: Option<String>,
     pub(super) effort: Option<String>,
+    /// Set unless it is driven over its pipes.
+    pub(super) terminal: Option<TerminalPlan>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct TerminalPlan {
+    /// Without one, nothing is known of what it does and it cannot be woken.
+    pub(super) link: Option<Link>,
+    /// Its first prompt is among its arguments.
+    pub(super) prompted: bool,
+}
+
+/// What connects to the keeper on a terminal agent's behalf.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Link {
+    Hooks,
+    /// The view itself, at `socket`. It expects what its program is with the arguments `server`.
+    Codex {
+        server: Vec<String>,
+        socket: PathBuf,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 use std::fs;
 
 use serde::{Deserialize, Serialize};
+use towline_proto::records::Mode;
 use towline_proto::work::{Launch, Program, Variable};
 use towline_proto::{Error, Result};
 
@@ -18,8 +19,11 @@ struct Kept {
 /// Gives `launch` the transcript and the variables of the launch in `earlier`, if any, and keeps
 /// its variables for the next.
 pub(super) fn carry(launch: &mut Launch, earlier: Option<&Folder>, folder: &Folder) -> Result<()> {
+    let transcript = if launch.mode == Mode::Terminal { folder.transcript() } else { folder.log() };
+    fs::create_dir_all(&transcript).map_err(Error::io("cannot make the transcript"))?;
     if let Some(earlier) = earlier {
-        log::copy(&earlier.log(), &folder.log()).map_err(Error::io("cannot copy the transcript"))?;
+        let kept = Some(earlier.transcript()).filter(|path| path.exists()).unwrap_or_else(|| earlier.log());
+        log::copy(&kept, &transcript).map_err(Error::io("cannot copy the transcript"))?;
         if let Some(Kept { env }) = folder::load(&earlier.variables())? {
             let given = std::mem::replace(&mut launch.env, env);
             launch.env.extend(given.into_iter().filter(|variable| variable.value.is_some()));

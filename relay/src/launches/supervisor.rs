@@ -12,6 +12,7 @@ use tokio::time::sleep;
 use towline_proto::work::{Event, Exit, Launch, Program};
 use towline_proto::{Code, Error, LaunchId, Result, secret_hash};
 
+use super::agent::terminal;
 use super::events::Events;
 use super::folder::{self, FORGOTTEN, Folder, Process, State};
 use super::ledger::{Delivery, Ledger, Record, Standing};
@@ -84,7 +85,10 @@ impl Supervisor {
     }
 
     fn is_agent(&self) -> bool {
-        matches!(self.launch, Some(Launch { program: Program::Agent(_), .. }))
+        let is_agent = |launch: &Launch| {
+            matches!(launch.program, Program::Agent(_)) || terminal::typed(launch).is_some()
+        };
+        self.launch.as_ref().is_some_and(is_agent)
     }
 
     fn lock_file(&self) -> Result<File> {

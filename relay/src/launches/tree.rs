@@ -109,6 +109,14 @@ pub(super) fn born(pid: u32) -> u64 {
     system.process(pid).map_or(0, sysinfo::Process::start_time)
 }
 
+/// Whether `pid` is `ancestor` or is below it.
+pub(super) fn descends(pid: u32, ancestor: u32) -> bool {
+    let parent = |pid: &Pid| {
+        listing(ProcessesToUpdate::Some(&[*pid]), ProcessRefreshKind::nothing()).process(*pid)?.parent()
+    };
+    std::iter::successors(Some(Pid::from_u32(pid)), parent).take(64).any(|pid| pid.as_u32() == ancestor)
+}
+
 fn listing(which: ProcessesToUpdate, details: ProcessRefreshKind) -> System {
     let mut system = System::new();
     system.refresh_processes_specifics(which, true, details.without_tasks());

@@ -6,6 +6,7 @@ mod codex;
 mod json;
 mod lines;
 mod pi;
+pub(super) mod terminal;
 #[cfg(test)]
 mod tests;
 mod turns;
@@ -131,7 +132,7 @@ impl Chat {
                 let said = String::from_iter(self.complaints.iter().map(|line| format!("\n{line}")));
                 Some(failed("agent", format!("the agent {exit} before it was ready{said}")))
             }
-            Phase::Starting | Phase::Idle | Phase::Busy => None,
+            Phase::Starting | Phase::Idle | Phase::Busy | Phase::Away => None,
         }
     }
 

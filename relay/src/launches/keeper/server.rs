@@ -62,7 +62,10 @@ impl Keeper {
                     self.held().reader = Some(Reader { cursor, until: Instant::now() + limit });
                     self.changed.notify_all();
                 }
-                let mut held = self.wait_while(limit, |held| held.logs.output.end() <= cursor);
+                let mut held = self.wait_while(limit, |held| {
+                    let transcript = held.agent.as_ref().and_then(|agent| agent.transcript_end());
+                    transcript.filter(|_| !attached).unwrap_or(held.logs.output.end()) <= cursor
+                });
                 if attached {
                     held.reader = Some(Reader { cursor, until: Instant::now() });
                 }
@@ -73,7 +76,7 @@ impl Keeper {
                 let View::Terminal(screen) = &held.view else { return refused("it has no screen") };
                 Reply::Screen {
                     redraw: screen.redraw(),
-                    rows: screen.full_screen_rows(),
+                    rows: screen.full_screen_rows(held.agent.is_some()),
                     cursor: held.logs.output.end(),
                 }
             }
@@ -87,6 +90,8 @@ impl Keeper {
                 let held = &mut *self.held();
                 if let View::Chat(chat) = &mut held.view {
                     chat.decide(&approval, allow, reason.as_deref(), &mut held.logs, &self.input);
+                } else if let Some(agent) = &mut held.agent {
+                    agent.decide(&approval, allow, reason.as_deref(), &mut held.logs);
                 }
                 self.changed.notify_all();
                 Reply::Done
@@ -105,12 +110,19 @@ impl Keeper {
     }
 
     fn falls_idle(&self, limit: Duration) -> bool {
-        let is_busy = |held: &mut Held| matches!(&held.view, View::Chat(chat) if !chat.is_idle());
+        let is_busy = |held: &mut Held| {
+            matches!(&held.view, View::Chat(chat) if !chat.is_idle())
+                || held.agent.as_ref().is_some_and(|agent| agent.is_busy())
+        };
         if matches!(self.held().view, View::Chat(_)) {
             return !is_busy(&mut self.wait_while(limit, is_busy));
         }
         let began = Instant::now();
         loop {
+            // An agent at a permission prompt is quiet too, and would take a paste for its answer.
+            if is_busy(&mut self.wait_while(limit.saturating_sub(began.elapsed()), is_busy)) {
+                return false;
+            }
             let until_idle = QUIET.saturating_sub(self.held().active.elapsed());
             let left = limit.saturating_sub(began.elapsed());
             if until_idle.is_zero() || left.is_zero() {
@@ -147,11 +159,18 @@ impl Keeper {
         if held.given.contains(&key) {
             return Reply::Done;
         }
-        if self.input.is_full() || matches!(&held.view, View::Chat(chat) if chat.is_full()) {
+        let agent = held.agent.as_mut().filter(|agent| agent.takes(mail.as_ref()));
+        let is_full = agent.as_ref().is_some_and(|agent| agent.is_full());
+        if is_full || self.input.is_full() || matches!(&held.view, View::Chat(chat) if chat.is_full()) {
             return refused(NOT_READING);
         }
         held.given.insert(key);
         held.active = Instant::now();
+        if let Some(agent) = agent {
+            agent.give(text, mail, &mut held.logs);
+            self.changed.notify_all();
+            return Reply::Done;
+        }
         match &mut held.view {
             View::Chat(chat) => chat.give(text, mail, &mut held.logs, &self.input),
             // Mail is never typed.

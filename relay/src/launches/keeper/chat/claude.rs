@@ -105,6 +105,12 @@ fn block(block: &Value, is_said: bool) -> Option<Signal> {
     }
 }
 
+/// What a prompt shows of a tool's input. The approver must see all that is asked for.
+pub(super) fn detail(tool: &str, input: &Value) -> String {
+    let is_plain = tool == "Bash" && input["dangerouslyDisableSandbox"] != true;
+    if is_plain { text(&input["command"]).to_owned() } else { input.to_string() }
+}
+
 fn requested(id: &Value, request: &Value) -> Signal {
     let respond = |response| json!({"type": "control_response", "response": response});
     if request["subtype"] != "can_use_tool" {
@@ -113,12 +119,10 @@ fn requested(id: &Value, request: &Value) -> Signal {
     }
     let answer = |answer| respond(json!({"subtype": "success", "request_id": id, "response": answer}));
     let (tool, input) = (text(&request["tool_name"]), &request["input"]);
-    // The approver must see all that is asked for.
-    let is_plain = tool == "Bash" && input["dangerouslyDisableSandbox"] != true;
     Signal::Asks(Prompt {
         key: id.clone(),
         tool: tool.to_owned(),
-        detail: if is_plain { text(&input["command"]).to_owned() } else { input.to_string() },
+        detail: detail(tool, input),
         allow: answer(json!({"behavior": "allow", "updatedInput": input})),
         deny: answer(json!({"behavior": "deny", "message": "This was denied."})),
     })

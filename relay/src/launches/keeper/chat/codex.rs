@@ -11,18 +11,19 @@ use crate::launches::protocol::AgentPlan;
 
 pub(super) struct Codex {
     plan: AgentPlan,
-    thread: Value,
+    pub(super) thread: Value,
     /// The thread's own writable folders, and ours.
-    roots: Vec<String>,
+    pub(super) roots: Vec<String>,
     /// Names the last message.
     said: u64,
+    in_turn: bool,
     /// What each edit under way would do, by its id: its prompt does not say.
     edits: HashMap<String, String>,
 }
 
 impl Codex {
     pub(super) fn new(plan: AgentPlan) -> Self {
-        Self { plan, thread: Value::Null, roots: Vec::new(), said: 0, edits: HashMap::new() }
+        Self { plan, thread: Value::Null, roots: Vec::new(), said: 0, in_turn: false, edits: HashMap::new() }
     }
 
     fn replied(&mut self, message: &Value) -> Vec<Signal> {
@@ -68,7 +69,10 @@ impl Codex {
             }
             // Its subagents have threads of their own.
             _ if params["threadId"] != self.thread => Vec::new(),
-            "turn/started" => vec![Signal::Busy],
+            "turn/started" => {
+                self.in_turn = true;
+                vec![Signal::Busy]
+            }
             "item/started" if item["type"] == "commandExecution" => vec![json::call("shell", item)],
             "item/started" if item["type"] == "mcpToolCall" => {
                 vec![json::call(
@@ -78,12 +82,13 @@ impl Codex {
             }
             "item/completed" => Vec::from_iter(self.completed(item)),
             // A resumed thread repeats its last count before any turn.
-            "thread/tokenUsage/updated" if self.said > 0 => {
+            "thread/tokenUsage/updated" if self.in_turn => {
                 let fields: [&[_]; 3] = [&["inputTokens"], &["cachedInputTokens"], &["outputTokens"]];
                 vec![json::used(&params["tokenUsage"]["last"], fields)]
             }
             "turn/completed" => {
                 self.edits.clear();
+                self.in_turn = false;
                 let turn = &params["turn"];
                 let error = turn["error"]["message"].as_str().unwrap_or("the turn failed");
                 vec![Signal::Ended((turn["status"] == "failed").then(|| error.to_owned()))]

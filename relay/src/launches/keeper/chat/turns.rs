@@ -28,8 +28,10 @@ pub(super) trait Protocol: Send {
 pub(super) enum Signal {
     Send(Value),
     Record(Role, String),
-    /// It is ready for its first turn.
+    /// It is ready for its first turn, or is back from being away.
     Up,
+    /// It is at a terminal and cannot be reached just now.
+    Away,
     /// It never will be.
     Failed(Failure),
     Conversation(String),
@@ -37,6 +39,8 @@ pub(super) enum Signal {
     Busy,
     /// What it was last told is in its conversation.
     Taken,
+    /// It took in a prompt at its terminal.
+    Typed(String),
     Used(Usage),
     Asks(Prompt),
     /// It no longer waits for the prompt with this key.
@@ -52,7 +56,7 @@ pub(in crate::launches::keeper) enum Failure {
     Refused(String),
 }
 
-/// A permission prompt, with the message that gives each answer.
+/// A permission prompt, with the message that gives each answer: null if only its terminal can.
 #[derive(Debug, PartialEq)]
 pub(super) struct Prompt {
     pub(super) key: Value,
@@ -60,6 +64,12 @@ pub(super) struct Prompt {
     pub(super) detail: String,
     pub(super) allow: Value,
     pub(super) deny: Value,
+}
+
+impl Prompt {
+    pub(super) fn at_terminal(key: Value, tool: &str, detail: String) -> Self {
+        Self { key, tool: tool.to_owned(), detail, allow: Value::Null, deny: Value::Null }
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -76,6 +86,7 @@ pub(super) enum Phase {
     Starting,
     Idle,
     Busy,
+    Away,
     Failed(Failure),
 }
 
@@ -130,6 +141,10 @@ impl Turns {
     }
 
     pub(super) fn give(&mut self, text: String, mail: Option<DeliveryId>) {
+        // It may never be back, and until mail is turned down `check` does not show it.
+        if let (Phase::Away, Some(delivery)) = (&self.phase, mail.clone()) {
+            return self.tell(|launch| Event::Receipt { launch, delivery, taken: false });
+        }
         self.held.push_back((text, mail));
         if self.phase == Phase::Idle {
             self.go_on();
@@ -160,7 +175,7 @@ impl Turns {
         }
     }
 
-    fn take(&mut self, signals: Vec<Signal>) {
+    pub(super) fn take(&mut self, signals: Vec<Signal>) {
         signals.into_iter().for_each(|signal| self.act_on(signal));
         if self.has_turn && self.told != self.conversation {
             self.told.clone_from(&self.conversation);
@@ -184,7 +199,21 @@ impl Turns {
                 self.go_on();
             }
             (Signal::Failed(failure), Phase::Starting) => self.phase = Phase::Failed(failure),
-            (Signal::Busy, Phase::Idle) => {
+            (Signal::Up, Phase::Away) => {
+                self.phase = Phase::Idle;
+                self.go_on();
+            }
+            (Signal::Away, Phase::Starting | Phase::Idle | Phase::Busy) => {
+                self.phase = Phase::Away;
+                self.close_prompts(|_, _| true);
+                self.activity(Activity::Unknown);
+                self.receipt(false);
+            }
+            (Signal::Typed(text), _) => {
+                self.has_turn = true;
+                self.actions.push(Action::Record(Role::User, text));
+            }
+            (Signal::Busy, Phase::Idle | Phase::Away) => {
                 self.phase = Phase::Busy;
                 self.activity(Activity::Working);
             }
@@ -203,7 +232,7 @@ impl Turns {
             (Signal::Asks(prompt), _) => self.ask(prompt),
             (Signal::Withdraws(key), _) => drop(self.close_prompts(|_, prompt| prompt.key == key)),
             (Signal::Ended(error), Phase::Busy) => self.end(error.map(excerpt)),
-            (Signal::Up | Signal::Failed(_) | Signal::Busy | Signal::Ended(_), _) => {}
+            (Signal::Up | Signal::Away | Signal::Failed(_) | Signal::Busy | Signal::Ended(_), _) => {}
         }
     }
 
@@ -234,8 +263,9 @@ impl Turns {
         self.prompted += 1;
         let (id, tool, detail) =
             (self.prompted.to_string(), excerpt(prompt.tool.clone()), excerpt(prompt.detail.clone()));
+        let answerable = !prompt.allow.is_null();
         self.prompts.push((id.clone(), prompt));
-        self.tell(|launch| Event::Approval { launch, id, tool, detail, answerable: true });
+        self.tell(|launch| Event::Approval { launch, id, tool, detail, answerable });
         self.activity(Activity::Blocked);
     }
 
@@ -244,7 +274,11 @@ impl Turns {
         let (ids, prompts): (Vec<_>, Vec<_>) = closed.unzip();
         ids.into_iter().for_each(|id| self.tell(|launch| Event::ApprovalClosed { launch, id }));
         if !prompts.is_empty() && self.prompts.is_empty() {
-            self.activity(if self.phase == Phase::Busy { Activity::Working } else { Activity::Done });
+            self.activity(match self.phase {
+                Phase::Busy => Activity::Working,
+                Phase::Away => Activity::Unknown,
+                _ => Activity::Done,
+            });
         }
         prompts
     }

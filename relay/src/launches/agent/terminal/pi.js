@@ -1,0 +1,39 @@
+// Pi's side of `towline relay hook`, in the words of Claude's hooks. `hook` is that command.
+import { spawn, spawnSync } from "node:child_process";
+
+const [program, ...args] = hook;
+const text = ({ content }) => (typeof content === "string" ? content : content.map((part) => part.text ?? "").join(""));
+
+export default function (pi) {
+  let waiter, answer;
+
+  const tell = (hook_event_name, fields) =>
+    spawnSync(program, args, { input: JSON.stringify({ hook_event_name, ...fields }), timeout: 10_000 });
+
+  function wait() {
+    let mail = "";
+    waiter = spawn(program, [...args, "--wait"], { stdio: ["ignore", "ignore", "pipe"] });
+    waiter.stderr.setEncoding("utf8").on("data", (more) => (mail += more));
+    waiter.on("error", () => {});
+    waiter.on("close", (status) => {
+      if (status !== 2) return;
+      pi.sendUserMessage(mail, { deliverAs: "followUp" });
+      wait();
+    });
+  }
+
+  pi.on("session_start", wait);
+  pi.on("session_shutdown", () => void waiter?.removeAllListeners("close").kill());
+  pi.on("message_end", ({ message }, context) => {
+    if (message.role === "user") {
+      tell("UserPromptSubmit", { prompt: text(message), session_id: context.sessionManager.getSessionId() });
+    } else if (message.role === "assistant") {
+      answer = message;
+    }
+  });
+  pi.on("agent_settled", () => {
+    if (answer?.stopReason === "error") tell("StopFailure", { error: answer.errorMessage });
+    else tell("Stop", { last_assistant_message: answer && text(answer) });
+    answer = undefined;
+  });
+}

@@ -1,0 +1,45 @@
+//! `towline relay hook FOLDER`: what an agent's hooks run. It talks to the launch's keeper alone, so
+//! it does not matter whether a host or relay is up.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::SystemTime;
+
+use serde_json::{Value, json};
+
+use super::folder::{self, Folder};
+
+/// The status with which a hook that waited starts a turn.
+const WAKE: u8 = 2;
+
+/// Passes on the event on stdin, or with `wait` waits for mail. A failure must not hinder the agent.
+pub(crate) fn hook(folder: &Path, wait: bool) -> ExitCode {
+    let mut event: Value = serde_json::from_reader(io::stdin().lock()).unwrap_or_default();
+    if let Some(fields) = event.as_object_mut() {
+        fields.remove("tool_response");
+    }
+    let call = if wait { json!({"wait": true}) } else { json!({"event": event, "at": milliseconds()}) };
+    let reply = exchange(&Folder(folder.to_owned()), &call).unwrap_or_default();
+    if let Some(mail) = reply["wake"].as_str() {
+        let _ = io::stderr().write_all(mail.as_bytes());
+        return ExitCode::from(WAKE);
+    }
+    if let Some(output) = reply.get("print") {
+        let _ = writeln!(io::stdout(), "{output}");
+    }
+    ExitCode::SUCCESS
+}
+
+fn exchange(folder: &Folder, call: &Value) -> io::Result<Value> {
+    let mut keeper = crate::sys::connect(&folder.agent_socket())?;
+    keeper.write_all(&folder::encode(call))?;
+    let mut line = String::new();
+    BufReader::new(keeper).read_line(&mut line)?;
+    Ok(serde_json::from_str(&line)?)
+}
+
+/// Since 1970.
+pub(super) fn milliseconds() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}

@@ -1,0 +1,126 @@
+//! What passes between Codex's terminal view and its server. It is a chat's protocol, except that
+//! the view picks the thread, starts turns of its own and answers whatever a chat could not.
+
+use serde_json::{Value, json};
+
+use super::super::codex::Codex;
+use super::super::json::{self, content, list, text};
+use super::super::turns::{Prompt, Protocol, Signal};
+use super::addressed;
+use crate::launches::protocol::AgentPlan;
+
+pub(super) struct CodexView {
+    chat: Codex,
+    /// Its first prompt is on its way.
+    prompted: bool,
+    /// The connection whose thread the view shows.
+    peer: Option<u64>,
+    /// The view's requests for a thread to show, by peer and id.
+    opening: Vec<(u64, Value)>,
+}
+
+/// Whether the server's message answers the keeper rather than the view.
+pub(super) fn is_ours(message: &Value) -> bool {
+    message["id"] == "turn/start" && message["method"].is_null()
+}
+
+impl CodexView {
+    pub(super) fn new(plan: AgentPlan, prompted: bool) -> Self {
+        Self { chat: Codex::new(plan), prompted, peer: None, opening: Vec::new() }
+    }
+
+    fn view_said(&mut self, peer: u64, mut message: Value) -> Signal {
+        match text(&message["method"]) {
+            "thread/start" | "thread/resume" | "thread/fork" => {
+                self.opening.push((peer, message["id"].clone()))
+            }
+            // Its sandbox must be able to write the spool in these turns too.
+            "turn/start" if self.peer.is_some() && message["params"]["threadId"] == self.chat.thread => {
+                let params = message["params"].as_object_mut().filter(|_| !self.chat.roots.is_empty());
+                let roots = params.map(|params| params.entry("runtimeWorkspaceRoots").or_insert(Value::Null));
+                if let Some(roots) = roots.filter(|roots| roots.is_null()) {
+                    *roots = json!(self.chat.roots);
+                }
+            }
+            _ => {}
+        }
+        Signal::Send(addressed(peer, message))
+    }
+
+    fn server_said(&mut self, peer: u64, message: &Value) -> Vec<Signal> {
+        let (method, item) = (text(&message["method"]), &message["params"]["item"]);
+        if method.is_empty() && !is_ours(message) {
+            let asked = self.opening.iter().position(|(from, id)| *from == peer && *id == message["id"]);
+            let thread = &message["result"]["thread"];
+            // It makes titles in threads that are not kept.
+            let is_shown = thread["id"].is_string() && thread["ephemeral"] != true;
+            return match asked.map(|at| self.opening.remove(at)) {
+                Some(_) if is_shown => self.show(peer, &message["result"]),
+                _ => Vec::new(),
+            };
+        }
+        if self.peer != Some(peer) {
+            return Vec::new();
+        }
+        if method == "item/tool/requestUserInput" {
+            let questions =
+                list(&message["params"]["questions"]).iter().map(|asked| text(&asked["question"]));
+            let detail = Vec::from_iter(questions).join("\n");
+            return vec![Signal::Asks(Prompt::at_terminal(message["id"].clone(), "question", detail))];
+        }
+        let mut signals = self.chat.hear(&message.to_string());
+        // The view answers the requests that a chat turns down.
+        signals.retain(|signal| !matches!(signal, Signal::Send(_)));
+        let is_prompt = method == "item/completed" && item["type"] == "userMessage";
+        if is_prompt && message["params"]["threadId"] == self.chat.thread {
+            self.prompted = false;
+            if signals.is_empty() {
+                signals.push(Signal::Typed(content(&item["content"])));
+            }
+            signals.push(Signal::Conversation(text(&self.chat.thread).to_owned()));
+        }
+        self.address(signals)
+    }
+
+    fn show(&mut self, peer: u64, opened: &Value) -> Vec<Signal> {
+        self.peer = Some(peer);
+        self.chat.hear(&json!({"id": "thread/start", "result": opened}).to_string());
+        let is_busy = self.prompted || opened["thread"]["status"]["type"] == "active";
+        vec![Signal::Away, if is_busy { Signal::Busy } else { Signal::Up }]
+    }
+
+    fn address(&self, mut signals: Vec<Signal>) -> Vec<Signal> {
+        let address =
+            |message: &mut Value| *message = addressed(self.peer.unwrap_or_default(), message.take());
+        for signal in &mut signals {
+            match signal {
+                Signal::Send(message) => address(message),
+                Signal::Asks(prompt) => [&mut prompt.allow, &mut prompt.deny].into_iter().for_each(address),
+                _ => {}
+            }
+        }
+        signals
+    }
+}
+
+impl Protocol for CodexView {
+    fn open(&mut self) -> Vec<Signal> {
+        vec![Signal::Away]
+    }
+
+    fn say(&mut self, text: &str) -> Vec<Signal> {
+        let signals = self.chat.say(text);
+        self.address(signals)
+    }
+
+    fn hear(&mut self, line: &str) -> Vec<Signal> {
+        json::message(line, |heard| {
+            let peer = heard["peer"].as_u64().unwrap_or_default();
+            match (heard.get("view"), heard.get("server")) {
+                (Some(message), _) => vec![self.view_said(peer, message.clone())],
+                (_, Some(message)) => self.server_said(peer, message),
+                _ => Vec::from_iter(self.peer.take_if(|shown| *shown == peer).map(|_| Signal::Away)),
+            }
+        })
+    }
+}

@@ -1,0 +1,171 @@
+//! Claude's hooks, and the Pi extension that speaks as they do. One hook at a time waits in the
+//! background, and mail is the answer that it gets.
+
+use serde_json::{Value, json};
+use towline_proto::records::Role;
+
+use super::super::claude;
+use super::super::json::{self, text};
+use super::super::turns::{Prompt, Protocol, Signal};
+use super::addressed;
+
+/// Their prompts want more than a yes or no.
+const QUESTIONS: [&str; 2] = ["AskUserQuestion", "ExitPlanMode"];
+
+#[derive(Default)]
+pub(super) struct Hooks {
+    waiter: Option<u64>,
+    stage: Stage,
+    /// The last line of the text that it has yet to take in.
+    mark: Option<String>,
+    said: u64,
+    /// The hooks of its open prompts, each with its time.
+    asking: Vec<(u64, u64)>,
+}
+
+#[derive(Default, PartialEq)]
+enum Stage {
+    #[default]
+    Resting,
+    /// A prompt is on its way to it.
+    Prompted,
+    Working {
+        since: u64,
+    },
+    /// With its provider's error. It is not idle until it can be woken.
+    Stopped(Option<String>),
+}
+
+fn release(peer: u64) -> Signal {
+    Signal::Send(addressed(peer, json!({})))
+}
+
+impl Hooks {
+    pub(super) fn new(prompted: bool) -> Self {
+        Self { stage: if prompted { Stage::Prompted } else { Stage::Resting }, ..Self::default() }
+    }
+
+    fn called(&mut self, peer: u64, call: &Value) -> Vec<Signal> {
+        if call["wait"] == true {
+            return Vec::from_iter(self.waiter.replace(peer).map(release));
+        }
+        let (event, at) = (&call["event"], call["at"].as_u64().unwrap_or_default());
+        let mut signals = match text(&event["hook_event_name"]) {
+            "PermissionRequest" => {
+                self.asking.push((peer, at));
+                return vec![Signal::Asks(prompt(peer, event))];
+            }
+            // A subagent may work on while the conversation rests.
+            _ if event["agent_id"].is_string() => Vec::new(),
+            "UserPromptSubmit" => {
+                self.stage = Stage::Working { since: at };
+                let said = text(&event["prompt"]);
+                let is_ours = self.mark.take_if(|mark| said.contains(&*mark)).is_some();
+                let taken = if is_ours { Signal::Taken } else { Signal::Typed(said.to_owned()) };
+                vec![Signal::Conversation(text(&event["session_id"]).to_owned()), Signal::Busy, taken]
+            }
+            // Another hook may have refused to let the turn end.
+            "PostToolUse" => {
+                self.stage = Stage::Working { since: at };
+                vec![Signal::Busy, json::call(text(&event["tool_name"]), &event["tool_input"])]
+            }
+            "Stop" => {
+                self.stage = Stage::Stopped(None);
+                vec![Signal::Record(Role::Assistant, text(&event["last_assistant_message"]).to_owned())]
+            }
+            "StopFailure" => {
+                let words = ["last_assistant_message", "error_details", "error"].map(|field| &event[field]);
+                let error = words.into_iter().find_map(Value::as_str).unwrap_or("the turn failed");
+                self.stage = Stage::Stopped(Some(error.to_owned()));
+                Vec::new()
+            }
+            _ => Vec::new(),
+        };
+        signals.push(release(peer));
+        signals
+    }
+
+    /// No hook tells of an interrupt, or of a prompt that was answered at the terminal.
+    fn seen(&mut self, status: &Value) -> Vec<Signal> {
+        let at = status["statusUpdatedAt"].as_u64().unwrap_or_default();
+        if status["status"] == "waiting" {
+            return Vec::new();
+        }
+        if status["status"] != "busy" && matches!(self.stage, Stage::Working { since } if since < at) {
+            self.stage = Stage::Stopped(None);
+        }
+        self.withdraw(|_, asked| asked < at)
+    }
+
+    fn withdraw(&mut self, which: impl Fn(u64, u64) -> bool) -> Vec<Signal> {
+        let closed = self.asking.extract_if(.., |(peer, at)| which(*peer, *at));
+        closed.flat_map(|(peer, _)| [Signal::Withdraws(peer.into()), release(peer)]).collect()
+    }
+
+    fn readiness(&mut self) -> Option<Signal> {
+        match (&mut self.stage, self.waiter) {
+            (Stage::Resting, Some(_)) => Some(Signal::Up),
+            (Stage::Resting, None) => Some(Signal::Away),
+            (Stage::Stopped(error), Some(_)) => {
+                let error = error.take();
+                (self.stage, self.mark) = (Stage::Resting, None);
+                Some(Signal::Ended(error))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Protocol for Hooks {
+    fn open(&mut self) -> Vec<Signal> {
+        vec![Signal::Away]
+    }
+
+    fn say(&mut self, text: &str) -> Vec<Signal> {
+        let Some(waiter) = self.waiter.take() else { return vec![Signal::Away] };
+        self.said += 1;
+        // At the end, it also shows that nothing was cut off.
+        let mark = format!("(End of Towline message {})", self.said);
+        let wake = json!({"wake": format!("{}\n{mark}", text.trim_end())});
+        (self.stage, self.mark) = (Stage::Prompted, Some(mark));
+        vec![Signal::Busy, Signal::Send(addressed(waiter, wake))]
+    }
+
+    fn hear(&mut self, line: &str) -> Vec<Signal> {
+        let mut signals = json::message(line, |heard| {
+            let peer = heard["peer"].as_u64().unwrap_or_default();
+            if let Some(call) = heard.get("hook") {
+                self.called(peer, call)
+            } else if let Some(status) = heard.get("status") {
+                self.seen(status)
+            } else {
+                self.waiter.take_if(|waiter| *waiter == peer);
+                self.withdraw(|asker, _| asker == peer)
+            }
+        });
+        signals.extend(self.readiness());
+        signals
+    }
+
+    fn explain(&self, denial: &mut Value, reason: &str) {
+        if let Some(message) = denial.pointer_mut("/message/print/hookSpecificOutput/decision/message") {
+            *message = reason.into();
+        }
+    }
+}
+
+fn prompt(peer: u64, event: &Value) -> Prompt {
+    let tool = text(&event["tool_name"]);
+    let answer = |decision: Value| {
+        let output =
+            json!({"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": decision}});
+        if QUESTIONS.contains(&tool) { Value::Null } else { addressed(peer, json!({"print": output})) }
+    };
+    Prompt {
+        key: peer.into(),
+        tool: tool.to_owned(),
+        detail: claude::detail(tool, &event["tool_input"]),
+        allow: answer(json!({"behavior": "allow"})),
+        deny: answer(json!({"behavior": "deny", "message": "This was denied."})),
+    }
+}
