@@ -42,14 +42,16 @@ fn a_backup_under_load_restores_to_a_state_that_the_host_was_in() {
         before
     });
     assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
-    let (all, tasks) = (subjects(&world), world.ok("task-list"));
+    let (all, tasks) = (subjects(&world), world.ok("task-list --brief"));
+    let longest = world.ok("task-list --limit 1")["tasks"].clone();
     world.ok("host stop");
 
     let restored = new_home(&world, "restored");
     restored.ok(["host", "restore", &file]);
     let kept = subjects(&restored);
     assert!(kept.starts_with(&before) && all.starts_with(&kept), "{before:?} {kept:?} {all:?}");
-    let kept_tasks = restored.ok("task-list").list("tasks").to_vec();
+    assert_eq!(restored.ok("task-list --limit 1")["tasks"], longest);
+    let kept_tasks = restored.ok("task-list --brief").list("tasks").to_vec();
     assert!(tasks.list("tasks").starts_with(&kept_tasks));
     assert!([kept.len() - 1, kept.len()].contains(&(kept_tasks.len() - 4)));
     assert_eq!(restored.ok("host verify")["problems"], Value::Array(Vec::new()));
