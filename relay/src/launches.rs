@@ -15,6 +15,7 @@ mod log;
 mod login;
 mod orca;
 mod output;
+mod placing;
 mod plain;
 mod plan;
 mod protocol;
@@ -42,7 +43,8 @@ use self::ledger::{Delivery, Ledger, Record, Standing};
 use self::plan::Planner;
 use self::protocol::Decision;
 use self::supervisor::{Supervisor, random_hex};
-use crate::Home;
+use crate::worktrees::Worktrees;
+use crate::{Home, blocking};
 
 /// An event for the outbox. `stored` fires once it is on disk, and is dropped if it cannot be.
 pub(crate) struct Report {
@@ -56,14 +58,10 @@ pub(crate) struct Launches(Arc<Shared>);
 struct Shared {
     ledger: Mutex<Ledger>,
     planner: Planner,
+    worktrees: Worktrees,
     reports: mpsc::UnboundedSender<Report>,
     /// Signals a change to the ledger, and a process's start or end.
     changes: watch::Sender<()>,
-}
-
-/// Runs work that waits on the disk or on processes away from the runtime's threads.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::io("the relay's work was cut short"))?
 }
 
 impl Launches {
@@ -72,7 +70,13 @@ impl Launches {
         let ledger = Ledger::open(&home.path)?;
         let running = ledger.running.clone();
         let (planner, changes) = (Planner::new(home)?, watch::Sender::new(()));
-        let launches = Self(Arc::new(Shared { ledger: Mutex::new(ledger), planner, reports, changes }));
+        let launches = Self(Arc::new(Shared {
+            ledger: Mutex::new(ledger),
+            worktrees: Worktrees::new(home),
+            planner,
+            reports,
+            changes,
+        }));
         for (id, record) in running {
             launches.supervise(id, record.launch, None);
         }

@@ -70,7 +70,7 @@ impl Launches {
                     idle: reply == Some(Reply::Idle { idle: true }) || subject.exit()?.is_some(),
                 })
             }
-            Query::Git { .. } => Err(Error::invalid("this relay runs no git")),
+            Query::Git { query } => self.answer_git(query).await,
             Query::Health | Query::Retire { .. } => Err(Error::invalid("that query is not about a launch")),
         }
     }

@@ -118,7 +118,7 @@ impl Supervisor {
         }
     }
 
-    async fn told_to_stop(&self) {
+    pub(super) async fn told_to_stop(&self) {
         self.when(|record| record.stop.then_some(())).await;
     }
 
@@ -126,6 +126,10 @@ impl Supervisor {
     async fn start(&self, lock: File) -> Result<()> {
         let never_ran = State::Exited { process: None, exit: Exit::default() };
         let Some(launch) = &self.launch else { return self.set_state(never_ran).await };
+        let launch = &match self.place(launch).await? {
+            Ok(placed) => placed,
+            Err(state) => return self.set_state(state).await,
+        };
         let secret = match &self.secret {
             Some(secret) => secret.clone(),
             None => random_hex()?,

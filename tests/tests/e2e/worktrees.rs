@@ -12,7 +12,7 @@ const GIT: &str = "git -c user.name=Tester -c user.email=tester@example.invalid"
 /// Makes `~/FOLDER` a repository with one commit, and gives a shell inside it.
 fn repository(machine: &Shell, folder: &str, origin: &str) -> Shell {
     let script = format!(
-        "mkdir -p {folder}/src && cd {folder} && git init -q && git checkout -qb main && echo one >src/file \
+        "mkdir -p '{folder}/src' && cd '{folder}' && git init -q && git checkout -qb main && echo one >src/file \
          && git add . && {GIT} commit -qm one && git remote add origin '{origin}'"
     );
     machine.sh(&script).exits(0);
@@ -182,8 +182,10 @@ fn a_worker_gets_a_new_worktree_that_outlives_it_and_mail_reaches_those_in_it() 
     world.ok(["send", "--to", &format!("@worktree:{id}"), "--subject", "hello"]);
     assert_eq!([&worker, &beside, &apart].map(|it| it.ok("check --peek").list("messages").len()), [1, 1, 0]);
 
-    world.ok(["worker-stop", "--dispatch", &apart.dispatch]);
-    world.ok(["worker-release", "--dispatch", &apart.dispatch]);
+    for worker in [worker, beside, apart] {
+        world.ok(["worker-stop", "--dispatch", &worker.dispatch]);
+        world.ok(["worker-release", "--dispatch", &worker.dispatch]);
+    }
     world.ok("reset --all --yes");
     assert_eq!(branches(&world.ok("worktree list --on box")), ["main", "fix", "fix-2"]);
 }
@@ -281,6 +283,24 @@ fn a_confined_machine_uses_only_its_own_repositories() {
     assert_eq!(there.ok("repo list").each("repos", "machine"), ["box"]);
     there.refused("repo_not_found", ["worktree", "create", "--repo", &repo]);
     there.refused("worktree_not_found", ["worktree", "rm", "--force", "--worktree", &tree]);
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_machine_that_accepts_no_work_still_makes_the_worktrees_asked_for_on_it() {
+    let world = World::new();
+    world.listen();
+    let laptop = world.teammate("ana", "laptop", "");
+    let app = repository(&laptop, "app", ORIGIN);
+    app.ok(["repo", "add", ".", "--setup", "touch prepared"]);
+    let worker = app.worker("--spec x --worktree new-child --name fix");
+    assert_eq!(folder(&worker), made(&laptop, "app/fix"));
+    assert!(worker.cwd.join("prepared").exists());
+
+    let id = app.ok("worktree create --name other").text("worktree.id");
+    assert_eq!(folder(&app.terminal(["--worktree", &id])), made(&laptop, "app/other"));
+    app.ok(["worktree", "rm", "--force", "--worktree", &id]);
+    assert_eq!(branches(&app.ok("worktree list")), ["main", "fix"]);
 }
 
 /// Starts a restricted agent in `shell`'s folder, and gives a shell whose calls are that agent's.
