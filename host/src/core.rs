@@ -14,6 +14,7 @@ mod caller;
 mod calls;
 mod deliveries;
 mod dispatches;
+mod distro;
 mod door;
 mod epochs;
 mod events;
@@ -114,6 +115,10 @@ impl Core {
             }
             Input::Dialling { machine, state, error } => {
                 cx.live.links.dialling(machine, state, error);
+                Ok(())
+            }
+            Input::Drives { machine, folder } => {
+                cx.live.drives.insert(machine, folder);
                 Ok(())
             }
             Input::Note { ticket, note } => {

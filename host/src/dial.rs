@@ -10,6 +10,7 @@ mod command;
 mod shell;
 mod ssh;
 mod unix;
+mod wsl;
 
 use tokio::sync::mpsc;
 use towline_proto::Result;
@@ -30,13 +31,15 @@ pub(crate) struct Attendant {
     pub(crate) typed: mpsc::UnboundedReceiver<String>,
 }
 
-/// A stream whose first frame is the relay's hello. Dropping it ends all that it started here.
+pub(crate) struct Dialled {
+    /// Its first frame is the relay's hello. Dropping it ends all that it started here.
+    pub(crate) stream: Box<dyn Stream>,
+    /// The folder in which a WSL distro has the Windows drives, with its last slash.
+    pub(crate) drives: Option<String>,
+}
+
 /// `login_failed`, `host_key_unknown` and `host_key_mismatch` mean that only a person can help.
-pub(crate) async fn dial(
-    home: &Home,
-    route: &Route,
-    attendant: Option<&mut Attendant>,
-) -> Result<Box<dyn Stream>> {
+pub(crate) async fn dial(home: &Home, route: &Route, attendant: Option<&mut Attendant>) -> Result<Dialled> {
     let mut audience = Audience::new(attendant);
     let greeted = match &route.transport {
         Transport::Command(words) => {
@@ -46,6 +49,8 @@ pub(crate) async fn dial(
             let ssh = Ssh::resolve(destination, config.as_deref(), agent.as_deref()).await?;
             ssh.log_in(*client, home, route, &mut audience).await?
         }
+        Transport::Wsl { distro } => return wsl::dial(home, route, distro, &audience).await,
     };
-    Ok(Box::new(greeted.finish(&audience).await?))
+    let (shell, _) = greeted.finish(&audience).await?;
+    Ok(Dialled { stream: Box::new(shell), drives: None })
 }

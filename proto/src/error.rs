@@ -140,7 +140,7 @@ impl Error {
     /// A call that may have reached the host, with the key that makes a retry safe.
     pub fn unknown(cause: impl fmt::Display, request_id: &str) -> Self {
         Self::new(Code::OperationUnknown, format!("{cause}; the call may have been applied"))
-            .next(format!("Run the same command again with --retry-request {request_id}"))
+            .next(format!("Run the same command again with --retry-request {}", crate::quoted(request_id)))
             .with("requestId", request_id)
     }
 

@@ -29,6 +29,12 @@ enum Command {
     Attach(Wanted),
     /// Make a relay's home and print its path
     Home(Wanted),
+    /// Run until stdin has ended and so has every launch, which keeps a WSL distro up
+    Anchor {
+        /// The relay's home
+        #[arg(long, value_name = "DIR")]
+        home: PathBuf,
+    },
     /// Keep one launch's process
     Keep { folder: PathBuf },
     /// Tell a launch's keeper what its agent's hook was told
@@ -84,6 +90,8 @@ pub fn relay_command(args: Vec<OsString>) -> ExitCode {
         Command::Run { home, json: true } => run(&home).inspect_err(|error| {
             let _ = writeln!(io::stdout(), "{:#}", serde_json::json!({"ok": false, "error": error}));
         }),
+        Command::Anchor { home } => Home::open(&home)
+            .and_then(|home| launches::hold(&home).map_err(Error::io("cannot keep the distro up"))),
         Command::Home(wanted) => wanted.home().and_then(|wanted| attach::prepare(&wanted)).and_then(|home| {
             writeln!(io::stdout(), "{}", home.path.display()).map_err(Error::io("cannot print"))
         }),

@@ -3,6 +3,7 @@
 //! An order changes the [`Ledger`]; each running launch has a [`Supervisor`] that acts on it.
 
 mod agent;
+mod anchor;
 mod environment;
 mod events;
 mod folder;
@@ -37,6 +38,7 @@ use towline_proto::records::Mode;
 use towline_proto::work::{Assignment, Event, Launch, Order};
 use towline_proto::{Actor, Error, LaunchId, Result, secret_hash};
 
+pub(crate) use self::anchor::hold;
 pub(crate) use self::hook::hook;
 pub(crate) use self::keeper::keep;
 use self::ledger::{Delivery, Ledger, Record, Standing};

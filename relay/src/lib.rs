@@ -3,6 +3,7 @@
 //! A [`Relay`] serves one [`Home`]: it takes the CLI's calls, stamps and forwards them, and runs
 //! what the host orders.
 
+mod anchor;
 mod attach;
 pub mod client;
 mod command;
@@ -19,6 +20,7 @@ mod versioned;
 pub mod wire;
 mod worktrees;
 
+pub use anchor::Anchor;
 pub use command::relay_command;
 pub use config::Config;
 pub use daemon::Relay;

@@ -2,13 +2,15 @@
 
 use serde_json::json;
 use towline_proto::link::{Context, Envelope};
-use towline_proto::{Actor, Address, Code, DispatchId, Error, Origin, Result, SessionId, Stamp, TerminalId};
+use towline_proto::{
+    Actor, Address, Code, DispatchId, Error, MachineKind, Origin, Result, SessionId, Stamp, TerminalId,
+};
 
 use super::actors::{self, ActorId, ActorRecord};
 use super::dispatches::{self, DispatchRecord};
 use super::machines::MachineRecord;
 use super::scope::{Cx, clipped};
-use super::{events, launches};
+use super::{distro, events, launches, machines};
 
 /// Who is calling. Only [`resolve`] makes one.
 pub(super) struct Caller {
@@ -95,7 +97,7 @@ pub(super) fn identify(cx: &Cx, machine: &MachineRecord, envelope: &Envelope) ->
         (None, Some(handle), ..) => terminal(cx, machine, handle),
         (None, None, Some(id), _) => {
             refuse_provider_id(cx, machine, id)?;
-            Err(boundary(machine, id, actors::launched(cx, &Actor::Chat(id.clone()))?))
+            Err(boundary(cx, machine, id, actors::launched(cx, &Actor::Chat(id.clone()))?)?)
         }
         (None, None, None, Some(text)) => name(cx, machine, text),
         (None, None, None, None) => Err(Error::new(Code::NoActiveSenderTerminal, "the call names no caller")),
@@ -105,7 +107,7 @@ pub(super) fn identify(cx: &Cx, machine: &MachineRecord, envelope: &Envelope) ->
 fn session(cx: &Cx, machine: &MachineRecord, id: &SessionId) -> Result<ActorRecord> {
     match actors::launched(cx, &Actor::Chat(id.clone()))? {
         Some(record) if record.machine == machine.id => Ok(record),
-        Some(record) => Err(boundary(machine, id, Some(record))),
+        Some(record) => Err(boundary(cx, machine, id, Some(record))?),
         None => {
             refuse_provider_id(cx, machine, id)?;
             let message = format!("this host has no session {:?}", clipped(id.as_str(), 80));
@@ -145,28 +147,45 @@ fn refuse_provider_id(cx: &Cx, machine: &MachineRecord, id: &SessionId) -> Resul
         .with("sessionId", right.as_str()))
 }
 
-fn boundary(machine: &MachineRecord, id: &SessionId, record: Option<ActorRecord>) -> Error {
-    let (id, here) = (clipped(id.as_str(), 80), &machine.name);
-    let home = record.filter(|record| record.machine != machine.id).map(|record| record.machine_name);
-    let message = match &home {
+/// The machine of an actor, if that is not `here`.
+fn elsewhere(cx: &Cx, here: &MachineRecord, record: Option<&ActorRecord>) -> Result<Option<MachineRecord>> {
+    let away = record.filter(|record| record.machine != here.id);
+    Ok(away.map(|record| machines::get(cx, &record.machine)).transpose()?.flatten())
+}
+
+fn boundary(cx: &Cx, machine: &MachineRecord, id: &SessionId, record: Option<ActorRecord>) -> Result<Error> {
+    let (id, here) = (clipped(id.as_str(), 80), distro::described(machine));
+    let home = elsewhere(cx, machine, record.as_ref())?;
+    let message = match home.as_ref().map(distro::described) {
         Some(home) => format!("the session {id:?} runs on {home}, but this call came from {here}"),
         None => format!("the session {id:?} was not started on {here}, where this call came from"),
     };
-    Error::new(Code::SessionCallerHostBoundary, message)
+    let error = Error::new(Code::SessionCallerHostBoundary, message)
         .next("Make the call on the session's own machine, or from a shell with no session id")
-        .with("callerMachine", here.as_str())
-        .with("sessionMachine", home.map(|home| home.to_string()))
+        .with("callerMachine", machine.name.as_str())
+        .with("sessionMachine", home.as_ref().map(|home| home.name.as_str()));
+    Ok(match distro::of(machine).or(home.as_ref().and_then(distro::of)) {
+        Some(distro) => error.with("distro", distro),
+        None => error,
+    })
 }
 
 fn terminal(cx: &Cx, machine: &MachineRecord, handle: &TerminalId) -> Result<ActorRecord> {
     let record = actors::launched(cx, &Actor::Terminal(handle.clone()))?;
-    let own =
-        record.filter(|record| record.machine == machine.id && matches!(record.actor, Actor::Terminal(_)));
-    own.ok_or_else(|| {
-        let message = format!("{:?} is not a terminal of {}", clipped(handle.as_str(), 80), machine.name);
-        Error::new(Code::ConsumerFenced, message)
-            .next("Make the call in that terminal, or from a shell with no terminal handle")
-    })
+    let is_own =
+        |record: &ActorRecord| record.machine == machine.id && matches!(record.actor, Actor::Terminal(_));
+    if let Some(own) = record.clone().filter(is_own) {
+        return Ok(own);
+    }
+    let (handle, here) = (clipped(handle.as_str(), 80), distro::described(machine));
+    let mut message = format!("{handle:?} is not a terminal of {here}");
+    // Other machines are not told where it runs.
+    let home = elsewhere(cx, machine, record.as_ref())?.filter(|_| machine.kind == MachineKind::Host);
+    if let Some(home) = home.filter(|home| distro::of(home).is_some()) {
+        message += &format!("; it runs on {}, whose own towline it must call", distro::described(&home));
+    }
+    Err(Error::new(Code::ConsumerFenced, message)
+        .next("Make the call in that terminal, or from a shell with no terminal handle"))
 }
 
 fn name(cx: &Cx, machine: &MachineRecord, text: &str) -> Result<ActorRecord> {

@@ -55,6 +55,11 @@ pub enum Input {
         state: LinkState,
         error: Option<String>,
     },
+    /// Where a WSL distro has the Windows drives, with the last slash.
+    Drives {
+        machine: MachineId,
+        folder: String,
+    },
     /// For the caller of an attended dial.
     Note {
         ticket: Ticket,
@@ -161,6 +166,9 @@ pub enum Transport {
         agent: Option<String>,
     },
     Command(Vec<String>),
+    Wsl {
+        distro: String,
+    },
 }
 
 impl Transport {
@@ -168,6 +176,7 @@ impl Transport {
         match self {
             Self::Ssh { .. } => MachineKind::Ssh,
             Self::Command(_) => MachineKind::Command,
+            Self::Wsl { .. } => MachineKind::Wsl,
         }
     }
 }

@@ -13,7 +13,7 @@ use super::receipts::{self, State};
 use super::repos::{self, Offshoot, RepoRecord};
 use super::rule::{Flow, News, Step};
 use super::scope::{Cx, clipped};
-use super::{access, agents, launches, links};
+use super::{access, agents, distro, launches, links};
 
 /// The memo of a flow that waits for its place.
 pub(super) const MEMO: &str = "placing";
@@ -131,13 +131,14 @@ pub(super) fn own_folder(cx: &Cx, caller: &Caller) -> Result<Option<String>> {
 }
 
 /// A path as the caller means it on `machine`.
-pub(super) fn from_caller(caller: &Caller, machine: &MachineRecord, path: &str) -> String {
+pub(super) fn from_caller(cx: &Cx, caller: &Caller, machine: &MachineRecord, path: &str) -> Result<String> {
+    let path = distro::path_on(cx, machine, path)?;
     // The path is another machine's, so this one's idea of "absolute" does not apply.
     let is_rooted = path.starts_with(['/', '\\', '~']) || path.get(1..2) == Some(":");
-    match &caller.context.cwd {
+    Ok(match &caller.context.cwd {
         Some(base) if !is_rooted && machine.id == caller.machine.id => format!("{base}/{path}"),
-        _ => path.to_owned(),
-    }
+        _ => path,
+    })
 }
 
 struct Search<'a> {
@@ -203,16 +204,18 @@ impl<'a> Search<'a> {
         };
         let locate = |machine, folders| Ok(ask(machine, GitQuery::Locate { folders, guarded: self.guarded }));
         let place = match (self.selector, answers) {
-            (None, _) if self.flags.cwd.is_some() => {
-                self.at(self.flags.cwd.map(|cwd| from_caller(self.caller, &self.machine, cwd)))
-            }
+            (None, _) if self.flags.cwd.is_some() => self.at(self
+                .flags
+                .cwd
+                .map(|cwd| from_caller(cx, self.caller, &self.machine, cwd))
+                .transpose()?),
             (None, _) if self.repo.is_some() => self.at(self.repo.clone().map(|repo| repo.path)),
             (None, _) if self.is_here => self.at(self.own.clone()),
             (None, _) if self.own.is_none() || known()?.is_empty() => self.at(None),
 
             // Its repository may list a worktree whose folder is gone.
             (Some(Selector::Path { path, .. }), None) => {
-                let path = from_caller(self.caller, &self.machine, path);
+                let path = from_caller(cx, self.caller, &self.machine, path)?;
                 return locate(&self.machine.id, [vec![path], known()?].concat());
             }
             (Some(Selector::Branch(_)), None) => {

@@ -150,7 +150,8 @@ pub(super) fn matching(cx: &Cx, machine: &MachineId, origin: Option<&str>) -> Re
 
 /// What `--repo` means on `machine`. Another machine's id means this one's checkout of that repository.
 pub(super) fn named(cx: &Cx, caller: &Caller, machine: &MachineRecord, text: &str) -> Result<RepoRecord> {
-    let mut called: Vec<_> = on(cx, &machine.id)?.into_iter().filter(|repo| repo.is_called(text)).collect();
+    let there = super::distro::path_on(cx, machine, text)?;
+    let mut called: Vec<_> = on(cx, &machine.id)?.into_iter().filter(|repo| repo.is_called(&there)).collect();
     if called.len() > 1 {
         let paths: Vec<_> = called.iter().map(|repo| repo.path.as_str()).collect();
         return Err(Error::invalid(format!("--repo fits {}; give a path or an id", paths.join(" and "))));

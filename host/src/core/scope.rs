@@ -1,11 +1,11 @@
 //! What a rule works with.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 use sha2::{Digest, Sha256};
 use towline_proto::link::Down;
-use towline_proto::{Error, Result, Time};
+use towline_proto::{Error, MachineId, Result, Time};
 use towline_relay::Config;
 
 use super::actors::ActorId;
@@ -28,6 +28,8 @@ pub(super) struct Live {
     pub(super) config_error: Option<Error>,
     pub(super) epoch: u64,
     pub(super) links: Links,
+    /// Where each WSL distro has the Windows drives.
+    pub(super) drives: BTreeMap<MachineId, String>,
     pub(super) door: Door,
     pub(super) waits: Waits,
     pub(super) unstored: Unstored,
@@ -43,6 +45,7 @@ impl Live {
             setup,
             epoch,
             links: Links::default(),
+            drives: BTreeMap::new(),
             door: Door::default(),
             waits: Waits::default(),
             unstored: Unstored::new(),

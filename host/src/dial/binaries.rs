@@ -44,6 +44,13 @@ impl Target {
         *self == Self::ours() || self.os.is_empty()
     }
 
+    /// What a release may hold for this target beside the host's binary.
+    fn shipped(&self) -> Vec<PathBuf> {
+        let plain = (!env::consts::EXE_SUFFIX.is_empty() && self.os == "linux").then(|| "towline".to_owned());
+        let names = [format!("towline-{self}")].into_iter().chain(plain);
+        env::current_exe().map(|own| names.map(|name| own.with_file_name(name)).collect()).unwrap_or_default()
+    }
+
     /// Where the user keeps a binary for this target.
     pub(super) fn binary_in(&self, home: &Path) -> PathBuf {
         home.join("binaries").join(self.to_string()).join("towline")
@@ -102,8 +109,8 @@ impl Offer {
             let path = own_binary().map_err(Error::io("cannot find the host's binary"))?;
             binaries.push(Binary::open(&path, "the host's binary".to_owned())?);
         }
-        let kept = target.binary_in(home);
-        if kept.exists() {
+        for kept in target.shipped().into_iter().chain([target.binary_in(home)]).filter(|path| path.is_file())
+        {
             binaries.push(Binary::open(&kept, kept.display().to_string())?);
         }
         Ok(Self(binaries))

@@ -52,6 +52,9 @@ impl<'a> Bootstrap<'a> {
     /// Waits for the first answer, however long the login takes. Safe to cancel.
     pub(super) async fn hear_greeting(&mut self) -> Result<(), Lapse> {
         self.greeting = self.answer().await?;
+        // The transport has had its say, and what follows is the machine's.
+        self.shell.output.printed();
+        self.shell.output.encoding = encoding_rs::UTF_8;
         Ok(())
     }
 
@@ -73,10 +76,9 @@ impl<'a> Bootstrap<'a> {
         error
     }
 
-    /// Installs if need be and attaches, once greeted.
-    pub(super) async fn finish(mut self, audience: &Audience<'_>) -> Result<Shell> {
+    /// Installs if need be and attaches, once greeted. Also gives the relay's home.
+    pub(super) async fn finish(mut self, audience: &Audience<'_>) -> Result<(Shell, String)> {
         let (target, installed) = self.read_greeting()?;
-        self.shell.output.printed();
         let (home, chosen) = (self.home.path.clone(), self.route.relay_binary.clone());
         let gathered =
             tokio::task::spawn_blocking(move || (Offer::gather(&home, &target, chosen.as_deref()), target));
@@ -91,9 +93,10 @@ impl<'a> Bootstrap<'a> {
             Err(error) => return Err(error),
         }
         audience.step("Starting the relay");
-        self.ask("attach", "starting the relay").await?;
+        let answer = self.ask("attach", "starting the relay").await?;
+        let folder = answer.strip_prefix("attaching ").and_then(|rest| rest.strip_suffix('/'));
         match timeout(PATIENCE, self.shell.output.has_more()).await {
-            Ok(true) => Ok(self.shell),
+            Ok(true) => Ok((self.shell, folder.unwrap_or_default().to_owned())),
             Ok(false) => Err(self.lapsed(Code::InstallFailed, "starting the relay", Lapse::Ended).await),
             Err(_) => Err(self.lapsed(Code::LinkDown, "starting the relay", Lapse::Silent).await),
         }
@@ -138,7 +141,7 @@ impl<'a> Bootstrap<'a> {
         }
         Err(failed(format!("{name} needs a towline built for {target}; {}", reasons.join("; ")))
             .next(format!(
-                "Give one with --relay-binary FILE, or put it at {}",
+                "Give one with --relay-binary FILE, or put it beside the host's as towline-{target}, or at {}",
                 target.binary_in(&self.home.path).display()
             ))
             .next(format!("Or install towline on {name}, on its PATH or in ~/.local/bin"))
@@ -194,7 +197,7 @@ impl<'a> Bootstrap<'a> {
         timeout(PATIENCE, self.answer()).await.unwrap_or(Err(Lapse::Silent))
     }
 
-    async fn ask(&mut self, line: &str, doing: &str) -> Result<String> {
+    pub(super) async fn ask(&mut self, line: &str, doing: &str) -> Result<String> {
         self.send(line).await;
         match self.timely_answer().await {
             Ok(answer) => Ok(answer),

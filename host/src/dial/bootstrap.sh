@@ -143,9 +143,12 @@ publish() {
     mkdir -p "$HOME/.local/bin" && ln -s "$tl_bin/towline" "$tl_link"
 }
 
+# Says where a WSL distro has drive C, which wsl.conf can change.
+drive_c() { say "$(wslpath -u "C:\\" 2>/dev/null </dev/null)"; }
+
 attach() {
     PATH=$tl_path
-    say attaching
+    say attaching "$tl_home/"
     exec "$tl_bin/towline" relay attach --home "$tl_home" --host "$tl_host" --machine "$tl_machine" \
         --name "$tl_name" --kind "$tl_kind"
 }

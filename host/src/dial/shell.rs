@@ -6,9 +6,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use encoding_rs::{Encoding, UTF_8};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader, ReadBuf};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
+use towline_relay::Anchor;
 
 /// How long a transport may take to pass on its last bytes, in either direction.
 pub(super) const GRACE: Duration = Duration::from_secs(2);
@@ -38,8 +40,8 @@ impl Tail {
         }
     }
 
-    fn take(&self) -> String {
-        let text = String::from_utf8_lossy(&std::mem::take(&mut *self.bytes())).into_owned();
+    fn take(&self, encoding: &'static Encoding) -> String {
+        let text = encoding.decode(&std::mem::take(&mut *self.bytes())).0.into_owned();
         text.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n")
     }
 }
@@ -47,6 +49,8 @@ impl Tail {
 pub(super) struct Shell {
     pub(super) input: Box<dyn AsyncWrite + Send + Unpin>,
     pub(super) output: Output,
+    /// What keeps a WSL distro up.
+    pub(super) anchor: Option<Anchor>,
     ended: Option<oneshot::Receiver<Option<i32>>>,
     _held: oneshot::Sender<()>,
 }
@@ -55,6 +59,8 @@ pub(super) struct Output {
     stream: BufReader<Box<dyn AsyncRead + Send + Unpin>>,
     /// What came on stderr, and on stdout between answers.
     noise: Tail,
+    /// Of the noise.
+    pub(super) encoding: &'static Encoding,
     line: Vec<u8>,
 }
 
@@ -75,9 +81,13 @@ impl Shell {
         let (end, ended) = oneshot::channel();
         let (held, dropped) = oneshot::channel();
         let noise = Tail::default();
-        let output =
-            Output { stream: BufReader::new(Box::new(output)), noise: noise.clone(), line: Vec::new() };
-        let shell = Self { input: Box::new(input), output, ended: Some(ended), _held: held };
+        let output = Output {
+            stream: BufReader::new(Box::new(output)),
+            noise: noise.clone(),
+            encoding: UTF_8,
+            line: Vec::new(),
+        };
+        let shell = Self { input: Box::new(input), output, anchor: None, ended: Some(ended), _held: held };
         (shell, Carrier { stderr: noise, ended: end, dropped })
     }
 
@@ -111,7 +121,7 @@ impl Output {
     /// All but answers that was printed since this was last called.
     pub(super) fn printed(&mut self) -> String {
         self.noise.push(&std::mem::take(&mut self.line));
-        self.noise.take()
+        self.noise.take(self.encoding)
     }
 }
 

@@ -101,6 +101,7 @@ impl Ports {
             Input::Dialled { ticket, .. } | Input::Chored { ticket, .. } => self.tickets.remove(ticket),
             Input::Linked { .. }
             | Input::Dialling { .. }
+            | Input::Drives { .. }
             | Input::Configured(_)
             | Input::Door(_)
             | Input::Upkeep

@@ -19,7 +19,7 @@ use towline_relay::wire::Pulse;
 
 use super::Link;
 use crate::core::{Attendance, Input, Route, Ticket};
-use crate::dial::{Attendant, dial};
+use crate::dial::{Attendant, Dialled, dial};
 use crate::engine::Engine;
 
 const MOST_ATTEMPTS: usize = 3;
@@ -91,7 +91,10 @@ async fn connect(
     route: &Route,
     attendant: Option<&mut Attendant>,
 ) -> Result<Link> {
-    let stream = dial(home, route, attendant).await?;
+    let Dialled { stream, drives } = dial(home, route, attendant).await?;
+    if let Some(folder) = drives {
+        engine.submit(Input::Drives { machine: route.machine.clone(), folder });
+    }
     Link::greet(engine, &route.machine, stream).await
 }
 

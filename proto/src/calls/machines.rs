@@ -3,7 +3,7 @@ use crate::records::{Check, Machine};
 
 arguments! {
     /// Install a relay on another machine and link it
-    #[command(after_help = "Examples:\n  towline machine add box --ssh me@box\n  towline machine add dev -- docker exec -i dev")]
+    #[command(after_help = "Examples:\n  towline machine add box --ssh me@box\n  towline machine add ubuntu --wsl Ubuntu\n  towline machine add dev -- docker exec -i dev")]
     pub struct MachineAdd {
         /// What to call it
         pub name: Name,
@@ -20,6 +20,9 @@ arguments! {
         #[arg(long, requires = "ssh")]
         #[serde(default)]
         pub accept_new_host_key: bool,
+        /// Reach this WSL distro, which is trusted
+        #[arg(long, value_name = "DISTRO", conflicts_with = "ssh")]
+        pub wsl: Option<String>,
         /// The relay's folder on that machine
         #[arg(long, value_name = "DIR")]
         pub remote_home: Option<String>,

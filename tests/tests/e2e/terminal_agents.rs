@@ -72,7 +72,10 @@ fn wake(w: &Shell, address: &str, steps: &str) {
     let id = w.ok(["send", "--to", address, "--subject", "More", "--body", steps]).text("message.id");
     wait_until("the receipt", || {
         let inbox = w.ok(["inbox", "--terminal", address]);
-        inbox.list("messages").iter().any(|message| message["id"] == id && message["delivered_at"].is_string())
+        inbox
+            .list("messages")
+            .iter()
+            .any(|message| message["id"] == id && message["delivered_at"].is_string())
     });
 }
 
@@ -123,7 +126,10 @@ const NOTE_BY_TOOL: &str = r#"CALL«send {"to": "lead", "subject": "Awake"}»"#;
 #[ignore = "needs the real agents"]
 fn claude_works_as_itself_and_is_woken_past_a_draft() {
     with_agents(|a| {
-        a.write("host/.claude/settings.json", r#"{"permissions":{"defaultMode":"default","allow":["Bash(echo *)"]}}"#);
+        a.write(
+            "host/.claude/settings.json",
+            r#"{"permissions":{"defaultMode":"default","allow":["Bash(echo *)"]}}"#,
+        );
         works_and_is_woken(a, "claude", &format!("RUN«{ASK}» RUN«{REPORT}»"), NOTE);
     });
 }
@@ -146,7 +152,8 @@ fn pi_works_as_itself_and_is_woken_past_a_draft() {
 #[ignore = "needs the real agents"]
 fn gemini_cannot_be_woken_and_finds_its_mail_with_check() {
     with_agents(|a| {
-        let terminal = Terminal::start(a, "gemini", &format!("HOLD«mail» RUN«towline check --take» RUN«{REPORT}»"));
+        let terminal =
+            Terminal::start(a, "gemini", &format!("HOLD«mail» RUN«towline check --take» RUN«{REPORT}»"));
         a.model.holds("mail");
         a.ok(["send", "--to", &terminal.handle, "--subject", "kept-for-check"]);
         terminal.becomes("unknown");
@@ -161,7 +168,8 @@ fn gemini_cannot_be_woken_and_finds_its_mail_with_check() {
 fn two_codex_terminals_never_share_an_identity() {
     with_agents(|a| {
         let before = settings(a);
-        let start = |name| Terminal::start(a, "codex --permissions edit", &format!("HOLD«{name}» RUN«{REPORT}»"));
+        let start =
+            |name| Terminal::start(a, "codex --permissions edit", &format!("HOLD«{name}» RUN«{REPORT}»"));
         let first = start("first");
         a.model.holds("first");
         for (name, terminal) in [("second", &start("second")), ("first", &first)] {

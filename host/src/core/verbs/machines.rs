@@ -13,22 +13,23 @@ use crate::core::machines::{self, MachineRecord};
 use crate::core::rule::{Awaiting, Flow, News, Rule, Step};
 use crate::core::scope::Cx;
 use crate::core::table::{Paging, size};
-use crate::core::{access, actors, dispatches, events, launches, members, reports};
+use crate::core::{access, actors, dispatches, distro, events, launches, members, reports};
 
 fn log(cx: &mut Cx, caller: &Caller, kind: &str, machine: &MachineRecord) -> Result<()> {
     events::log(cx, caller, kind, None, json!({"machine": machine.name}))
 }
 
 fn transport(call: &MachineAdd, caller: &Caller) -> Result<Transport> {
-    match (&call.ssh, call.command.is_empty()) {
-        (Some(destination), true) => Ok(Transport::Ssh {
+    match (&call.ssh, &call.wsl, call.command.is_empty()) {
+        (Some(destination), None, true) => Ok(Transport::Ssh {
             destination: destination.clone(),
             config: call.ssh_config.clone(),
             client: call.ssh_client.unwrap_or(SshClient::Auto),
             agent: caller.context.ssh_agent.clone().filter(|_| caller.machine.kind == MachineKind::Host),
         }),
-        (None, false) => Ok(Transport::Command(call.command.clone())),
-        _ => Err(Error::invalid("give either --ssh DEST or a command after --")),
+        (None, Some(distro), true) => Ok(Transport::Wsl { distro: distro.clone() }),
+        (None, None, false) => Ok(Transport::Command(call.command.clone())),
+        _ => Err(Error::invalid("give one of --ssh DEST, --wsl DISTRO or a command after --")),
     }
 }
 
@@ -44,7 +45,11 @@ impl Flow for MachineAdd {
                 .next(format!("towline machine connect {name}")));
         }
         let (id, kind) = (MachineId::mint(cx.random()), transport.kind());
-        let (remote_home, relay_binary) = (self.remote_home.clone(), self.relay_binary.clone());
+        let remote_home = match (&self.wsl, &self.remote_home) {
+            (Some(distro), Some(folder)) => Some(distro::home_in(distro, folder)?),
+            _ => self.remote_home.clone(),
+        };
+        let relay_binary = self.relay_binary.clone();
         let route = Route { machine: id.clone(), name: name.clone(), transport, remote_home, relay_binary };
         let machine = MachineRecord {
             id,
@@ -52,7 +57,7 @@ impl Flow for MachineAdd {
             name,
             kind,
             member: caller.machine.member.clone(),
-            trusted: self.trust,
+            trusted: self.trust || kind == MachineKind::Wsl,
             route: Some(route.clone()),
             adding: true,
             joined: None,

@@ -28,7 +28,7 @@ impl Flow for RepoAdd {
             return Err(Error::invalid("give the repository's folder"));
         }
         if !matches!(news, News::Answered(_)) {
-            let folders = vec![placing::from_caller(caller, &machine, &self.path)];
+            let folders = vec![placing::from_caller(cx, caller, &machine, &self.path)?];
             return Ok(placing::ask(&machine.id, GitQuery::Locate { folders, guarded: false }));
         }
         let checkout = placing::only(placing::checkouts(news)?)?;
