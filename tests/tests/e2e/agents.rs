@@ -127,6 +127,21 @@ fn what_an_agent_did_while_its_relay_was_dead_arrives_in_order_before_its_exit()
 }
 
 #[test]
+fn a_busy_chat_gets_a_brief_only_when_its_turn_has_ended() {
+    let world = world_with(SLOW, "protocol = 'pi'");
+    let chat = world.ok("chat start --agent bot --prompt Earlier").text("chat.address");
+    shows(&world, &chat, "Earlier");
+    world.new_run();
+    world.ok(["dispatch", "--task", &world.new_task(""), "--to", &chat, "--inject"]);
+    world.write("host/go", "");
+    assert!(shows(&world, &chat, "this chat").starts_with("Earlier\nanswered\n"));
+    // The end of the earlier turn is not held against the new task, but the end of its own is.
+    assert_eq!(world.ok("check --peek")["count"], 0);
+    world.write("host/go", "");
+    assert!(world.take_mail()[0].text("subject").contains("stopped without a report"));
+}
+
+#[test]
 fn mail_that_an_agent_never_took_in_is_given_again() {
     let world = world_with(SLOW, "protocol = 'pi'");
     let chat = world.ok("chat start --agent bot").text("chat.address");
