@@ -1,5 +1,6 @@
 //! The real binary, end to end. `docs/testing.md` describes the harness.
 
+mod agents;
 mod backups;
 mod briefs;
 mod callers;
@@ -19,6 +20,7 @@ mod orca;
 mod outages;
 mod parity;
 mod questions;
+mod real_agents;
 mod relays;
 mod reports;
 mod retries;
