@@ -135,13 +135,14 @@ fn run(folder: Folder) -> Result<()> {
 
     let (input, agent) = (Input::feed(input), plan.agent.unwrap_or_default());
     let restricted = agent.restricted;
-    let at_terminal = TerminalAgent::new(&agent, &folder, &process)?;
+    let mut at_terminal = TerminalAgent::new(&agent, &folder, &process)?;
     let view = if let Wiring::Chat(protocol) = plan.wiring {
         let mut chat = Box::new(Chat::new(protocol, agent, folder.launch(), &process));
         chat.perform(&mut logs, &input);
         View::Chat(chat)
     } else {
         logs.tell(&[process.started(folder.launch())]);
+        at_terminal.iter_mut().for_each(|agent| agent.perform(&mut logs));
         screen.map_or(View::Piped, View::Terminal)
     };
     let held = Held {

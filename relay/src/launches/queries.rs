@@ -2,6 +2,7 @@
 //! only to wait for more, for its screen, and to type.
 
 use std::io;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -114,31 +115,41 @@ impl Subject<'_> {
     /// Reads the log. The exit is looked at first: once there is one, the log is whole.
     async fn page<T: Send + 'static>(
         &self,
+        folder: PathBuf,
         read: impl FnOnce(&log::Reader) -> io::Result<T> + Send + 'static,
     ) -> Result<(T, Option<(Exit, u64)>)> {
-        let (exit, folder) = (self.exit()?, self.folder.log());
+        let exit = self.exit()?;
         let page =
             move || log::Reader::open(&folder).and_then(|log| Ok((read(&log)?, exit.zip(Some(log.end)))));
         blocking(move || page().map_err(Error::io("cannot read the output"))).await
     }
 
     async fn read(&self, cursor: Option<u64>, limit: usize, wait_ms: u64) -> Result<Output> {
-        let mode = self.mode;
+        // A chat in its terminal view is read as turns still, with its screen beside them.
+        let is_view = self.folder.transcript().exists();
+        let (mode, log) =
+            if is_view { (Mode::Chat, self.folder.transcript()) } else { (self.mode, self.folder.log()) };
         let (mut output, ended) = match cursor {
             Some(cursor) => {
                 if wait_ms > 0 {
                     self.ask_for(wait_ms, |wait_ms| Request::Await { cursor, wait_ms, attached: false })
                         .await?;
                 }
-                self.page(move |log| output::after(log, mode, cursor, limit, wait_ms > 0)).await?
+                self.page(log, move |log| output::after(log, mode, cursor, limit, wait_ms > 0)).await?
             }
             None => {
                 let screen = self.ask_for(0, |_| Request::Screen).await?;
+                let mut shown = Vec::new();
                 if let Some(Reply::Screen { rows: Some(mut lines), cursor, .. }) = screen {
                     lines.drain(..lines.len().saturating_sub(limit));
-                    return Ok(Output { lines, cursor, ..Output::default() });
+                    if !is_view {
+                        return Ok(Output { lines, cursor, ..Output::default() });
+                    }
+                    shown = lines;
                 }
-                self.page(move |log| output::last(log, mode, limit)).await?
+                let (mut output, ended) = self.page(log, move |log| output::last(log, mode, limit)).await?;
+                output.lines.extend(shown);
+                (output, ended)
             }
         };
         // A chat whose keeper was killed may end in half a turn, which no cursor passes.
@@ -164,7 +175,7 @@ impl Subject<'_> {
             let from = cursor.unwrap_or(log.end.saturating_sub(PAGE)).clamp(log.start, log.end);
             log.read(from, from + PAGE).map(|bytes| (from + bytes.len() as u64, bytes))
         };
-        let ((cursor, bytes), ended) = self.page(read).await?;
+        let ((cursor, bytes), ended) = self.page(self.folder.log(), read).await?;
         Ok(Bytes { bytes, cursor, exit: ended.filter(|(_, end)| cursor >= *end).map(|(exit, _)| exit) })
     }
 

@@ -168,14 +168,20 @@ fn gemini_cannot_be_woken_and_finds_its_mail_with_check() {
 fn two_codex_terminals_never_share_an_identity() {
     with_agents(|a| {
         let before = settings(a);
-        let start =
-            |name| Terminal::start(a, "codex --permissions edit", &format!("HOLD«{name}» RUN«{REPORT}»"));
+        let start = |name| {
+            Terminal::start(
+                a,
+                "codex --permissions edit --model chosen",
+                &format!("HOLD«{name}» RUN«{REPORT}»"),
+            )
+        };
         let first = start("first");
         a.model.holds("first");
         for (name, terminal) in [("second", &start("second")), ("first", &first)] {
             a.model.release(name);
             assert!(terminal.says("worker_done").text("payload").contains(&terminal.dispatch));
         }
+        assert_eq!(a.model.hears("first")["model"], "chosen");
         assert_eq!(settings(a), before);
     });
 }
@@ -211,8 +217,12 @@ fn blocks_at_prompts(a: &Agents, agent: &str, touch: impl Fn(&str) -> String) {
     for (name, key) in [("touch typed", "\r"), ("touch escaped", "\x1b")] {
         prompt(a, name);
         terminal.shows(name);
-        a.ok(["terminal", "wait", "--terminal", &terminal.handle, "--timeout-ms", "1500"]);
-        terminal.press(key);
+        // A dialog that has only just appeared ignores keys.
+        wait_until("the key to count", || {
+            terminal.press(key);
+            a.run(["terminal", "wait", "--terminal", &terminal.handle, "--timeout-ms", "3000"]);
+            !a.ok("pending").to_string().contains(name)
+        });
     }
     terminal.becomes("done");
     assert_eq!(a.ok("pending")["approvals"], json!([]));
@@ -263,6 +273,7 @@ fn opens_and_comes_back(a: &Agents, agent: &str, note: &str) {
     rests_in("terminal");
     wake(a, &address, note);
     assert_eq!(next(a, "status")["from_handle"], address);
+    assert!(a.plain(["chat", "read", &address]).contains("said-before"));
     for line in ["typed-in-the-view", "/quit"] {
         rests_in("terminal");
         view.type_keys(line);
@@ -299,6 +310,7 @@ fn a_codex_chat_opens_in_its_terminal_view_and_comes_back() {
 #[ignore = "needs the real agents"]
 fn exec_wires_an_agent_and_keeps_its_arguments() {
     with_agents(|a| {
+        a.ok("actor add lead");
         // A restricted launch could not start a command.
         let start = "RUN«towline worker-start --spec Anything --report-exit -- true» RUN«towline send --to lead --subject Up»";
         let settings = r#"{"model": "from-my-settings"}"#;

@@ -67,7 +67,7 @@ impl View<'_> {
         words: &[String],
     ) -> Result<(Vec<String>, TerminalPlan), String> {
         let (program, arguments) = words.split_at(1);
-        let (words, link) = self.wire(kind, program, &flags::reach(kind, self.reach), arguments)?;
+        let (words, link) = self.wire(kind, program, &flags::reach(kind, &self.reach()), arguments)?;
         Ok((words, TerminalPlan { link, prompted: false }))
     }
 
@@ -88,18 +88,23 @@ impl View<'_> {
             Kind::Pi => ("--session-id", "--"),
             Kind::Gemini => ("--resume", "--prompt-interactive"),
             Kind::Lines if !self.folder.transcript().exists() => {
-                return Ok((agent.command(self.reach), TerminalPlan::default()));
+                return Ok((agent.command(&self.reach()), TerminalPlan::default()));
             }
             Kind::Acp | Kind::Lines => return Err("this agent has no terminal view".into()),
         };
         let given = [conversation.map(|id| [resume, id]), brief.map(|brief| [prompt, brief])];
         let arguments = Vec::from_iter(given.into_iter().flatten().flatten().map(str::to_owned));
-        let mut command = agent.command(self.reach);
+        let mut command = agent.command(&self.reach());
         command.retain(|word| word != "app-server" && word != "--acp");
         let (program, options) =
             command.split_at(command.iter().take_while(|word| !word.starts_with('-')).count());
         let (words, link) = self.wire(agent.kind, program, options, &arguments)?;
         Ok((words, TerminalPlan { prompted: brief.is_some() && link.is_some(), link }))
+    }
+
+    /// Claude's view would stop to ask whether each added folder is trusted.
+    fn reach(&self) -> Reach {
+        Reach { writable: Vec::new(), ..self.reach.clone() }
     }
 
     fn wire(
@@ -158,6 +163,7 @@ fn claude_hooks(hook: &str) -> Value {
         "UserPromptSubmit": hooks(&[&tell, &wait]),
         "PermissionRequest": hooks(&[&ask]),
         "PostToolUse": hooks(&[&tell]),
+        "PostToolUseFailure": hooks(&[&tell]),
         "Stop": hooks(&[&tell, &wait]),
         "StopFailure": hooks(&[&tell]),
     }})

@@ -99,7 +99,7 @@ impl TerminalAgent {
         self.perform(logs);
     }
 
-    fn perform(&mut self, logs: &mut Logs) {
+    pub(in crate::launches::keeper) fn perform(&mut self, logs: &mut Logs) {
         let mut events: Vec<Event> = Vec::new();
         for action in self.turns.actions() {
             match action {

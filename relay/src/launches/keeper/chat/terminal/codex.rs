@@ -9,6 +9,8 @@ use super::super::turns::{Prompt, Protocol, Signal};
 use super::addressed;
 use crate::launches::protocol::AgentPlan;
 
+const PERMISSIONS: [&str; 3] = ["sandbox", "permissions", "approvalPolicy"];
+
 pub(super) struct CodexView {
     chat: Codex,
     /// Its first prompt is on its way.
@@ -32,7 +34,12 @@ impl CodexView {
     fn view_said(&mut self, peer: u64, mut message: Value) -> Signal {
         match text(&message["method"]) {
             "thread/start" | "thread/resume" | "thread/fork" => {
-                self.opening.push((peer, message["id"].clone()))
+                self.opening.push((peer, message["id"].clone()));
+                // The view knows only the user's file, and would undo the launch's own permissions.
+                let is_kept = message["params"]["ephemeral"] != true;
+                if let Some(params) = message["params"].as_object_mut().filter(|_| is_kept) {
+                    params.retain(|name, _| !PERMISSIONS.contains(&name.as_str()));
+                }
             }
             // Its sandbox must be able to write the spool in these turns too.
             "turn/start" if self.peer.is_some() && message["params"]["threadId"] == self.chat.thread => {

@@ -19,8 +19,14 @@ pub(super) struct Hooks {
     /// The last line of the text that it has yet to take in.
     mark: Option<String>,
     said: u64,
-    /// The hooks of its open prompts, each with its time.
-    asking: Vec<(u64, u64)>,
+    asking: Vec<Asking>,
+}
+
+/// The hook of an open prompt.
+struct Asking {
+    peer: u64,
+    at: u64,
+    input: Value,
 }
 
 #[derive(Default, PartialEq)]
@@ -52,7 +58,7 @@ impl Hooks {
         let (event, at) = (&call["event"], call["at"].as_u64().unwrap_or_default());
         let mut signals = match text(&event["hook_event_name"]) {
             "PermissionRequest" => {
-                self.asking.push((peer, at));
+                self.asking.push(Asking { peer, at, input: event["tool_input"].clone() });
                 return vec![Signal::Asks(prompt(peer, event))];
             }
             // A subagent may work on while the conversation rests.
@@ -65,7 +71,7 @@ impl Hooks {
                 vec![Signal::Conversation(text(&event["session_id"]).to_owned()), Signal::Busy, taken]
             }
             // Another hook may have refused to let the turn end.
-            "PostToolUse" => {
+            "PostToolUse" | "PostToolUseFailure" => {
                 self.stage = Stage::Working { since: at };
                 vec![Signal::Busy, json::call(text(&event["tool_name"]), &event["tool_input"])]
             }
@@ -81,6 +87,8 @@ impl Hooks {
             }
             _ => Vec::new(),
         };
+        // A tool that has run was allowed, perhaps at the terminal.
+        signals.extend(self.withdraw(|asking| asking.input == event["tool_input"]));
         signals.push(release(peer));
         signals
     }
@@ -94,12 +102,12 @@ impl Hooks {
         if status["status"] != "busy" && matches!(self.stage, Stage::Working { since } if since < at) {
             self.stage = Stage::Stopped(None);
         }
-        self.withdraw(|_, asked| asked < at)
+        self.withdraw(|asking| asking.at < at)
     }
 
-    fn withdraw(&mut self, which: impl Fn(u64, u64) -> bool) -> Vec<Signal> {
-        let closed = self.asking.extract_if(.., |(peer, at)| which(*peer, *at));
-        closed.flat_map(|(peer, _)| [Signal::Withdraws(peer.into()), release(peer)]).collect()
+    fn withdraw(&mut self, which: impl Fn(&Asking) -> bool) -> Vec<Signal> {
+        let closed = self.asking.extract_if(.., |asking| which(asking));
+        closed.flat_map(|Asking { peer, .. }| [Signal::Withdraws(peer.into()), release(peer)]).collect()
     }
 
     fn readiness(&mut self) -> Option<Signal> {
@@ -140,7 +148,7 @@ impl Protocol for Hooks {
                 self.seen(status)
             } else {
                 self.waiter.take_if(|waiter| *waiter == peer);
-                self.withdraw(|asker, _| asker == peer)
+                self.withdraw(|asking| asking.peer == peer)
             }
         });
         signals.extend(self.readiness());
