@@ -123,7 +123,7 @@ impl Verb for ChatOpen {
         match attachment.join(&client, &view, Role::Guest, console.format == Format::Json) {
             // The view has exited, and the chat has its pipes back.
             Err(error) if error.code == towline_proto::Code::TerminalNotFound => {}
-            ending => drop(ending?),
+            ending => _ = ending?,
         }
         conclude(&self, &answer, console)
     }

@@ -55,7 +55,11 @@ impl Bench {
         let mut ports = Ports::new(mpsc::unbounded_channel().0);
         ports.add(link, port);
         let hello = Ok(HostHello { host: "host_1".into(), pid: 1, epoch: 1, outbox_mark: 0 });
-        ports.release(vec![Output::Welcome { link, hello }]);
+        let home = tempfile::tempdir().unwrap();
+        ports.release(
+            vec![Output::Welcome { link, hello }],
+            &mut crate::store::Disk::open(home.path()).unwrap(),
+        );
         wire::read::<Hello<HostHello>>(&mut relay, limits::HELLO).await.unwrap().open("the host").unwrap();
         Self { inbox, ports, link, relay }
     }
