@@ -5,6 +5,7 @@ mod care;
 mod chats;
 mod fleet;
 mod gates;
+mod github;
 mod machines;
 mod mail;
 mod runs;

@@ -18,6 +18,7 @@ mod distro;
 mod door;
 mod epochs;
 mod events;
+mod github;
 mod hearing;
 mod io;
 mod launches;
@@ -46,6 +47,7 @@ mod waits;
 
 pub use door::{Bound, DoorInput, DoorOutput, Visit};
 pub use epochs::begin_epoch;
+pub use github::{Errand, Failure, Finding, Issue, Kind, Poll, Polled, Post, Remark, Subject};
 pub use io::{Attendance, Chore, Input, LinkId, Output, Route, Setup, Ticket, Transport};
 pub use verify::verify;
 
@@ -98,6 +100,7 @@ impl Core {
         }
         machines::dial_all(&mut cx)?;
         door::reopen(&mut cx)?;
+        github::configure(&mut cx)?;
         cx.keep();
         Ok(Self { live })
     }
@@ -128,15 +131,18 @@ impl Core {
             Input::Dialled { ticket, result } => calls::resume(cx, ticket, News::Dialled(result)),
             Input::Configured(config) => {
                 cx.live.config_error = config.map(|config| cx.live.config = config).err();
-                Ok(())
+                github::configure(cx)
             }
             Input::Door(input) => door::hear(cx, input),
             Input::Chored { ticket, result } => calls::resume(cx, ticket, News::Chored(result)),
             Input::Upkeep => retention::upkeep(cx),
+            Input::Github(finding) => github::hear(cx, finding),
             Input::Tick => {
                 let due = cx.live.waits.due(now);
-                let resumed =
-                    due.into_iter().try_for_each(|ticket| calls::resume(cx, ticket, News::TimedOut));
+                let resumed = due
+                    .into_iter()
+                    .try_for_each(|ticket| calls::resume(cx, ticket, News::TimedOut))
+                    .and_then(|()| github::tick(cx));
                 resumed.and_then(|()| retention::step(cx))
             }
         };
@@ -150,6 +156,7 @@ impl Core {
 
     /// When to give [`Input::Tick`].
     pub fn deadline(&self) -> Option<Time> {
-        self.live.sweep.as_ref().map(|_| Time::default()).or(self.live.waits.deadline())
+        let sweep = self.live.sweep.as_ref().map(|_| Time::default());
+        [sweep, self.live.waits.deadline(), self.live.github.deadline()].into_iter().flatten().min()
     }
 }

@@ -15,7 +15,7 @@ use towline_relay::Home;
 
 pub(crate) use self::ports::{Outgoing, Port};
 use self::writer::Writer;
-use crate::core::{Attendance, Chore, DoorOutput, Input, LinkId, Route, Ticket};
+use crate::core::{Attendance, Chore, DoorOutput, Errand, Input, LinkId, Route, Ticket};
 use crate::store::Snapshot;
 
 /// What the engine asks of the rest of the host.
@@ -40,6 +40,7 @@ pub(crate) enum Request {
         machine: MachineId,
     },
     Door(DoorOutput),
+    Github(Errand),
 }
 
 enum Message {

@@ -4,6 +4,7 @@ mod care;
 pub mod core;
 mod dial;
 mod engine;
+mod github;
 mod links;
 mod serve;
 pub mod store;

@@ -11,6 +11,7 @@ use towline_relay::{Home, Relay};
 
 use crate::care;
 use crate::engine::{Engine, Request};
+use crate::github::Courier;
 use crate::links::{Dialler, Door, Link};
 
 const PIPE: usize = 256 * 1024;
@@ -45,6 +46,7 @@ async fn serve(home: Home, relay: &Relay) -> Result<()> {
     let (engine, mut requests) = Engine::start(home.clone()).await?;
     let mut dialler = Dialler::new(home.clone(), engine.clone());
     let door = Door::new(home.clone(), engine.clone());
+    let courier = Courier::start(engine.clone());
     let reopened = Notify::new();
     let mut own_link = pin!(link_own_relay(relay, &engine, &home.machine, &reopened));
     let mut stop_requested = pin!(relay.stop_requested());
@@ -58,6 +60,7 @@ async fn serve(home: Home, relay: &Relay) -> Result<()> {
                     care::begin(home.clone(), engine.clone(), ticket, chore, store);
                 }
                 Some(Request::Door(order)) => door.obey(order),
+                Some(Request::Github(errand)) => courier.obey(errand),
                 Some(request) => {
                     if matches!(request, Request::Reopened) {
                         reopened.notify_one();

@@ -8,6 +8,7 @@ mod care;
 mod chats;
 mod fleet;
 mod gates;
+mod github;
 mod machines;
 mod mail;
 mod runs;
@@ -18,8 +19,8 @@ mod workers;
 mod worktrees;
 
 pub use {
-    actors::*, care::*, chats::*, fleet::*, gates::*, machines::*, mail::*, runs::*, tasks::*, team::*,
-    terminals::*, workers::*, worktrees::*,
+    actors::*, care::*, chats::*, fleet::*, gates::*, github::*, machines::*, mail::*, runs::*, tasks::*,
+    team::*, terminals::*, workers::*, worktrees::*,
 };
 
 use schemars::JsonSchema;
@@ -41,6 +42,7 @@ macro_rules! with_verbs {
             RunShow = "run-show", Read, RunReply;
             RunList = "run-list", Read, RunListReply;
             RunClose = "run-close", Change, RunReply;
+            RunLink = "run-link", Change, RunLinkReply;
             TaskCreate = "task-create", Change, TaskReply;
             TaskList = "task-list", Read, TaskListReply;
             TaskUpdate = "task-update", Change, TaskReply;
@@ -55,6 +57,8 @@ macro_rules! with_verbs {
             Reply = "reply", Queued, ReplyReply;
             Ask = "ask", Queued, AskReply;
             Inbox = "inbox", Read, InboxReply;
+            CommentIssue = "comment-issue", Change, CommentReply;
+            CommentPr = "comment-pr", Change, CommentReply;
 
             WorkerStart = "worker-start", Change, WorkerStartReply;
             DispatchTask = "dispatch", Change, DispatchReply;

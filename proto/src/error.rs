@@ -31,6 +31,7 @@ pub enum Code {
     RunNotFound,
     RunClosed,
     RunCoordinatorLive,
+    RunNotLinked,
     TaskNotFound,
     TaskNotStartable,
     InvalidDependency,
@@ -77,6 +78,7 @@ pub enum Code {
     InvalidBackup,
     StoreFailed,
     IoFailed,
+    GithubFailed,
 
     /// A code from a newer version, passed on as it is.
     #[serde(untagged)]

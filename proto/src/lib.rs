@@ -12,6 +12,7 @@ pub mod codec;
 mod error;
 mod evidence;
 pub mod git;
+pub mod github;
 mod id;
 pub mod limits;
 pub mod link;

@@ -6,6 +6,7 @@ use std::{fs, io};
 
 use serde::Deserialize;
 use towline_proto::agents::AgentConfig;
+use towline_proto::github::GithubConfig;
 use towline_proto::{Code, Error, Result};
 
 use crate::Home;
@@ -20,6 +21,7 @@ pub struct Config {
     /// Children also get an `orca` command and `ORCA_*` twins of Towline's variables.
     pub orca_compat: bool,
     pub agents: BTreeMap<String, AgentConfig>,
+    pub github: Option<GithubConfig>,
     pub backups: Backups,
     pub retention: Retention,
 }
@@ -30,6 +32,7 @@ impl Default for Config {
             max_depth: NonZeroU32::MIN,
             orca_compat: false,
             agents: BTreeMap::new(),
+            github: None,
             backups: Backups::default(),
             retention: Retention::default(),
         }

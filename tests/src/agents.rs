@@ -38,6 +38,7 @@ pub fn with_agents(test: impl FnOnce(&Agents)) {
     again.arg(std::env::current_exe().unwrap()).args(["--exact", &name, "--include-ignored"]);
     let passed_on = |(name, _): &(String, _)| name.starts_with("TOWLINE_TEST_") || name.starts_with("CARGO_");
     again.env_clear().envs(std::env::vars().filter(passed_on)).env("PATH", SYSTEM_PATH);
+    again.envs(crate::github::openapi::folder().map(|folder| ("TOWLINE_TEST_OPENAPI", folder)));
     let output = again.env(ISOLATED, programs()).output().expect("unshare, from util-linux");
     let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success() && said.contains(" 1 passed"), "{said}");

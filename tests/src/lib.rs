@@ -6,6 +6,7 @@ mod actor;
 mod agents;
 mod authority;
 mod forger;
+pub mod github;
 mod machine;
 mod model;
 mod network;

@@ -6,7 +6,7 @@ use towline_proto::{Code, Result};
 use towline_relay::Home;
 use towline_relay::client::IfDown;
 
-use super::{Step, Verb, call_once, chats, follow, gates, ids, machines, or_blank, runs, workers};
+use super::{Step, Verb, call_once, chats, follow, gates, github, ids, machines, or_blank, runs, workers};
 use crate::calling::{Client, Deadline, RequestId};
 use crate::commands::{Invocation, Topic};
 use crate::local::{Presence, relay_status};
@@ -42,6 +42,7 @@ impl Verb for Status {
             page.gap();
             workers::table(&fleet.workers, "", page);
         }
+        github::table(&fleet.github, page);
         if fleet.pending > 0 {
             page.gap();
             page.next(&format!("{} to give", counted(fleet.pending, "answer")), "pending");
@@ -101,6 +102,10 @@ impl Verb for Pending {
             page.gap();
             gates::open_gate(gate, page);
         }
+        for comment in &reply.comments {
+            page.gap();
+            github::held(comment, page);
+        }
         for approval in &reply.approvals {
             page.gap();
             chats::open_approval(approval, page);
@@ -111,7 +116,10 @@ impl Verb for Pending {
     fn ids(reply: &PendingReply) -> Option<Vec<String>> {
         let questions = reply.questions.iter().map(|question| question.message_id.as_str());
         let approvals = reply.approvals.iter().map(|approval| approval.id.as_str());
-        ids(questions.chain(reply.gates.iter().map(|gate| gate.id.as_str())).chain(approvals))
+        ids(questions
+            .chain(reply.gates.iter().map(|gate| gate.id.as_str()))
+            .chain(approvals)
+            .chain(reply.comments.iter().map(|comment| comment.url.as_str())))
     }
 }
 

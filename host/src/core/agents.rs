@@ -31,6 +31,26 @@ pub(super) fn requested(cx: &Cx, caller: &Caller, flags: AgentFlags) -> Result<O
     if let Some(error) = &cx.live.config_error {
         return Err(error.clone());
     }
+    let launch = as_configured(cx, name)?;
+    for value in [model, effort, permissions].into_iter().flatten() {
+        limits::check("a model, effort or profile", value, limits::SUBJECT)?;
+        if value.is_empty() || value.starts_with('-') || value.contains(char::is_control) {
+            return Err(Error::invalid(format!("{value:?} is not the name of a model, effort or profile")));
+        }
+    }
+    if permissions.is_some() {
+        require_unrestricted(cx, caller, "choose --permissions")?;
+    }
+    require_may_start(cx, caller, name)?;
+    Ok(Some(AgentLaunch {
+        model: model.clone(),
+        effort: effort.clone(),
+        permissions: permissions.clone(),
+        ..launch
+    }))
+}
+
+pub(super) fn as_configured(cx: &Cx, name: &str) -> Result<AgentLaunch> {
     if protocol(cx, name).is_none() {
         let presets = AgentConfig::PRESETS.iter().map(|(name, _)| *name);
         let known: std::collections::BTreeSet<_> =
@@ -44,24 +64,11 @@ pub(super) fn requested(cx: &Cx, caller: &Caller, flags: AgentFlags) -> Result<O
             Error::new(Code::AgentNotFound, message).next("Add [agents.NAME] to the host's config.toml")
         );
     }
-    for value in [model, effort, permissions].into_iter().flatten() {
-        limits::check("a model, effort or profile", value, limits::SUBJECT)?;
-        if value.is_empty() || value.starts_with('-') || value.contains(char::is_control) {
-            return Err(Error::invalid(format!("{value:?} is not the name of a model, effort or profile")));
-        }
-    }
-    if permissions.is_some() {
-        require_unrestricted(cx, caller, "choose --permissions")?;
-    }
-    require_may_start(cx, caller, name)?;
-    Ok(Some(AgentLaunch {
-        name: name.clone(),
-        model: model.clone(),
-        effort: effort.clone(),
-        permissions: permissions.clone(),
+    Ok(AgentLaunch {
+        name: name.to_owned(),
         restricted: !is_unrestricted(cx, name),
         ..AgentLaunch::default()
-    }))
+    })
 }
 
 /// The caller's agent, if its launch is restricted.

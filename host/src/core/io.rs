@@ -10,6 +10,7 @@ use towline_proto::{HostId, MachineId, MachineKind, Name, Result};
 use towline_relay::Config;
 
 use super::door::{DoorInput, DoorOutput};
+use super::github::{Errand, Finding};
 
 /// What a core needs to know beside its store.
 pub struct Setup {
@@ -73,6 +74,7 @@ pub enum Input {
     /// The host's config has changed. After a mistake in it, the last good one stays in force.
     Configured(Result<Config>),
     Door(DoorInput),
+    Github(Finding),
     Chored {
         ticket: Ticket,
         result: Result<serde_json::Value>,
@@ -114,6 +116,7 @@ pub enum Output {
         machine: MachineId,
     },
     Door(DoorOutput),
+    Github(Errand),
     /// With a ticket, it ends in [`Input::Chored`].
     Chore {
         ticket: Option<Ticket>,

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use towline_proto::records::{Question, QuestionStatus};
-use towline_proto::{GateId, LaunchId, MessageId, Result};
+use towline_proto::{GateId, LaunchId, MessageId, Result, RunId};
 
 use super::actors::ActorId;
 use super::mail::{self, MessageRecord};
@@ -24,6 +24,8 @@ pub(super) enum Open {
     Question(MessageId),
     Gate(GateId),
     Approval(LaunchId, Seq),
+    /// From GitHub, with no coordinator to take it.
+    Comment(RunId, Seq),
 }
 
 pub(super) fn open(cx: &mut Cx, question: &MessageRecord) {

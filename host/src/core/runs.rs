@@ -9,9 +9,10 @@ use towline_proto::records::Run;
 use towline_proto::{Code, Error, MachineId, Result, RunId, limits};
 
 use super::access::{self, MemberId};
-use super::actors::ActorId;
+use super::actors::{ActorId, ActorRecord};
 use super::caller::Caller;
 use super::events;
+use super::machines::MachineRecord;
 use super::scope::{Cx, clipped};
 use super::table::{In, Seq, Table};
 
@@ -67,13 +68,16 @@ impl RunRecord {
 
     /// Makes the caller its coordinator, and it the caller's current run.
     pub(super) fn bind(&mut self, cx: &mut Cx, caller: &Caller) -> Result<()> {
+        self.hand_to(cx, &mut caller.record(cx)?)
+    }
+
+    pub(super) fn hand_to(&mut self, cx: &mut Cx, actor: &mut ActorRecord) -> Result<()> {
         BY_COORDINATOR.delete(cx.tx, In(&self.coordinator, self.seq));
         cx.changed(&self.coordinator);
-        self.coordinator = caller.id.clone();
-        self.coordinator_handle = caller.address.clone();
+        self.coordinator = actor.id.clone();
+        self.coordinator_handle = actor.address();
         BY_COORDINATOR.put(cx.tx, In(&self.coordinator, self.seq), &self.id);
         self.save(cx);
-        let mut actor = caller.record(cx)?;
         actor.current_run = Some(self.id.clone());
         actor.save(cx)
     }
@@ -89,13 +93,26 @@ impl RunRecord {
 
 pub(super) fn create(cx: &mut Cx, caller: &Caller, objective: &String) -> Result<RunRecord> {
     limits::check("the objective", objective, limits::BODY)?;
-    let mut run = RunRecord {
+    let mut run = record(cx, &caller.machine, &caller.record(cx)?, objective)?;
+    run.bind(cx, caller)?;
+    events::log(cx, caller, "run_created", Some(&run.id), json!({}))?;
+    Ok(run)
+}
+
+/// A new run of `machine`'s member, which is saved when it is handed to its coordinator.
+pub(super) fn record(
+    cx: &mut Cx,
+    machine: &MachineRecord,
+    coordinator: &ActorRecord,
+    objective: &String,
+) -> Result<RunRecord> {
+    let run = RunRecord {
         id: RunId::mint(cx.random()),
         seq: cx.next_seq()?,
-        owner: caller.machine.member.clone(),
-        made_on: caller.machine.id.clone(),
-        coordinator: caller.id.clone(),
-        coordinator_handle: caller.address.clone(),
+        owner: machine.member.clone(),
+        made_on: machine.id.clone(),
+        coordinator: coordinator.id.clone(),
+        coordinator_handle: coordinator.address(),
         generation: 1,
         created_at: cx.now,
         updated_at: cx.now,
@@ -105,8 +122,6 @@ pub(super) fn create(cx: &mut Cx, caller: &Caller, objective: &String) -> Result
     };
     OBJECTIVES.put(cx.tx, &run.id, objective);
     BY_AGE.put(cx.tx, run.seq, &run.id);
-    run.bind(cx, caller)?;
-    events::log(cx, caller, "run_created", Some(&run.id), json!({}))?;
     Ok(run)
 }
 

@@ -10,6 +10,7 @@ use towline_relay::Config;
 
 use super::actors::ActorId;
 use super::door::Door;
+use super::github::Github;
 use super::io::{LinkId, Output, Setup, Ticket};
 use super::links::Links;
 use super::orders::Unstored;
@@ -31,6 +32,7 @@ pub(super) struct Live {
     /// Where each WSL distro has the Windows drives.
     pub(super) drives: BTreeMap<MachineId, String>,
     pub(super) door: Door,
+    pub(super) github: Github,
     pub(super) waits: Waits,
     pub(super) unstored: Unstored,
     pub(super) sweep: Option<Sweep>,
@@ -47,6 +49,7 @@ impl Live {
             links: Links::default(),
             drives: BTreeMap::new(),
             door: Door::default(),
+            github: Github::default(),
             waits: Waits::default(),
             unstored: Unstored::new(),
             sweep: None,

@@ -8,12 +8,14 @@ use towline_proto::{Actor, ActorKind, Code, Error, LaunchId, Result, SessionId, 
 
 use super::actors::{ActorId, ActorRecord};
 use super::caller::Caller;
+use super::events::Cause;
 use super::launches::{self, LaunchRecord};
+use super::machines::MachineRecord;
 use super::placing::Place;
 use super::repos::Offshoot;
 use super::scope::Cx;
 use super::table::Table;
-use super::{access, agents, dispatches, events, links, orders};
+use super::{access, agents, dispatches, events, links, machines, orders};
 
 /// What each chat runs and where, to resume it.
 const PROGRAMS: Table<(Program, Option<String>)> = Table::new("chat-program");
@@ -81,6 +83,29 @@ pub(super) fn plan(cx: &mut Cx, caller: &Caller, wanted: Wanted) -> Result<Plann
     Ok(Planned { actor, launch, path, offshoot })
 }
 
+/// A chat that the host itself wants. Its order waits if its machine is away.
+pub(super) fn plan_for_host(
+    cx: &mut Cx,
+    host: &MachineRecord,
+    on: Option<&str>,
+    agent: &str,
+    cwd: &str,
+) -> Result<Planned> {
+    let on = on.unwrap_or(host.name.as_str());
+    let machine = machines::named(cx, on)?.filter(|machine| !machine.adding);
+    let machine =
+        machine.ok_or_else(|| Error::new(Code::MachineNotFound, format!("no machine is named {on:?}")))?;
+    let agent = agents::as_configured(cx, agent)?;
+    let (chat, id) = (Actor::Chat(SessionId::mint(cx.random())), LaunchId::mint(cx.random()));
+    let mut actor = ActorRecord::new(chat.clone(), &machine, cx.now);
+    (actor.made_from, actor.launch, actor.agent) = (host.id.clone(), Some(id.clone()), Some(agent.clone()));
+    if !access::may_resume(cx, &actor)? {
+        return Err(Error::forbidden(format!("{on} takes no work from the host's machine")));
+    }
+    let launch = bare(cx, id, chat, Mode::Chat, Program::Agent(Box::new(agent)));
+    Ok(Planned { actor, launch: Launch { cwd: Some(cwd.to_owned()), ..launch }, path: None, offshoot: None })
+}
+
 fn bare(cx: &Cx, id: LaunchId, actor: Actor, mode: Mode, program: Program) -> Launch {
     Launch {
         id,
@@ -119,10 +144,10 @@ fn variable(pair: &str) -> Result<Variable> {
 
 impl Planned {
     /// Records the actor and orders its process.
-    pub(super) fn order(
+    pub(super) fn order<'a>(
         self,
         cx: &mut Cx,
-        caller: &Caller,
+        cause: impl Into<Cause<'a>>,
         assignment: Option<Assignment>,
     ) -> Result<LaunchId> {
         let Self { mut actor, mut launch, path, offshoot } = self;
@@ -148,7 +173,7 @@ impl Planned {
         }
         orders::give_as(cx, &actor.machine, Order::Start(Box::new(stored)), Some(sent))?;
         let data = json!({"address": actor.address(), "machine": actor.machine_name});
-        events::log(cx, caller, "process_ordered", run.as_ref(), data)?;
+        events::log(cx, cause, "process_ordered", run.as_ref(), data)?;
         Ok(id)
     }
 }

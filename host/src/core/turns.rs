@@ -109,9 +109,7 @@ fn wrapped(message: &Message) -> String {
     let payload = clipped(message.payload.as_deref().unwrap_or_default(), 2000);
     for (label, part) in [("Subject", &message.subject), ("Body", &body), ("Payload", &payload)] {
         if !part.is_empty() {
-            _ = writeln!(text, "{label}:");
-            part.split(['\n', '\r', '\u{2028}', '\u{2029}'])
-                .for_each(|line| _ = writeln!(text, "> {}", inert(line)));
+            _ = write!(text, "{label}:\n{}", quoted(part));
         }
     }
     if body != message.body {
@@ -121,6 +119,12 @@ fn wrapped(message: &Message) -> String {
         _ = writeln!(text, "Answer with: towline reply --id {id} --body TEXT");
     }
     text
+}
+
+/// Somebody else's text, as lines that each start with ">".
+pub(super) fn quoted(text: &str) -> String {
+    let text = text.replace("\r\n", "\n");
+    text.split(['\n', '\r', '\u{2028}', '\u{2029}']).map(|line| format!("> {}\n", inert(line))).collect()
 }
 
 /// Agents read a word that starts with an at sign as a file to include.

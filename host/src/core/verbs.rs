@@ -7,6 +7,7 @@ mod chats;
 mod check;
 mod fleet;
 mod gates;
+mod github;
 mod machines;
 mod processes;
 mod runs;

@@ -6,6 +6,7 @@ use std::process::Stdio;
 
 use tokio::process::Command;
 use tokio::time::timeout;
+use towline_proto::github::TOKEN_VARIABLES;
 use towline_proto::{Code, Error, Result};
 use towline_relay::variables::CONVERSATIONS;
 
@@ -27,13 +28,14 @@ pub(super) fn open(words: &[String]) -> Result<Shell> {
     spawn(command)
 }
 
-/// A command that inherits nobody's identity, which could otherwise cross to the other machine.
+/// A command that inherits nobody's identity or token, which could otherwise cross to the other machine.
 pub(super) fn program(name: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(name);
     for (variable, _) in std::env::vars_os() {
         let name = variable.to_string_lossy().to_ascii_uppercase();
         let conversation = CONVERSATIONS.iter().any(|(known, _)| *known == name);
-        if conversation || name.starts_with("TOWLINE_") || name.starts_with("ORCA_") {
+        let is_token = TOKEN_VARIABLES.contains(&&*name);
+        if conversation || is_token || name.starts_with("TOWLINE_") || name.starts_with("ORCA_") {
             command.env_remove(variable);
         }
     }

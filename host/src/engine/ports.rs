@@ -104,6 +104,7 @@ impl Ports {
             | Input::Drives { .. }
             | Input::Configured(_)
             | Input::Door(_)
+            | Input::Github(_)
             | Input::Upkeep
             | Input::Tick => true,
         }
@@ -136,6 +137,7 @@ impl Ports {
                     self.tickets.extend(ticket);
                     self.request(Request::Chore { ticket, chore, store: disk.snapshot() });
                 }
+                Output::Github(errand) => self.request(Request::Github(errand)),
                 Output::Stop => stop = true,
             }
         }

@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use super::{HeldComment, WatchedRepo};
 use crate::records::{Approval, Gate, LogEvent, Machine, Question, Run, TaskStatus, Worker};
 use crate::{List, Name, RunId};
 
@@ -8,7 +9,7 @@ arguments! {
     #[command(after_help = "Example:\n  towline status")]
     pub struct Status {}
 
-    /// List the questions, gates and permission prompts that wait for an answer
+    /// List the questions, gates, permission prompts and GitHub comments that wait for an answer
     #[command(after_help = "Example:\n  towline pending")]
     pub struct Pending {
         /// Only this run's
@@ -68,8 +69,10 @@ shapes! {
         pub runs: Vec<RunSummary>,
         /// The newest active workers.
         pub workers: Vec<Worker>,
-        /// How many questions, gates and permission prompts wait for an answer.
+        /// How many questions, gates, permission prompts and GitHub comments wait for an answer.
         pub pending: usize,
+        #[serde(default)]
+        pub github: Vec<WatchedRepo>,
     }
 
     pub struct RunSummary {
@@ -81,6 +84,8 @@ shapes! {
         pub questions: Vec<Question>,
         pub gates: Vec<Gate>,
         pub approvals: Vec<Approval>,
+        #[serde(default)]
+        pub comments: Vec<HeldComment>,
         pub count: usize,
         pub next_cursor: Option<String>,
     }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use tokio::sync::OnceCell;
 use towline_proto::agents::{AgentLaunch, Protocol};
+use towline_proto::github::TOKEN_VARIABLES;
 use towline_proto::records::Mode;
 use towline_proto::work::{Launch, Program, Size};
 use towline_proto::{Actor, Error, MachineKind, Result};
@@ -55,7 +56,12 @@ impl Planner {
             base.retain(|name, _| !INCIDENTAL.iter().any(|incidental| name == incidental));
             Ok(base)
         };
-        self.base.get_or_try_init(find).await.cloned()
+        let mut base = self.base.get_or_try_init(find).await?.clone();
+        // A config with a mistake in it may have left an earlier one's `[github]` in force.
+        if self.home.is_host() && !self.home.config().is_ok_and(|config| config.github.is_none()) {
+            base.retain(|name, _| !TOKEN_VARIABLES.iter().any(|token| name.eq_ignore_ascii_case(token)));
+        }
+        Ok(base)
     }
 
     /// The error is the launch's last state.

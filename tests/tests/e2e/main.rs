@@ -9,6 +9,7 @@ mod demo;
 mod durability;
 mod fleet;
 mod frames;
+mod github;
 mod homes;
 mod identity;
 mod install;

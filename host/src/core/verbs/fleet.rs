@@ -7,6 +7,7 @@ use towline_proto::{Result, RunId};
 
 use super::processes::Process;
 use crate::core::caller::Caller;
+use crate::core::github::{self, threads};
 use crate::core::mail::{self, Mailbox};
 use crate::core::questions::{self, Open};
 use crate::core::rule::Rule;
@@ -19,6 +20,7 @@ enum Waiting {
     Question(Question),
     Gate(Gate),
     Approval(Approval),
+    Comment(HeldComment),
 }
 
 fn waiting(cx: &Cx, caller: &Caller, only: Option<&RunId>, paging: Paging) -> Result<Page<Waiting>> {
@@ -41,6 +43,10 @@ fn waiting(cx: &Cx, caller: &Caller, only: Option<&RunId>, paging: Paging) -> Re
                 access::drives(cx, caller, &actor)? && only.is_none_or(|only| run.as_ref() == Some(only));
             let prompt = launch.prompts.iter().find(|prompt| shown && prompt.seq == seq);
             Ok(prompt.map(|prompt| Waiting::Approval(prompt.view(&actor))))
+        }
+        Open::Comment(run, seq) => {
+            let shown = runs::get(cx, &run)?.is_some() && in_view(&run)?;
+            Ok(threads::held(cx, &run, seq)?.filter(|_| shown).map(Waiting::Comment))
         }
         Open::Question(id) => {
             let question = mail::linked(cx, &id)?;
@@ -65,6 +71,7 @@ impl Rule for Pending {
             questions: Vec::new(),
             gates: Vec::new(),
             approvals: Vec::new(),
+            comments: Vec::new(),
             count,
             next_cursor,
         };
@@ -72,6 +79,7 @@ impl Rule for Pending {
             match item {
                 Waiting::Question(question) => reply.questions.push(question),
                 Waiting::Approval(approval) => reply.approvals.push(approval),
+                Waiting::Comment(comment) => reply.comments.push(comment),
                 Waiting::Gate(gate) => reply.gates.push(gate),
             }
         }
@@ -100,6 +108,7 @@ impl Rule for Status {
             machines: machines.map(|machine| machine.view(cx)).collect(),
             runs: runs.items,
             workers: workers.items,
+            github: github::status(cx, caller)?,
             pending: waiting(cx, caller, None, Paging::oldest(&None, Paging::MOST)?)?.items.len(),
         })
     }

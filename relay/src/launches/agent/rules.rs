@@ -5,10 +5,11 @@ pub(in crate::launches) const SERVER: &str = "towline";
 
 /// Each only makes a call, which the host judges. Other commands run programs or write files.
 #[rustfmt::skip]
-pub(super) const VERBS: [&str; 23] = [
+pub(super) const VERBS: [&str; 26] = [
     "send", "check", "reply", "ask", "inbox", "brief", "whoami", "pending",
     "run-create", "run-current", "run-show", "task-create", "task-list", "task-update", "gate-create", "gate-list",
     "dispatch", "worker-start", "worker-show", "worker-list", "worker-read", "worker-stop", "worker-release",
+    "comment-issue", "comment-pr", "run-link",
 ];
 
 /// Whether a shell would run one of [`VERBS`] with literal arguments, and nothing else.

@@ -60,6 +60,9 @@ inbox           | {}                                                | *
 inbox           | {"terminal":"run:$run"}                           | OoKN
 inbox           | {"terminal":"dispatch:$dispatch"}                 | OoKN
 inbox           | {"terminal":"lead@owner"}                         | Oo
+comment-issue   | {"body":"x"}                                      | *-V
+comment-pr      | {"body":"x"}                                      | *-V
+run-link        | {"pr":"1"}                                        | *-V
 worker-start    | {"spec":"x","command":["x"]}                      | *-V
 worker-start    | {"spec":"x","command":["x"],"on":"owner"}         | OotG
 worker-start    | {"spec":"x","command":["x"],"on":"host"}          | HT

@@ -1,0 +1,65 @@
+//! Runs the core's errands to GitHub, one request at a time, as GitHub asks of its clients.
+
+mod client;
+mod reading;
+mod token;
+
+use serde_json::json;
+use tokio::sync::mpsc;
+
+use self::client::{Cache, Client};
+use crate::core::{Errand, Failure, Finding, Input, Post};
+use crate::engine::Engine;
+
+pub(crate) struct Courier(mpsc::UnboundedSender<Errand>);
+
+impl Courier {
+    pub(crate) fn start(engine: Engine) -> Self {
+        let (errands, inbox) = mpsc::unbounded_channel();
+        tokio::spawn(serve(engine, inbox));
+        Self(errands)
+    }
+
+    pub(crate) fn obey(&self, errand: Errand) {
+        _ = self.0.send(errand);
+    }
+}
+
+async fn serve(engine: Engine, mut inbox: mpsc::UnboundedReceiver<Errand>) {
+    let mut client = Client::new();
+    let mut caches = std::collections::BTreeMap::<_, Cache>::new();
+    while let Some(errand) = inbox.recv().await {
+        let finding = match errand {
+            Errand::Poll(poll) => {
+                client.aim(&poll.config.api_url);
+                let polled =
+                    reading::poll(&mut client, caches.entry(poll.repo.clone()).or_default(), &poll).await;
+                Finding::Polled { repo: poll.repo, polled }
+            }
+            Errand::Post(post) => {
+                client.aim(&post.api_url);
+                let url = post_once(&mut client, &post).await;
+                Finding::Posted { repo: post.repo, id: post.id, url }
+            }
+            Errand::Probe { id, api_url, repo, number } => {
+                client.aim(&api_url);
+                let found = client.get(&mut Cache::default(), &format!("/repos/{repo}/pulls/{number}")).await;
+                Finding::Probed { id, found: found.map(drop) }
+            }
+        };
+        engine.submit(Input::Github(finding));
+    }
+}
+
+/// GitHub has no key that makes a post safe to repeat, so the thread is searched for its marker first.
+async fn post_once(client: &mut Client, post: &Post) -> Result<String, Failure> {
+    let route = format!("/repos/{}/issues/{}/comments", post.repo, post.number);
+    let recent = format!("{route}?since={}&per_page=100", reading::spelled(post.since));
+    let comments = client.list(&mut Cache::default(), &recent, "", |_| true).await?;
+    let is_it = |comment: &serde_json::Value| reading::text(&comment["body"]).starts_with(&post.marker);
+    let comment = match comments.into_iter().find(is_it) {
+        Some(comment) => comment,
+        None => client.post(&route, &json!({"body": post.body})).await?,
+    };
+    Ok(reading::text(&comment["html_url"]).to_owned())
+}

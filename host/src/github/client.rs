@@ -1,0 +1,226 @@
+//! Requests to GitHub by its own rules: conditional, paged by `Link`, paced, and silent while rate-limited.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::time::{Duration, SystemTime};
+
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, header};
+use octocrab::Octocrab;
+use serde_json::Value;
+use tokio::time::{Instant, sleep_until, timeout};
+use towline_proto::Time;
+
+use super::token;
+use crate::core::Failure;
+
+/// Twice what GitHub gives itself for a request.
+const PATIENCE: Duration = Duration::from_secs(20);
+const BETWEEN_POSTS: Duration = Duration::from_secs(1);
+/// For a rate limit that names no time. It doubles while the limit lasts.
+const FIRST_PAUSE: Duration = Duration::from_secs(60);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2 * 60 * 60);
+
+pub(super) struct Client {
+    api_url: String,
+    /// With its token. Dropped when GitHub refuses that, so that a new login is picked up.
+    session: Option<(Octocrab, String)>,
+    silent_until: Time,
+    pause: Duration,
+    last_post: Instant,
+}
+
+#[derive(Clone)]
+pub(super) struct Page {
+    pub(super) body: Value,
+    /// GitHub's clock as it answered.
+    pub(super) date: Time,
+    etag: Option<HeaderValue>,
+    next: Option<String>,
+}
+
+/// The pages of one poll and of the one before, by route.
+#[derive(Default)]
+pub(super) struct Cache {
+    current: HashMap<String, Page>,
+    previous: HashMap<String, Page>,
+}
+
+impl Cache {
+    /// Drops what has not been asked for since the last time.
+    pub(super) fn turn(&mut self) {
+        self.previous = std::mem::take(&mut self.current);
+    }
+}
+
+pub(super) fn now() -> Time {
+    SystemTime::now().into()
+}
+
+fn passing(message: impl Into<String>) -> Failure {
+    Failure { message: message.into(), is_final: false }
+}
+
+impl Client {
+    pub(super) fn new() -> Self {
+        let (silent_until, last_post) = (Time::default(), Instant::now());
+        Self { api_url: String::new(), session: None, silent_until, pause: FIRST_PAUSE, last_post }
+    }
+
+    pub(super) fn aim(&mut self, api_url: &str) {
+        if self.api_url != api_url {
+            *self = Self { api_url: api_url.to_owned(), last_post: self.last_post, ..Self::new() };
+        }
+    }
+
+    pub(super) async fn get(&mut self, cache: &mut Cache, route: &str) -> Result<Page, Failure> {
+        let known = cache.current.get(route).or(cache.previous.get(route));
+        let etag = known.and_then(|page| page.etag.clone());
+        let (status, mut page) = self.request(route, etag, None).await?;
+        if let Some(known) = known.filter(|_| status == StatusCode::NOT_MODIFIED) {
+            // A full last page stays the same when another comes after it.
+            page = Page { date: page.date, next: page.next.or(known.next.clone()), ..known.clone() };
+        }
+        cache.current.insert(route.to_owned(), page.clone());
+        Ok(page)
+    }
+
+    /// The items at `pointer` of each page, for as long as a page's last one says that it `goes_on`.
+    /// They may repeat.
+    pub(super) async fn list(
+        &mut self,
+        cache: &mut Cache,
+        route: &str,
+        pointer: &str,
+        goes_on: impl Fn(&Value) -> bool,
+    ) -> Result<Vec<Value>, Failure> {
+        let mut items = Vec::new();
+        // A deletion between two pages moves an item to the one that was already read.
+        for _ in 0..2 {
+            let (mut next, mut read) = (Some(route.to_owned()), Vec::new());
+            while let Some(route) = next.filter(|next| !read.contains(next)) {
+                let mut page = self.get(cache, &route).await?;
+                let Some(Value::Array(found)) = page.body.pointer_mut(pointer) else {
+                    return Err(passing(format!("GitHub's answer to {route} is not a list")));
+                };
+                next = page.next.filter(|_| found.last().is_some_and(&goes_on));
+                items.append(found);
+                read.push(route);
+            }
+            if read.len() == 1 {
+                break;
+            }
+        }
+        Ok(items)
+    }
+
+    pub(super) async fn post(&mut self, route: &str, body: &Value) -> Result<Value, Failure> {
+        sleep_until(self.last_post + BETWEEN_POSTS).await;
+        let answer = self.request(route, None, Some(body)).await;
+        self.last_post = Instant::now();
+        match answer? {
+            (StatusCode::CREATED, page) => Ok(page.body),
+            // A redirect has turned it into a read.
+            (status, _) => {
+                Err(Failure { message: format!("GitHub answered {status} to a post"), is_final: true })
+            }
+        }
+    }
+
+    async fn request(
+        &mut self,
+        route: &str,
+        etag: Option<HeaderValue>,
+        body: Option<&Value>,
+    ) -> Result<(StatusCode, Page), Failure> {
+        if now() < self.silent_until {
+            return Err(self.limited());
+        }
+        let (api, token) = match self.session.clone() {
+            Some(session) => session,
+            None => self.session.insert(connect(&self.api_url).await.map_err(passing)?).clone(),
+        };
+        let exchange = async {
+            let response = match body {
+                Some(body) => api._post(route, Some(body)).await?,
+                None => {
+                    let headers = etag.map(|etag| HeaderMap::from_iter([(header::IF_NONE_MATCH, etag)]));
+                    api._get_with_headers(route, headers).await?
+                }
+            };
+            let (status, headers) = (response.status(), response.headers().clone());
+            Ok::<_, octocrab::Error>((status, headers, api.body_to_string(response).await?))
+        };
+        let (status, headers, text) = match timeout(PATIENCE, exchange).await {
+            Ok(Ok(answer)) => answer,
+            Ok(Err(error)) => return Err(passing(format!("cannot reach GitHub: {}", root_cause(&error)))),
+            Err(_) => return Err(passing(format!("GitHub did not answer within {} s", PATIENCE.as_secs()))),
+        };
+        let field = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
+        let date =
+            field("date").and_then(|date| httpdate::parse_http_date(date).ok()).map_or_else(now, Time::from);
+        let body: Value = serde_json::from_str(&text).unwrap_or_default();
+        let said = body["message"].as_str().unwrap_or_default().replace(&token, "(the token)");
+
+        let seconds = |name| field(name).and_then(|seconds| seconds.parse::<u64>().ok());
+        // The reset is by GitHub's clock, in whole seconds.
+        let reset = seconds("x-ratelimit-reset").filter(|_| seconds("x-ratelimit-remaining") == Some(0));
+        let reset = reset.map(|reset| reset.saturating_sub(date.millis() / 1000).saturating_add(1));
+        let named = seconds("retry-after").max(reset).map(Duration::from_secs);
+        let is_limit = status == StatusCode::TOO_MANY_REQUESTS
+            || (status == StatusCode::FORBIDDEN && (named.is_some() || said.contains("rate limit")));
+        if let Some(pause) = named.or(is_limit.then_some(self.pause)) {
+            self.silent_until = now() + pause.min(LONGEST_PAUSE);
+        }
+        self.pause = if is_limit { LONGEST_PAUSE.min(self.pause * 2) } else { FIRST_PAUSE };
+
+        if is_limit {
+            return Err(self.limited());
+        }
+        if status.is_success() || status == StatusCode::NOT_MODIFIED {
+            let (etag, next) = (headers.get(header::ETAG).cloned(), field("link").and_then(next_route));
+            return Ok((status, Page { body, date, etag, next }));
+        }
+        if status == StatusCode::UNAUTHORIZED {
+            self.session = None;
+            return Err(passing(format!("GitHub refused the token ({status}): {said}")));
+        }
+        let path = route.split('?').next().unwrap_or_default();
+        let is_final = status.is_client_error() && status != StatusCode::REQUEST_TIMEOUT;
+        Err(Failure { message: format!("GitHub answered {status} for {path}: {said}"), is_final })
+    }
+
+    fn limited(&self) -> Failure {
+        passing(format!("GitHub's rate limit holds until {}", self.silent_until))
+    }
+}
+
+async fn connect(api_url: &str) -> Result<(Octocrab, String), String> {
+    let base: Uri = api_url.parse().map_err(|cause| format!("api_url is not a URL: {cause}"))?;
+    let host = base.host().unwrap_or_default();
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    let is_loopback = host == "localhost" || address.is_ok_and(|address| address.is_loopback());
+    if !(base.scheme_str() == Some("https") || (base.scheme_str() == Some("http") && is_loopback)) {
+        return Err("api_url must start with https://, since the token is sent to it".into());
+    }
+    let token = token::find(host).await?;
+    let builder = Octocrab::builder()
+        .personal_token(token.clone())
+        .add_header(header::ACCEPT, "application/vnd.github+json".into())
+        .add_header(HeaderName::from_static("x-github-api-version"), "2022-11-28".into());
+    let api = builder.base_uri(base).and_then(|builder| builder.build());
+    Ok((api.map_err(|error| format!("cannot make a client for GitHub: {}", root_cause(&error)))?, token))
+}
+
+/// Only the path and query of the link are kept, so that it cannot lead to another server.
+fn next_route(links: &str) -> Option<String> {
+    let link = links.split('<').find(|link| link.contains(r#"rel="next""#))?;
+    Some(link.split_once('>')?.0.parse::<Uri>().ok()?.path_and_query()?.to_string())
+}
+
+/// The library's own messages hold a backtrace.
+fn root_cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(cause) = error.source() {
+        error = cause;
+    }
+    error.to_string()
+}

@@ -1,0 +1,108 @@
+//! The `[github]` table of a host's `config.toml`.
+
+use std::fmt;
+use std::num::NonZeroU32;
+
+use serde::{Deserialize, Serialize};
+
+/// Where the host looks for its token, in this order.
+pub const TOKEN_VARIABLES: [&str; 2] = ["GITHUB_TOKEN", "GH_TOKEN"];
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GithubConfig {
+    pub bot: Login,
+    #[serde(default)]
+    pub allow: Vec<Login>,
+    #[serde(default = "public_api")]
+    pub api_url: String,
+    #[serde(default = "half_a_minute")]
+    pub poll_seconds: NonZeroU32,
+    /// How often one run's coordinator may be replaced.
+    #[serde(default = "three")]
+    pub revivals: u32,
+    #[serde(default)]
+    pub repos: Vec<RepoConfig>,
+}
+
+fn public_api() -> String {
+    "https://api.github.com".into()
+}
+
+fn half_a_minute() -> NonZeroU32 {
+    NonZeroU32::new(30).expect("it is not zero")
+}
+
+fn three() -> u32 {
+    3
+}
+
+impl GithubConfig {
+    pub fn allows(&self, login: &str) -> bool {
+        self.allow.iter().any(|allowed| allowed.is(login))
+    }
+
+    pub fn repo(&self, name: &RepoName) -> Option<&RepoConfig> {
+        self.repos.iter().find(|repo| repo.name == *name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RepoConfig {
+    pub name: RepoName,
+    pub agent: String,
+    /// The host's own if none.
+    pub machine: Option<String>,
+    pub path: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Login(String);
+
+impl Login {
+    pub fn is(&self, other: &str) -> bool {
+        self.0.eq_ignore_ascii_case(other)
+    }
+}
+
+impl TryFrom<String> for Login {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let name = text.strip_suffix("[bot]").unwrap_or(&text);
+        if !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_')) {
+            return Ok(Self(text));
+        }
+        Err(format!("{text:?} is not a GitHub login, which is written with no @"))
+    }
+}
+
+/// `owner/name` in lower case. Safe in a URL and a key.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct RepoName(String);
+
+impl TryFrom<String> for RepoName {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let is_part = |part: &str| {
+            !["", ".", ".."].contains(&part)
+                && part.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.'))
+        };
+        match text.split_once('/') {
+            Some((owner, name)) if text.len() <= 140 && is_part(owner) && is_part(name) => {
+                Ok(Self(text.to_ascii_lowercase()))
+            }
+            _ => Err(format!("{text:?} is not a repository's name, such as acme/widgets")),
+        }
+    }
+}
+
+impl fmt::Display for RepoName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
