@@ -224,7 +224,16 @@ fn blocks_at_prompts(a: &Agents, agent: &str, touch: impl Fn(&str) -> String) {
             !a.ok("pending").to_string().contains(name)
         });
     }
-    terminal.becomes("done");
+    let mut declined = false;
+    wait_until("the turn to end", || {
+        // After a few prompts Claude offers another permission mode.
+        if !declined && a.ok("pending").to_string().contains("a dialog") {
+            declined = true;
+            terminal.press("\x1b");
+        }
+        a.ok(["worker-show", "--dispatch", &terminal.dispatch]).at("worker.projection.stage.activity")
+            == "done"
+    });
     assert_eq!(a.ok("pending")["approvals"], json!([]));
     assert_eq!(["allowed", "denied", "typed", "escaped"].map(exists), [true, false, true, false]);
     wake(a, &terminal.handle, "Still there?");

@@ -11,6 +11,7 @@ use super::addressed;
 
 /// Their prompts want more than a yes or no.
 const QUESTIONS: [&str; 2] = ["AskUserQuestion", "ExitPlanMode"];
+pub(super) const DIALOG: &str = "a dialog";
 
 #[derive(Default)]
 pub(super) struct Hooks {
@@ -20,6 +21,8 @@ pub(super) struct Hooks {
     mark: Option<String>,
     said: u64,
     asking: Vec<Asking>,
+    /// It shows a dialog that no hook told of.
+    in_dialog: bool,
 }
 
 /// The hook of an open prompt.
@@ -97,12 +100,18 @@ impl Hooks {
     fn seen(&mut self, status: &Value) -> Vec<Signal> {
         let at = status["statusUpdatedAt"].as_u64().unwrap_or_default();
         if status["status"] == "waiting" {
-            return Vec::new();
+            let is_news =
+                status["waitingFor"] == "dialog open" && !std::mem::replace(&mut self.in_dialog, true);
+            let dialog =
+                Prompt::at_terminal(DIALOG.into(), DIALOG, "It waits at a dialog of its own.".into());
+            return Vec::from_iter(is_news.then_some(Signal::Asks(dialog)));
         }
         if status["status"] != "busy" && matches!(self.stage, Stage::Working { since } if since < at) {
             self.stage = Stage::Stopped(None);
         }
-        self.withdraw(|asking| asking.at < at)
+        let mut signals = self.withdraw(|asking| asking.at < at);
+        signals.extend(std::mem::take(&mut self.in_dialog).then(|| Signal::Withdraws(DIALOG.into())));
+        signals
     }
 
     fn withdraw(&mut self, which: impl Fn(&Asking) -> bool) -> Vec<Signal> {
@@ -116,7 +125,7 @@ impl Hooks {
             (Stage::Resting, None) => Some(Signal::Away),
             (Stage::Stopped(error), Some(_)) => {
                 let error = error.take();
-                (self.stage, self.mark) = (Stage::Resting, None);
+                (self.stage, self.mark, self.in_dialog) = (Stage::Resting, None, false);
                 Some(Signal::Ended(error))
             }
             _ => None,

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::super::turns::{Phase, Prompt, Signal};
+use super::hooks::DIALOG;
 use crate::launches::hook::milliseconds;
 use crate::launches::keeper::{Held, Keeper, View};
 
@@ -43,7 +44,7 @@ fn watch_start(keeper: &Keeper) {
         drop(held);
         if !asked && is_quiet && !shown.trim().is_empty() {
             asked = true;
-            let dialog = Prompt::at_terminal(key.clone(), "a dialog", shown.trim().to_owned());
+            let dialog = Prompt::at_terminal(key.clone(), DIALOG, shown.trim().to_owned());
             keeper.with_agent(|agent| agent.turns.take(vec![Signal::Asks(dialog)]));
         }
     }
