@@ -76,7 +76,10 @@ impl Attachment {
         let Self { end, ended, keys, typed } = self;
         let call = TerminalAttach { terminal: terminal.clone(), cursor: None, keys: None };
         let size = screen();
-        let _raw = size.map(|_| RawMode::enter()).transpose()?;
+        let _raw = size
+            .map(|_| sys::RawMode::enter())
+            .transpose()
+            .map_err(Error::io("cannot set up this terminal"))?;
         if role == Role::Guest && size.is_some() {
             let _ = keys.try_send(Keys { bytes: Vec::new(), size });
         }
@@ -96,20 +99,6 @@ impl Attachment {
             output::tell(PLAIN_MODES);
         }
         ending
-    }
-}
-
-struct RawMode;
-
-impl RawMode {
-    fn enter() -> Result<Self> {
-        terminal::enable_raw_mode().map(|()| Self).map_err(Error::io("cannot set up this terminal"))
-    }
-}
-
-impl Drop for RawMode {
-    fn drop(&mut self) {
-        let _ = terminal::disable_raw_mode();
     }
 }
 

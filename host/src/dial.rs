@@ -2,6 +2,7 @@
 //!
 //! A transport only has to give a [`shell::Shell`]; [`bootstrap`] does the rest for all of them.
 
+#[cfg_attr(windows, path = "dial/askpass_windows.rs")]
 mod askpass;
 mod audience;
 mod binaries;
@@ -9,7 +10,10 @@ mod bootstrap;
 mod command;
 mod shell;
 mod ssh;
+#[cfg(unix)]
 mod unix;
+#[cfg(windows)]
+mod windows;
 mod wsl;
 
 use tokio::sync::mpsc;
@@ -22,6 +26,10 @@ pub use self::askpass::askpass;
 use self::audience::Audience;
 use self::bootstrap::Bootstrap;
 use self::ssh::Ssh;
+#[cfg(unix)]
+use self::unix as os;
+#[cfg(windows)]
+use self::windows as os;
 use crate::core::{Attendance, Route, Transport};
 
 /// The caller of `machine add` or `machine connect`, who sees progress and may answer prompts.

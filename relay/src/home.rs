@@ -98,7 +98,7 @@ impl Home {
 
     /// Makes the folder this machine's, in place of the one that it belonged to.
     pub(crate) fn rewrite_identity(&self) -> io::Result<()> {
-        self.draft_identity()?.persist(self.path.join(IDENTITY))?;
+        sys::persist(self.draft_identity()?, &self.path.join(IDENTITY))?;
         sys::sync_folder(&self.path)
     }
 
@@ -137,7 +137,7 @@ impl Home {
 
     /// Where the host installs a relay's binary.
     pub(crate) fn installed_binary(&self) -> PathBuf {
-        self.path.join("bin").join("towline")
+        self.path.join("bin").join("towline").with_extension(std::env::consts::EXE_EXTENSION)
     }
 
     /// Deletes the home, with the saved choice and the link in `~/.local/bin` if they lead to it.

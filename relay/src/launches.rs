@@ -13,6 +13,7 @@ mod hook;
 mod keeper;
 mod ledger;
 mod log;
+#[cfg_attr(windows, path = "launches/windows/login.rs")]
 mod login;
 mod orca;
 mod output;
@@ -25,8 +26,12 @@ mod restriction;
 mod resume;
 mod scratch;
 mod supervisor;
+#[cfg_attr(windows, path = "launches/windows/tree.rs")]
 mod tree;
+#[cfg(unix)]
 mod unix;
+#[cfg(windows)]
+mod windows;
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
@@ -45,6 +50,10 @@ use self::ledger::{Delivery, Ledger, Record, Standing};
 use self::plan::Planner;
 use self::protocol::Decision;
 use self::supervisor::{Supervisor, random_hex};
+#[cfg(unix)]
+use self::unix as os;
+#[cfg(windows)]
+use self::windows as os;
 use crate::worktrees::Worktrees;
 use crate::{Home, blocking};
 
@@ -146,7 +155,7 @@ impl Launches {
 
     /// The PATH that this machine's workers get. The error shows the output of a profile that hangs.
     pub(crate) async fn login_path(&self) -> Result<OsString> {
-        Ok(self.0.planner.base().await?.remove(OsStr::new("PATH")).unwrap_or_else(|| unix::PLAIN_PATH.into()))
+        Ok(self.0.planner.base().await?.remove(OsStr::new("PATH")).unwrap_or_else(|| os::PLAIN_PATH.into()))
     }
 
     /// Returns once their ends are in the outbox, or after half a minute if it takes none.

@@ -25,6 +25,9 @@ pub use command::relay_command;
 pub use config::Config;
 pub use daemon::Relay;
 pub use home::Home;
+#[cfg(windows)]
+pub use sys::Job;
+pub use sys::sync_path;
 
 /// A panic in one call must not take the daemon's other callers with it.
 fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

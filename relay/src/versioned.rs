@@ -45,7 +45,7 @@ pub(crate) fn write(file: &Path, value: &impl Serialize) -> Result<()> {
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;
         draft.write_all(&serde_json::to_vec(value)?)?;
         draft.as_file().sync_all()?;
-        draft.persist(file)?;
+        sys::persist(draft, file)?;
         sys::sync_folder(folder)
     };
     replace().map_err(Error::io(format_args!("cannot write {}", file.display())))

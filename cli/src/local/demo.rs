@@ -44,6 +44,10 @@ impl Local for Demo {
     type Reply = DemoReply;
 
     fn run(self, invocation: &Invocation) -> Result<u8> {
+        if cfg!(windows) {
+            let error = towline_proto::Error::invalid("the demo needs a POSIX shell, which Windows lacks");
+            return Err(error.next("Run it with the Linux binary, in WSL"));
+        }
         let console = &invocation.console;
         let mut stage = Stage::new(console.format == Format::Json)?;
         let stand_in = self.ssh.is_none().then(|| StandIn::start(stage.folder())).transpose()?;

@@ -25,3 +25,18 @@ pub(crate) fn on_signals(mut handle: impl FnMut(Signal) + Send + 'static) -> Res
 pub(crate) fn shield(command: &mut Command) {
     command.process_group(0);
 }
+
+/// While it lives, the terminal passes keys and output as they are.
+pub(crate) struct RawMode;
+
+impl RawMode {
+    pub(crate) fn enter() -> std::io::Result<Self> {
+        crossterm::terminal::enable_raw_mode().map(|()| Self)
+    }
+}
+
+impl Drop for RawMode {
+    fn drop(&mut self) {
+        let _ = crossterm::terminal::disable_raw_mode();
+    }
+}

@@ -53,7 +53,8 @@ impl<'a> Ssh<'a> {
         settings::check_destination(destination)?;
         let agents =
             agent.map(PathBuf::from).into_iter().chain(std::env::var_os("SSH_AUTH_SOCK").map(PathBuf::from));
-        let agent = agents.into_iter().find(|socket| socket.exists());
+        let agent =
+            agents.into_iter().find(|socket| socket.exists()).or(super::os::USUAL_AGENT.map(PathBuf::from));
         let program = which::which("ssh").ok();
         let mut ssh = Self { destination, config, program, agent, settings: Settings::default() };
         ssh.settings = match ssh.command() {

@@ -5,9 +5,14 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use russh::keys::agent::client::AgentClient;
 use rustix::process::{Pid, Signal, kill_process_group, setsid};
 use tempfile::TempDir;
+pub(super) use tokio::net::UnixStream as AgentStream;
 use tokio::process::{Child, Command};
+
+/// An agent's socket has no fixed place.
+pub(super) const USUAL_AGENT: Option<&str> = None;
 
 /// A child and all that it starts, such as a proxy command. Dropping it ends them.
 pub(super) struct Family(Option<Pid>);
@@ -42,4 +47,8 @@ pub(super) fn private_folder() -> io::Result<TempDir> {
 
 pub(super) fn make_private_folders(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+pub(super) async fn connect_agent(socket: PathBuf) -> Option<AgentClient<AgentStream>> {
+    AgentClient::connect_uds(socket).await.ok()
 }

@@ -180,5 +180,5 @@ fn place(file: &Path, text: String) -> io::Result<()> {
 }
 
 pub(crate) fn sync(path: &Path) -> io::Result<()> {
-    File::open(path)?.sync_all()
+    towline_relay::sync_path(path)
 }

@@ -36,7 +36,7 @@ pub(super) fn request(
     let path = |stage| folder.join(file(&id, stage));
     let post = || {
         let mut call = File::create_new(path(DRAFT))?;
-        call.lock()?;
+        sys::try_lock(&call)?;
         call.write_all(opening)?;
         fs::rename(path(DRAFT), path(CALL)).map(|()| call)
     };

@@ -61,7 +61,8 @@ impl<'a> Starter<'a> {
         } else {
             command.args(["relay", "run", "--json", "--home"]).arg(&self.home.path);
         }
-        for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_identity)) {
+        let names = env::vars_os().map(|(name, _)| sys::variable_name(name));
+        for name in names.filter(|name| name.to_str().is_some_and(is_identity)) {
             command.env_remove(name);
         }
         // A file, since a pipe would break when this process ends.

@@ -21,11 +21,7 @@ use crate::wire;
 const OPENING: Duration = Duration::from_secs(10);
 
 pub(super) fn listen(path: &Path) -> Result<AsyncListener> {
-    let listener = sys::listen(path).and_then(|listener| {
-        listener.set_nonblocking(true)?;
-        AsyncListener::from_std(listener)
-    });
-    listener.map_err(Error::io(format_args!("cannot listen at {}", path.display())))
+    sys::listen_async(path).map_err(Error::io(format_args!("cannot listen at {}", path.display())))
 }
 
 async fn accept(listener: &AsyncListener) -> AsyncSocket {
@@ -98,9 +94,9 @@ fn restrict(mut request: Request, restriction: Option<Claim>) -> Result<Request>
     Ok(request)
 }
 
-async fn serve(daemon: &Daemon, mut socket: AsyncSocket) -> Result<()> {
+async fn serve(daemon: &Daemon, socket: AsyncSocket) -> Result<()> {
     let peer = admit(&socket);
-    let (from, mut to) = socket.split();
+    let (from, mut to) = tokio::io::split(socket);
     let mut from = BufReader::new(from);
     let opening = async {
         let (peer, request) = (peer?, read_opening(&mut from).await?);

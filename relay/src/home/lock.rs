@@ -29,9 +29,10 @@ impl Home {
         super::mount::require_trusted(&self.path)?;
         let path = self.lock_file();
         let failed = || Error::io(format!("cannot lock {}", path.display()));
-        let mut file = File::options().create(true).append(true).open(&path).map_err(failed())?;
+        let mut file =
+            File::options().create(true).write(true).truncate(false).open(&path).map_err(failed())?;
         for _ in 0..TRIES {
-            match file.try_lock() {
+            match sys::try_lock(&file) {
                 Ok(()) => {
                     let text = format!("{}\n{}\n", std::process::id(), sys::binary_mark());
                     file.set_len(0).map_err(failed())?;

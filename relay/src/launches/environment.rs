@@ -9,7 +9,7 @@ use std::path::Path;
 use towline_proto::{Actor, MachineKind};
 
 use super::folder::Folder;
-use super::{scratch, unix};
+use super::{os, scratch};
 use crate::{Home, variables};
 
 pub(super) type Variables = BTreeMap<OsString, OsString>;
@@ -69,7 +69,11 @@ impl Child<'_> {
     }
 }
 
-pub(super) fn without_identity(mut all: Variables) -> Variables {
+/// Where names ignore case, this also gives each one spelling. Of two that meet, the one that was
+/// not yet spelled so is the newer, sorts later and wins.
+pub(super) fn without_identity(all: Variables) -> Variables {
+    let mut all =
+        Variables::from_iter(all.into_iter().map(|(name, value)| (crate::sys::variable_name(name), value)));
     all.retain(|name, _| !name.to_str().is_some_and(is_identity));
     all
 }
@@ -80,7 +84,7 @@ pub(super) fn is_identity(name: &str) -> bool {
 }
 
 pub(super) fn path_with_first(first: &Path, path: Option<&OsString>) -> OsString {
-    let path = path.map_or(OsStr::new(unix::PLAIN_PATH), OsString::as_os_str);
+    let path = path.map_or(OsStr::new(os::PLAIN_PATH), OsString::as_os_str);
     let rest = std::env::split_paths(path).filter(|folder| folder != first);
     // A folder whose name holds the separator cannot be on PATH.
     std::env::join_paths(std::iter::once(first.to_owned()).chain(rest)).unwrap_or_else(|_| path.to_owned())

@@ -85,7 +85,7 @@ impl Folder {
     /// Whole or not at all. Not synced, since its reader would not outlive a power cut.
     pub(super) fn set_brief(&self, brief: &str) -> Result<()> {
         let (draft, path) = (self.0.join("brief.draft"), self.brief());
-        let written = fs::write(&draft, brief).and_then(|()| fs::rename(&draft, &path));
+        let written = fs::write(&draft, brief).and_then(|()| crate::sys::replace(&draft, &path));
         written.map_err(Error::io(format!("cannot write {}", path.display())))
     }
 

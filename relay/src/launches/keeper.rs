@@ -10,7 +10,7 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, Once, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -25,7 +25,7 @@ use self::screen::Screen;
 use super::folder::{self, Folder, Process, SOCKET, State};
 use super::protocol::{Plan, Wiring};
 use super::tree::{self, Tree};
-use super::{log, unix};
+use super::{log, os};
 
 /// More than any pipe or terminal holds, so all that the process wrote before it ended.
 const LAST_OUTPUT: usize = 1024 * 1024;
@@ -116,7 +116,7 @@ fn run(folder: Folder) -> Result<()> {
     let mut logs = Logs { output: log(folder.log())?, events };
     let (ended, ending) = io::pipe().map_err(Error::io("cannot make a pipe"))?;
     let socket = Socket::open(&plan, &folder).map_err(Error::io("cannot make the agent's socket"))?;
-    unix::adopt_orphans();
+    os::adopt_orphans(&folder.launch()).map_err(Error::io("cannot keep track of processes"))?;
 
     folder.set_state(&State::Spawning)?;
     let reader = (plan.wiring == Wiring::Piped).then(|| Reader { cursor: 0, until: Instant::now() });
@@ -192,35 +192,30 @@ struct Spawned {
 }
 
 fn spawn(plan: &Plan) -> io::Result<Spawned> {
-    let mut command = Command::new(&plan.program);
-    if let Some((name, arguments)) = plan.arguments.split_first() {
-        unix::set_name(command.args(arguments), name);
-    }
+    let mut command = os::command(&plan.program, &plan.arguments);
     command.current_dir(&plan.cwd).env_clear().envs(plan.environment.clone());
-    let (input, outputs, screen) = match plan.wiring {
+    let (input, outputs) = match plan.wiring {
         Wiring::Terminal(size) => {
             let size = screen::bounded(size);
-            let (ours, theirs) = unix::open_terminal(size)?;
-            command.stdin(theirs.try_clone()?).stdout(theirs.try_clone()?).stderr(theirs);
-            let screen = Box::new(Screen::new(ours.try_clone()?, size));
-            (ours.try_clone()?, vec![(Channel::Stdout, ours)], Some(screen))
+            let (pid, terminal, [input, output]) = os::spawn_in_terminal(command, size)?;
+            let screen = Some(Box::new(Screen::new(terminal, size)));
+            return Ok(Spawned { pid, input, outputs: vec![(Channel::Stdout, output)], screen });
         }
         Wiring::Piped => {
             let ((stdin, input), (output, stdout)) = (io::pipe()?, io::pipe()?);
             command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stdout);
-            (unix::into_file(input), vec![(Channel::Stdout, unix::into_file(output))], None)
+            (os::into_file(input), vec![(Channel::Stdout, os::into_file(output))])
         }
         Wiring::Chat(_) => {
             let ((stdin, input), (output, stdout), (errors, stderr)) =
                 (io::pipe()?, io::pipe()?, io::pipe()?);
             command.stdin(stdin).stdout(stdout).stderr(stderr);
             let outputs =
-                vec![(Channel::Stdout, unix::into_file(output)), (Channel::Stderr, unix::into_file(errors))];
-            (unix::into_file(input), outputs, None)
+                vec![(Channel::Stdout, os::into_file(output)), (Channel::Stderr, os::into_file(errors))];
+            (os::into_file(input), outputs)
         }
     };
-    let pid = unix::detach(&mut command, screen.is_some()).spawn()?.id();
-    Ok(Spawned { pid, input, outputs, screen })
+    Ok(Spawned { pid: os::spawn(command)?, input, outputs, screen: None })
 }
 
 impl Keeper {
@@ -235,7 +230,7 @@ impl Keeper {
     /// Returns when the main process has ended, and in a stop when all the others have too. Says
     /// whether it was a stop.
     fn wait(&self) -> (Exit, bool) {
-        let exit = unix::wait_for(self.process.pid);
+        let exit = os::wait_for(self.process.pid);
         let stopping = {
             let mut held = self.held();
             held.ended = true;
@@ -246,10 +241,9 @@ impl Keeper {
         if stopping || self.restricted {
             self.end_tree();
         } else {
-            // As when a terminal closes: only what was meant to outlive it does.
-            unix::signal_group(self.process.pid, unix::Signal::HUP);
+            os::hang_up(self.process.pid);
         }
-        unix::reap();
+        os::reap();
         (exit, stopping)
     }
 
@@ -264,7 +258,8 @@ impl Keeper {
     fn record(&self, channel: Channel, mut output: &File, ended: &io::PipeReader) {
         let mut buffer = vec![0; 64 * 1024];
         let mut allowance = LAST_OUTPUT;
-        while let Ok([true, has_ended]) = unix::readable(output, ended) {
+        let readable = os::watch(output, ended);
+        while let Ok([true, has_ended]) = readable() {
             let length = match output.read(&mut buffer) {
                 Err(cause) if cause.kind() == io::ErrorKind::Interrupted => continue,
                 Ok(0) | Err(_) => break,

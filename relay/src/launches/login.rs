@@ -40,7 +40,7 @@ pub(super) async fn probe(own: Variables, patience: Duration) -> Result<Variable
     } else {
         command.args(["-c", &script]).stdin(Stdio::null());
     }
-    unix::detach(command.as_std_mut(), false);
+    unix::detach(command.as_std_mut());
     let Ok(mut child) = command.spawn() else { return Ok(unchanged(&shell, own)) };
     if let Some(mut stdin) = child.stdin.take() {
         let _ = stdin.write_all(script.as_bytes()).await;

@@ -7,15 +7,14 @@ use std::path::Path;
 use towline_proto::{Error, Result};
 
 use super::environment::{Variables, is_identity, path_with_first};
-use super::unix;
+use super::os;
 use crate::variables;
 
 /// Adds the `orca` command, and a twin of each variable that is the child's own.
 pub(super) fn equip(environment: &mut Variables, home: &Path) -> Result<()> {
     // A folder apart from `bin`, which is on every child's PATH.
     let folder = home.join("compat");
-    match std::fs::create_dir_all(&folder).and_then(|()| unix::symlink("../bin/towline", folder.join("orca")))
-    {
+    match std::fs::create_dir_all(&folder).and_then(|()| os::alias(&folder.join("orca"))) {
         Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {}
         linked => linked.map_err(Error::io(format!("cannot make {}/orca", folder.display())))?,
     }

@@ -15,7 +15,7 @@ use super::agent::{self, Agent, Kind, Reach};
 use super::environment::{Child, Variables, without_identity};
 use super::folder::{Folder, State};
 use super::protocol::{AgentPlan, Plan, Wiring};
-use super::{login, orca, scratch, unix};
+use super::{login, orca, os, scratch};
 use crate::Home;
 
 const SCREEN: Size = Size { rows: 40, cols: 120 };
@@ -39,9 +39,9 @@ pub(super) fn failed(stage: &str, error: impl ToString) -> State {
 impl Planner {
     pub(super) fn new(home: &Home) -> Result<Self> {
         let is_host = home.kind == MachineKind::Host;
-        let cli = home.path.join("bin").join("towline");
+        let cli = home.installed_binary();
         if is_host || !cli.exists() {
-            link_to_self(&cli).map_err(Error::io(format!("cannot make {}", cli.display())))?;
+            os::link_to_self(&cli).map_err(Error::io(format!("cannot make {}", cli.display())))?;
         }
         Ok(Self { home: home.clone(), cli, probes_login: !is_host, base: OnceCell::new() })
     }
@@ -121,7 +121,9 @@ impl Planner {
             Program::Command(given) => words.as_ref().unwrap_or(given).iter().map(Into::into).collect(),
             Program::Agent(_) => words.iter().flatten().map(Into::into).collect(),
             Program::Shell(None) => vec![shell()],
-            Program::Shell(Some(line)) => vec![shell(), "-c".into(), line.into()],
+            Program::Shell(Some(line)) => {
+                [shell()].into_iter().chain(os::LINE_FLAGS.map(Into::into)).chain([line.into()]).collect()
+            }
         };
         let name = arguments.first().ok_or_else(|| failed("command", "no command was given"))?;
         let program = find(name, &environment, &cwd)?.into();
@@ -155,12 +157,12 @@ impl Planner {
     pub(super) async fn wake(&self, actor: &Actor, line: &str) -> Result<std::process::ExitStatus> {
         use std::process::Stdio;
         let child = Child { actor, launch: None, home: &self.home.path, cli: &self.cli };
-        let mut command = tokio::process::Command::new(unix::PLAIN_SHELL);
+        let mut command = tokio::process::Command::from(crate::sys::shell_line(line));
         let mut environment = child.environment(self.base().await?);
         self.equip_for_orca(false, &mut environment)?;
-        command.args(["-c", line]).env_clear().envs(environment);
+        command.env_clear().envs(environment);
         command.current_dir(user_home()).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-        unix::detach(command.as_std_mut(), false);
+        os::detach(command.as_std_mut());
         command.status().await.map_err(Error::io("cannot run the shell"))
     }
 }
@@ -185,33 +187,20 @@ fn as_agent(
             if launch.mode == Mode::Chat {
                 return Ok(Some((agent.chat_command(&plan.reach, conversation), plan)));
             }
+            if cfg!(windows) {
+                return Err(
+                    "on Windows an agent runs only as a chat: use --mode chat, or a WSL machine".into()
+                );
+            }
             let brief = std::fs::read_to_string(folder.brief())
                 .map_err(|cause| format!("cannot read the brief: {cause}"))?;
             let is_due = launch.resumes.is_none() && !brief.is_empty();
             view.of_agent(&agent, conversation, is_due.then_some(&brief))?
         }
-        (None, Some(kind), Program::Command(words)) => view.of_command(kind, words)?,
+        (None, Some(kind), Program::Command(words)) if cfg!(unix) => view.of_command(kind, words)?,
         _ => return Ok(None),
     };
     Ok(Some((words, AgentPlan { terminal: Some(terminal), ..plan })))
-}
-
-/// A link in a folder of its own, so that putting it first on PATH hides no other program, and a
-/// binary that has moved is found again by workers that are already running.
-fn link_to_self(link: &Path) -> std::io::Result<()> {
-    let running = std::env::current_exe()?;
-    // Linux adds this to the path once an upgrade has replaced the file.
-    let running =
-        running.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or(&*running, Path::new);
-    let running = running.canonicalize()?;
-    if link.canonicalize().is_ok_and(|target| target == running) {
-        return Ok(());
-    }
-    let fresh = link.with_extension("link");
-    std::fs::create_dir_all(link.parent().unwrap_or(link))?;
-    let _ = std::fs::remove_file(&fresh);
-    unix::symlink(running, &fresh)?;
-    std::fs::rename(fresh, link)
 }
 
 fn user_home() -> PathBuf {

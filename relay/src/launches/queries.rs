@@ -13,7 +13,7 @@ use towline_proto::{Code, Error, LaunchId, Result, limits};
 
 use super::folder::{self, Folder, SOCKET};
 use super::protocol::{Reply, Request};
-use super::{Launches, blocking, log, output, plain, unix};
+use super::{Launches, blocking, log, os, output, plain};
 use crate::sys;
 
 /// How much later than it should a keeper may answer.
@@ -27,7 +27,7 @@ pub(super) async fn ask(folder: &Folder, request: &Request) -> io::Result<Reply>
     let socket = folder.0.join(SOCKET);
     // A keeper that is stopped takes no connections, and once its backlog is full this blocks.
     let keeper = tokio::task::spawn_blocking(move || sys::connect(&socket)).await??;
-    let mut keeper = unix::asynchronous(keeper)?;
+    let mut keeper = os::asynchronous(keeper)?;
     keeper.write_all(&folder::encode(request)).await?;
     let mut line = Vec::new();
     BufReader::new(keeper).read_until(b'\n', &mut line).await?;

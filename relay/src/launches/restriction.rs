@@ -1,12 +1,15 @@
 //! Which restricted launch a process belongs to. A process can clear its environment, but not
 //! choose its ancestors: on Linux even its orphans stay under its keeper.
 
+#[cfg(unix)]
 use std::path::Path;
 
+#[cfg(unix)]
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 use towline_proto::{Actor, Claim, Error, LaunchId, Result};
 
 use super::Launches;
+#[cfg(unix)]
 use super::folder::State;
 use super::ledger::Record;
 
@@ -42,6 +45,7 @@ impl Launches {
 
     /// The launch of the nearest keeper above `pid`, since a launch may have started the relay and
     /// so be above other keepers. None if the line of ancestors broke.
+    #[cfg(unix)]
     fn kept_by(&self, pid: u32) -> Option<Option<LaunchId>> {
         let details = ProcessRefreshKind::nothing().with_cmd(UpdateKind::Always).without_tasks();
         let mut system = System::new();
@@ -66,6 +70,7 @@ impl Launches {
     }
 
     /// Any process can give itself a keeper's arguments.
+    #[cfg(unix)]
     fn is_keeper(&self, id: &LaunchId, pid: u32) -> bool {
         let Some(restricted) = self.ledger().running.get(id).map(Record::is_restricted) else { return false };
         let folder = self.ledger().folder(id);

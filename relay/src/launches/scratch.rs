@@ -5,7 +5,7 @@ mod records;
 mod tests;
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -56,7 +56,7 @@ fn make(path: &Path) -> io::Result<()> {
         fs::remove_file(path)?;
     }
     sys::make_private_folder(path)?;
-    File::open(path)?.set_modified(SystemTime::now())
+    sys::open_path(path)?.set_modified(SystemTime::now())
 }
 
 /// Sweeps now, and then for as long as the relay runs.

@@ -2,7 +2,7 @@
 //! on disk, so a relay that starts afresh carries on where a killed one was.
 
 use std::convert::Infallible;
-use std::fs::{File, TryLockError};
+use std::fs::TryLockError;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use super::plan::failed;
 use super::protocol::{Plan, Reply, Request};
 use super::queries::{ask, tail};
 use super::tree::Tree;
-use super::{Launches, Report, blocking, unix};
+use super::{Launches, Report, blocking, os};
 
 const RETRY: Duration = Duration::from_secs(1);
 /// A keeper that has not ended this long after a stop is stuck itself.
@@ -91,10 +91,9 @@ impl Supervisor {
         self.launch.as_ref().is_some_and(is_agent)
     }
 
-    fn lock_file(&self) -> Result<File> {
-        let open = |()| File::options().create(true).append(true).open(self.folder.lock());
+    fn lock_file(&self) -> Result<os::Lock> {
         std::fs::create_dir_all(self.folder.log())
-            .and_then(open)
+            .and_then(|()| os::open_lock(&self.folder))
             .map_err(Error::io(format!("cannot use {}", self.folder.0.display())))
     }
 
@@ -123,7 +122,7 @@ impl Supervisor {
     }
 
     /// Leaves a state on disk, or a keeper that will.
-    async fn start(&self, lock: File) -> Result<()> {
+    async fn start(&self, lock: os::Lock) -> Result<()> {
         let never_ran = State::Exited { process: None, exit: Exit::default() };
         let Some(launch) = &self.launch else { return self.set_state(never_ran).await };
         let launch = &match self.place(launch).await? {
@@ -164,11 +163,11 @@ impl Supervisor {
     }
 
     /// Succeeds once the keeper has started the process, and fails only if there is no keeper.
-    async fn spawn_keeper(&self, plan: &Plan, lock: &File) -> std::io::Result<()> {
+    async fn spawn_keeper(&self, plan: &Plan, lock: &os::Lock) -> std::io::Result<()> {
         let mut command = tokio::process::Command::new(&self.launches.0.planner.cli);
         command.args(["relay", "keep"]).arg(&self.folder.0).env_clear().current_dir("/");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(lock.try_clone()?);
-        unix::detach(command.as_std_mut(), false);
+        os::detach(command.as_std_mut());
         let mut keeper = command.spawn()?;
         let _ = keeper.stdin.take().expect("it is piped").write_all(&folder::encode(plan)).await;
         if keeper.stdout.take().expect("it is piped").read_u8().await.is_err() {
@@ -289,7 +288,7 @@ impl Supervisor {
             () = sleep(STOP_PATIENCE) => {}
         }
         // It still holds the lock, so the id is still its own.
-        unix::signal(keeper, unix::Signal::KILL);
+        crate::sys::kill(keeper);
         std::future::pending().await
     }
 
@@ -359,7 +358,7 @@ impl Supervisor {
 
 /// Gives the lock once it is free. A plain thread waits, since the runtime would wait for one of
 /// its own before it let the relay end.
-async fn keeper_gone(lock: File) -> Result<File> {
+async fn keeper_gone(lock: os::Lock) -> Result<os::Lock> {
     let (freed, waiting) = oneshot::channel();
     let wait = move || drop(freed.send(lock.lock().map(|()| lock)));
     let cannot = || Error::io("cannot watch the keeper");

@@ -1,10 +1,12 @@
-//! What launches need of the operating system.
+//! What launches need of Linux and macOS. `windows.rs` has the same functions.
 
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 pub(super) use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -14,14 +16,56 @@ pub(super) use rustix::process::Signal;
 use rustix::process::{Pid, WaitOptions};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, InputModes, OptionalActions, Winsize};
+use towline_proto::LaunchId;
 use towline_proto::work::{Exit, Size};
+
+use super::folder::Folder;
 
 pub(super) use crate::sys::PLAIN_SHELL;
 
 pub(super) const PLAIN_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// Make a shell run its next argument.
+pub(super) const LINE_FLAGS: [&str; 1] = ["-c"];
+
+/// A launch's lock, which a child inherits with the file.
+pub(super) type Lock = File;
+
+pub(super) fn open_lock(folder: &Folder) -> io::Result<Lock> {
+    File::options().create(true).append(true).open(folder.lock())
+}
+
+/// The first of `arguments` is the program's name as it was given.
+pub(super) fn command(program: &OsStr, arguments: &[OsString]) -> Command {
+    let mut command = Command::new(program);
+    if let Some((name, arguments)) = arguments.split_first() {
+        command.arg0(name).args(arguments);
+    }
+    command
+}
+
+/// Starts a launch's process without a terminal.
+pub(super) fn spawn(mut command: Command) -> io::Result<u32> {
+    Ok(in_session(&mut command, false).spawn()?.id())
+}
+
+/// Gives the process's id, its terminal, and the terminal's input and output.
+pub(super) fn spawn_in_terminal(mut command: Command, size: Size) -> io::Result<(u32, Terminal, [File; 2])> {
+    let (ours, theirs) = open_terminal(size)?;
+    command.stdin(theirs.try_clone()?).stdout(theirs.try_clone()?).stderr(theirs);
+    let ends = [ours.try_clone()?, ours.try_clone()?];
+    Ok((in_session(&mut command, true).spawn()?.id(), Terminal(ours), ends))
+}
+
+pub(super) struct Terminal(File);
+
+impl Terminal {
+    pub(super) fn resize(&self, size: Size) -> io::Result<()> {
+        resize(&self.0, size)
+    }
+}
 
 /// The keeper's end and the process's end of a new terminal.
-pub(super) fn open_terminal(size: Size) -> io::Result<(File, OwnedFd)> {
+fn open_terminal(size: Size) -> io::Result<(File, OwnedFd)> {
     let ours = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY)?;
     rustix::io::fcntl_setfd(&ours, FdFlags::CLOEXEC)?;
     pty::grantpt(&ours)?;
@@ -35,13 +79,17 @@ pub(super) fn open_terminal(size: Size) -> io::Result<(File, OwnedFd)> {
     Ok((ours.into(), theirs))
 }
 
-pub(super) fn resize(terminal: impl AsFd, size: Size) -> io::Result<()> {
+fn resize(terminal: impl AsFd, size: Size) -> io::Result<()> {
     let size = Winsize { ws_row: size.rows, ws_col: size.cols, ws_xpixel: 0, ws_ypixel: 0 };
     Ok(termios::tcsetwinsize(terminal, size)?)
 }
 
+pub(super) fn detach(command: &mut Command) {
+    in_session(command, false);
+}
+
 /// Puts the process in a session of its own, whose terminal is its stdin if `with_terminal`.
-pub(super) fn detach(command: &mut Command, with_terminal: bool) -> &mut Command {
+fn in_session(command: &mut Command, with_terminal: bool) -> &mut Command {
     crate::sys::detach(command);
     let prepare = move || {
         if with_terminal {
@@ -58,14 +106,11 @@ pub(super) fn detach(command: &mut Command, with_terminal: bool) -> &mut Command
     unsafe { command.pre_exec(prepare) }
 }
 
-pub(super) fn set_name(command: &mut Command, name: &std::ffi::OsStr) {
-    command.arg0(name);
-}
-
 /// Makes orphans among this process's descendants its children, where the system can.
-pub(super) fn adopt_orphans() {
+pub(super) fn adopt_orphans(_: &LaunchId) -> io::Result<()> {
     #[cfg(target_os = "linux")]
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
+    Ok(())
 }
 
 /// Reaps children, adopted ones too, until `pid` ends.
@@ -119,6 +164,11 @@ fn socket_option<T: Copy>(socket: i32, level: i32, name: i32, value: &mut T) -> 
         .then_some(())
 }
 
+/// As when a terminal closes: only what was meant to outlive it does.
+pub(super) fn hang_up(leader: u32) {
+    signal_group(leader, Signal::HUP);
+}
+
 pub(super) fn signal_group(leader: u32, signal: Signal) {
     if let Some(leader) = to_pid(leader) {
         let _ = rustix::process::kill_process_group(leader, signal);
@@ -129,15 +179,17 @@ fn to_pid(pid: u32) -> Option<Pid> {
     Pid::from_raw(i32::try_from(pid).ok().filter(|pid| *pid > 1)?)
 }
 
-/// Waits until either can be read or has ended, and says which.
-pub(super) fn readable(first: impl AsFd, second: impl AsFd) -> io::Result<[bool; 2]> {
-    let mut both = [PollFd::new(&first, PollFlags::IN), PollFd::new(&second, PollFlags::IN)];
-    retry_on_intr(|| poll(&mut both, None::<&Timespec>))?;
-    Ok(both.map(|one| !one.revents().is_empty()))
+/// Gives a function that waits until either can be read or has ended, and says which.
+pub(super) fn watch(first: impl AsFd, second: impl AsFd) -> impl Fn() -> io::Result<[bool; 2]> {
+    move || {
+        let mut both = [PollFd::new(&first, PollFlags::IN), PollFd::new(&second, PollFlags::IN)];
+        retry_on_intr(|| poll(&mut both, None::<&Timespec>))?;
+        Ok(both.map(|one| !one.revents().is_empty()))
+    }
 }
 
 /// One variable of `env -0`.
-pub(super) fn variable(entry: &[u8]) -> Option<(std::ffi::OsString, std::ffi::OsString)> {
+pub(super) fn variable(entry: &[u8]) -> Option<(OsString, OsString)> {
     use std::os::unix::ffi::OsStringExt;
     let (name, value) = entry.split_at(entry.iter().position(|byte| *byte == b'=')?);
     Some((OsStringExt::from_vec(name.to_vec()), OsStringExt::from_vec(value[1..].to_vec())))
@@ -150,4 +202,27 @@ pub(super) fn asynchronous(socket: crate::sys::Socket) -> io::Result<tokio::net:
 
 pub(super) fn into_file(pipe: impl Into<OwnedFd>) -> File {
     pipe.into().into()
+}
+
+/// A link in a folder of its own, so that putting it first on PATH hides no other program, and a
+/// binary that has moved is found again by workers that are already running.
+pub(super) fn link_to_self(link: &Path) -> io::Result<()> {
+    let running = std::env::current_exe()?;
+    // Linux adds this to the path once an upgrade has replaced the file.
+    let running =
+        running.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or(&*running, Path::new);
+    let running = running.canonicalize()?;
+    if link.canonicalize().is_ok_and(|target| target == running) {
+        return Ok(());
+    }
+    let fresh = link.with_extension("link");
+    std::fs::create_dir_all(link.parent().unwrap_or(link))?;
+    let _ = std::fs::remove_file(&fresh);
+    symlink(running, &fresh)?;
+    std::fs::rename(fresh, link)
+}
+
+/// Gives this program the name `link`, in a folder beside `bin`.
+pub(super) fn alias(link: &Path) -> io::Result<()> {
+    symlink("../bin/towline", link)
 }

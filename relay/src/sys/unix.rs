@@ -38,9 +38,51 @@ pub(crate) fn make_private_folder(path: &Path) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(0o700))
 }
 
+/// Puts a file's contents or a folder's names on disk.
+pub fn sync_path(path: &Path) -> io::Result<()> {
+    open_path(path)?.sync_all()
+}
+
+/// Opens a file or a folder, to sync it or to set its times.
+pub(crate) fn open_path(path: &Path) -> io::Result<File> {
+    File::open(path)
+}
+
+/// The path without links, in the form that other programs take.
+pub(crate) fn real_path(path: &Path) -> io::Result<PathBuf> {
+    path.canonicalize()
+}
+
 /// Puts the folder's names on disk.
 pub(crate) fn sync_folder(path: &Path) -> io::Result<()> {
-    File::open(path)?.sync_all()
+    sync_path(path)
+}
+
+/// Renames over a file that others may be reading.
+pub(crate) fn replace(from: &Path, to: &Path) -> io::Result<()> {
+    fs::rename(from, to)
+}
+
+/// As [`replace`].
+pub(crate) fn persist(draft: tempfile::NamedTempFile, to: &Path) -> io::Result<()> {
+    Ok(draft.persist(to).map(drop)?)
+}
+
+/// Takes the file's lock and leaves it readable.
+pub(crate) fn try_lock(file: &File) -> Result<(), fs::TryLockError> {
+    file.try_lock()
+}
+
+/// One spelling for all the names that mean the same variable.
+pub(crate) fn variable_name(name: std::ffi::OsString) -> std::ffi::OsString {
+    name
+}
+
+/// Runs a line that the user wrote for the system's shell.
+pub(crate) fn shell_line(line: &str) -> Command {
+    let mut command = Command::new(PLAIN_SHELL);
+    command.args(["-c", "--", line]);
+    command
 }
 
 /// Differs between two binaries, even at one path, without reading either.
@@ -76,6 +118,13 @@ pub(crate) fn connect(path: &Path) -> io::Result<Socket> {
 pub(crate) fn listen(path: &Path) -> io::Result<Listener> {
     let _ = fs::remove_file(path);
     by_short_path(path, |path| Listener::bind(path))
+}
+
+/// As [`listen`].
+pub(crate) fn listen_async(path: &Path) -> io::Result<AsyncListener> {
+    let listener = listen(path)?;
+    listener.set_nonblocking(true)?;
+    AsyncListener::from_std(listener)
 }
 
 /// A socket's address holds about a hundred bytes, so a deep folder is reached by another name.

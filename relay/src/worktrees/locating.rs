@@ -78,7 +78,7 @@ fn entry(text: &str) -> (Tree, bool) {
 pub(super) fn resolved(folder: &str) -> Result<String> {
     let path = Path::new(folder);
     let path = std::env::home_dir().unwrap_or_default().join(path.strip_prefix("~").unwrap_or(path));
-    let found = path.join(".").canonicalize().map(PathBuf::into_os_string);
+    let found = crate::sys::real_path(&path.join(".")).map(PathBuf::into_os_string);
     let text =
         found.and_then(|path| path.into_string().map_err(|_| std::io::Error::other("it is not UTF-8")));
     text.map_err(|cause| {

@@ -68,7 +68,7 @@ impl Workshop<'_> {
             std::fs::create_dir_all(&parent)
                 .map_err(Error::io(format!("cannot make {}", parent.display())))?;
             let parent = locating::resolved(&parent.to_string_lossy())?;
-            if home.canonicalize().is_ok_and(|home| Path::new(&parent).starts_with(home)) {
+            if sys::real_path(&home).is_ok_and(|home| Path::new(&parent).starts_with(home)) {
                 let message = format!("{parent} is inside Towline's home, which uninstall deletes");
                 return Err(Error::new(Code::InvalidHome, message));
             }
@@ -135,8 +135,8 @@ impl Workshop<'_> {
     async fn run_setup(&self, line: &str, folder: &str, repo: &str) -> std::io::Result<Option<String>> {
         // Not a pipe, which a server that the command leaves running would keep open.
         let mut log = tempfile::tempfile_in(&self.worktrees.home)?;
-        let mut command = tokio::process::Command::new(sys::PLAIN_SHELL);
-        command.args(["-c", "--", line]).current_dir(folder).env_clear().envs(&self.environment);
+        let mut command = tokio::process::Command::from(sys::shell_line(line));
+        command.current_dir(folder).env_clear().envs(&self.environment);
         command.env("TOWLINE_REPO_PATH", repo).stdout(log.try_clone()?).stderr(log.try_clone()?);
         let status = git::finish(command, git::SLOW).await?.status;
         if status.success() {

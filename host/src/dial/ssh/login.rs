@@ -11,7 +11,6 @@ use russh::keys::agent::AgentIdentity;
 use russh::keys::agent::client::AgentClient;
 use russh::keys::{self, HashAlg, PrivateKey, PrivateKeyWithHashAlg, load_secret_key};
 use russh::{MethodKind, SendError, Signer};
-use tokio::net::UnixStream;
 use tokio::task::spawn_blocking;
 use tokio::time::error::Elapsed;
 use tokio::time::timeout;
@@ -21,6 +20,7 @@ use super::identities::{self, Holder, Identity};
 use super::{Failure, Ssh};
 use crate::dial::audience::Audience;
 use crate::dial::bootstrap::PATIENCE;
+use crate::dial::os;
 
 pub(super) struct Login<'a, 'b> {
     pub(super) ssh: &'a Ssh<'a>,
@@ -161,11 +161,11 @@ impl Login<'_, '_> {
         reply.map_err(|_| self.lost("the login timed out"))?.map_err(|cause| self.lost(cause))
     }
 
-    async fn agent(&mut self) -> Option<(AgentClient<UnixStream>, Vec<AgentIdentity>)> {
+    async fn agent(&mut self) -> Option<(AgentClient<os::AgentStream>, Vec<AgentIdentity>)> {
         let socket = self.ssh.settings.agent(self.ssh.agent.clone())?;
         let binding = self.connection.handle.agent_session_binding().cloned();
         let list = async {
-            let mut agent = AgentClient::connect_uds(socket).await.ok()?;
+            let mut agent = os::connect_agent(socket).await?;
             // Keys that are restricted to certain hosts need this; older agents refuse it.
             if let Some(binding) = binding {
                 let _ = agent.bind_session(&binding, false).await;
@@ -179,7 +179,7 @@ impl Login<'_, '_> {
     async fn offer(
         &mut self,
         identity: &Identity,
-        agent: Option<&mut AgentClient<UnixStream>>,
+        agent: Option<&mut AgentClient<os::AgentStream>>,
     ) -> Result<Offered, Failure> {
         let (user, limit) = (self.user(), self.limit());
         let mut hash = None;

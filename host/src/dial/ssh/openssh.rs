@@ -13,7 +13,7 @@ use crate::dial::askpass::Prompts;
 use crate::dial::audience::Audience;
 use crate::dial::bootstrap::{Bootstrap, Lapse, PATIENCE};
 use crate::dial::command::spawn;
-use crate::dial::unix::Family;
+use crate::dial::os::Family;
 
 /// What a config may ask for that suits a person's session and not a link. Without
 /// `ControlMaster=no` the link could become the master of the user's sessions, and take them with it.
@@ -74,7 +74,8 @@ fn command(ssh: &Ssh<'_>, audience: &Audience<'_>, first: &[&str]) -> Result<Com
     options.extend(known.map(|(keyword, value)| format!("{keyword}={value}")));
     options.push(format!("ConnectTimeout={}", ssh.connect_timeout(audience).as_secs()));
     options.push(format!("ServerAliveInterval={}", settings.number("serveraliveinterval").unwrap_or(30)));
-    if !audience.is_interactive() {
+    // Nothing carries its prompts on Windows.
+    if cfg!(windows) || !audience.is_interactive() {
         options.push("BatchMode=yes".to_owned());
     }
     if audience.accepts_new_host_key() && !settings.is_off("stricthostkeychecking") {

@@ -1,7 +1,6 @@
 //! A process's input. A thread of its own does the writing, so a process that does not read blocks
 //! nothing else.
 
-use std::fs::File;
 use std::io::Write;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
@@ -24,7 +23,7 @@ pub(super) struct Input {
 }
 
 impl Input {
-    pub(super) fn feed(mut process: File) -> Self {
+    pub(super) fn feed(mut process: impl Write + Send + 'static) -> Self {
         let (steps, taken) = mpsc::channel();
         let waiting = Arc::new(AtomicUsize::new(0));
         let input = Self { steps, waiting: waiting.clone() };

@@ -1,14 +1,13 @@
 //! What a terminal shows now, for those who attach to it or paste into it.
 
-use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use towline_proto::work::Size;
 
-use super::unix;
+use super::os::Terminal;
 
 pub(super) struct Screen {
-    terminal: File,
+    terminal: Terminal,
     parser: vt100::Parser<Answers>,
 }
 
@@ -47,7 +46,7 @@ pub(super) fn bounded(size: Size) -> Size {
 }
 
 impl Screen {
-    pub(super) fn new(terminal: File, size: Size) -> Self {
+    pub(super) fn new(terminal: Terminal, size: Size) -> Self {
         Self { terminal, parser: blank(size.rows, size.cols) }
     }
 
@@ -66,7 +65,7 @@ impl Screen {
 
     pub(super) fn resize(&mut self, size: Size) {
         let size = bounded(size);
-        if unix::resize(&self.terminal, size).is_ok() {
+        if self.terminal.resize(size).is_ok() {
             self.parser.screen_mut().set_size(size.rows, size.cols);
         }
     }

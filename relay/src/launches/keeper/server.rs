@@ -10,8 +10,8 @@ use towline_proto::{DeliveryId, limits};
 
 use super::{Held, Keeper, Reader, View, screen};
 use crate::launches::folder::{self, RelayProcess};
+use crate::launches::os;
 use crate::launches::protocol::{Decision, Reply, Request};
-use crate::launches::unix;
 use crate::sys::{Listener, Socket};
 
 /// How long a terminal must be quiet to count as idle.
@@ -51,7 +51,7 @@ fn refused(message: &str) -> Reply {
 impl Keeper {
     fn is_relay(&self, connection: &Socket) -> bool {
         let relay = folder::load::<RelayProcess>(&self.folder.relay_file()).ok().flatten();
-        relay.is_some_and(|relay| unix::peer(connection) == Some(relay.pid))
+        relay.is_some_and(|relay| os::peer(connection) == Some(relay.pid))
     }
 
     fn answer(&self, request: Request) -> Reply {

@@ -19,7 +19,7 @@ use super::{Input, TerminalAgent, codex, watch};
 use crate::launches::folder::{self, Folder};
 use crate::launches::keeper::{Held, Keeper};
 use crate::launches::protocol::{Link, Plan};
-use crate::launches::{tree, unix};
+use crate::launches::{os, tree};
 use crate::sys;
 
 /// How long Codex's server gets to let go of its thread, which the next launch may want.
@@ -53,7 +53,7 @@ impl Socket {
             Self { listener: sys::listen(&path)?, server: None, alias: None, prompted: terminal.prompted };
         if let Link::Codex { server, socket: named } = link {
             if *named != path {
-                unix::symlink(&path, named)?;
+                os::symlink(&path, named)?;
                 socket.alias = Some(named.clone());
             }
             socket.server = Some(Server {
@@ -86,7 +86,7 @@ impl Socket {
 
     fn talk(&self, keeper: &Keeper, peer: u64, connection: &sys::Socket) {
         // Anyone else would get the agent's mail, or a server that runs commands in no sandbox.
-        if !unix::peer(connection).is_some_and(|pid| tree::descends(pid, keeper.process.pid)) {
+        if !os::peer(connection).is_some_and(|pid| tree::descends(pid, keeper.process.pid)) {
             return;
         }
         let _ = match &self.server {
@@ -133,7 +133,7 @@ fn answer_hook(keeper: &Keeper, peer: u64, mut connection: &sys::Socket) -> io::
     let mut line = Vec::new();
     BufReader::new(connection.take(limits::FRAME as u64)).read_until(b'\n', &mut line)?;
     let call: Value = folder::decode("a hook's call", &line).map_err(io::Error::other)?;
-    let input = Input::feed(unix::into_file(connection.try_clone()?));
+    let input = Input::feed(connection.try_clone()?);
     let event = &call["event"];
     let settings = event["transcript_path"].as_str().and_then(|path| Path::new(path).ancestors().nth(3));
     keeper.with_agent(|agent| {
@@ -159,9 +159,9 @@ impl Server {
         let mut command = Command::new(&self.program);
         command.args(&self.arguments).current_dir(&self.cwd).env_clear().envs(self.environment.clone());
         // The keeper reaps all its children in one place.
-        drop(unix::detach(command.stdin(stdin).stdout(stdout).stderr(Stdio::null()), false).spawn()?);
-        drop(command);
-        keeper.with_agent(|agent| drop(agent.peers.insert(peer, Input::feed(unix::into_file(input)))));
+        command.stdin(stdin).stdout(stdout).stderr(Stdio::null());
+        os::spawn(command)?;
+        keeper.with_agent(|agent| drop(agent.peers.insert(peer, Input::feed(os::into_file(input)))));
 
         thread::scope(|scope| {
             scope.spawn(move || {

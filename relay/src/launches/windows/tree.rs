@@ -1,0 +1,84 @@
+//! Finding and ending every process of a launch.
+//!
+//! They are the members of its keeper's job. Those that left it, as the children of Git's bash do,
+//! are known by their environment. Parents prove nothing here, since their ids are soon reused.
+
+use std::ffi::OsString;
+use std::time::{Duration, Instant};
+
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
+use towline_proto::LaunchId;
+
+use super::Launches;
+use super::folder::{self, Folder, Process, RelayProcess};
+use crate::sys::{self, Job};
+use crate::variables;
+
+/// A process stuck in the kernel outlasts its end, but runs no more of its code.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(super) fn job_name(launch: &LaunchId) -> String {
+    format!(r"Global\towline-{launch}")
+}
+
+pub(super) struct Tree<'a> {
+    pub(super) folder: &'a Folder,
+    pub(super) main: Option<&'a Process>,
+    /// Whether this process is the keeper. Without one there is no job any more.
+    pub(super) kept_here: bool,
+}
+
+impl Tree<'_> {
+    /// Ends every process at once, and returns when none is left.
+    pub(super) fn end(&self) {
+        let began = Instant::now();
+        while let members @ [_, ..] = &self.members()[..]
+            && began.elapsed() < PATIENCE
+        {
+            members.iter().copied().for_each(sys::kill);
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    fn members(&self) -> Vec<u32> {
+        let mut system = System::new();
+        let details = ProcessRefreshKind::nothing().with_environ(UpdateKind::Always);
+        system.refresh_processes_specifics(ProcessesToUpdate::All, true, details);
+        let job = self.kept_here.then(|| Job::open(&job_name(&self.folder.launch())).ok()).flatten();
+        let mut mark = OsString::from(format!("{}=", variables::SPOOL));
+        mark.push(self.folder.spool());
+        let relay = folder::load::<RelayProcess>(&self.folder.relay_file()).ok().flatten();
+        let spared = [Some(std::process::id()), relay.map(|relay| relay.pid)];
+
+        let member = |process: &sysinfo::Process| {
+            let pid = Some(process.pid().as_u32()).filter(|pid| !spared.contains(&Some(*pid)))?;
+            let live = sys::open_process(pid, 0).ok().filter(|handle| !sys::ends_within(handle, 0))?;
+            let belongs = job.as_ref().is_some_and(|job| job.holds(&live))
+                || self.main.is_some_and(|main| (pid, process.start_time()) == (main.pid, main.born))
+                || process.environ().contains(&mark);
+            belongs.then_some(pid)
+        };
+        system.processes().values().filter_map(member).collect()
+    }
+}
+
+/// When a process started, in seconds since 1970.
+pub(super) fn born(pid: u32) -> u64 {
+    let (pid, mut system) = (Pid::from_u32(pid), System::new());
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), true, ProcessRefreshKind::nothing());
+    system.process(pid).map_or(0, sysinfo::Process::start_time)
+}
+
+/// Whether `pid` is `ancestor` or is below it.
+pub(super) fn descends(pid: u32, ancestor: u32) -> bool {
+    sys::family(ancestor).contains(&pid)
+}
+
+impl Launches {
+    /// The launch whose job holds `pid`. None if that process has gone.
+    pub(super) fn kept_by(&self, pid: u32) -> Option<Option<LaunchId>> {
+        let process = sys::open_process(pid, 0).ok()?;
+        let running = Vec::from_iter(self.ledger().running.keys().cloned());
+        Some(running.into_iter().find(|id| Job::open(&job_name(id)).is_ok_and(|job| job.holds(&process))))
+    }
+}
