@@ -36,6 +36,7 @@ mod tasks;
 mod teams;
 mod terminal_agents;
 mod terminals;
+mod wine;
 mod workers;
 mod worktrees;
 mod wsl;
