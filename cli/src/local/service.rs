@@ -9,7 +9,7 @@ use crate::commands::{Invocation, Topic};
 
 /// Print a unit that keeps the host running
 #[derive(clap::Args, JsonSchema)]
-#[command(after_help = "Example:\n  towline host service > ~/.config/systemd/user/towline.service")]
+#[command(after_help = "Example:\n  towline host service --format systemd")]
 pub(crate) struct Service {
     /// For which service manager [default: this system's]
     #[arg(long)]

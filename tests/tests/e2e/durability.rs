@@ -311,7 +311,7 @@ fn a_damaged_vanished_or_newer_store_is_refused_and_left_untouched() {
         let refusal = world.refused(code, "send --to lead --subject hello");
         assert!(refusal.text("message").contains(reason), "{refusal}");
         let advice = refusal.text("data.nextSteps.0");
-        assert!(advice.starts_with("Restore") || advice.starts_with("Upgrade"), "{refusal}");
+        assert!(advice.contains("host restore") || advice.starts_with("Upgrade"), "{refusal}");
         assert!(contents(&store) == damaged, "the store was changed: {refusal}");
         fs::create_dir_all(&store).unwrap();
         sound.iter().for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
