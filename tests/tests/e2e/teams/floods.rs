@@ -26,12 +26,13 @@ mod handshakes {
     use super::*;
 
     /// Passes a real client's packets on until the host has begun its half of the handshake.
-    async fn stall_quic(ticket: &JoinTicket, key: &Key) {
+    /// False if it did not: a host that is flooded may shed a stranger.
+    async fn stall_quic(ticket: &JoinTicket, key: &Key) -> bool {
         let (front, back) = (UdpSocket::bind("127.0.0.1:0").await, UdpSocket::bind("127.0.0.1:0").await);
         let (front, back) = (front.unwrap(), back.unwrap());
         let address = front.local_addr().unwrap();
         // The client falls back to TCP on that port, which must then be this test's too.
-        let Ok(_reserved) = std::net::TcpListener::bind(address) else { return };
+        let Ok(_reserved) = std::net::TcpListener::bind(address) else { return false };
         back.connect(&ticket.address).await.unwrap();
         let pass = async {
             let (mut up, mut down, mut client) = ([0; 2048], [0; 2048], None);
@@ -52,8 +53,8 @@ mod handshakes {
         };
         let (address, request) = (address.to_string(), Knock { join: None, accepts_work: false, queued: 0 });
         tokio::select! {
-            _ = knock(&address, &ticket.key, key, &request) => panic!("the host did not begin a handshake"),
-            passed = tokio::time::timeout(LIMIT, pass) => passed.unwrap(),
+            _ = knock(&address, &ticket.key, key, &request) => false,
+            passed = tokio::time::timeout(LIMIT, pass) => passed.is_ok(),
         }
     }
 
@@ -81,6 +82,7 @@ mod handshakes {
         let datagrams = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
         let mut stalled = std::collections::VecDeque::new();
 
+        let mut begun = 0;
         for round in 0..10 {
             for number in 0..80 {
                 let garbage: Vec<u8> = (0..1200).map(|_| random.u8(..)).collect();
@@ -93,10 +95,13 @@ mod handshakes {
             }
             stalled.drain(..stalled.len().saturating_sub(320));
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-            (0..if round < 5 { 0 } else { 50 }).for_each(|_| runtime.block_on(stall_quic(&ticket, &key)));
+            begun += (0..if round < 5 { 0 } else { 50 })
+                .filter(|_| runtime.block_on(stall_quic(&ticket, &key)))
+                .count();
             ana.ok("run-create --objective served");
             assert!(descriptors() < before.0 + 150, "{} descriptors, from {}", descriptors(), before.0);
         }
+        assert!(begun >= 200, "only {begun} QUIC handshakes began");
         let grown = kibibytes().saturating_sub(before.1);
         assert!(grown < 64 << 10, "the host grew by {grown} KiB");
         world.elsewhere("bob-laptop").join(&ticket.spelled(), "bob-laptop", "");

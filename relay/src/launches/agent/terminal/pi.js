@@ -1,19 +1,34 @@
 // Pi's side of `towline relay hook`, in the words of Claude's hooks. `hook` is that command.
 import { spawn, spawnSync } from "node:child_process";
 
+/**
+ * @typedef {{role: string, content: string | {text?: string}[], stopReason?: string, errorMessage?: string}} Message
+ * @typedef {{sessionManager: {getSessionId(): string}}} Context
+ * @typedef {object} Pi
+ * @property {(name: string, handler: (event: {message: Message}, context: Context) => void) => void} on
+ * @property {(text: string, options: {deliverAs: string}) => void} sendUserMessage
+ */
+
+/* global hook */
 const [program, ...args] = hook;
+/** @param {Message} message */
 const text = ({ content }) => (typeof content === "string" ? content : content.map((part) => part.text ?? "").join(""));
 
+/** @param {Pi} pi */
 export default function (pi) {
-  let waiter, answer;
+  /** @type {import("node:child_process").ChildProcess | undefined} */
+  let waiter;
+  /** @type {Message | undefined} */
+  let answer;
 
+  /** @type {(name: string, fields: object) => unknown} */
   const tell = (hook_event_name, fields) =>
     spawnSync(program, args, { input: JSON.stringify({ hook_event_name, ...fields }), timeout: 10_000 });
 
   function wait() {
     let mail = "";
     waiter = spawn(program, [...args, "--wait"], { stdio: ["ignore", "ignore", "pipe"] });
-    waiter.stderr.setEncoding("utf8").on("data", (more) => (mail += more));
+    waiter.stderr?.setEncoding("utf8").on("data", (more) => (mail += more));
     waiter.on("error", () => {});
     waiter.on("close", (status) => {
       if (status !== 2) return;
