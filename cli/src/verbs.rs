@@ -12,6 +12,7 @@ mod runs;
 mod tasks;
 mod team;
 mod terminals;
+mod watching;
 mod workers;
 mod worktrees;
 
@@ -122,6 +123,17 @@ enum Step {
     Last,
 }
 
+impl Step {
+    /// After reading `count` lines or turns of a process that may have more to show even if it has `exited`.
+    fn after(count: usize, exited: bool) -> Self {
+        match count {
+            0 if exited => Self::Last,
+            0 => Self::Empty,
+            _ => Self::More,
+        }
+    }
+}
+
 /// One read of a process's output.
 struct Reading<'a> {
     /// Lines or turns.
@@ -131,6 +143,7 @@ struct Reading<'a> {
     /// Where to go on, unless the output is known to end here.
     next: Option<&'a String>,
     truncated: bool,
+    following: bool,
 }
 
 impl Reading<'_> {
@@ -141,6 +154,9 @@ impl Reading<'_> {
     fn remark(&self, page: &mut Page) {
         if self.truncated {
             page.aside(Self::DROPPED);
+        }
+        if self.following {
+            return;
         }
         if self.count == 0 {
             page.aside("No output");

@@ -118,6 +118,7 @@ impl Core {
             }
             Input::Dialling { machine, state, error } => {
                 cx.live.links.dialling(machine, state, error);
+                cx.changed(scope::ANYTHING);
                 Ok(())
             }
             Input::Drives { machine, folder } => {

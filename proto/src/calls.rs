@@ -15,12 +15,13 @@ mod runs;
 mod tasks;
 mod team;
 mod terminals;
+mod watching;
 mod workers;
 mod worktrees;
 
 pub use {
     actors::*, care::*, chats::*, fleet::*, gates::*, github::*, machines::*, mail::*, runs::*, tasks::*,
-    team::*, terminals::*, workers::*, worktrees::*,
+    team::*, terminals::*, watching::*, workers::*, worktrees::*,
 };
 
 use schemars::JsonSchema;
@@ -105,6 +106,7 @@ macro_rules! with_verbs {
             ChatStart = "chat start", Change, ChatReply;
             ChatSend = "chat send", Change, ChatReply;
             ChatRead = "chat read", Read, ChatReadReply;
+            ChatVisual = "chat visual", Read, ChatVisualReply;
             ChatList = "chat list", Read, ChatListReply;
             ChatClose = "chat close", Change, ChatReply;
             ChatOpen = "chat open", Repeatable, ChatReply;
@@ -122,6 +124,7 @@ macro_rules! with_verbs {
             Status = "status", Read, FleetReply;
             Pending = "pending", Read, PendingReply;
             Events = "events", Read, EventsReply;
+            Changes = "changes", Read, ChangesReply;
         }
     };
 }

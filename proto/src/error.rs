@@ -53,6 +53,7 @@ pub enum Code {
     LaunchFailed,
     AgentNotFound,
     ApprovalNotFound,
+    VisualUnavailable,
     RepoNotFound,
     WorktreeNotFound,
     WorktreeHasWork,

@@ -17,6 +17,8 @@ pub const OUTBOX: u64 = 256 * MIB as u64;
 pub const KEEPER_LOG: u64 = 16 * MIB as u64;
 /// One read of a process's output, kept small so that it cannot starve calls on the same link.
 pub const OUTPUT_PAGE: usize = 256 * KIB;
+/// A page that a chat shows in its transcript.
+pub const VISUAL: usize = 512 * KIB;
 /// A retry key, in characters.
 pub const REQUEST_ID: usize = 128;
 pub const DELIVERY_MESSAGES: usize = 50;

@@ -217,6 +217,8 @@ pub enum Query {
     Idle { launch: LaunchId, wait_ms: u64 },
     /// [`Answer::Checkouts`].
     Git { query: GitQuery },
+    /// [`Answer::Visual`]. `file` is a bare name in the chat's scratch folder.
+    Visual { chat: crate::SessionId, file: String },
     /// [`Answer::Health`].
     Health,
     /// [`Answer::Done`]; then the relay stops its launches and ends. Unless `force`, it refuses
@@ -232,6 +234,7 @@ pub enum Answer {
     Bytes(Bytes),
     Idle { idle: bool },
     Health { checks: Vec<Check> },
+    Visual { html: String },
     Checkouts { checkouts: Vec<Result<Checkout, Error>> },
 }
 

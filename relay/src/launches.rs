@@ -30,6 +30,7 @@ mod supervisor;
 mod tree;
 #[cfg(unix)]
 mod unix;
+pub(crate) mod visuals;
 #[cfg(windows)]
 mod windows;
 

@@ -18,8 +18,9 @@ use crate::calling::{Answer, Caller, Client, RequestId};
 use crate::commands::Topic;
 use crate::verbs::Verb;
 
-/// Verbs that need a person's terminal, or that wipe the record.
-const LEFT_OUT: [&str; 4] = [Exec::VERB, TerminalAttach::VERB, ChatOpen::VERB, Reset::VERB];
+/// Verbs that need a person's terminal, serve a live view, or that wipe the record.
+const LEFT_OUT: [&str; 6] =
+    [Changes::VERB, ChatVisual::VERB, Exec::VERB, TerminalAttach::VERB, ChatOpen::VERB, Reset::VERB];
 const FROM: &str = "from";
 const RETRY: &str = "retryRequest";
 const TAKE: &str = "take";

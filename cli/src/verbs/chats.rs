@@ -4,7 +4,7 @@ use towline_proto::calls::*;
 use towline_proto::records::{Approval, ProcessStatus};
 
 use super::terminals::process;
-use super::{Reading, Verb, call_once, conclude, ids, or_blank};
+use super::{Reading, Step, Verb, call_once, conclude, follow, ids, or_blank};
 use crate::attach::{Attachment, Role};
 use crate::commands::{Invocation, Topic};
 use crate::output::{Format, Page, age};
@@ -63,8 +63,19 @@ impl Verb for ChatRead {
             from_cursor: self.cursor.is_some(),
             next,
             truncated: reply.truncated,
+            following: self.follow,
         }
         .remark(page);
+    }
+
+    fn run(self, invocation: &Invocation) -> Result<u8> {
+        if !self.follow {
+            return call_once(&self, invocation);
+        }
+        follow(self, invocation, |call, reply| {
+            call.cursor = Some(reply.cursor);
+            Step::after(reply.transcript.messages.len(), reply.chat.status == ProcessStatus::Exited)
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use towline_proto::records::{Liveness, ProcessStatus};
 use towline_proto::work::Exit;
 use towline_proto::{Name, Result};
 
-use super::{Reading, Verb, conclude, ids, or_blank};
+use super::{Reading, Step, Verb, call_once, conclude, follow, ids, or_blank};
 use crate::attach::{self, Attachment, Ending, Role};
 use crate::calling::RequestId;
 use crate::commands::{Invocation, Topic};
@@ -140,8 +140,19 @@ impl Verb for TerminalRead {
             from_cursor: self.cursor.is_some(),
             next,
             truncated: reply.truncated,
+            following: self.follow,
         }
         .remark(page);
+    }
+
+    fn run(self, invocation: &Invocation) -> Result<u8> {
+        if !self.follow {
+            return call_once(&self, invocation);
+        }
+        follow(self, invocation, |call, reply| {
+            call.cursor = Some(reply.cursor);
+            Step::after(reply.terminal.tail.len(), reply.terminal.status == ProcessStatus::Exited)
+        })
     }
 }
 

@@ -189,20 +189,15 @@ impl Verb for WorkerRead {
     fn render(&self, reply: &WorkerReadReply, page: &mut Page) {
         reply.terminal.iter().flat_map(|terminal| &terminal.tail).for_each(|line| page.verbatim(line));
         reply.transcript.iter().for_each(|turns| transcript(turns, page));
-        if !self.follow {
-            let (count, next) =
-                (count(reply), (reply.status != ProcessStatus::Exited).then_some(&reply.cursor));
-            Reading {
-                count,
-                limit: self.limit,
-                from_cursor: self.cursor.is_some(),
-                next,
-                truncated: reply.truncated,
-            }
-            .remark(page);
-        } else if reply.truncated {
-            page.aside(Reading::DROPPED);
+        Reading {
+            count: count(reply),
+            limit: self.limit,
+            from_cursor: self.cursor.is_some(),
+            next: (reply.status != ProcessStatus::Exited).then_some(&reply.cursor),
+            truncated: reply.truncated,
+            following: self.follow,
         }
+        .remark(page);
     }
 
     fn run(self, invocation: &Invocation) -> Result<u8> {

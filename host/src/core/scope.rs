@@ -21,6 +21,9 @@ use crate::store::Tx;
 
 const SEQ: Table<Seq> = Table::new("seq");
 
+/// The topic that changes with every other.
+pub(super) const ANYTHING: &str = "anything";
+
 /// What the core holds only in memory.
 pub(super) struct Live {
     pub(super) setup: Setup,
@@ -36,6 +39,8 @@ pub(super) struct Live {
     pub(super) waits: Waits,
     pub(super) unstored: Unstored,
     pub(super) sweep: Option<Sweep>,
+    /// How often [`ANYTHING`] has changed.
+    pub(super) changes: u64,
     minted: u64,
 }
 
@@ -53,6 +58,7 @@ impl Live {
             waits: Waits::default(),
             unstored: Unstored::new(),
             sweep: None,
+            changes: 0,
             minted: 0,
         }
     }
@@ -139,7 +145,8 @@ impl<'a, 't> Cx<'a, 't> {
     }
 
     pub(super) fn changed(&mut self, topic: impl Display) {
-        self.changed.insert(topic.to_string());
+        self.live.changes += 1;
+        self.changed.extend([topic.to_string(), ANYTHING.to_owned()]);
     }
 
     pub(super) fn next_change(&mut self) -> Option<String> {

@@ -17,5 +17,6 @@ mod starts;
 mod tasks;
 mod team;
 mod terminals;
+mod watching;
 mod workers;
 mod worktrees;

@@ -57,6 +57,10 @@ arguments! {
         /// At most this many turns [default: 100]
         #[arg(long)]
         pub limit: Option<u32>,
+        /// Keep printing until it exits
+        #[arg(long)]
+        #[serde(default)]
+        pub follow: bool,
     }
 
     /// List chats, newest first

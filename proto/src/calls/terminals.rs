@@ -81,6 +81,10 @@ arguments! {
         /// At most this many lines [default: 100]
         #[arg(long)]
         pub limit: Option<u32>,
+        /// Keep printing until it exits
+        #[arg(long)]
+        #[serde(default)]
+        pub follow: bool,
     }
 
     /// Wait until a terminal exits or falls quiet

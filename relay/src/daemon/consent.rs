@@ -188,6 +188,8 @@ impl Consent {
             Query::Git { query: GitQuery::Make { worktree, .. } } if !self.allows_setup(worktree) => false,
             Query::Git { query } => self.spend(|wish| matches!(wish, Wish::Git(wish) if wish.is(query))),
             Query::Retire { purge, .. } => !purge,
+            // A visual is part of a transcript.
+            Query::Visual { .. } => true,
             Query::Read { .. } | Query::Watch { .. } | Query::Idle { .. } | Query::Health => true,
         };
         if allowed { Ok(()) } else { Err(self.refusal()) }

@@ -10,6 +10,7 @@ use towline_proto::{Code, Error, Result};
 
 use super::switchboard::LinkNumber;
 use super::{Daemon, health};
+use crate::launches::visuals;
 
 /// How long a retired relay waits for the host to hang up.
 const FAREWELL: Duration = Duration::from_secs(10);
@@ -39,6 +40,7 @@ pub(super) async fn answer(daemon: Arc<Daemon>, link: LinkNumber, id: u64, query
             Err(refusal) => Err(refusal),
         },
         Ok(Query::Health) => Ok(Answer::Health { checks: health::checks(&daemon).await }),
+        Ok(Query::Visual { chat, file }) => visuals::read(daemon.home.path.clone(), chat, file).await,
         Ok(query) => daemon.launches.answer(query).await,
         Err(unreadable) => Err(unreadable),
     };

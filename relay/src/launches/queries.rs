@@ -72,7 +72,9 @@ impl Launches {
                 })
             }
             Query::Git { query } => self.answer_git(query).await,
-            Query::Health | Query::Retire { .. } => Err(Error::invalid("that query is not about a launch")),
+            Query::Visual { .. } | Query::Health | Query::Retire { .. } => {
+                Err(Error::invalid("that query is not about a launch"))
+            }
         }
     }
 

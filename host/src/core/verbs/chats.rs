@@ -203,7 +203,8 @@ impl Rule for ChatDeny {
 
 impl Flow for ChatRead {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<ChatReadReply>> {
-        processes::read(&find(cx, caller, &self.id)?.launch, &self.cursor, self.limit, 0)
+        let wait_ms = if self.follow { processes::FOLLOW_MS } else { 0 };
+        processes::read(&find(cx, caller, &self.id)?.launch, &self.cursor, self.limit, wait_ms)
     }
 
     fn resume(&self, cx: &mut Cx, _: &Caller, launch: &str, news: News) -> Result<Step<ChatReadReply>> {

@@ -142,7 +142,8 @@ impl Flow for TerminalSend {
 
 impl Flow for TerminalRead {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalReadReply>> {
-        processes::read(&find(cx, caller, &self.terminal)?.launch, &self.cursor, self.limit, 0)
+        let wait_ms = if self.follow { FOLLOW_MS } else { 0 };
+        processes::read(&find(cx, caller, &self.terminal)?.launch, &self.cursor, self.limit, wait_ms)
     }
 
     fn resume(&self, cx: &mut Cx, _: &Caller, launch: &str, news: News) -> Result<Step<TerminalReadReply>> {

@@ -115,6 +115,7 @@ terminal attach | {"terminal":"$worker"}                            | Oot
 chat start      | {"on":"owner","command":["x"]}                    | OotG
 chat send       | {"id":"$chat","text":"x"}                         | Oot
 chat read       | {"id":"$chat"}                                    | Oot
+chat visual     | {"id":"$chat","file":"x.html"}                    | Oot
 chat list       | {}                                                | *
 chat open       | {"id":"$chat"}                                    | Oot
 chat approve    | {"id":"$chat"}                                    | Oot
@@ -131,6 +132,7 @@ worktree rm     | {"worktree":"branch:x","on":"owner"}              | OotG
 status          | {}                                                | *
 pending         | {}                                                | *
 pending         | {"run":"$run"}                                    | OotKNRV
+changes         | {}                                                | *
 events          | {"cursor":"0"}                                    | *
 events          | {"run":"$run"}                                    | OotKNRV
 "#;
