@@ -9,11 +9,11 @@ use crate::commands::{Invocation, Topic};
 
 /// Print a unit that keeps the host running
 #[derive(clap::Args, JsonSchema)]
-#[command(after_help = "Example:\n  towline host service --format systemd")]
+#[command(after_help = "Example:\n  towline host service --manager systemd")]
 pub(crate) struct Service {
     /// For which service manager [default: this system's]
     #[arg(long)]
-    format: Option<Manager>,
+    manager: Option<Manager>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum, Serialize, JsonSchema)]
@@ -25,7 +25,7 @@ enum Manager {
 
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct ServiceReply {
-    format: Manager,
+    manager: Manager,
     unit: String,
 }
 
@@ -44,12 +44,12 @@ impl Local for Service {
         if words.iter().any(|word| word.contains(char::is_control)) {
             return Err(Error::invalid("a unit cannot hold a path with a control character"));
         }
-        let format = self.format.unwrap_or(if cfg!(target_os = "macos") {
+        let manager = self.manager.unwrap_or(if cfg!(target_os = "macos") {
             Manager::Launchd
         } else {
             Manager::Systemd
         });
-        let (unit, next) = match format {
+        let (unit, next) = match manager {
             Manager::Systemd => (
                 systemd(&words),
                 "Save it as ~/.config/systemd/user/towline.service, then: towline host stop; \
@@ -61,7 +61,7 @@ impl Local for Service {
                  launchctl load ~/Library/LaunchAgents/towline.plist",
             ),
         };
-        let reply = ServiceReply { format, unit };
+        let reply = ServiceReply { manager, unit };
         invocation.console.print(&json!(reply), |page| {
             reply.unit.lines().for_each(|line| page.verbatim(line));
             page.aside(next);

@@ -155,10 +155,10 @@ fn a_version_1_backup_is_restored() {
 fn a_service_unit_quotes_its_paths_and_spares_workers() {
     let world = World::new();
     let odd = world.with("TOWLINE_HOME", "/srv/100% \"a\" <&>");
-    let unit = odd.plain("host service --format systemd");
+    let unit = odd.plain("host service --manager systemd");
     assert!(unit.contains(r#"Environment="TOWLINE_HOME=/srv/100%% \"a\" <&>""#), "{unit}");
     assert!(unit.contains("\" host run\n") && unit.contains("KillMode=process"), "{unit}");
-    let plist = odd.plain("host service --format launchd");
+    let plist = odd.plain("host service --manager launchd");
     assert!(plist.contains("<string>/srv/100% \"a\" &lt;&amp;&gt;</string>"), "{plist}");
 }
 
