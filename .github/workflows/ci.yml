@@ -65,7 +65,7 @@ jobs:
           sudo apt-get install -y -qq musl-tools
           cp "$(env "CC_${TARGET//-/_}=musl-gcc" scripts/static-build "$TARGET")" "$FILE"
           file "$FILE" | grep -E 'static(ally|-pie) linked'
-          "./$FILE" --version
+          scripts/release "./$FILE" dist
       - name: Build
         if: runner.os != 'Linux'
         env:
@@ -79,6 +79,12 @@ jobs:
           name: ${{ matrix.file }}
           path: ${{ matrix.file }}
           if-no-files-found: error
+      - uses: actions/upload-artifact@v4
+        if: runner.os == 'Linux'
+        with:
+          name: archive-${{ matrix.target }}
+          path: dist
+          if-no-files-found: error
 
   windows:
     name: Windows with WSL
@@ -90,6 +96,8 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy
       - run: cargo clippy --locked -p towline -- -D warnings
       - run: cargo test --locked -p towline-proto
+      - shell: pwsh
+        run: Invoke-ScriptAnalyzer -Path tests/real-wsl.ps1 -EnableExit
       - uses: actions/download-artifact@v4
         with:
           path: towline-windows

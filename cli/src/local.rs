@@ -5,6 +5,7 @@ mod demo;
 mod homes;
 mod host;
 mod join;
+mod man;
 mod restore;
 mod retired;
 mod schema;
@@ -44,6 +45,7 @@ pub(crate) const COMMANDS: &[Command] = &[
     Command::local::<compat::CompatInstall>(),
     Command::local::<schema::Schema>(),
     Command::local::<schema::Completions>(),
+    Command::local::<man::Man>(),
     Command::local::<retired::CoordinatorStart>(),
     Command::local::<retired::CoordinatorStop>(),
 ];

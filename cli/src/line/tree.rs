@@ -50,7 +50,8 @@ pub(super) fn takes_value(flag: &str) -> bool {
 }
 
 pub(crate) fn whole_tree() -> clap::Command {
-    let root = clap::Command::new("towline").version(towline_proto::BUILD).disable_help_subcommand(true);
+    let root = clap::Command::new("towline").about("Coordinates coding agents across machines");
+    let root = root.version(towline_proto::BUILD).disable_help_subcommand(true);
     Command::all().fold(root, |root, command| match group(command) {
         None => root.subcommand(flags_of(command)),
         Some(group) if root.find_subcommand(group).is_some() => {

@@ -23,6 +23,7 @@ mod parity;
 mod questions;
 mod real_agents;
 mod relays;
+mod release;
 mod reports;
 mod retries;
 mod rights;
