@@ -1,7 +1,7 @@
 use std::fs;
 
 use serde_json::Value;
-use towline_tests::{Agents, Fields, Words, processes, wait_for, wait_until, with_agents};
+use towline_tests::{Agents, Fields, Sshd, Words, processes, wait_for, wait_until, with_agents};
 
 use crate::agents::{shows, transcript};
 
@@ -112,15 +112,38 @@ fn claude_and_codex_work_over_ssh() {
     });
 }
 
+/// Adds `box`, where `~/project` is a checkout of the same repository as on the host's machine.
+fn box_with_a_checkout(agents: &Agents) -> Sshd {
+    let (server, there) = agents.add_ssh("box", "");
+    for shell in [&***agents, &there] {
+        let commit = "git -c user.name=Tester -c user.email=tester@example.invalid commit -qm One";
+        let origin = "git remote add origin git@example.invalid:acme/parser.git";
+        shell.sh(&format!("git init -q && git add . && {commit} && {origin}")).exits(0);
+    }
+    agents.ok(["repo", "add", there.cwd.to_str().unwrap(), "--on", "box"]);
+    server
+}
+
+#[test]
+#[ignore = "needs the agents and sshd"]
+fn the_readmes_example_works() {
+    with_agents(|agents| {
+        let _server = box_with_a_checkout(agents);
+        let flags = "--agent codex --permissions edit --on box --worktree new-child --name fix";
+        works(agents, flags, ["RUN«touch fixed && towline ask --question Which»", REPORT], "box");
+        assert!(fs::exists(agents.path("box/towline-worktrees/project/fix/fixed")).unwrap());
+    });
+}
+
 #[test]
 #[ignore = "needs the agents and sshd"]
 fn a_claude_chat_starts_codex_on_the_box_and_is_woken_by_its_report() {
     with_agents(|agents| {
-        let _server = agents.add_ssh("box", "");
-        agents.configure("[agents.claude]\nunrestricted = true");
+        let _server = box_with_a_checkout(agents);
+        agents.ok("repo add .");
         let spec = format!("HOLD«work» {REPORT_BY_MCP}");
         let prompt =
-            format!("RUN«towline worker-start --agent codex --on box --cwd '~/project' --spec '{spec}'»");
+            format!("RUN«towline worker-start --agent codex --on box --worktree new-child --spec '{spec}'»");
         let chat =
             agents.ok(["chat", "start", "--agent", "claude", "--prompt", &prompt]).text("chat.address");
         agents.model.holds("work");
