@@ -1,12 +1,16 @@
 //! The real `towline.exe`, under Wine. Making a prefix is slow, so the scenarios share one.
 
+mod distro;
+
 use std::fs;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::json;
-use towline_tests::{Fields, Shell, World, processes, wait_for, wait_until};
+use towline_tests::{Fields, Shell, processes, wait_for, wait_until};
+
+use crate::wsl::stand_in::Windows;
 
 type Scenario = fn(&Wine);
 
@@ -14,7 +18,7 @@ type Scenario = fn(&Wine);
 #[ignore = "needs Wine and a built towline.exe: tests/run-windows"]
 fn towline_exe_works_under_wine() {
     let wine = Wine::new();
-    let scenarios: [(&str, Scenario); 10] = [
+    let scenarios: [(&str, Scenario); 11] = [
         ("mail", runs_tasks_and_mail_work_and_a_wait_wakes),
         ("worker", a_command_worker_asks_and_reports),
         ("identity", false_identities_are_refused),
@@ -25,6 +29,7 @@ fn towline_exe_works_under_wine() {
         ("trees", a_stop_and_a_lost_keeper_end_the_whole_tree),
         ("spool", a_call_that_is_denied_the_pipe_takes_the_spool),
         ("restart", a_worker_outlives_a_killed_host),
+        ("wsl", distro::a_distro_is_linked_and_its_boundary_holds),
     ];
     for (name, scenario) in scenarios {
         eprintln!("scenario: {name}");
@@ -40,7 +45,7 @@ fn towline_exe_works_under_wine() {
 struct Wine {
     shell: Shell,
     drive: PathBuf,
-    world: World,
+    world: Windows,
 }
 
 impl Wine {
@@ -50,7 +55,7 @@ impl Wine {
         assert!(found.status.success(), "run tests/run-windows");
         let tools = PathBuf::from(String::from_utf8(found.stdout).unwrap().trim_end());
 
-        let world = World::new();
+        let world = Windows::new();
         let drive = world.root().join("wine/drive_c");
         let shell = (world.without("TOWLINE_HOME").with("WINEPREFIX", world.path("wine")))
             .with("WINEDEBUG", "-all")
@@ -70,11 +75,18 @@ impl Wine {
         fs::create_dir(drive.join("my work")).unwrap();
         let built = tools.join("target/x86_64-pc-windows-gnu/debug/towline.exe");
         fs::copy(built, drive.join("towline.exe")).expect("tests/run-windows builds it");
-        let source = world.write("probe.c", include_str!("wine/probe.c"));
-        let probe = drive.join("windows/probe.exe").display().to_string();
-        world.running("x86_64-w64-mingw32-gcc").run(["-municode", "-o", &probe, &source]).exits(0);
         let program = world.script("wine-towline", r#"exec wine 'C:\towline.exe' "$@""#);
-        Self { shell: shell.running(program).inside(drive.join("my work")), drive, world }
+        let wine = Self { shell: shell.running(program).inside(drive.join("my work")), drive, world };
+        wine.compile("probe", include_str!("wine/probe.c"), &["-municode"]);
+        wine
+    }
+
+    /// Builds a program from C, onto Wine's PATH.
+    fn compile(&self, name: &str, source: &str, flags: &[&str]) {
+        let source = self.world.write(&format!("{name}.c"), source);
+        let program = self.drive.join(format!("windows/{name}.exe")).display().to_string();
+        let compiler = self.world.running("x86_64-w64-mingw32-gcc");
+        compiler.run([&["-o", &program, &source], flags].concat()).exits(0);
     }
 
     /// The host's home, as it is known outside Wine.

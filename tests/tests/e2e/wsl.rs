@@ -1,6 +1,6 @@
 //! The WSL link and its boundary, from this machine's host against a stand-in `wsl.exe`.
 
-mod stand_in;
+pub(crate) mod stand_in;
 
 use std::fs;
 

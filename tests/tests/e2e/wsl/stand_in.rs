@@ -5,10 +5,10 @@ use std::ops::Deref;
 use towline_tests::processes::{self, Signal};
 use towline_tests::{Shell, World, wait_until};
 
-pub(super) struct Windows {
+pub(crate) struct Windows {
     world: World,
     /// The person's own shell in Ubuntu.
-    pub(super) ubuntu: Shell,
+    pub(crate) ubuntu: Shell,
 }
 
 fn listed(shell: &Shell) -> String {
@@ -17,7 +17,7 @@ fn listed(shell: &Shell) -> String {
 }
 
 impl Windows {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let world = World::new();
         let script = include_str!("wsl.sh").replace("@STATE@", &world.path("wsl"));
         world.script("bin/wsl.exe", &script);
@@ -35,30 +35,30 @@ impl Windows {
     }
 
     /// With Ubuntu online as `ubuntu`.
-    pub(super) fn linked() -> Self {
+    pub(crate) fn linked() -> Self {
         let windows = Self::new();
         windows.ok("machine add ubuntu --wsl Ubuntu");
         windows
     }
 
     /// Runs Ubuntu's `towline` from a Windows shell, through `wsl.exe`.
-    pub(super) fn call_in_ubuntu(&self, from: &Shell, line: &str) -> towline_tests::Output {
+    pub(crate) fn call_in_ubuntu(&self, from: &Shell, line: &str) -> towline_tests::Output {
         let towline = self.ubuntu.program.display();
         from.running(self.path("bin/wsl.exe")).run(format!("-d Ubuntu --exec {towline} --json {line}"))
     }
 
     /// Runs `towline.exe` from a shell in Ubuntu.
-    pub(super) fn call_on_windows(&self, from: &Shell, line: &str) -> towline_tests::Output {
+    pub(crate) fn call_on_windows(&self, from: &Shell, line: &str) -> towline_tests::Output {
         from.running(self.path("in-Ubuntu/bin/towline.exe")).json(line)
     }
 
     /// How many `wsl.exe` are attached to Ubuntu.
-    pub(super) fn attached(&self) -> usize {
+    pub(crate) fn attached(&self) -> usize {
         processes::mentioning(&format!("{} --distribution Ubuntu ", self.path("bin/wsl.exe"))).len()
     }
 
     /// WSL's idle timer runs out. Gives whether Ubuntu was stopped.
-    pub(super) fn idle(&self) -> bool {
+    pub(crate) fn idle(&self) -> bool {
         let is_idle = self.attached() == 0;
         if is_idle {
             self.shut_down();
@@ -67,7 +67,7 @@ impl Windows {
     }
 
     /// As `wsl --shutdown`: every process in Ubuntu ends, and none sees another go.
-    pub(super) fn shut_down(&self) {
+    pub(crate) fn shut_down(&self) {
         let inside = processes::mentioning(&self.path("in-Ubuntu/"));
         for signal in [Signal::STOP, Signal::KILL] {
             inside.iter().for_each(|pid| processes::signal(*pid, signal));
