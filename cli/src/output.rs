@@ -1,5 +1,6 @@
 //! Printing results and errors, as plain text or JSON.
 
+pub(crate) mod graph;
 mod page;
 mod progress;
 

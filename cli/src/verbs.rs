@@ -3,12 +3,14 @@
 mod actors;
 mod care;
 mod chats;
+mod explain;
 mod fleet;
 mod gates;
 mod github;
 mod machines;
 mod mail;
 mod runs;
+mod status;
 mod tasks;
 mod team;
 mod terminals;
@@ -26,6 +28,8 @@ use crate::output::{Console, Format, Page, Reader, quoted};
 
 pub(crate) use machines::stop_host;
 
+const OUT_OF_REACH: &str = "the host is out of reach, and gets this once the link is back";
+
 pub(crate) trait Verb: Checked {
     const TOPIC: Topic;
     const CALLER_FLAGS: &[&str] = &["from"];
@@ -40,6 +44,10 @@ pub(crate) trait Verb: Checked {
     /// Whether the exit status is 0.
     fn succeeded(_: &Self::Reply) -> bool {
         true
+    }
+
+    fn why_queued(&self) -> &'static str {
+        OUT_OF_REACH
     }
 
     fn adjust(flags: clap::Command) -> clap::Command {
@@ -74,8 +82,8 @@ fn print<V: Verb>(call: &V, answer: &Answer<V>, console: &Console) -> Result<Rea
         match answer.reply() {
             _ if answer.is_queued() && quiet => page.line(request),
             _ if answer.is_queued() => {
-                page.line("Queued: the host is out of reach, and gets this once the link is back");
-                page.next("Follow it", format!("request-show --request {}", quoted(request)));
+                page.line(format!("Queued: {}", call.why_queued()));
+                page.next("Follow it", format!("explain {}", quoted(request)));
             }
             Ok(reply) => match V::ids(&reply).filter(|_| quiet) {
                 Some(ids) => {

@@ -6,6 +6,7 @@
 mod actors;
 mod care;
 mod chats;
+mod explain;
 mod fleet;
 mod gates;
 mod github;
@@ -20,8 +21,8 @@ mod workers;
 mod worktrees;
 
 pub use {
-    actors::*, care::*, chats::*, fleet::*, gates::*, github::*, machines::*, mail::*, runs::*, tasks::*,
-    team::*, terminals::*, watching::*, workers::*, worktrees::*,
+    actors::*, care::*, chats::*, explain::*, fleet::*, gates::*, github::*, machines::*, mail::*, runs::*,
+    tasks::*, team::*, terminals::*, watching::*, workers::*, worktrees::*,
 };
 
 use schemars::JsonSchema;
@@ -123,6 +124,7 @@ macro_rules! with_verbs {
 
             Status = "status", Read, FleetReply;
             Pending = "pending", Read, PendingReply;
+            Explain = "explain", Read, ExplainReply;
             Events = "events", Read, EventsReply;
             Changes = "changes", Read, ChangesReply;
         }

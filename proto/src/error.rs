@@ -45,6 +45,7 @@ pub enum Code {
     SenderNotAssignee,
     InactiveDispatch,
     TaskDispatchMismatch,
+    VerifyFailed,
 
     DispatchNotFound,
     NestedWorkerDepthExceeded,

@@ -1,8 +1,11 @@
 //! Records as callers see them. They only ever gain fields. A field described as JSON text holds
 //! JSON inside a string, because scripts parse it so.
 
+mod proof;
+
 use serde_json::{Map, Value};
 
+pub use self::proof::{CheckRun, Evidence, Verify};
 use crate::{
     ActorKind, DispatchId, GateId, MachineKind, MessageId, Name, Origin, RunId, SessionId, TaskId,
     TerminalId, Time,
@@ -253,6 +256,12 @@ shapes! {
         pub usage: Usage,
         /// When it came to the permission prompt that it waits at.
         pub blocked_since: Option<Time>,
+        /// The command that must pass before its success counts.
+        pub verify: Option<String>,
+        /// When that check began, while it runs.
+        pub checking_since: Option<Time>,
+        /// Of its latest report, accepted or refused by the check.
+        pub evidence: Option<Evidence>,
         pub pid: Option<u32>,
         pub exit_code: Option<i32>,
     }

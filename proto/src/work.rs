@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::agents::AgentLaunch;
 use crate::git::{Checkout, GitQuery, NewWorktree};
-use crate::records::{Activity, Check, Mode, Turn, Usage};
+use crate::records::{Activity, Check, Evidence, Mode, Turn, Usage, Verify};
 use crate::{Actor, DeliveryId, DispatchId, Error, LaunchId, RunId, TaskId, codec};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
@@ -93,6 +93,12 @@ pub struct Assignment {
     pub task: TaskId,
     pub dispatch: DispatchId,
     pub brief: String,
+    /// Run when it reports success.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verify: Option<Verify>,
+    /// Its exit status is its report.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub report_exit: bool,
 }
 
 /// Goes up through the outbox, in order with the calls.
@@ -159,6 +165,15 @@ pub enum Event {
     ApprovalClosed {
         launch: LaunchId,
         id: String,
+    },
+    /// A report is held while its check runs.
+    Checking {
+        dispatch: DispatchId,
+    },
+    /// The evidence for an exit that stands for a report. [`Event::Exited`] follows.
+    Examined {
+        dispatch: DispatchId,
+        evidence: Evidence,
     },
     /// Comes after all of the launch's calls, and only on evidence.
     Exited {

@@ -4,12 +4,14 @@ mod boundary;
 mod consent;
 mod edge;
 mod health;
+mod lanes;
 mod link;
 mod log;
 mod offline;
 mod orders;
 mod queries;
 mod redial;
+mod reports;
 mod spool;
 mod switchboard;
 
@@ -53,6 +55,10 @@ struct Daemon {
     home: Home,
     board: Arc<Switchboard>,
     launches: Launches,
+    lanes: lanes::Lanes,
+    checking: reports::Checking,
+    /// For the threads that watch the spools.
+    runtime: tokio::runtime::Handle,
     marks: Marks,
     incarnation: u32,
     started: Instant,
@@ -94,6 +100,9 @@ impl Relay {
             launches: Launches::adopt(&home, reporter).await?,
             consent: membership.as_ref().filter(|(it, _)| !it.accepts_work).map(|_| Consent::new(&home)),
             home,
+            lanes: Default::default(),
+            checking: Default::default(),
+            runtime: tokio::runtime::Handle::current(),
             marks,
             incarnation,
             started: Instant::now(),
@@ -106,6 +115,7 @@ impl Relay {
             serving: watch::Sender::new(()),
         });
 
+        daemon.recover_reports();
         let mut tasks = JoinSet::new();
         tasks.spawn(daemon.board.clone().keep_time());
         tasks.spawn(forward_reports(daemon.clone(), Spools::start(daemon.clone()), reports));
@@ -183,13 +193,14 @@ impl Daemon {
 }
 
 async fn forward_reports(daemon: Arc<Daemon>, spools: Spools, mut reports: mpsc::UnboundedReceiver<Report>) {
-    while let Some(Report { event, stored }) = reports.recv().await {
-        if let Event::Exited { launch, .. } | Event::StartFailed { launch, .. } = &event {
-            spools.close(launch).await;
+    while let Some(Report { launch, event, stored }) = reports.recv().await {
+        if let Event::Exited { .. } | Event::StartFailed { .. } = &event {
+            spools.close(&launch).await;
         }
-        let recorded = daemon.record(&event);
-        if let Event::Announced { launch, .. } = &event {
-            spools.open(launch).await;
+        let is_new = matches!(event, Event::Announced { .. });
+        let recorded = daemon.pass_on(&launch, event);
+        if is_new {
+            spools.open(&launch).await;
         }
         tokio::spawn(async move {
             recorded.await;

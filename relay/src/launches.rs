@@ -4,6 +4,7 @@
 
 mod agent;
 mod anchor;
+mod checks;
 mod environment;
 mod events;
 mod folder;
@@ -45,6 +46,7 @@ use towline_proto::work::{Assignment, Event, Launch, Order};
 use towline_proto::{Actor, Error, LaunchId, Result, secret_hash};
 
 pub(crate) use self::anchor::hold;
+pub(crate) use self::checks::Exam;
 pub(crate) use self::hook::hook;
 pub(crate) use self::keeper::keep;
 use self::ledger::{Delivery, Ledger, Record, Standing};
@@ -60,6 +62,7 @@ use crate::{Home, blocking};
 
 /// An event for the outbox. `stored` fires once it is on disk, and is dropped if it cannot be.
 pub(crate) struct Report {
+    pub(crate) launch: LaunchId,
     pub(crate) event: Event,
     pub(crate) stored: oneshot::Sender<()>,
 }
@@ -228,6 +231,8 @@ impl Launches {
                     known.map(|earlier| ledger.folder(&earlier)).as_ref(),
                     &ledger.folder(&id),
                 )?;
+            } else if assignment.as_ref().is_some_and(|assignment| assignment.verify.is_some()) {
+                resume::keep_variables(&launch, &ledger.folder(&id))?;
             }
             record.launch = Some(resume::without_values(&launch));
             ledger.set_standing(&actor, Standing { launch: Some((id.clone(), hash)), assignment })?;

@@ -1,6 +1,7 @@
 //! This machine's repositories and worktrees. Git knows which there are; the [`Register`] knows
 //! which of them Towline made.
 
+mod examining;
 mod git;
 mod locating;
 mod making;

@@ -21,6 +21,8 @@ pub(super) fn of(verb: &str) -> Context {
         MachineAdd::VERB | MachineConnect::VERB => {
             Context { ssh_agent: env::var("SSH_AUTH_SOCK").ok(), ..place() }
         }
+        // For a report's evidence. It goes no further than the relay.
+        SendMail::VERB => Context { path: None, ..place() },
         Exec::VERB => {
             let variables = env::vars_os()
                 .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));

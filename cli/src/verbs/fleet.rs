@@ -1,83 +1,12 @@
-use schemars::{Schema, SchemaGenerator};
-use serde_json::{Value, json};
+use serde_json::Value;
+use towline_proto::Result;
 use towline_proto::calls::*;
 use towline_proto::records::LogEvent;
-use towline_proto::{Code, Result};
-use towline_relay::Home;
-use towline_relay::client::IfDown;
 
-use super::{Step, Verb, call_once, chats, follow, gates, github, ids, machines, or_blank, runs, workers};
-use crate::calling::{Client, Deadline, RequestId};
+use super::{Step, Verb, call_once, chats, follow, gates, github, ids, or_blank};
+use crate::calling::{Deadline, RequestId};
 use crate::commands::{Invocation, Topic};
-use crate::local::{Presence, relay_status};
-use crate::output::{self, Page, Reader, age, counted, gist};
-
-/// The fleet is there only while the host is in reach.
-#[derive(schemars::JsonSchema)]
-#[expect(dead_code, reason = "it only describes the two parts that are printed as one")]
-struct StatusReply {
-    #[serde(flatten)]
-    presence: Presence,
-    #[serde(flatten)]
-    fleet: Option<FleetReply>,
-}
-
-impl Verb for Status {
-    const TOPIC: Topic = Topic::Overview;
-
-    fn render(&self, fleet: &FleetReply, page: &mut Page) {
-        page.gap();
-        machines::table(&fleet.machines, page);
-        page.gap();
-        let rows = fleet.runs.iter().map(|RunSummary { run, tasks }| {
-            let tasks = tasks
-                .iter()
-                .filter(|(_, count)| **count > 0)
-                .map(|(status, count)| format!("{count} {status}"));
-            [run.id.to_string(), gist(&run.objective), tasks.collect::<Vec<_>>().join(", ")]
-        });
-        let empty = format!("No open runs. Start one: {}", page.command(runs::CREATE));
-        page.table(["RUN", "OBJECTIVE", "TASKS"], rows, &empty);
-        if !fleet.workers.is_empty() {
-            page.gap();
-            workers::table(&fleet.workers, "", page);
-        }
-        github::table(&fleet.github, page);
-        if fleet.pending > 0 {
-            page.gap();
-            page.next(&format!("{} to give", counted(fleet.pending, "answer")), "pending");
-        }
-    }
-
-    fn result_schema(generator: &mut SchemaGenerator) -> Schema {
-        generator.subschema_for::<StatusReply>()
-    }
-
-    fn run(self, invocation: &Invocation) -> Result<u8> {
-        let (caller, home) = (invocation.caller()?, Home::find()?);
-        let mut relay = home.as_ref().map(|home| relay_status(home, IfDown::Fail)).transpose()?.flatten();
-        let mut fleet = None;
-        if let (Some(home), Some(relay)) = (&home, relay.as_mut().filter(|relay| relay.host_pid.is_some())) {
-            match Client::new(caller, home.clone()).starting_nothing().call(&self, &invocation.request) {
-                Ok(answer) => fleet = Some(answer),
-                Err(error) if error.code.exit_status() == Code::LinkDown.exit_status() => {
-                    relay.host_pid = None
-                }
-                Err(error) => return Err(error),
-            }
-        }
-        let presence = Presence::new(home.as_ref(), relay.as_ref());
-        let mut result = json!(presence);
-        for (key, value) in fleet.iter().filter_map(|fleet| fleet.json.as_object()).flatten() {
-            result[key] = value.clone();
-        }
-        invocation.console.print(&result, |page| {
-            presence.render(page);
-            fleet.iter().flat_map(|fleet| fleet.reply()).for_each(|fleet| self.render(&fleet, page));
-        })?;
-        Ok(0)
-    }
-}
+use crate::output::{self, Page, Reader, age};
 
 impl Verb for Pending {
     const TOPIC: Topic = Topic::Overview;

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use clap::Arg;
 use serde_json::{Value, json};
 use towline_proto::calls::*;
-use towline_proto::records::{Message, MessageType, Priority};
+use towline_proto::records::{Evidence, Message, MessageType, Priority};
 use towline_proto::{Code, Error, Result};
 
-use super::{Verb, conclude, ids, listed, print};
+use super::{Verb, conclude, ids, listed, or_blank, print};
 use crate::commands::{Invocation, Topic};
 use crate::output::{self, Console, Format, Page, Reader, age, counted, gist, quoted};
 
@@ -31,6 +31,10 @@ fn show(message: &Message, page: &mut Page) {
 
     let mut payload: Value =
         message.payload.as_deref().and_then(|text| text.parse().ok()).unwrap_or_default();
+    // Only the host puts it in a report; in any other message it is the sender's word.
+    let fields = payload.as_object_mut().filter(|_| *kind == MessageType::WorkerDone);
+    let evidence = fields.and_then(|fields| serde_json::from_value(fields.shift_remove("evidence")?).ok());
+    let evidence: Evidence = evidence.unwrap_or_default();
     let mut take = |key| match payload.as_object_mut().and_then(|fields| fields.shift_remove(key)) {
         None | Some(Value::Null) => String::new(),
         Some(Value::String(text)) => text,
@@ -47,6 +51,8 @@ fn show(message: &Message, page: &mut Page) {
         ("Signal", take("signal")),
         ("Task", take("taskId")),
         ("Dispatch", take("dispatchId")),
+        ("Commit", or_blank(&evidence.revision())),
+        ("Check", or_blank(&evidence.check)),
         ("Phase", take("phase")),
         ("Files", take("filesModified")),
         ("Report", take("reportPath")),
@@ -78,6 +84,15 @@ impl Verb for SendMail {
                     page.line(format!("Sent {} to {}", message.id, message.to_handle));
                 }
             }
+        }
+    }
+
+    fn why_queued(&self) -> &'static str {
+        match self.kind {
+            Some(MessageType::WorkerDone) => {
+                "the host gets it once the link is up and its check, if any, has ended; a refusal comes as mail"
+            }
+            _ => super::OUT_OF_REACH,
         }
     }
 

@@ -1,9 +1,12 @@
+use std::collections::HashMap;
+
+use towline_proto::Result;
 use towline_proto::calls::*;
 use towline_proto::records::{Task, TaskStatus};
 
-use super::{Verb, ids, or_blank};
-use crate::commands::Topic;
-use crate::output::{Page, gist};
+use super::{Verb, call_once, ids, or_blank};
+use crate::commands::{Invocation, Topic};
+use crate::output::{Format, Page, gist, graph};
 
 fn title(task: &Task) -> String {
     gist(task.task_title.as_ref().unwrap_or(&task.spec))
@@ -15,6 +18,34 @@ fn obstacles(task: &Task) -> String {
         task.waiting_on.iter().take(SHOWN).map(|obstacle| format!("{} ({})", obstacle.id, obstacle.status));
     let rest = (task.waiting_on.len() > SHOWN).then(|| format!("{} more", task.waiting_on.len() - SHOWN));
     shown.chain(rest).collect::<Vec<_>>().join(", ")
+}
+
+/// A row for each task and for the lines between them, unless the graph is too wide.
+fn drawing(tasks: &[Task]) -> Option<Vec<[String; 5]>> {
+    let places: HashMap<_, _> =
+        tasks.iter().enumerate().map(|(place, task)| (task.id.as_str(), place)).collect();
+    let deps = |task: &Task| {
+        let ids: Vec<String> = serde_json::from_str(&task.deps).unwrap_or_default();
+        ids.iter().filter_map(|id| places.get(id.as_str()).copied()).collect()
+    };
+    let mark = |place: usize| match tasks[place].status {
+        TaskStatus::Completed => '✓',
+        TaskStatus::Dispatched => '●',
+        TaskStatus::Ready => '○',
+        TaskStatus::Pending => '·',
+        TaskStatus::Blocked => '■',
+        TaskStatus::Failed => '✗',
+        TaskStatus::Cancelled => '-',
+    };
+    let row = |graph::Row { drawing, node }| {
+        let [id, status, title, who] =
+            node.map(|place| &tasks[place]).map_or_else(Default::default, |task| {
+                let who = task.assignee_handle.as_ref().filter(|_| task.status == TaskStatus::Dispatched);
+                [task.id.to_string(), task.status.to_string(), title(task), or_blank(&who)]
+            });
+        [drawing, id, status, title, who]
+    };
+    Some(graph::draw(&Vec::from_iter(tasks.iter().map(deps)), mark)?.into_iter().map(row).collect())
 }
 
 fn changed(done: &str, task: &Task, page: &mut Page) {
@@ -60,6 +91,32 @@ impl Verb for TaskList {
 
     fn ids(reply: &TaskListReply) -> Option<Vec<String>> {
         ids(reply.tasks.iter().map(|task| &task.id))
+    }
+
+    fn adjust(flags: clap::Command) -> clap::Command {
+        let graph = clap::Arg::new("graph").long("graph").action(clap::ArgAction::SetTrue);
+        flags.arg(graph.help("Draw each task below those that it depends on"))
+    }
+
+    fn run(self, invocation: &Invocation) -> Result<u8> {
+        if !invocation.matches.get_flag("graph") || invocation.console.format != Format::Plain {
+            return call_once(&self, invocation);
+        }
+        let answer = invocation.client()?.call(&Self { brief: true, ..self.clone() }, &invocation.request)?;
+        let reply = answer.reply()?;
+        invocation.console.print(&answer.json, |page| match drawing(&reply.tasks) {
+            Some(rows) if !rows.is_empty() => {
+                page.columns(rows);
+                page.more(&reply.next_cursor);
+            }
+            rows => {
+                self.render(&reply, page);
+                if rows.is_none() {
+                    page.aside("The graph is too wide to draw");
+                }
+            }
+        })?;
+        Ok(0)
     }
 }
 

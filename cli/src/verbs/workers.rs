@@ -7,6 +7,15 @@ use super::{Reading, Step, Verb, call_once, follow, ids, or_blank};
 use crate::commands::{Invocation, Topic};
 use crate::output::{Page, age, gist, quoted};
 
+fn activity(worker: &Worker) -> String {
+    let activity = worker.projection.stage.activity;
+    match (worker.blocked_since, worker.checking_since) {
+        (Some(since), _) => format!("{activity} {}", age(since)),
+        (None, Some(since)) => format!("checking {}", age(since)),
+        (None, None) => activity.to_string(),
+    }
+}
+
 pub(super) fn table(workers: &[Worker], empty: &str, page: &mut Page) {
     let rows = workers.iter().map(|worker| {
         [
@@ -14,10 +23,7 @@ pub(super) fn table(workers: &[Worker], empty: &str, page: &mut Page) {
             worker.machine.to_string(),
             worker.worker_state.to_string(),
             worker.projection.liveness.verdict.to_string(),
-            match worker.blocked_since {
-                Some(since) => format!("{} {}", worker.projection.stage.activity, age(since)),
-                None => worker.projection.stage.activity.to_string(),
-            },
+            activity(worker),
             age(worker.started_at),
             gist(&worker.title),
         ]
@@ -143,17 +149,22 @@ impl Verb for WorkerShow {
     fn render(&self, WorkerShowReply { dispatch, worker }: &WorkerShowReply, page: &mut Page) {
         let ago = |time| format!("{} ago", age(time));
         let status = worker.exit_code.map(|code| format!(" with status {code}")).unwrap_or_default();
+        let evidence = worker.evidence.clone().unwrap_or_default();
+        let awaited = worker.verify.as_ref().map(|command| format!("`{command}`"));
         page.line(format!("{}  {}  {}", dispatch.id, worker.worker_state, gist(&worker.title)));
         page.fields([
             ("Task", worker.task_id.to_string()),
             ("Dispatch", dispatch.status.to_string()),
             ("Worker", format!("{} on {}", worker.agent_terminal_handle, worker.machine)),
             ("Process", format!("{}{status}, {}", worker.projection.liveness.verdict, worker.terminal_state)),
-            ("Activity", worker.projection.stage.activity.to_string()),
+            ("Activity", activity(worker)),
             ("Started", ago(worker.started_at)),
             ("Heartbeat", or_blank(&dispatch.last_heartbeat_at.map(ago))),
             ("Failure", or_blank(&dispatch.last_failure)),
+            ("Commit", or_blank(&evidence.revision())),
+            ("Check", or_blank(&evidence.check.as_ref().map(ToString::to_string).or(awaited))),
         ]);
+        evidence.failed_check().iter().for_each(|check| page.block(&check.output));
         let argv: Vec<_> = worker.projection.next_action.argv.iter().map(|word| quoted(word)).collect();
         if !argv.is_empty() {
             page.next("Next", argv.join(" "));

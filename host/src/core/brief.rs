@@ -12,6 +12,7 @@ pub(super) fn write(cx: &Cx, task: &TaskRecord, worker: ActorKind, coordinator: 
     };
     let id = &task.id;
     let decisions = decisions(cx, task)?;
+    let check = check(cx, task)?;
     let spec = tasks::SPECS.linked(cx.tx, id)?;
     Ok(format!(
         r#"You are a worker in a Towline run. Your coordinator is {coordinator}
@@ -24,7 +25,7 @@ the path in the environment variable TOWLINE_CLI_COMMAND instead. If you have To
 
 Report once, when you have finished. If you could not do it, report --outcome failed.
   towline send --type worker_done --outcome succeeded --subject "One line" --body "What you did, found and left"
-  Add --files-modified "a,b" to list changes; --body-file PATH takes a long body. "Queued" is success too.
+  Add --files-modified "a,b" to list changes; --body-file PATH takes a long body. "Queued" is success too.{check}
 
 Ask when you need a decision. This waits, then prints the answer. If it times out, run the command that
 it prints; do not ask again.
@@ -43,6 +44,19 @@ After you report, {afterwards}
 {decisions}
 === TASK ===
 {spec}"#
+    ))
+}
+
+/// What its report will be held to, if anything.
+fn check(cx: &Cx, task: &TaskRecord) -> Result<String> {
+    let dispatch = task.dispatch.as_ref().map(|id| super::dispatches::linked(cx, id)).transpose()?;
+    let Some(verify) = dispatch.filter(|it| it.status.is_active()).and_then(|it| it.verify) else {
+        return Ok(String::new());
+    };
+    Ok(format!(
+        "\n  Success counts only if this check then passes in your folder: {}\n  \
+         If it fails, you get its output, at once or as mail. Fix the cause and report again.",
+        one_line(&verify.command, 4096)
     ))
 }
 

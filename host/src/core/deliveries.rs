@@ -8,6 +8,7 @@ use towline_proto::{Code, DeliveryId, Error, Result, Time, limits};
 use super::actors::ActorId;
 use super::caller::Caller;
 use super::mail::{self, Mailbox, Slot};
+use super::passage;
 use super::scope::{Cx, clipped};
 use super::table::{Paging, Range, Table, size};
 
@@ -62,6 +63,7 @@ impl Delivery {
             OUT.delete(cx.tx, &slot.mailbox);
             if state == State::Acknowledged {
                 slot.mark_read(cx);
+                passage::acknowledged(cx, &slot.id);
             }
         }
         self.state = state;

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use towline_proto::calls::LaunchSettings;
 use towline_proto::records::{
-    Activity, Dispatch, DispatchStatus, Liveness, LivenessView, NextAction, Projection, Stage, TaskStatus,
-    TerminalState, Verdict, Worker, WorkerState,
+    Activity, Dispatch, DispatchStatus, Evidence, Liveness, LivenessView, NextAction, Projection, Stage,
+    TaskStatus, TerminalState, Verdict, Verify, Worker, WorkerState,
 };
 use towline_proto::work::Assignment;
 use towline_proto::{
@@ -55,6 +55,13 @@ pub(super) struct DispatchRecord {
     pub(super) requested: LaunchSettings,
     pub(super) report_exit: bool,
     pub(super) report: Option<(Verdict, MessageId)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) verify: Option<Verify>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) checking_since: Option<Time>,
+    /// Of its latest report, accepted or refused by the check.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) evidence: Option<Evidence>,
     /// The coordinator has heard of a turn that ended with no report, and of a provider's error.
     #[serde(default)]
     pub(super) told_idle: bool,
@@ -170,6 +177,7 @@ impl DispatchRecord {
         };
         self.failure_count = task.crashes;
         self.completed_at = Some(cx.now);
+        self.checking_since = None;
         self.terminal_state =
             if self.retained { TerminalState::Retained } else { TerminalState::Reclaimable };
         self.save(cx)?;
@@ -184,7 +192,14 @@ impl DispatchRecord {
     pub(super) fn assignment(&self, cx: &Cx) -> Result<Assignment> {
         let coordinator = runs::linked(cx, &self.run)?.coordinator_handle;
         let brief = brief::write(cx, &tasks::linked(cx, &self.task)?, self.assignee_kind, &coordinator)?;
-        Ok(Assignment { run: self.run.clone(), task: self.task.clone(), dispatch: self.id.clone(), brief })
+        Ok(Assignment {
+            run: self.run.clone(),
+            task: self.task.clone(),
+            dispatch: self.id.clone(),
+            brief,
+            verify: self.verify.clone(),
+            report_exit: self.report_exit,
+        })
     }
 
     pub(super) fn view(&self) -> Dispatch {
@@ -227,6 +242,9 @@ impl DispatchRecord {
             agent: actor.as_ref().and_then(|actor| Some(actor.agent.as_ref()?.name.clone())),
             usage: actor.map(|actor| actor.usage(launch.as_ref())).unwrap_or_default(),
             blocked_since,
+            verify: self.verify.as_ref().map(|verify| verify.command.clone()),
+            checking_since: self.checking_since,
+            evidence: self.evidence.clone(),
             dispatch_id: self.id.clone(),
             task_id: self.task.clone(),
             run_id: self.run.clone(),
@@ -321,6 +339,9 @@ pub(super) fn open(
         requested: LaunchSettings::default(),
         report_exit: false,
         report: None,
+        verify: None,
+        checking_since: None,
+        evidence: None,
         told_idle: false,
         told_error: false,
         failure_count: task.crashes,

@@ -9,7 +9,7 @@ use super::dispatches::{self, DispatchRecord, End, Start};
 use super::launches::{self, LaunchRecord};
 use super::machines::MachineRecord;
 use super::scope::{Cx, clipped};
-use super::{actors, approvals, events, questions, reports, starting, turns};
+use super::{actors, approvals, events, proofs, questions, reports, starting, turns};
 
 /// An event from `machine`. It speaks only for its own launches, and may repeat itself.
 pub(super) fn hear(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Result<()> {
@@ -28,6 +28,10 @@ pub(super) fn hear(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Result
         Event::Injected { dispatch } => {
             let dispatch = dispatches::get(cx, dispatch)?.filter(|dispatch| dispatch.machine == machine.id);
             return dispatch.map_or(Ok(()), |mut dispatch| dispatch.confirm(cx));
+        }
+        Event::Checking { dispatch } => return proofs::hear(cx, machine, dispatch, None),
+        Event::Examined { dispatch, evidence } => {
+            return proofs::hear(cx, machine, dispatch, Some(evidence.clone()));
         }
         Event::Unheard { .. } => return Ok(()),
     };

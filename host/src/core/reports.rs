@@ -13,7 +13,7 @@ use super::machines::MachineRecord;
 use super::mail::{self, Draft, MessageRecord, Recipient};
 use super::scope::{Cx, clipped};
 use super::tasks::{self, TaskRecord};
-use super::{questions, recipients, runs};
+use super::{passage, proofs, questions, recipients, runs};
 
 /// The dispatch that a report or heartbeat is about: the one that it names, or else its sender's.
 fn subject_of(cx: &Cx, caller: &Caller, payload: &Value) -> Result<Option<DispatchRecord>> {
@@ -79,7 +79,11 @@ pub(super) fn report(cx: &mut Cx, caller: &Caller, draft: Draft, verdict: Verdic
         });
     }
     require_active(&dispatch)?;
-    let message = Some(settle(cx, caller, &mut dispatch, draft, verdict)?.view(cx)?);
+    proofs::take(cx, caller, &mut dispatch)?;
+    proofs::require_passed(&dispatch, verdict)?;
+    let record = settle(cx, caller, &mut dispatch, draft, verdict)?;
+    passage::sent(cx, caller, record.id());
+    let message = Some(record.view(cx)?);
     Ok(SendReply { message, lifecycle: lifecycle(&dispatch, action, false), ..SendReply::default() })
 }
 
@@ -102,6 +106,11 @@ fn settle<'a>(
         "filesModified": payload["filesModified"].as_array().map_or(&[][..], |files| &files[..files.len().min(200)]),
         "reportPath": payload["reportPath"].as_str().map(|path| clipped(path, 4096)),
     });
+    // The payload is the worker's own, so nothing in it may pass for evidence.
+    payload.as_object_mut().map(|fields| fields.shift_remove("evidence"));
+    if let Some(evidence) = &dispatch.evidence {
+        (payload["evidence"], result["evidence"]) = (json!(evidence), json!(evidence));
+    }
     let message = mail::post(cx, Draft { payload: Some(payload), ..draft }, coordinator_of(cx, dispatch)?)?;
     result["messageId"] = json!(message.id());
     tasks::RESULTS.put(cx.tx, &dispatch.task, &result.to_string());
@@ -138,7 +147,19 @@ pub(super) fn heartbeat(cx: &mut Cx, caller: &Caller, draft: Draft) -> Result<Se
 pub(super) fn refused(cx: &mut Cx, caller: &Caller, draft: Draft, error: &Error) -> Result<()> {
     let payload = draft.payload.clone().unwrap_or_default();
     let dispatch = subject_of(cx, caller, &payload)?.filter(|dispatch| dispatch.assignee == caller.id);
-    let Some(dispatch) = dispatch else { return Ok(()) };
+    let Some(mut dispatch) = dispatch else { return Ok(()) };
+    if error.code == Code::VerifyFailed {
+        // The worker is still at it, so the coordinator hears only if it then stops.
+        proofs::take(cx, caller, &mut dispatch)?;
+        let check = proofs::failed_check(&dispatch).map(|check| clipped(&check.to_string(), 500));
+        let data =
+            json!({"dispatchId": dispatch.id, "subject": clipped(&draft.subject, 200), "check": check});
+        super::events::log(cx, caller, "check_failed", Some(&dispatch.run), data)?;
+        return dispatch.save(cx);
+    }
+    if dispatch.checking_since.take().is_some() {
+        dispatch.save(cx)?;
+    }
     let outcome = payload["outcome"].as_str().map(|outcome| clipped(outcome, 40));
     let escalation = Draft {
         kind: MessageType::Escalation,
@@ -167,11 +188,14 @@ fn on_behalf(machine: &MachineRecord, dispatch: &DispatchRecord, kind: MessageTy
     }
 }
 
+/// What follows `towline` to give the dispatch's task another try.
+pub(super) fn retry_line(DispatchRecord { id, task, verify, .. }: &DispatchRecord) -> String {
+    let verify = verify.as_ref().map(|it| format!(" --verify {}", towline_proto::quoted(&it.command)));
+    format!("worker-start --task {task} --retry-of {id}{} --agent ID", verify.unwrap_or_default())
+}
+
 fn retry_advice(dispatch: &DispatchRecord, task: &TaskRecord) -> String {
-    let (status, task, dispatch) = (task.status(), &task.id, &dispatch.id);
-    format!(
-        "The task is now {status}. To try again: towline worker-start --task {task} --retry-of {dispatch} --agent ID"
-    )
+    format!("The task is now {}. To try again: towline {}", task.status(), retry_line(dispatch))
 }
 
 pub(super) fn never_started(
@@ -202,10 +226,16 @@ pub(super) fn turn_ended(
     for run in runs::held_by(cx, &dispatch.assignee)? {
         expects_mail |= !dispatches::active(cx, run)?.is_empty();
     }
+    let refused = proofs::failed_check(&dispatch)
+        .map(|check| format!(" Its report was refused: the check {}", check.account()));
     let (told, subject, why) = match error {
         Some(error) => (&mut dispatch.told_error, "Worker's provider gave an error", clipped(&error, 4000)),
         None if expects_mail => return Ok(()),
-        None => (&mut dispatch.told_idle, "Worker stopped without a report", "Its turn has ended.".into()),
+        None => (
+            &mut dispatch.told_idle,
+            "Worker stopped without a report",
+            format!("Its turn has ended.{}", refused.unwrap_or_default()),
+        ),
     };
     if std::mem::replace(told, true) {
         return Ok(());
@@ -239,8 +269,9 @@ pub(super) fn exited(
     let output = lines.join("\n");
     let payload = Some(about(&dispatch, Some(json!({"exitCode": exit.status(), "signal": exit.signal}))));
 
-    if let Some(status) = exit.status().filter(|_| dispatch.report_exit && !launch.stop_ordered) {
-        let verdict = if status == 0 { Verdict::Succeeded } else { Verdict::Failed };
+    let status = exit.status().filter(|_| dispatch.report_exit && !launch.stop_ordered);
+    let verdict = status.map(|status| if status == 0 { Verdict::Succeeded } else { Verdict::Failed });
+    if let Some(verdict) = verdict.filter(|verdict| proofs::require_passed(&dispatch, *verdict).is_ok()) {
         let subject = format!("{}: {exit}", tasks::linked(cx, &dispatch.task)?.label);
         let draft = Draft {
             subject,
@@ -250,11 +281,19 @@ pub(super) fn exited(
         };
         return settle(cx, machine, &mut dispatch, draft, verdict).map(drop);
     }
-    let task = dispatch.end(cx, machine, End::Crashed(format!("its process {exit}")))?;
+    let (subject, why, check) = match proofs::failed_check(&dispatch) {
+        Some(check) => (
+            "Worker exited with its check failing",
+            format!("its check {check}, and its process {exit}"),
+            format!("\n\nThe check {}", check.account()),
+        ),
+        None => ("Worker exited without a report", format!("its process {exit}"), String::new()),
+    };
+    let task = dispatch.end(cx, machine, End::Crashed(why))?;
     let output = if output.is_empty() { output } else { format!("\n\nLast output:\n{output}") };
     let draft = Draft {
-        subject: format!("Worker exited without a report: {}", task.label),
-        body: format!("Its process {exit}.\n{}{output}", retry_advice(&dispatch, &task)),
+        subject: format!("{subject}: {}", task.label),
+        body: format!("Its process {exit}.\n{}{check}{output}", retry_advice(&dispatch, &task)),
         payload,
         ..on_behalf(machine, &dispatch, MessageType::Escalation)
     };

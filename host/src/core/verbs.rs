@@ -5,6 +5,7 @@ mod audit;
 mod care;
 mod chats;
 mod check;
+mod explain;
 mod fleet;
 mod gates;
 mod github;

@@ -2,11 +2,11 @@ use std::collections::BTreeMap;
 
 use super::{HeldComment, WatchedRepo};
 use crate::records::{Approval, Gate, LogEvent, Machine, Question, Run, TaskStatus, Worker};
-use crate::{List, Name, RunId};
+use crate::{List, Name, RunId, Time};
 
 arguments! {
     /// Show the fleet at a glance; starts nothing
-    #[command(after_help = "Example:\n  towline status")]
+    #[command(after_help = "Examples:\n  towline status\n  towline status --watch")]
     pub struct Status {}
 
     /// List the questions, gates, permission prompts and GitHub comments that wait for an answer
@@ -67,12 +67,29 @@ shapes! {
         pub machines: Vec<Machine>,
         /// The newest open runs.
         pub runs: Vec<RunSummary>,
-        /// The newest active workers.
+        /// Older ones are open too.
+        #[serde(default)]
+        pub more_runs: bool,
+        /// Active workers: those that wait for somebody or are out of touch, then the newest.
         pub workers: Vec<Worker>,
+        /// How many are active, listed or not.
+        #[serde(default)]
+        pub worker_count: usize,
         /// How many questions, gates, permission prompts and GitHub comments wait for an answer.
         pub pending: usize,
+        /// The oldest of those.
+        #[serde(default)]
+        pub waiting: Vec<Awaited>,
         #[serde(default)]
         pub github: Vec<WatchedRepo>,
+    }
+
+    pub struct Awaited {
+        /// `question`, `gate`, `permission` or `comment`.
+        pub kind: String,
+        pub since: Time,
+        /// Its start, on one line.
+        pub text: String,
     }
 
     pub struct RunSummary {

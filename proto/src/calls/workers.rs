@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use super::SetupChoice;
-use crate::records::{Dispatch, Mode, ProcessStatus, TerminalState, Turn, Worker, WorkerState};
+use crate::records::{Dispatch, Mode, ProcessStatus, TerminalState, Turn, Verify, Worker, WorkerState};
 use crate::{DispatchId, List, Name, RunId, TaskId};
 
 arguments! {
@@ -70,6 +70,12 @@ arguments! {
         #[arg(long)]
         #[serde(default)]
         pub report_exit: bool,
+        /// Accept a report of success only if this passes in the worker's folder; it runs outside any sandbox
+        #[arg(long, value_name = "CMD")]
+        pub verify: Option<String>,
+        /// How long that check may run [default: 1800000]
+        #[arg(long)]
+        pub verify_timeout_ms: Option<u64>,
         /// The failed or stopped dispatch that this replaces
         #[arg(long, value_name = "DISPATCH")]
         pub retry_of: Option<DispatchId>,
@@ -215,6 +221,11 @@ arguments! {
 
 impl WorkerStart {
     pub const TIMEOUT_MS: u64 = 60_000;
+
+    pub fn verification(&self) -> Option<Verify> {
+        let timeout_ms = self.verify_timeout_ms.unwrap_or(Verify::TIMEOUT_MS);
+        Some(Verify { command: self.verify.clone()?, timeout_ms })
+    }
 
     pub fn agent_flags(&self) -> AgentFlags<'_> {
         AgentFlags {

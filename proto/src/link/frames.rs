@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::codec::Json;
+use crate::records::Evidence;
 use crate::work::{Answer, Event, Order, Query, Size};
-use crate::{Claim, Error, Stamp};
+use crate::{Claim, Error, Stamp, Time};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Frame<T> {
@@ -33,7 +34,7 @@ pub struct Envelope {
 pub struct Context {
     /// The caller chose the request id.
     pub keyed: bool,
-    /// For calls that start a process: the caller's folder and `PATH`.
+    /// For calls that start a process: the caller's folder and `PATH`. A `send` gives its relay the folder.
     pub cwd: Option<String>,
     pub path: Option<String>,
     /// For `exec`: the caller's whole environment, and its terminal if it has one.
@@ -46,6 +47,12 @@ pub struct Context {
     /// Agents' own conversation ids that the caller presents as its session id.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conversations: Vec<String>,
+    /// For a report. The relay alone sets it, over whatever the caller sent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Box<Evidence>>,
+    /// For a call that can be queued: when the relay of a machine other than the host's took it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queued_at: Option<Time>,
 }
 
 /// A call's result, or why it was refused.

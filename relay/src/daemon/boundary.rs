@@ -1,13 +1,15 @@
 //! What a call may take with it out of this machine, and what the relay adds.
 
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use towline_proto::link::Envelope;
+use towline_proto::codec::Json;
+use towline_proto::link::{Context, Envelope};
 use towline_proto::local::{LocalCall, Outage};
 use towline_proto::{Actor, Address, Claim, MachineKind, Name, SessionId, Stamp};
 
 use super::Daemon;
+use super::reports::Claimed;
 
 /// A host redials a relay that has just started within about this long.
 const FIRST_LINK: Duration = Duration::from_secs(2);
@@ -25,6 +27,8 @@ pub(super) struct Stamped {
     pub(super) outage: Outage,
     /// Who makes it, if the claim holds as far as this machine can tell.
     pub(super) actor: Option<Actor>,
+    /// Set if it is a report, which needs its evidence first.
+    pub(super) report: Option<Claimed>,
 }
 
 impl Daemon {
@@ -41,7 +45,7 @@ impl Daemon {
             uid: peer.uid,
             pid: peer.pid,
             stripped,
-            dispatch: assignment.map(|assignment| assignment.dispatch),
+            dispatch: assignment.as_ref().map(|assignment| assignment.dispatch.clone()),
         };
         let grace = FIRST_LINK.saturating_sub(self.started.elapsed()).as_millis() as u64;
         let grace = if *self.greeted.borrow() { 0 } else { grace };
@@ -51,11 +55,19 @@ impl Daemon {
             // A call that the host is sure to refuse must not be told that it is safely queued.
             Outage::Queue | Outage::Fail => Outage::Hold { ms: grace },
         };
-        let envelope = Box::new(Envelope { verb, request_id, claim, stamp, body, context });
+        let context = match context.parse() {
+            Ok(context) if outage == Outage::Queue && self.home.kind != MachineKind::Host => {
+                Json::new(&Context { queued_at: Some(SystemTime::now().into()), ..context })
+            }
+            _ => context,
+        };
+        let mut envelope = Box::new(Envelope { verb, request_id, claim, stamp, body, context });
+        let report =
+            self.sift(&mut envelope, actor.as_ref().zip(assignment)).filter(|_| outage == Outage::Queue);
         if let (Some(consent), Some(_)) = (&self.consent, &actor) {
             consent.note(&envelope, &|actor| self.launch_of(actor));
         }
-        Stamped { envelope, outage, actor }
+        Stamped { envelope, outage, actor, report }
     }
 }
 

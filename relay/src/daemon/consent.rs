@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use towline_proto::calls::*;
 use towline_proto::git::{GitQuery, NewWorktree};
 use towline_proto::link::Envelope;
+use towline_proto::records::Verify;
 use towline_proto::work::{Launch, Order, Program, Query};
 use towline_proto::{Actor, Address, Error, LaunchId, Name, Result, secret_hash};
 
@@ -41,7 +42,8 @@ pub(super) struct Consent {
 #[derive(PartialEq)]
 enum Wish {
     Start(Box<Start>),
-    Brief(Actor),
+    /// With the check that its report is to get.
+    Brief(Actor, Option<Verify>),
     /// The hash of its text. A first prompt is for a chat that has no address yet.
     Turn(Option<Actor>, String),
     Approval(Actor),
@@ -92,11 +94,12 @@ impl Consent {
             WorkerStart::VERB => {
                 let it: WorkerStart = parse(call)?;
                 here(&it.on)?;
+                let verify = it.verification();
                 vec![match &it.terminal {
-                    Some(address) => Wish::Brief(own(address)?),
+                    Some(address) => Wish::Brief(own(address)?, verify),
                     None => {
                         let start = start(start::program(it.agent_flags(), &it.command), it.cwd, it.env)?;
-                        Wish::Start(start.placed(it.worktree, it.name, it.base_branch))
+                        Wish::Start(start.placed(it.worktree, it.name, it.base_branch).verified(verify))
                     }
                 }]
             }
@@ -119,7 +122,7 @@ impl Consent {
             }
             DispatchTask::VERB => {
                 let DispatchTask { to, inject, dry_run, .. } = parse(call)?;
-                vec![Wish::Brief(own(&to.filter(|_| inject && !dry_run)?)?)]
+                vec![Wish::Brief(own(&to.filter(|_| inject && !dry_run)?)?, None)]
             }
             ChatSend::VERB => {
                 let ChatSend { id, text } = parse(call)?;
@@ -159,8 +162,9 @@ impl Consent {
         let runs_as = |actor: &Actor, launch: &LaunchId| launch_of(actor).as_ref() == Some(launch);
         let allowed = match &mut order {
             Order::Start(launch) => self.allows_start(launch, launch_of)?,
-            Order::Assign { actor, inject, .. } => {
-                !*inject || self.spend(|wish| *wish == Wish::Brief(actor.clone()))
+            Order::Assign { actor, inject, assignment } => {
+                (!*inject && assignment.verify.is_none())
+                    || self.spend(|wish| *wish == Wish::Brief(actor.clone(), assignment.verify.clone()))
             }
             Order::Turn { launch, text } => {
                 let given = secret_hash(text);

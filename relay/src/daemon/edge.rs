@@ -94,7 +94,7 @@ fn restrict(mut request: Request, restriction: Option<Claim>) -> Result<Request>
     Ok(request)
 }
 
-async fn serve(daemon: &Daemon, socket: AsyncSocket) -> Result<()> {
+async fn serve(daemon: &Arc<Daemon>, socket: AsyncSocket) -> Result<()> {
     let peer = admit(&socket);
     let (from, mut to) = tokio::io::split(socket);
     let mut from = BufReader::new(from);
@@ -124,7 +124,7 @@ async fn serve(daemon: &Daemon, socket: AsyncSocket) -> Result<()> {
 
 /// Sees one call through. Leaving early hangs up on the host.
 async fn converse(
-    daemon: &Daemon,
+    daemon: &Arc<Daemon>,
     call: LocalCall,
     peer: Peer,
     mut from: impl AsyncRead + Unpin,
@@ -147,7 +147,7 @@ async fn converse(
         let Request::Typed(text) = request else {
             return Err(Error::invalid("a connection carries one request"));
         };
-        call.line.typed(text);
+        call.typed(text);
     }
 }
 

@@ -1,48 +1,86 @@
 //! What the relay can answer by itself when the host cannot be asked.
 
+mod whereabouts;
+
+use std::sync::Arc;
+
 use serde::Serialize;
+use tokio::sync::oneshot;
 use towline_proto::calls::{
-    Brief, BriefReply, Call, RequestReply, RequestShow, RequestState, Whoami, WhoamiReply,
+    Brief, BriefReply, Call, Explain, RequestReply, RequestShow, RequestState, Whoami, WhoamiReply,
 };
 use towline_proto::codec::Json;
 use towline_proto::local::Response;
 use towline_proto::{Actor, Claim, Code};
 
+use self::whereabouts::Enquiry;
 use super::Daemon;
 use super::boundary::Stamped;
+use super::reports::Sender;
 use super::switchboard::Line;
 
 /// A call on its way, with what is needed to answer it here instead.
-pub(super) struct Placed {
-    pub(super) line: Line,
-    fallback: Option<(Actor, Question)>,
+pub(super) enum Placed {
+    Sent {
+        line: Line,
+        fallback: Option<(Actor, Question)>,
+    },
+    /// A report, which goes on once it has its evidence, or a question about one.
+    Held(oneshot::Receiver<Response>),
 }
 
-enum Question {
+impl Placed {
+    pub(super) fn typed(&self, text: String) {
+        if let Self::Sent { line, .. } = self {
+            line.typed(text);
+        }
+    }
+}
+
+pub(super) enum Question {
     Whoami,
     Brief,
     Request(Claim, String),
+    Explain(Claim, String),
 }
 
 impl Daemon {
-    pub(super) fn place(&self, Stamped { envelope, outage, actor }: Stamped) -> Placed {
+    pub(super) fn place(self: &Arc<Self>, Stamped { envelope, outage, actor, report }: Stamped) -> Placed {
+        if let Some(report) = report {
+            let (answer, answered) = oneshot::channel();
+            self.hold(report, envelope, Sender::Waiting(answer));
+            return Placed::Held(answered);
+        }
         let question = match envelope.verb.as_str() {
             Whoami::VERB => Some(Question::Whoami),
             Brief::VERB => Some(Question::Brief),
             RequestShow::VERB => serde_json::from_str(envelope.body.as_str())
                 .ok()
                 .map(|RequestShow { request }| Question::Request(envelope.claim.clone(), request)),
+            Explain::VERB => serde_json::from_str(envelope.body.as_str())
+                .ok()
+                .map(|Explain { id }| Question::Explain(envelope.claim.clone(), id)),
             _ => None,
         };
+        let fallback = actor.zip(question);
+        if let Some(response) = fallback.as_ref().and_then(|(actor, it)| self.answer_of_held(actor, it)) {
+            let (answer, answered) = oneshot::channel();
+            let _ = answer.send(response);
+            return Placed::Held(answered);
+        }
         let line =
             self.board.open_line(|uplink, now, caller| uplink.handle_call(now, caller, envelope, outage));
-        Placed { line, fallback: actor.zip(question) }
+        Placed::Sent { line, fallback }
     }
 
     /// The call's next response. Safe to cancel.
     pub(super) async fn response(&self, call: &mut Placed) -> Response {
-        let response = call.line.next().await;
-        if let (Some((actor, question)), Response::Done(Err(refusal))) = (&call.fallback, &response)
+        let (line, fallback) = match call {
+            Placed::Sent { line, fallback } => (line, &*fallback),
+            Placed::Held(answer) => return answer.await.expect("a held report is always answered"),
+        };
+        let response = line.next().await;
+        if let (Some((actor, question)), Response::Done(Err(refusal))) = (fallback, &response)
             && refusal
                 .parse()
                 .is_ok_and(|error| matches!(error.code, Code::LinkDown | Code::OperationUnknown))
@@ -51,6 +89,18 @@ impl Daemon {
             return answer;
         }
         response
+    }
+
+    /// The host knows nothing of a report that waits for its check, link or no link.
+    fn answer_of_held(&self, actor: &Actor, question: &Question) -> Option<Response> {
+        match question {
+            Question::Request(claim, id) => {
+                self.checking.find(|call| call.request_id == *id && call.claim == *claim)?;
+                still_queued(id)
+            }
+            Question::Explain(claim, id) => done(self.explain_held(&Enquiry { actor, claim, id })?),
+            Question::Whoami | Question::Brief => None,
+        }
     }
 
     fn answer_offline(&self, actor: &Actor, question: &Question) -> Option<Response> {
@@ -70,12 +120,15 @@ impl Daemon {
                 let queued = self.board.with(|uplink, _| {
                     uplink.queued().any(|call| call.request_id == *id && call.claim == *claim)
                 });
-                let reply =
-                    RequestReply { request_id: id.clone(), state: RequestState::Queued, receipt: None };
-                done(queued.then_some(reply)?)
+                still_queued(id).filter(|_| queued)
             }
+            Question::Explain(claim, id) => done(self.explain_queued(&Enquiry { actor, claim, id })?),
         }
     }
+}
+
+fn still_queued(id: &str) -> Option<Response> {
+    done(RequestReply { request_id: id.into(), state: RequestState::Queued, receipt: None })
 }
 
 fn done(reply: impl Serialize) -> Option<Response> {

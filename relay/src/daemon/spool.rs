@@ -203,7 +203,7 @@ impl Spool {
     }
 
     /// Queues a call whose sender may have been told that it is queued. Its file stays until it is.
-    fn keep(self: &Arc<Self>, id: String, Stamped { envelope, .. }: Stamped) {
+    fn keep(self: &Arc<Self>, id: String, Stamped { envelope, actor, report, .. }: Stamped) {
         let board = &self.daemon.board;
         // One that a killed relay had passed on is known here, or else by the host's receipt.
         let known = board.with(|uplink, _| {
@@ -212,13 +212,11 @@ impl Spool {
                     == (&envelope.request_id, &envelope.claim, &envelope.body)
             })
         });
-        let line = (!known).then(|| {
-            board.open_line(|uplink, now, caller| uplink.handle_promised_call(now, caller, envelope))
-        });
+        let answer = (!known).then(|| self.daemon.promise(actor.as_ref(), report, envelope));
         let spool = self.clone();
         self.runtime.spawn(async move {
-            let response = match line {
-                Some(mut line) => line.next().await,
+            let response = match answer {
+                Some(answer) => answer.await.expect("a promised call is always answered"),
                 None => Response::Queued,
             };
             spool.let_go(id, Some(response)).await;

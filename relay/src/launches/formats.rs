@@ -8,6 +8,7 @@ use towline_proto::records::Mode;
 use towline_proto::work::{Event, Variable};
 use towline_proto::{Actor, Code};
 
+use super::checks::{Begun, Cut};
 use super::folder::{self, State};
 use super::ledger::{Delivery, Ledger};
 use super::protocol::{Plan, Reply, Request};
@@ -61,6 +62,13 @@ fn a_chats_events_and_variables_of_version_1_are_read() {
     resume::carry(&mut launch, Some(&ended), &next).unwrap();
     assert_eq!(launch.env, [Variable { name: "K".into(), value: Some("V".into()) }]);
     assert_eq!(tail(&next, Mode::Chat), ["pong"]);
+}
+
+#[test]
+fn a_check_of_version_1_is_read() {
+    let folder = folder::Folder(fixture("launches/v1/launches/check_1"));
+    let begun: Begun = folder::load(&folder.begun()).unwrap().unwrap();
+    assert_eq!((begun.found.branch.as_deref(), begun.cut), (Some("main"), Some(Cut::TimeLimit)));
 }
 
 #[test]

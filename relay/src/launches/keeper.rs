@@ -10,7 +10,7 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
-use std::process::ExitCode;
+use std::process::{ExitCode, Stdio};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, Once, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -134,7 +134,7 @@ fn run(folder: Folder) -> Result<()> {
     let _ = io::stdout().write_all(b"\n");
 
     let (input, agent) = (Input::feed(input), plan.agent.unwrap_or_default());
-    let restricted = agent.restricted;
+    let restricted = agent.restricted || plan.wiring == Wiring::Batch;
     let mut at_terminal = TerminalAgent::new(&agent, &folder, &process)?;
     let view = if let Wiring::Chat(protocol) = plan.wiring {
         let mut chat = Box::new(Chat::new(protocol, agent, folder.launch(), &process));
@@ -201,8 +201,9 @@ fn spawn(plan: &Plan) -> io::Result<Spawned> {
             let screen = Some(Box::new(Screen::new(terminal, size)));
             return Ok(Spawned { pid, input, outputs: vec![(Channel::Stdout, output)], screen });
         }
-        Wiring::Piped => {
+        Wiring::Piped | Wiring::Batch => {
             let ((stdin, input), (output, stdout)) = (io::pipe()?, io::pipe()?);
+            let stdin = if plan.wiring == Wiring::Batch { Stdio::null() } else { stdin.into() };
             command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stdout);
             (os::into_file(input), vec![(Channel::Stdout, os::into_file(output))])
         }

@@ -70,6 +70,8 @@ pub(super) enum Wiring {
     /// Bytes pass unchanged, and stderr joins stdout.
     Piped,
     Chat(Protocol),
+    /// As `Piped`, with no input and no reader. Nothing that it starts outlives it.
+    Batch,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

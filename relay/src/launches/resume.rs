@@ -10,7 +10,8 @@ use towline_proto::{Error, Result};
 use super::folder::{self, Folder};
 use super::log;
 
-/// A chat's `--env`. Its file is readable by its owner alone, and goes with the launch's folder.
+/// The `--env` of a chat, or of a worker whose check will need it. Its file is readable by its owner
+/// alone, and goes with the launch's folder.
 #[derive(Serialize, Deserialize)]
 struct Kept {
     env: Vec<Variable>,
@@ -24,11 +25,19 @@ pub(super) fn carry(launch: &mut Launch, earlier: Option<&Folder>, folder: &Fold
     if let Some(earlier) = earlier {
         let kept = Some(earlier.transcript()).filter(|path| path.exists()).unwrap_or_else(|| earlier.log());
         log::copy(&kept, &transcript).map_err(Error::io("cannot copy the transcript"))?;
-        if let Some(Kept { env }) = folder::load(&earlier.variables())? {
-            let given = std::mem::replace(&mut launch.env, env);
+        if let env @ [_, ..] = &kept_variables(earlier)?[..] {
+            let given = std::mem::replace(&mut launch.env, env.to_vec());
             launch.env.extend(given.into_iter().filter(|variable| variable.value.is_some()));
         }
     }
+    keep_variables(launch, folder)
+}
+
+pub(super) fn kept_variables(folder: &Folder) -> Result<Vec<Variable>> {
+    Ok(folder::load(&folder.variables())?.map(|Kept { env }| env).unwrap_or_default())
+}
+
+pub(super) fn keep_variables(launch: &Launch, folder: &Folder) -> Result<()> {
     if launch.env.is_empty() {
         return Ok(());
     }

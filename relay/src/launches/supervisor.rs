@@ -91,7 +91,7 @@ impl Supervisor {
         self.launch.as_ref().is_some_and(is_agent)
     }
 
-    fn lock_file(&self) -> Result<os::Lock> {
+    pub(super) fn lock_file(&self) -> Result<os::Lock> {
         std::fs::create_dir_all(self.folder.log())
             .and_then(|()| os::open_lock(&self.folder))
             .map_err(Error::io(format!("cannot use {}", self.folder.0.display())))
@@ -100,7 +100,7 @@ impl Supervisor {
     /// Takes the event's place in the order at once, and ends when it is on disk.
     pub(super) fn report(&self, event: Event) -> impl Future<Output = Result<()>> + use<> {
         let (stored, confirmed) = oneshot::channel();
-        let _ = self.launches.0.reports.send(Report { event, stored });
+        let _ = self.launches.0.reports.send(Report { launch: self.id.clone(), event, stored });
         async {
             confirmed.await.map_err(|_| Error::new(Code::OutboxFull, "the outbox did not take an event"))
         }
@@ -163,7 +163,7 @@ impl Supervisor {
     }
 
     /// Succeeds once the keeper has started the process, and fails only if there is no keeper.
-    async fn spawn_keeper(&self, plan: &Plan, lock: &os::Lock) -> std::io::Result<()> {
+    pub(super) async fn spawn_keeper(&self, plan: &Plan, lock: &os::Lock) -> std::io::Result<()> {
         let mut command = tokio::process::Command::new(&self.launches.0.planner.cli);
         command.args(["relay", "keep"]).arg(&self.folder.0).env_clear().current_dir("/");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(lock.try_clone()?);
@@ -279,6 +279,11 @@ impl Supervisor {
 
     async fn stop_when_told(&self) -> Error {
         self.told_to_stop().await;
+        self.stop_keeper().await
+    }
+
+    /// Ends only if it fails; the keeper's end cuts it short.
+    pub(super) async fn stop_keeper(&self) -> Error {
         let keeper = match self.process().await {
             Ok(process) => process.keeper,
             Err(error) => return error,
@@ -346,7 +351,7 @@ impl Supervisor {
         Event::Exited { launch: self.id.clone(), exit: state.exit().unwrap_or_default(), tail }
     }
 
-    async fn sweep(&self, state: &State) -> Result<()> {
+    pub(super) async fn sweep(&self, state: &State) -> Result<()> {
         let (folder, main) = (self.folder.clone(), state.process().cloned());
         blocking(move || {
             Tree { folder: &folder, main: main.as_ref(), kept_here: false }.end();
@@ -358,7 +363,7 @@ impl Supervisor {
 
 /// Gives the lock once it is free. A plain thread waits, since the runtime would wait for one of
 /// its own before it let the relay end.
-async fn keeper_gone(lock: os::Lock) -> Result<os::Lock> {
+pub(super) async fn keeper_gone(lock: os::Lock) -> Result<os::Lock> {
     let (freed, waiting) = oneshot::channel();
     let wait = move || drop(freed.send(lock.lock().map(|()| lock)));
     let cannot = || Error::io("cannot watch the keeper");

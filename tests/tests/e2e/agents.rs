@@ -5,7 +5,7 @@ use std::fs;
 use towline_tests::{Fields, Shell, World, processes, wait_for, wait_until};
 
 /// Runs each turn that starts with `do` as a command, and repeats any other.
-const OBEDIENT: &str = r#"echo $$ >"$HOME/pid"
+pub(crate) const OBEDIENT: &str = r#"echo $$ >"$HOME/pid"
 while read -r turn; do
     case $turn in
     '{"text":"do '*) turn=${turn#*do }; eval "${turn%??}" 2>&1 </dev/null ;;
@@ -28,7 +28,7 @@ fn define(place: &Shell, table: &str) {
     fs::write(place.home().join("config.toml"), format!("[agents.bot]\n{table}")).unwrap();
 }
 
-fn world_with(script: &str, table: &str) -> World {
+pub(crate) fn world_with(script: &str, table: &str) -> World {
     let world = World::new();
     world.ok("host start");
     define(&world, &format!("command = '{}'\n{table}", world.script("bot", script)));
@@ -47,7 +47,7 @@ pub(crate) fn shows(shell: &Shell, chat: &str, text: &str) -> String {
 
 /// What a command printed when an [`OBEDIENT`] chat ran it.
 #[track_caller]
-fn output_of(world: &World, chat: &str, command: &str) -> String {
+pub(crate) fn output_of(world: &World, chat: &str, command: &str) -> String {
     let (out, done) = (world.path("out"), world.path("done"));
     let script = world.write("command", format!("{{ {command}\n}} >{out} 2>&1; mv {out} {done}"));
     world.ok(["chat", "send", chat, "--text", &format!("do sh {script}")]);

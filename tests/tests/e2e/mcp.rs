@@ -232,3 +232,13 @@ fn a_codex_window_is_known_by_the_thread_that_each_call_names() {
     let printed = String::from_utf8(server.wait_with_output().unwrap().stdout).unwrap();
     assert!(printed.contains(&own), "{own} is not in {printed}");
 }
+
+#[test]
+fn a_report_through_a_tool_is_held_to_its_check() {
+    let world = World::new();
+    let worker = world.worker("--spec Work --verify 'cat proof'");
+    let (mcp, report) = (Mcp::of(&worker), json!({"type": "worker_done", "outcome": "succeeded"}));
+    assert!(mcp.refused("verify_failed", "send", report.clone()).text("message").contains("No such file"));
+    world.write("host/proof", "");
+    assert_eq!(mcp.ok("send", report).text("lifecycle.action"), "completed");
+}

@@ -14,6 +14,8 @@ use serde_json::Value;
 use towline_tests::processes::{self, Signal};
 use towline_tests::{Background, Fields, Shell, World, wait_until};
 
+use crate::proofs::Gated;
+
 const REPORT: &str = "send --type worker_done --outcome succeeded --subject Done";
 
 /// `towline --json WORDS`, with `socket` and `connect` denied.
@@ -183,6 +185,30 @@ fn a_call_that_a_killed_relay_had_taken_is_applied_once() {
     machine.wait_online();
     result(sandboxed(&worker, REPORT));
     assert_eq!(subjects(&world), ["Once", "Done"]);
+}
+
+#[test]
+fn a_report_in_a_spool_is_checked_once_even_if_it_was_left_for_a_dead_relay() {
+    let world = World::new();
+    let machine = world.add_machine("box");
+    let check = Gated::new(&world);
+    let worker = world.worker(format!("--spec Work --on box {}", check.flag));
+    check.end(1);
+    sandboxed(&worker, REPORT).finish().refusal("verify_failed");
+
+    machine.cut();
+    processes::kill(machine.relay_pid());
+    for words in [REPORT, "send --subject After"] {
+        assert_eq!(result(sandboxed(&worker, words))["queued"], true);
+    }
+    processes::kill(worker.pid);
+    machine.restore();
+    check.await_run(2);
+    processes::kill(machine.relay_pid());
+    check.end(0);
+    crate::proofs::await_exit(&world, &worker);
+    assert_eq!(subjects(&world), ["Done", "After"]);
+    assert_eq!((world.task(&worker.task).text("status").as_str(), check.runs()), ("completed", 2));
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! The wide views: `status` and `pending`.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 use towline_proto::calls::*;
-use towline_proto::records::{Approval, Gate, Question, TerminalState};
+use towline_proto::records::{Activity, Approval, Gate, Liveness, Question, TerminalState, Worker};
 use towline_proto::{Result, RunId};
 
 use super::processes::Process;
@@ -12,7 +14,7 @@ use crate::core::mail::{self, Mailbox};
 use crate::core::questions::{self, Open};
 use crate::core::rule::Rule;
 use crate::core::scope::{Cx, one_line};
-use crate::core::table::{Page, Paging};
+use crate::core::table::{Page, Paging, Range};
 use crate::core::{access, actors, dispatches, machines, runs, tasks};
 
 #[derive(Serialize)]
@@ -21,6 +23,18 @@ enum Waiting {
     Gate(Gate),
     Approval(Approval),
     Comment(HeldComment),
+}
+
+impl Waiting {
+    fn headline(&self) -> Awaited {
+        let (kind, since, text) = match self {
+            Self::Question(it) => ("question", it.created_at, &it.question),
+            Self::Gate(it) => ("gate", it.created_at, &it.question),
+            Self::Approval(it) => ("permission", it.created_at, &format!("{} {}", it.tool, it.detail)),
+            Self::Comment(it) => ("comment", it.created_at, &it.body),
+        };
+        Awaited { kind: kind.into(), since, text: one_line(text, 200) }
+    }
 }
 
 fn waiting(cx: &Cx, caller: &Caller, only: Option<&RunId>, paging: Paging) -> Result<Page<Waiting>> {
@@ -87,6 +101,27 @@ impl Rule for Pending {
     }
 }
 
+/// The caller's and those of the runs that are shared with it, and how many there are in all.
+fn active_workers(cx: &Cx, caller: &Caller, runs: &[RunSummary]) -> Result<(Vec<Worker>, usize)> {
+    const LISTED: usize = 50;
+    const LOOKED_AT: usize = 500;
+    let scopes = runs.iter().map(|it| it.run.id.to_string()).chain([dispatches::scope_of(caller)]);
+    let ranges = Vec::from_iter(scopes.map(|scope| dispatches::within(scope, Some(TerminalState::Active))));
+    let mut seen = BTreeSet::new();
+    let newest = Paging::newest(&None, Paging::MOST)?;
+    let ids =
+        Range::merged_page(&ranges, cx.tx, newest, |id| Ok(seen.insert(id.clone()).then_some(id)))?.items;
+    let workers = ids.iter().take(LOOKED_AT).map(|id| dispatches::linked(cx, id)?.worker(cx));
+    let mut workers = workers.collect::<Result<Vec<_>>>()?;
+    workers.sort_by_key(|Worker { projection, checking_since, .. }| {
+        let waits =
+            matches!(projection.stage.activity, Activity::Blocked | Activity::Waiting | Activity::Done);
+        (!waits || checking_since.is_some()) && projection.liveness.verdict == Liveness::Live
+    });
+    workers.truncate(LISTED);
+    Ok((workers, ids.len()))
+}
+
 impl Rule for Status {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<FleetReply> {
         let machines = machines::all(cx)?.into_iter().filter(|machine| access::reaches(caller, machine));
@@ -99,17 +134,17 @@ impl Rule for Status {
             run.objective = one_line(&run.objective, 200);
             Ok(Some(RunSummary { run, tasks: tasks::counts(cx, &id)? }))
         })?;
-        let workers = dispatches::within(dispatches::scope_of(caller), Some(TerminalState::Active)).page(
-            cx.tx,
-            Paging::newest(&None, 50)?,
-            |id| dispatches::linked(cx, &id)?.worker(cx).map(Some),
-        )?;
+        let (workers, worker_count) = active_workers(cx, caller, &runs.items)?;
+        let waiting = waiting(cx, caller, None, Paging::oldest(&None, Paging::MOST)?)?.items;
         Ok(FleetReply {
             machines: machines.map(|machine| machine.view(cx)).collect(),
+            more_runs: runs.more,
             runs: runs.items,
-            workers: workers.items,
+            workers,
+            worker_count,
             github: github::status(cx, caller)?,
-            pending: waiting(cx, caller, None, Paging::oldest(&None, Paging::MOST)?)?.items.len(),
+            pending: waiting.len(),
+            waiting: waiting.iter().take(5).map(Waiting::headline).collect(),
         })
     }
 }

@@ -10,11 +10,12 @@ use crate::core::mail::{self, Draft, Mailbox, MessageRecord, Recipient};
 use crate::core::receipts::{self, State};
 use crate::core::rule::{Flow, News, Rule, Step};
 use crate::core::scope::{Cx, clipped, one_line};
-use crate::core::{access, actors, events, launches, questions, recipients, reports, runs};
+use crate::core::{access, actors, events, launches, passage, questions, recipients, reports, runs};
 
 fn post(cx: &mut Cx, caller: &Caller, draft: Draft, to: Recipient) -> Result<MessageRecord> {
     caller.register(cx)?;
     let record = mail::post(cx, draft, to)?;
+    passage::sent(cx, caller, record.id());
     let Message { id, kind, run_id, to_handle, .. } = &record.message;
     // The caller's machine sees this event, so it must not show a run that the caller may not know.
     let (run, to) = match recipients::is_disclosed(cx, caller, run_id.as_ref())? {

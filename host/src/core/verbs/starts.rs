@@ -16,18 +16,20 @@ use crate::core::runs::{self, RunRecord};
 use crate::core::scope::{Cx, one_line};
 use crate::core::starting::{self, Wanted};
 use crate::core::tasks::{self, Move, TaskRecord};
-use crate::core::{access, agents, brief, launches, links, machines, orders, recipients};
+use crate::core::{access, agents, brief, launches, links, machines, orders, proofs, recipients};
 
 impl Flow for WorkerStart {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<WorkerStartReply>> {
         check_flags(self)?;
+        proofs::admit(cx, caller, self)?;
         access::worker_depth(cx, caller)?;
         let Some(address) = &self.terminal else {
             return self.resume(cx, caller, placing::MEMO, News::Changed);
         };
         let mut actor = assignee(cx, caller, address, true)?;
         let (mut task, run) = task_to_start(self, cx, caller)?;
-        let dispatch = dispatches::open(cx, caller, &run, &mut task, &mut actor)?;
+        let mut dispatch = dispatches::open(cx, caller, &run, &mut task, &mut actor)?;
+        proofs::demand(cx, self, &mut dispatch)?;
         assign(cx, &dispatch, actor, true)?;
         await_start(self, cx, caller, dispatch)
     }
@@ -81,6 +83,7 @@ fn launch_worker(call: &WorkerStart, cx: &mut Cx, caller: &Caller, place: Place)
         cwd: call.cwd.clone(),
         env: planned.launch.env.iter().map(|variable| variable.name.clone()).collect(),
     };
+    proofs::demand(cx, call, &mut dispatch)?;
     let assignment = dispatch.assignment(cx)?;
     planned.order(cx, caller, Some(assignment))?;
     Ok(dispatch)
@@ -92,7 +95,7 @@ fn await_start(
     caller: &Caller,
     mut dispatch: DispatchRecord,
 ) -> Result<Step<WorkerStartReply>> {
-    (dispatch.report_exit, dispatch.retry_of) = (call.report_exit, call.retry_of.clone());
+    dispatch.retry_of = call.retry_of.clone();
     dispatch.save(cx)?;
     call.resume(cx, caller, dispatch.id.as_str(), News::Changed)
 }

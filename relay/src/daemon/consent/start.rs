@@ -5,6 +5,7 @@ use std::path::Path;
 use towline_proto::agents::AgentLaunch;
 use towline_proto::calls::AgentFlags;
 use towline_proto::link::Context;
+use towline_proto::records::Verify;
 use towline_proto::secret_hash;
 use towline_proto::work::{Launch, Program, Variable};
 
@@ -20,11 +21,12 @@ pub(super) struct Start {
     /// `--worktree current`: the top of the caller's worktree.
     is_current: bool,
     new: Option<Asked>,
+    verify: Option<Verify>,
 }
 
 impl Start {
     pub(super) fn new(program: Program, cwd: Option<String>, env: Vec<String>, context: Context) -> Self {
-        Self { program: hash(&program), cwd, env, context, is_current: false, new: None }
+        Self { program: hash(&program), cwd, env, context, is_current: false, new: None, verify: None }
     }
 
     /// With the values of `--worktree`, `--name` and `--base-branch`.
@@ -45,6 +47,11 @@ impl Start {
         self
     }
 
+    pub(super) fn verified(mut self: Box<Self>, verify: Option<Verify>) -> Box<Self> {
+        self.verify = verify;
+        self
+    }
+
     pub(super) fn is(&self, launch: &Launch) -> bool {
         // Every field is named, so that one that is added must be judged here.
         let Launch {
@@ -57,7 +64,7 @@ impl Start {
             env_is_whole: _,
             piped: _,
             screen: _,
-            assignment: _,
+            assignment,
             resumes,
             orca_compat: _,
             worktree,
@@ -65,6 +72,7 @@ impl Start {
         let is_fresh = resumes.is_none() && conversation(program).is_none();
         is_fresh
             && hash(program) == self.program
+            && assignment.as_ref().and_then(|given| given.verify.as_ref()) == self.verify.as_ref()
             && match (&self.new, worktree) {
                 (Some(asked), Some(new)) => asked.is(new),
                 (None, None) => self.is_folder(cwd.as_deref().map(Path::new), program),
@@ -123,5 +131,6 @@ fn conversation(program: &Program) -> Option<&str> {
 pub(super) fn is_bare_resumption(launch: &Launch) -> bool {
     launch.env.is_empty()
         && launch.worktree.is_none()
+        && launch.assignment.is_none()
         && !conversation(&launch.program).is_some_and(|id| id.starts_with('-'))
 }

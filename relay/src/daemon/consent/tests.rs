@@ -165,3 +165,32 @@ fn worktrees_are_made_set_up_and_removed_only_as_asked() {
     let starts = |from, setup| consent.judge(start(json!({"worktree": new(from, Some(setup))}))).is_some();
     assert!(!starts("/srv/a", "curl") && !starts("/srv/z", "npm ci") && starts("/srv/a", "npm ci"));
 }
+
+#[test]
+fn a_check_runs_only_if_it_was_asked_for_here() {
+    let home = tempfile::tempdir().unwrap();
+    let consent = consent(home.path());
+    let with = |command: &str| {
+        let verify = json!({"command": command, "timeoutMs": 5});
+        json!({"run": "run_1", "task": "task_1", "dispatch": "ctx_1", "brief": "x", "verify": verify})
+    };
+    let starts = |command| consent.judge(start(json!({"assignment": with(command)}))).is_some();
+    consent.ask("worker-start", json!({"command": ["make"]}));
+    assert!(!starts("make test"));
+    consent.ask("worker-start", json!({"command": ["make"], "verify": "make test", "verifyTimeoutMs": 5}));
+    assert!(!starts("make install") && starts("make test"));
+
+    let assigns = |command, inject: bool| {
+        let actor = json!({"terminal": "term_1"});
+        let order = json!({"kind": "assign", "actor": actor, "assignment": with(command), "inject": inject});
+        consent.judge(order).is_some()
+    };
+    assert!(!assigns("make test", false));
+    consent.ask("worker-start", json!({"terminal": "term_1", "verify": "make test", "verifyTimeoutMs": 5}));
+    assert!(!assigns("make install", true) && assigns("make test", true));
+
+    let resumption = json!({
+        "actor": {"chat": CHAT}, "program": {"command": ["bot"]}, "resumes": "launch_2", "assignment": with("make"),
+    });
+    assert_eq!(self::consent(&crate::fixture("team/v1")).judge(start(resumption)), None);
+}

@@ -132,6 +132,12 @@ worktree rm     | {"worktree":"branch:x","on":"owner"}              | OotG
 status          | {}                                                | *
 pending         | {}                                                | *
 pending         | {"run":"$run"}                                    | OotKNRV
+explain         | {"id":"$run"}                                     | OotKNRV
+explain         | {"id":"$task"}                                    | OotKNRV
+explain         | {"id":"$gate"}                                    | OotKNRV
+explain         | {"id":"$dispatch"}                                | OotKNRV
+explain         | {"id":"$worker"}                                  | OotKNRV
+explain         | {"id":"$question"}                                | OoKN
 changes         | {}                                                | *
 events          | {"cursor":"0"}                                    | *
 events          | {"run":"$run"}                                    | OotKNRV
@@ -173,7 +179,9 @@ fn is_denial(code: &Code) -> bool {
     use Code::*;
     let hidden =
         [RunNotFound, TaskNotFound, DispatchNotFound, TerminalNotFound, MachineNotFound, MemberNotFound];
-    hidden.contains(code) || matches!(code, Forbidden | ConsumerFenced | SenderNotAssignee)
+    hidden.contains(code)
+        || matches!(code, GateNotFound | MessageNotFound)
+        || matches!(code, Forbidden | ConsumerFenced | SenderNotAssignee)
 }
 
 #[test]

@@ -1,0 +1,324 @@
+//! Workers' reports, which are held until they have their evidence.
+//!
+//! One that waits for a check is kept in `reports/<key>.json` under the home, so that a relay that
+//! is killed meanwhile leaves it to the next.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+use towline_proto::calls::{Call, SendMail};
+use towline_proto::codec::Json;
+use towline_proto::link::{Context, Envelope};
+use towline_proto::local::{Outage, Response};
+use towline_proto::records::{Evidence, MessageType, Verdict};
+use towline_proto::work::{Assignment, Event};
+use towline_proto::{Actor, Claim, DispatchId, Error, LaunchId, Result, Time, secret_hash};
+
+use super::Daemon;
+use super::lanes::{Entrant, Place};
+use crate::launches::Exam;
+use crate::{blocking, locked, sys, versioned};
+
+const FOLDER: &str = "reports";
+const VERSION: u32 = 1;
+/// An agent's tools give up on a call that takes long, and its answer would be lost. After this it
+/// is told that its report is queued, and a refusal reaches it as mail.
+const AGENT_PATIENCE: Duration = Duration::from_secs(30);
+
+/// What a call needs in order to be examined as a report.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Claimed {
+    actor: Actor,
+    dispatch: DispatchId,
+    exam: Exam,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Held {
+    version: u32,
+    at: Time,
+    report: Claimed,
+    envelope: Box<Envelope>,
+}
+
+/// The reports that wait for a check, by key.
+#[derive(Default)]
+pub(super) struct Checking(Mutex<HashMap<String, Held>>);
+
+impl Checking {
+    /// False if it is there already.
+    fn add(&self, held: &Held) -> bool {
+        let (mut all, key) = (locked(&self.0), &held.report.exam.key);
+        !all.contains_key(key) && all.insert(key.clone(), held.clone()).is_none()
+    }
+
+    /// A call that is held, and the command of its check.
+    pub(super) fn find(&self, is_meant: impl Fn(&Envelope) -> bool) -> Option<(Envelope, String)> {
+        let all = locked(&self.0);
+        let Held { report, envelope, .. } = all.values().find(|held| is_meant(&held.envelope))?;
+        Some((Envelope::clone(envelope), report.exam.verify.as_ref()?.command.clone()))
+    }
+}
+
+/// Whoever made a held call.
+pub(super) enum Sender {
+    /// Waits for the outcome, unless it hangs up.
+    Waiting(oneshot::Sender<Response>),
+    /// Has been told that the call is queued, and only needs to know when that is so.
+    Promised(oneshot::Sender<Response>),
+    Gone,
+}
+
+impl Sender {
+    fn answer(&mut self, response: Response) {
+        if let Self::Waiting(sender) | Self::Promised(sender) = std::mem::replace(self, Self::Gone) {
+            let _ = sender.send(response);
+        }
+    }
+}
+
+fn key(parts: impl Serialize) -> String {
+    format!("{:.16}", secret_hash(&serde_json::json!(parts).to_string()))
+}
+
+fn call_key(claim: &Claim, request_id: &str, body: &str) -> String {
+    key((claim, request_id, body))
+}
+
+/// How the call says that its task ended, if it is a report.
+fn verdict(envelope: &Envelope) -> Option<Verdict> {
+    #[derive(Deserialize)]
+    struct Outline {
+        #[serde(rename = "type")]
+        kind: Option<MessageType>,
+    }
+
+    let Outline { kind } = serde_json::from_str(envelope.body.as_str()).ok()?;
+    kind.filter(|kind| *kind == MessageType::WorkerDone)?;
+    serde_json::from_str::<SendMail>(envelope.body.as_str()).ok()?.verdict().ok()
+}
+
+impl Daemon {
+    /// Takes out of a `send` any evidence that its caller put there, and says what to examine if it
+    /// is a report. The host refuses a success that needs a check and has none, so a report that is
+    /// not known for one here gains nothing.
+    pub(super) fn sift(
+        &self,
+        envelope: &mut Envelope,
+        worker: Option<(&Actor, Assignment)>,
+    ) -> Option<Claimed> {
+        if envelope.verb != SendMail::VERB {
+            return None;
+        }
+        let mut context = envelope.context.parse().ok()?;
+        let cwd = context.cwd.take();
+        envelope.context = Json::new(&Context { evidence: None, ..context });
+        let (actor, Assignment { dispatch, verify, .. }) = worker?;
+        let succeeded = verdict(envelope)? == Verdict::Succeeded;
+        let key = call_key(&envelope.claim, &envelope.request_id, envelope.body.as_str());
+        let exam = Exam { key, launch: self.launch_of(actor), cwd, verify: verify.filter(|_| succeeded) };
+        Some(Claimed { actor: actor.clone(), dispatch, exam })
+    }
+
+    /// Takes the report's place in its actor's order at once, and passes it on with its evidence.
+    pub(super) fn hold(self: &Arc<Self>, report: Claimed, envelope: Box<Envelope>, mut sender: Sender) {
+        let held = Held { version: VERSION, at: SystemTime::now().into(), report, envelope };
+        if held.report.exam.verify.is_some() && !self.checking.add(&held) {
+            // A retry, or the copy in a spool, of one that is being checked already.
+            return sender.answer(Response::Queued);
+        }
+        self.take_up(held, sender, false);
+    }
+
+    /// Goes on with the reports that an earlier relay held. Must come before any exit is passed on.
+    pub(super) fn recover_reports(self: &Arc<Self>) {
+        for held in read_all(&self.home.path.join(FOLDER)) {
+            self.checking.add(&held);
+            self.take_up(held, Sender::Gone, true);
+        }
+    }
+
+    fn take_up(self: &Arc<Self>, held: Held, sender: Sender, recovered: bool) {
+        let (daemon, place) = (self.clone(), self.lanes.enter(&held.report.actor, Entrant::Report));
+        let is_same = |call: &Envelope| {
+            call_key(&call.claim, &call.request_id, call.body.as_str()) == held.report.exam.key
+        };
+        let is_passed_on = recovered && self.board.with(|uplink, _| uplink.recovered().any(is_same));
+        self.runtime.spawn(async move {
+            let (mut place, exam) = (place.expect("a report always gets a place"), held.report.exam.clone());
+            let mut sender = sender;
+            let saved = if exam.verify.is_some() && !recovered { daemon.save(&held).await } else { Ok(()) };
+            let response = match saved {
+                Ok(()) if is_passed_on => Response::Queued,
+                Ok(()) => daemon.see_through(held, &mut place, &mut sender).await,
+                Err(error) => Response::Done(Err(Json::new(&error))),
+            };
+            if exam.verify.is_some() {
+                let _ = tokio::fs::remove_file(daemon.file(&exam)).await;
+                daemon.launches.clear_exam(&exam).await;
+                locked(&daemon.checking.0).remove(&exam.key);
+            }
+            sender.answer(response);
+            place.turn().await;
+        });
+    }
+
+    fn file(&self, exam: &Exam) -> PathBuf {
+        self.home.path.join(FOLDER).join(format!("{}.json", exam.key))
+    }
+
+    async fn save(&self, held: &Held) -> Result<()> {
+        let (home, file, held) = (self.home.path.clone(), self.file(&held.report.exam), held.clone());
+        blocking(move || {
+            let made = sys::make_private_folder(&home.join(FOLDER)).and_then(|()| sys::sync_folder(&home));
+            made.map_err(Error::io("cannot keep the report while its check runs"))?;
+            versioned::write(&file, &held)
+        })
+        .await
+    }
+
+    /// Gives what the sender is to hear, once the report is safe in the outbox.
+    async fn see_through(&self, held: Held, place: &mut Place, sender: &mut Sender) -> Response {
+        let Held { report: Claimed { dispatch, exam, .. }, mut envelope, .. } = held;
+        let mut examining = pin!(self.examine(place, &dispatch, &exam));
+        let is_agent = exam.launch.as_ref().is_some_and(|launch| self.launches.runs_an_agent(launch));
+        let evidence = tokio::select! {
+            evidence = &mut examining => evidence,
+            () = self.patience(is_agent), if exam.verify.is_some() => {
+                sender.answer(Response::Queued);
+                examining.await
+            }
+        };
+        let refusal = evidence.failed_check().map(|check| check.refusal());
+        let context = envelope.context.parse().unwrap_or_default();
+        envelope.context = Json::new(&Context { evidence: Some(Box::new(evidence)), ..context });
+        // The host mails its refusal of a promised call to the sender, who would not hear it otherwise.
+        let is_awaited = matches!(sender, Sender::Waiting(waiting) if !waiting.is_closed());
+        let mut line = self.board.open_line(|uplink, now, caller| match is_awaited {
+            true => uplink.handle_call(now, caller, envelope, Outage::Queue),
+            false => uplink.handle_promised_call(now, caller, envelope),
+        });
+        match (line.next().await, refusal) {
+            (Response::Queued, Some(refusal)) => Response::Done(Err(Json::new(&refusal))),
+            (response, _) => response,
+        }
+    }
+
+    /// Ends when a caller should wait no longer for a check.
+    async fn patience(&self, is_agent: bool) {
+        let mut stopping = self.stopping.subscribe();
+        tokio::select! {
+            () = tokio::time::sleep(AGENT_PATIENCE), if is_agent => {}
+            _ = stopping.wait_for(|stopping| *stopping) => {}
+        }
+    }
+
+    async fn examine(&self, place: &mut Place, dispatch: &DispatchId, exam: &Exam) -> Evidence {
+        place.turn().await;
+        if exam.verify.is_none() {
+            return self.launches.examine(exam).await;
+        }
+        drop(self.record(&Event::Checking { dispatch: dispatch.clone() }));
+        let evidence = self.launches.examine(exam).await;
+        // The outbox is the next relay's by now, and so is this report.
+        if *self.stopping.borrow() {
+            std::future::pending::<()>().await;
+        }
+        evidence
+    }
+
+    /// Puts a launch's event into the outbox, at once unless it must follow a report, and gives what
+    /// ends when it is safe there. An exit that stands for a report is examined as one.
+    pub(super) fn pass_on(
+        self: &Arc<Self>,
+        launch: &LaunchId,
+        event: Event,
+    ) -> impl Future<Output = ()> + use<> {
+        let exam = match &event {
+            Event::Exited { exit, .. } => self.launches.reported_by_exit(launch).map(|assignment| {
+                let verify = assignment.verify.filter(|_| exit.status() == Some(0));
+                let (key, launch) = (key(launch), Some(launch.clone()));
+                (assignment.dispatch, Exam { key, launch, cwd: None, verify })
+            }),
+            _ => None,
+        };
+        let entrant = match event {
+            _ if exam.is_some() => Entrant::Report,
+            Event::TurnEnded { .. } | Event::Exited { .. } | Event::StartFailed { .. } => Entrant::Ending,
+            _ => Entrant::Event,
+        };
+        let place = self.launches.actor_of(launch).and_then(|actor| self.lanes.enter(&actor, entrant));
+        let (daemon, recorded) = (self.clone(), place.is_none().then(|| self.record(&event)));
+        async move {
+            let Some(mut place) = place else { return recorded.expect("it had no place to wait").await };
+            place.turn().await;
+            if let Some((dispatch, exam)) = &exam {
+                let evidence = daemon.examine(&mut place, dispatch, exam).await;
+                drop(daemon.record(&Event::Examined { dispatch: dispatch.clone(), evidence }));
+            }
+            daemon.record(&event).await;
+            if let Some((_, exam)) = &exam {
+                daemon.launches.clear_exam(exam).await;
+            }
+        }
+    }
+
+    /// Queues a call whose sender was told that it is queued, behind any report of that sender's.
+    pub(super) fn promise(
+        self: &Arc<Self>,
+        actor: Option<&Actor>,
+        report: Option<Claimed>,
+        envelope: Box<Envelope>,
+    ) -> oneshot::Receiver<Response> {
+        let (daemon, (answer, answered)) = (self.clone(), oneshot::channel());
+        if let Some(report) = report {
+            self.hold(report, envelope, Sender::Promised(answer));
+            return answered;
+        }
+        let queue = move || {
+            daemon.board.open_line(|uplink, now, caller| uplink.handle_promised_call(now, caller, envelope))
+        };
+        match actor.and_then(|actor| self.lanes.enter(actor, Entrant::Call)) {
+            Some(mut place) => self.runtime.spawn(async move {
+                place.turn().await;
+                drop(answer.send(queue().next().await));
+            }),
+            None => {
+                let mut line = queue();
+                self.runtime.spawn(async move { drop(answer.send(line.next().await)) })
+            }
+        };
+        answered
+    }
+}
+
+/// Oldest first. One that cannot be read is left where it is.
+fn read_all(folder: &Path) -> Vec<Held> {
+    let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let files = files.filter(|file| file.extension().is_some_and(|ending| ending == "json"));
+    let read = |file: PathBuf| {
+        versioned::read(&file, VERSION)
+            .inspect_err(|error| tracing::error!("a report is held up: {error}"))
+            .ok()?
+    };
+    let mut all: Vec<Held> = files.filter_map(read).collect();
+    all.sort_by_key(|held| held.at);
+    all
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_held_report_of_version_1_is_read() {
+        let [held] = &read_all(&crate::fixture("reports/v1"))[..] else { panic!("not one report") };
+        assert_eq!(verdict(&held.envelope), Some(Verdict::Succeeded));
+        assert_eq!(held.report.exam.verify.as_ref().unwrap().command, "make test");
+    }
+}
