@@ -9,6 +9,7 @@ mod gates;
 mod github;
 mod machines;
 mod mail;
+mod plans;
 mod runs;
 mod status;
 mod tasks;
@@ -24,7 +25,7 @@ use towline_proto::calls::Effect;
 
 use crate::calling::{Answer, Checked, Deadline};
 use crate::commands::{Invocation, Topic};
-use crate::output::{Console, Format, Page, Reader, quoted};
+use crate::output::{Console, Format, Page, Progress, Reader, quoted};
 
 pub(crate) use machines::stop_host;
 
@@ -72,6 +73,13 @@ fn call_once<V: Verb>(call: &V, invocation: &Invocation) -> Result<u8> {
 fn conclude<V: Verb>(call: &V, answer: &Answer<V>, console: &Console) -> Result<u8> {
     print(call, answer, console)?;
     Ok(answer.reply().is_ok_and(|reply| !V::succeeded(&reply)).into())
+}
+
+/// As [`call_once`], showing the host's progress and asking what it wants to know.
+fn attended<V: Verb>(call: &V, invocation: &Invocation) -> Result<u8> {
+let console = &invocation.console;
+let answer = invocation.client()?.call_attended(call, &invocation.request, &mut Progress::new(console))?;
+conclude(call, &answer, console)
 }
 
 fn print<V: Verb>(call: &V, answer: &Answer<V>, console: &Console) -> Result<Reader> {

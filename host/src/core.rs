@@ -29,6 +29,7 @@ mod members;
 mod orders;
 mod passage;
 mod placing;
+mod plans;
 mod proofs;
 mod questions;
 mod receipts;
@@ -38,10 +39,13 @@ mod repos;
 mod retention;
 mod rule;
 mod runs;
+mod schedule;
 mod scope;
+mod slots;
 mod starting;
 mod table;
 mod tasks;
+mod travel;
 mod turns;
 mod verbs;
 mod verify;
@@ -102,6 +106,7 @@ impl Core {
         }
         machines::dial_all(&mut cx)?;
         door::reopen(&mut cx)?;
+travel::reopen(&mut cx)?;
         github::configure(&mut cx)?;
         cx.keep();
         Ok(Self { live })
@@ -141,7 +146,8 @@ impl Core {
             Input::Upkeep => retention::upkeep(cx),
             Input::Github(finding) => github::hear(cx, finding),
             Input::Tick => {
-                let due = cx.live.waits.due(now);
+                cx.live.agenda.tick(now);
+let due = cx.live.waits.due(now);
                 let resumed = due
                     .into_iter()
                     .try_for_each(|ticket| calls::resume(cx, ticket, News::TimedOut))
@@ -151,7 +157,7 @@ impl Core {
         };
         // Refusals are answered where they arise. Only a failing store gets here, and the
         // transaction already holds that.
-        if let Err(error) = handled.and_then(|()| calls::wake(cx)) {
+        if let Err(error) = handled.and_then(|()| follow_through(cx)) {
             cx.tx.fail("a record", error);
         }
         cx.finish();
@@ -160,6 +166,18 @@ impl Core {
     /// When to give [`Input::Tick`].
     pub fn deadline(&self) -> Option<Time> {
         let sweep = self.live.sweep.as_ref().map(|_| Time::default());
-        [sweep, self.live.waits.deadline(), self.live.github.deadline()].into_iter().flatten().min()
-    }
+        let Live { waits, github, traffic, agenda, .. } = &self.live;
+[sweep, waits.deadline(), github.deadline(), traffic.deadline(), agenda.deadline()].into_iter().flatten().min()
+}
+}
+
+/// All that an input sets off, in the same commit.
+fn follow_through(cx: &mut Cx) -> Result<()> {
+loop {
+calls::wake(cx)?;
+travel::drive(cx)?;
+if !schedule::catch_up(cx)? {
+return Ok(());
+}
+}
 }

@@ -12,6 +12,7 @@ mod gates;
 mod github;
 mod machines;
 mod mail;
+mod plans;
 mod runs;
 mod tasks;
 mod team;
@@ -21,7 +22,7 @@ mod workers;
 mod worktrees;
 
 pub use {
-    actors::*, care::*, chats::*, explain::*, fleet::*, gates::*, github::*, machines::*, mail::*, runs::*,
+    actors::*, care::*, chats::*, explain::*, fleet::*, gates::*, github::*, machines::*, mail::*, plans::*, runs::*,
     tasks::*, team::*, terminals::*, watching::*, workers::*, worktrees::*,
 };
 
@@ -48,6 +49,7 @@ macro_rules! with_verbs {
             TaskCreate = "task-create", Change, TaskReply;
             TaskList = "task-list", Read, TaskListReply;
             TaskUpdate = "task-update", Change, TaskReply;
+            PlanApply = "plan apply", Change, PlanReply;
             GateCreate = "gate-create", Change, GateReply;
             GateResolve = "gate-resolve", Change, GateReply;
             GateList = "gate-list", Read, GateListReply;
@@ -81,6 +83,7 @@ macro_rules! with_verbs {
             MachineDoctor = "machine doctor", Read, DoctorReply;
             MachineTrust = "machine trust", Change, MachineReply;
             MachineConfine = "machine confine", Change, MachineReply;
+            MachineSet = "machine set", Change, MachineReply;
             MachineShare = "machine share", Change, MachineShareReply;
             HostBackup = "host backup", Repeatable, BackupReply;
             HostVerify = "host verify", Read, VerifyReply;
@@ -120,6 +123,7 @@ macro_rules! with_verbs {
             WorktreeCreate = "worktree create", Change, WorktreeReply;
             WorktreeList = "worktree list", Read, WorktreeListReply;
             WorktreeCurrent = "worktree current", Read, WorktreeReply;
+            WorktreeFetch = "worktree fetch", Repeatable, WorktreeFetchReply;
             WorktreeRm = "worktree rm", Change, WorktreeReply;
 
             Status = "status", Read, FleetReply;

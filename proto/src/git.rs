@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::travel::{Commit, base_tasks};
 use crate::{Error, Result};
 
 /// In the user's home and never in Towline's, so that removing Towline removes no work.
@@ -13,6 +14,8 @@ pub const WORKTREES_FOLDER: &str = "towline-worktrees";
 pub enum GitQuery {
     /// One answer for each folder, in order.
     Locate { folders: Vec<String>, guarded: bool },
+    /// As `Locate` for one folder, with what `revision` means there as the answer's `resolved`.
+    Resolve { folder: String, revision: String, guarded: bool },
     /// The new worktree is the answer's `current`. The same key gives the same worktree. An error
     /// that leaves one behind names it in its `path`.
     Make { key: String, worktree: NewWorktree },
@@ -33,6 +36,8 @@ pub struct Checkout {
     pub worktrees: Vec<Tree>,
     /// The worktree that holds `folder`.
     pub current: Option<Tree>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resolved: Option<Commit>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -57,6 +62,9 @@ pub struct NewWorktree {
     pub setup: Option<String>,
     /// Whoever asks is in a sandbox, and may have written anything in the repository.
     pub guarded: bool,
+    /// Its base is still on its way, and is named by [`Order::Proceed`](crate::work::Order::Proceed).
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits: bool,
 }
 
 impl NewWorktree {
@@ -71,14 +79,18 @@ impl NewWorktree {
                 "--name must be a branch's name of up to 100 letters, digits and ._-/, such as fix-lexer",
             ));
         }
-        let is_bad = |base: &String| {
-            !(1..=250).contains(&base.len()) || base.starts_with('-') || base.contains(char::is_control)
-        };
-        if self.base.as_ref().is_some_and(is_bad) {
-            return Err(Error::invalid("--base-branch must be a branch, a tag or a commit"));
-        }
-        Ok(())
+        self.base.as_deref().map_or(Ok(()), validate_base)
     }
+}
+
+pub fn validate_base(base: &str) -> Result<()> {
+    let is_name = |name: &str| {
+        (1..=250).contains(&name.len()) && !name.starts_with('-') && !name.contains(char::is_control)
+    };
+    if base_tasks(base).map_or_else(|| is_name(base), |tasks| tasks.iter().all(|id| is_name(id.as_str()))) {
+        return Ok(());
+    }
+    Err(Error::invalid("--base-branch must be a branch, a tag, a commit or task:ID"))
 }
 
 /// The last part of a path of any machine's.

@@ -21,6 +21,7 @@ pub mod local;
 mod quoting;
 pub mod records;
 mod time;
+pub mod travel;
 pub mod work;
 
 pub use address::{Actor, ActorKind, Address, Group, Name};

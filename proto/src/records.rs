@@ -64,6 +64,7 @@ words! {
     }
 
     pub enum WorkerState {
+        Queued = "queued",
         Starting = "starting",
         Ready = "ready",
         OutcomeUnknown = "outcome_unknown",
@@ -171,6 +172,16 @@ rows! {
         pub waiting_on: Vec<Obstacle>,
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         pub spec_truncated: bool,
+        /// Set if the host is to start it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub when_ready: Option<WhenReady>,
+    }
+
+    pub struct WhenReady {
+        /// The machines that it may start on.
+        pub on: Vec<Name>,
+        /// Why it has not been started, though it is ready.
+        pub obstacle: Option<String>,
     }
 
     pub struct Obstacle {
@@ -293,6 +304,7 @@ shapes! {
         pub state: LinkState,
         pub rtt_ms: Option<f64>,
         pub trusted: bool,
+        pub max_workers: Option<u32>,
         /// Why it is not online.
         pub last_error: Option<String>,
     }

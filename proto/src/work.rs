@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::agents::AgentLaunch;
 use crate::git::{Checkout, GitQuery, NewWorktree};
 use crate::records::{Activity, Check, Evidence, Mode, Turn, Usage, Verify};
+use crate::travel::{Arrival, TravelAnswer, TravelQuery};
 use crate::{Actor, DeliveryId, DispatchId, Error, LaunchId, RunId, TaskId, codec};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
@@ -37,6 +38,9 @@ pub enum Order {
     Mail { launch: LaunchId, delivery: DeliveryId, text: String },
     /// Answers the prompt of an [`Event::Approval`].
     Decide { launch: LaunchId, approval: String, allow: bool, reason: Option<String> },
+    /// Ends the wait of a launch whose worktree `awaits` its base, or says why it has none. `brief`
+    /// replaces that of its assignment.
+    Proceed { launch: LaunchId, arrival: Result<Arrival, String>, brief: Option<String> },
 }
 
 /// One process to start under a keeper.
@@ -121,7 +125,7 @@ pub enum Event {
         program: String,
         cwd: String,
     },
-    /// No process is left. `stage` is `worktree`, `setup`, `folder`, `command`, `environment` or `spawn`.
+    /// No process is left. `stage` is `transfer`, `worktree`, `setup`, `folder`, `command`, `environment` or `spawn`.
     StartFailed {
         launch: LaunchId,
         stage: String,
@@ -232,6 +236,8 @@ pub enum Query {
     Idle { launch: LaunchId, wait_ms: u64 },
     /// [`Answer::Checkouts`].
     Git { query: GitQuery },
+    /// [`Answer::Travel`].
+    Travel { query: TravelQuery },
     /// [`Answer::Visual`]. `file` is a bare name in the chat's scratch folder.
     Visual { chat: crate::SessionId, file: String },
     /// [`Answer::Health`].
@@ -250,6 +256,7 @@ pub enum Answer {
     Idle { idle: bool },
     Health { checks: Vec<Check> },
     Visual { html: String },
+    Travel { answer: TravelAnswer },
     Checkouts { checkouts: Vec<Result<Checkout, Error>> },
 }
 

@@ -119,7 +119,8 @@ impl Launches {
                 })
                 .await
             }
-            Order::Stop { launch } => self.stop(launch).await,
+            Order::Proceed { launch, arrival, brief } => self.proceed(launch, arrival, brief).await,
+Order::Stop { launch } => self.stop(launch).await,
             Order::Forget { launch } => self.forget(launch).await,
             Order::Wake { actor, command } => {
                 let launches = self.clone();

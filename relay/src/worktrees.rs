@@ -1,6 +1,7 @@
 //! This machine's repositories and worktrees. Git knows which there are; the [`Register`] knows
 //! which of them Towline made.
 
+mod apart;
 mod examining;
 mod git;
 mod locating;
@@ -8,6 +9,8 @@ mod making;
 mod origin;
 mod register;
 mod removal;
+mod snapshot;
+mod travel;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -28,7 +31,7 @@ pub(crate) struct Worktrees {
     home: PathBuf,
     /// Held while the register or a repository's list of worktrees changes.
     changing: Turn,
-    /// By key, held while a worktree's setup command runs.
+    /// By key, held while a worktree's setup command runs or a bundle's file is in use.
     setups: Mutex<BTreeMap<String, Weak<Turn>>>,
 }
 
@@ -52,7 +55,7 @@ impl Worktrees {
         Workshop { worktrees: self, environment }
     }
 
-    fn setup_turn(&self, key: &str) -> Arc<Turn> {
+    fn turn(&self, key: &str) -> Arc<Turn> {
         let mut setups = locked(&self.setups);
         setups.retain(|_, turn| turn.strong_count() > 0);
         let turn = setups.get(key).and_then(Weak::upgrade).unwrap_or_default();
@@ -75,6 +78,9 @@ impl Workshop<'_> {
                     found.push(self.locate(&folder, guarded).await);
                 }
                 found
+            }
+            GitQuery::Resolve { folder, revision, guarded } => {
+                vec![self.resolve(&folder, &revision, guarded).await]
             }
             GitQuery::Make { key, worktree } => {
                 let made = async {

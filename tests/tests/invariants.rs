@@ -27,6 +27,12 @@ struct Trial {
     set_aside: BTreeSet<String>,
     /// The verbs that have succeeded.
     accepted: BTreeSet<&'static str>,
+    /// Of the one machine.
+    cap: Option<usize>,
+    /// Tasks that the host was asked to start.
+    queued: BTreeSet<String>,
+    /// How often a start waited for a slot, and how often the host made one.
+    waits_and_starts: (usize, usize),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -58,6 +64,9 @@ impl Trial {
             held: BTreeMap::new(),
             set_aside: BTreeSet::new(),
             accepted: BTreeSet::new(),
+            cap: None,
+            queued: BTreeSet::new(),
+            waits_and_starts: (0, 0),
         }
     }
 
@@ -86,7 +95,7 @@ impl Trial {
         let outcome = self.random.choice(["succeeded", "succeeded", "failed"]);
         let start = json!({"task": task, "command": ["true"]});
 
-        let (caller, verb, body) = match self.random.u8(..26) {
+        let (caller, verb, body) = match self.random.u8(..32) {
             0..=2 => (LEAD, "task-create", json!({"spec": "x", "deps": deps})),
             3 => (LEAD, "task-update", json!({"id": task, "deps": deps})),
             4 => (LEAD, "task-update", json!({"id": task, "status": status})),
@@ -115,6 +124,13 @@ impl Trial {
                 self.rig.exit(&actor);
                 return self.inspect();
             }
+            26 | 27 => {
+                self.cap = self.random.choice([None, Some(0), Some(1), Some(1), Some(2), Some(3)]).unwrap();
+                let unlimited = self.cap.is_none();
+                (LEAD, "machine set", json!({"name": "host", "maxWorkers": self.cap, "unlimited": unlimited}))
+            }
+            28..=30 => (LEAD, "worker-start", json!({"task": task, "command": ["true"], "whenReady": true})),
+            31 => (LEAD, "worker-start", json!({"spec": "x", "deps": deps, "command": ["true"], "whenReady": true})),
             _ => return self.interrupt(),
         };
         let before = self.seen.clone();
@@ -125,7 +141,15 @@ impl Trial {
             self.set_aside.extend(taken.map(|worker| worker.text("taskId")));
         }
         let result = self.call(caller, verb, body);
+        let queued = result.as_ref().filter(|result| result["state"] == "queued");
+        self.queued.extend(queued.map(|result| result.text("taskId")));
+        let by_hand = result.is_some() && queued.is_none() && matches!(verb, "worker-start" | "dispatch");
         self.inspect();
+        let by_host = self.seen.workers.len() - before.workers.len() - usize::from(by_hand);
+        self.waits_and_starts.1 += by_host;
+        for worker in &self.seen.workers[..by_host] {
+            assert!(self.queued.contains(&worker.text("taskId")), "nobody asked for {worker}");
+        }
         match result {
             None => assert_eq!(self.seen, before, "a refusal changes nothing"),
             Some(result) if verb == "send" => {
@@ -136,10 +160,6 @@ impl Trial {
                     assert!(is_active(worker), "a late report settles nothing");
                     self.owed.insert(result.text("message.id"), LEAD.to_owned());
                 }
-            }
-            Some(_) if matches!(verb, "worker-start" | "dispatch") => {
-                let started = self.seen.tasks.iter().find(|record| record["id"] == task).unwrap();
-                assert_eq!(self.seen.obstacles(started), 0, "only a ready task starts");
             }
             Some(_) => {}
         }
@@ -206,11 +226,18 @@ impl Trial {
     fn inspect(&mut self) {
         let mut list =
             |verb, field| self.rig.call(LEAD, verb, json!({"limit": 1000})).unwrap().list(field).to_vec();
-        self.seen = Snapshot {
+        let seen = Snapshot {
             tasks: list("task-list", "tasks"),
             gates: list("gate-list", "gates"),
             workers: list("worker-list", "workers"),
         };
+        let before = std::mem::replace(&mut self.seen, seen);
+        let load = self.seen.workers.iter().filter(|worker| is_active(worker)).count();
+        for new in &self.seen.workers[..self.seen.workers.len() - before.workers.len()] {
+            let started = self.seen.tasks.iter().find(|task| task["id"] == new["taskId"]).unwrap();
+            assert_eq!(self.seen.obstacles(started), 0, "only a ready task starts");
+            assert!(self.cap.is_none_or(|cap| load <= cap), "{new} passed the cap");
+        }
         for task in &self.seen.tasks {
             let active = self.seen.workers.iter().filter(|w| w["taskId"] == task["id"] && is_active(w));
             assert_eq!(
@@ -219,6 +246,10 @@ impl Trial {
                 "active dispatches of {task}"
             );
             let (status, free) = (task.text("status"), self.seen.obstacles(task) == 0);
+            if status == "ready" && self.queued.contains(&task.text("id")) {
+                assert!(self.cap.is_some_and(|cap| load >= cap), "a slot is free for {task}");
+                self.waits_and_starts.0 += 1;
+            }
             if status == "ready" || status == "pending" {
                 assert_eq!(status == "ready", free, "readiness of {task}");
             } else if status == "blocked" && free {
@@ -266,15 +297,17 @@ fn is_active(worker: &Value) -> bool {
 fn random_sequences_keep_the_invariants() {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect("a number"));
     let one = number("TOWLINE_TEST_SEED");
-    let mut accepted = BTreeSet::new();
+    let (mut accepted, mut waits, mut starts) = (BTreeSet::new(), 0, 0);
     for seed in one.map_or(0..number("TOWLINE_TEST_SEEDS").unwrap_or(24), |seed| seed..seed + 1) {
         let mut trial = Trial::new(seed);
         (0..STEPS).for_each(|_| trial.step());
         assert_eq!(trial.rig.problems(), [""; 0]);
         trial.drain();
         accepted.append(&mut trial.accepted);
+        (waits, starts) = (waits + trial.waits_and_starts.0, starts + trial.waits_and_starts.1);
     }
-    assert!(one.is_some() || accepted.len() == 11, "some verb never succeeded: {accepted:?}");
+    assert!(one.is_some() || accepted.len() == 12, "some verb never succeeded: {accepted:?}");
+    assert!(one.is_some() || waits.min(starts) > 0, "the host never waited for a slot, or never started a task");
 }
 
 #[test]

@@ -12,11 +12,12 @@ pub(super) fn of(verb: &str) -> Context {
         ..Context::default()
     };
     let needed = match verb {
-        WorkerStart::VERB | TerminalCreate::VERB | ChatStart::VERB => place(),
+        WorkerStart::VERB | PlanApply::VERB | TerminalCreate::VERB | ChatStart::VERB => place(),
         RepoAdd::VERB
         | WorktreeCreate::VERB
         | WorktreeList::VERB
         | WorktreeCurrent::VERB
+        | WorktreeFetch::VERB
         | WorktreeRm::VERB => place(),
         MachineAdd::VERB | MachineConnect::VERB => {
             Context { ssh_agent: env::var("SSH_AUTH_SOCK").ok(), ..place() }

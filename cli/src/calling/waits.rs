@@ -4,12 +4,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use towline_proto::calls::{Ask, AskReply, CheckMail, CheckReply, TerminalAttach, TerminalWait};
+use towline_proto::calls::{Ask, AskReply, Call, CheckMail, CheckReply, TerminalAttach, TerminalWait, WorktreeFetch};
 use towline_proto::local::Outage;
 use towline_proto::{Code, DeliveryId, Error, Result};
 use towline_relay::client::IfDown;
 
-use super::{Answer, Checked, Client, RequestId, context};
+use super::{Answer, Attendant, Checked, Client, RequestId, context};
 
 /// A held call goes out with the time that was left when it was made, so holds are short.
 const HOLD_MS: u64 = 1000;
@@ -137,6 +137,34 @@ impl Client {
     pub(crate) fn terminal_wait(&self, wait: &TerminalWait) -> Result<Answer<TerminalWait>> {
         let deadline = Deadline::after(wait.timeout_ms.unwrap_or(TerminalWait::TIMEOUT_MS));
         self.persist(deadline, |left| TerminalWait { timeout_ms: Some(left), ..wait.clone() })
+    }
+
+    /// Goes on after each outage, unless one lasts longer than the call would wait for a machine.
+    pub(crate) fn fetch(
+        &self,
+        fetch: &WorktreeFetch,
+        id: &RequestId,
+        attendant: &mut dyn Attendant,
+    ) -> Result<Answer<WorktreeFetch>> {
+        let patience = fetch.timeout_ms.unwrap_or(WorktreeFetch::TIMEOUT_MS);
+        let mut client = self.clone();
+        loop {
+            let deadline = Deadline::after(patience);
+            let mut was_heard = false;
+            // The outer error is an outage in which the host said nothing.
+            let outcome = client.ride(deadline, |client| {
+                let outage = Outage::Hold { ms: deadline.left_ms().min(HOLD_MS) };
+                let outcome = client.send(fetch, id, outage, context::of(WorktreeFetch::VERB), &mut |note| {
+                    was_heard = true;
+                    attendant.note(note)
+                });
+                if was_heard { Ok(outcome) } else { outcome.map(Ok) }
+            })?;
+            match outcome {
+                Err(error) if is_outage(&error) => client = self.waiter(),
+                outcome => return outcome,
+            }
+        }
     }
 
     /// Types at most once: it is repeated only while it is known that nothing was typed.

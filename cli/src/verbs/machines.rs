@@ -5,14 +5,15 @@ use towline_proto::records::{LinkState, Machine};
 use towline_proto::{Code, Error, Result};
 use towline_relay::{Home, client};
 
-use super::{Verb, conclude, ids, or_blank};
+use super::{Verb, attended, ids, or_blank};
 use crate::calling::{Caller, Client, RequestId};
 use crate::commands::{Invocation, Topic};
 use crate::line::absolute;
-use crate::output::{Format, Page, Progress, gist};
+use crate::output::{Format, Page, gist};
 
-fn rights(machine: &Machine) -> &'static str {
-    if machine.trusted { "trusted" } else { "confined" }
+fn rights(machine: &Machine) -> String {
+let cap = machine.max_workers.map(|most| format!(", cap {most}")).unwrap_or_default();
+format!("{}{cap}", if machine.trusted { "trusted" } else { "confined" })
 }
 
 pub(super) fn table(machines: &[Machine], page: &mut Page) {
@@ -22,7 +23,7 @@ pub(super) fn table(machines: &[Machine], page: &mut Page) {
             _ => gist(&or_blank(&machine.last_error)),
         };
         let Machine { name, kind, state, .. } = machine;
-        [name.to_string(), kind.to_string(), state.to_string(), rights(machine).to_owned(), link]
+        [name.to_string(), kind.to_string(), state.to_string(), rights(machine), link]
     });
     page.table(["MACHINE", "KIND", "STATE", "RIGHTS", "LINK"], rows, "No machines");
     for machine in machines.iter().filter(|machine| machine.state == LinkState::NeedsLogin) {
@@ -32,13 +33,6 @@ pub(super) fn table(machines: &[Machine], page: &mut Page) {
 
 fn state(machine: &Machine, page: &mut Page) {
     page.line(format!("{} is {} and {}", machine.name, machine.state, rights(machine)));
-}
-
-fn attended<V: Verb>(call: &V, invocation: &Invocation) -> Result<u8> {
-    let console = &invocation.console;
-    let answer =
-        invocation.client()?.call_attended(call, &invocation.request, &mut Progress::new(console))?;
-    conclude(call, &answer, console)
 }
 
 impl Verb for MachineAdd {
@@ -150,6 +144,17 @@ impl Verb for MachineConfine {
     fn render(&self, MachineReply { machine }: &MachineReply, page: &mut Page) {
         page.line(format!("{} is confined to its own runs and dispatches", machine.name));
     }
+}
+
+impl Verb for MachineSet {
+const TOPIC: Topic = Topic::Machines;
+
+fn render(&self, MachineReply { machine }: &MachineReply, page: &mut Page) {
+page.line(match machine.max_workers {
+Some(most) => format!("The cap on the workers of {} is {most}", machine.name),
+None => format!("{} has no cap on its workers", machine.name),
+});
+}
 }
 
 impl Verb for HostStop {

@@ -51,7 +51,7 @@ fn drawing(tasks: &[Task]) -> Option<Vec<[String; 5]>> {
 fn changed(done: &str, task: &Task, page: &mut Page) {
     page.line(format!("{done} {}  {}  {}", task.id, task.status, title(task)));
     page.fields([("Waits for", obstacles(task))]);
-    if task.status == TaskStatus::Ready {
+    if task.status == TaskStatus::Ready && task.when_ready.is_none() {
         page.next("Start it", format!("worker-start --task {} -- COMMAND", task.id));
     }
 }
@@ -77,7 +77,8 @@ impl Verb for TaskList {
                 TaskStatus::Pending | TaskStatus::Blocked if !task.waiting_on.is_empty() => {
                     format!("waits for {}", obstacles(task))
                 }
-                _ => or_blank(&task.assignee_handle),
+                TaskStatus::Ready => or_blank(&task.when_ready.as_ref().and_then(|it| it.obstacle.as_deref()).map(gist)),
+_ => or_blank(&task.assignee_handle),
             };
             [task.id.to_string(), task.status.to_string(), title(task), note]
         });

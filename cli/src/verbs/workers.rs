@@ -3,7 +3,7 @@ use towline_proto::calls::*;
 use towline_proto::records::{Dispatch, ProcessStatus, TerminalState, Worker, WorkerState};
 
 use super::chats::transcript;
-use super::{Reading, Step, Verb, call_once, follow, ids, or_blank};
+use super::{Reading, Step, Verb, attended, call_once, follow, ids, or_blank};
 use crate::commands::{Invocation, Topic};
 use crate::output::{Page, age, gist, quoted};
 
@@ -52,7 +52,11 @@ impl Verb for WorkerStart {
     const TOPIC: Topic = Topic::Workers;
 
     fn render(&self, reply: &WorkerStartReply, page: &mut Page) {
-        let WorkerStartReply { dispatch_id: id, task_id, launch, .. } = reply;
+        let WorkerStartReply { dispatch_id, task_id, launch, .. } = reply;
+let Some(id) = dispatch_id else {
+page.line(format!("Queued {task_id}; the host starts it once it is ready and a slot is free"));
+return page.next("Follow it", format!("explain {task_id}"));
+};
         let machine = launch.effective.machine.as_ref().or(launch.requested.machine.as_ref());
         let machine = machine.map(|machine| format!(" on {machine}")).unwrap_or_default();
         page.line(match reply.state {
@@ -83,8 +87,12 @@ impl Verb for WorkerStart {
     }
 
     fn ids(reply: &WorkerStartReply) -> Option<Vec<String>> {
-        ids([&reply.dispatch_id])
-    }
+        ids([reply.dispatch_id.as_ref().map_or(reply.task_id.as_str(), |id| id.as_str())])
+}
+
+fn run(self, invocation: &Invocation) -> Result<u8> {
+attended(&self, invocation)
+}
 
     fn succeeded(reply: &WorkerStartReply) -> bool {
         !matches!(reply.state, WorkerState::Failed | WorkerState::OutcomeUnknown)

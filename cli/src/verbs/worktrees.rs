@@ -1,8 +1,9 @@
+use towline_proto::Result;
 use towline_proto::calls::*;
 
-use super::{Verb, ids, or_blank};
-use crate::commands::Topic;
-use crate::output::{Page, quoted};
+use super::{Verb, attended, conclude, ids, or_blank};
+use crate::commands::{Invocation, Topic};
+use crate::output::{Page, Progress, gist, quoted};
 
 fn details(worktree: &Worktree, page: &mut Page) {
     page.fields([
@@ -72,6 +73,10 @@ impl Verb for WorktreeCreate {
     fn ids(reply: &WorktreeReply) -> Option<Vec<String>> {
         ids([&reply.worktree.id])
     }
+
+    fn run(self, invocation: &Invocation) -> Result<u8> {
+        attended(&self, invocation)
+    }
 }
 
 impl Verb for WorktreeList {
@@ -114,5 +119,43 @@ impl Verb for WorktreeRm {
     fn render(&self, WorktreeReply { worktree }: &WorktreeReply, page: &mut Page) {
         page.line(format!("Removed {} on {}", worktree.path, worktree.machine));
         details(worktree, page);
+    }
+}
+
+impl Verb for WorktreeFetch {
+    const TOPIC: Topic = Topic::Worktrees;
+
+    fn render(&self, reply: &WorktreeFetchReply, page: &mut Page) {
+        let rows = reply.branches.iter().map(|it| {
+            let commit = format!("{:.12}{}", it.commit, if it.is_snapshot { "*" } else { "" });
+            [it.branch.clone(), it.change.to_string(), commit, it.dispatch_status.to_string(), gist(&it.title)]
+        });
+        page.table(["BRANCH", "CHANGE", "COMMIT", "WORKER", "TASK"], rows, "No branches were fetched");
+        if reply.branches.iter().any(|it| it.is_snapshot) {
+            page.line("* Towline's commit of files that the worker had not committed");
+        }
+        for it in reply.branches.iter().filter(|it| it.is_partial) {
+            page.aside(format!("warning: {} lacks uncommitted files that are in its worker's folder", it.branch));
+        }
+        for missed in &reply.missed {
+            page.aside(format!("Not fetched, {}: {}", missed.task_id, missed.message));
+        }
+        if let Some(missed) = reply.missed.first() {
+            page.next("Try one again", format!("worktree fetch --dispatch {}", missed.dispatch_id));
+        }
+    }
+
+    fn ids(reply: &WorktreeFetchReply) -> Option<Vec<String>> {
+        ids(reply.branches.iter().map(|it| &it.branch))
+    }
+
+    fn succeeded(reply: &WorktreeFetchReply) -> bool {
+        reply.missed.is_empty()
+    }
+
+    fn run(self, invocation: &Invocation) -> Result<u8> {
+        let console = &invocation.console;
+        let answer = invocation.client()?.fetch(&self, &invocation.request, &mut Progress::new(console))?;
+        conclude(&self, &answer, console)
     }
 }

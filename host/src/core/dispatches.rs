@@ -23,7 +23,8 @@ use super::runs::{self, RunRecord};
 use super::scope::{Cx, clipped};
 use super::table::{In, Range, Seq, Table};
 use super::tasks::{self, Move, TaskRecord};
-use super::{brief, launches, questions};
+use super::launches::{self, LaunchRecord};
+use super::{brief, questions, slots};
 
 const DISPATCHES: Table<DispatchRecord> = Table::new("dispatch");
 /// These three are kept for a dispatch's run, for its machine and for its run's owner.
@@ -51,6 +52,9 @@ pub(super) struct DispatchRecord {
     #[serde(skip)]
     indexed_as: Option<TerminalState>,
     pub(super) retained: bool,
+/// The host started it, and so releases it.
+#[serde(default, skip_serializing_if = "std::ops::Not::not")]
+pub(super) unattended: bool,
     pub(super) start: Start,
     pub(super) requested: LaunchSettings,
     pub(super) report_exit: bool,
@@ -118,7 +122,8 @@ impl DispatchRecord {
         if before == state {
             return Ok(());
         }
-        for scope in self.scopes() {
+        cx.live.agenda.load_changed(&self.machine);
+for scope in self.scopes() {
             let mut counts = counts(cx, &scope)?;
             if let Some(before) = before {
                 BY_STATE.delete(cx.tx, In(In(&scope, before), self.seq));
@@ -181,7 +186,8 @@ impl DispatchRecord {
         self.terminal_state =
             if self.retained { TerminalState::Retained } else { TerminalState::Reclaimable };
         self.save(cx)?;
-        task.move_to(cx, to)?;
+        cx.live.agenda.dispatch_ended(&self.id);
+task.move_to(cx, to)?;
         questions::withdraw(cx, &self.assignee)?;
         let data =
             json!({"dispatchId": self.id, "taskId": self.task, "status": self.status, "state": self.state});
@@ -189,7 +195,32 @@ impl DispatchRecord {
         Ok(task)
     }
 
-    pub(super) fn assignment(&self, cx: &Cx) -> Result<Assignment> {
+    pub(super) fn process(&self, cx: &Cx) -> Result<Option<LaunchRecord>> {
+Ok(self.launch.as_ref().map(|id| launches::get(cx, id)).transpose()?.flatten())
+}
+
+/// The dispatch that has taken this one's process over, if any.
+pub(super) fn successor(&self, cx: &Cx) -> Result<Option<DispatchId>> {
+Ok(actors::get(cx, &self.assignee)?.and_then(|actor| actor.dispatch).filter(|latest| *latest != self.id))
+}
+
+/// Ends the process of one that has settled, if it was started for it.
+pub(super) fn release(&mut self, cx: &mut Cx) -> Result<()> {
+let ours = actors::get(cx, &self.assignee)?.is_some_and(|actor| actor.started_as_worker);
+let taken_over = self.successor(cx)?.is_some();
+self.terminal_state = match self.process(cx)?.filter(|_| !taken_over) {
+Some(mut launch) if ours => {
+launch.stop(cx)?;
+if launch.has_ended() { TerminalState::Released } else { TerminalState::ReleasePending }
+}
+// It was somebody's terminal or chat before it was a worker.
+Some(launch) if !launch.has_ended() => TerminalState::Retained,
+_ => TerminalState::Released,
+};
+self.save(cx)
+}
+
+pub(super) fn assignment(&self, cx: &Cx) -> Result<Assignment> {
         let coordinator = runs::linked(cx, &self.run)?.coordinator_handle;
         let brief = brief::write(cx, &tasks::linked(cx, &self.task)?, self.assignee_kind, &coordinator)?;
         Ok(Assignment {
@@ -220,7 +251,7 @@ impl DispatchRecord {
     }
 
     pub(super) fn worker(&self, cx: &Cx) -> Result<Worker> {
-        let launch = self.launch.as_ref().map(|id| launches::get(cx, id)).transpose()?.flatten();
+        let launch = self.process(cx)?;
         let liveness = match (&launch, &self.launch) {
             (Some(launch), _) => launch.liveness(cx),
             (None, Some(_)) => Liveness::Exited,
@@ -297,15 +328,7 @@ pub(super) fn open(
     let depth = access::worker_depth(cx, caller)?;
     run.require_open()?;
     if task.status() != TaskStatus::Ready {
-        let error =
-            Error::new(Code::TaskNotStartable, task.standing(cx)?).with("status", task.status().as_str());
-        return Err(match (&task.dispatch, task.status()) {
-            (Some(id), TaskStatus::Dispatched) => error.next(format!("towline worker-show --dispatch {id}")),
-            (Some(id), TaskStatus::Failed | TaskStatus::Blocked) => {
-                error.next(format!("Add --retry-of {id}"))
-            }
-            _ => error.next("towline task-list"),
-        });
+        return Err(task.not_startable(cx)?);
     }
     if let Some(mut earlier) = latest(cx, actor)? {
         if earlier.status.is_active() {
@@ -318,7 +341,8 @@ pub(super) fn open(
         earlier.terminal_state = TerminalState::Released;
         earlier.save(cx)?;
     }
-    let mut dispatch = DispatchRecord {
+    slots::require_free(cx, &actor.machine)?;
+let mut dispatch = DispatchRecord {
         id: DispatchId::mint(cx.random()),
         seq: cx.next_seq()?,
         run: run.id.clone(),
@@ -335,6 +359,7 @@ pub(super) fn open(
         terminal_state: TerminalState::Active,
         indexed_as: None,
         retained: false,
+unattended: false,
         start: Start::Unconfirmed,
         requested: LaunchSettings::default(),
         report_exit: false,

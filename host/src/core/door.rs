@@ -208,6 +208,7 @@ fn join(cx: &mut Cx, visit: &Visit, Joining { secret, name }: &Joining) -> Resul
             accepts_work: visit.knock.accepts_work,
         }),
         shared_with: BTreeSet::new(),
+        max_workers: None,
     };
     machine.save(cx);
     KEYS.put(cx.tx, &visit.key, &Holder { machine: machine.id.clone(), name: name.clone() });

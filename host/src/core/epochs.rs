@@ -64,6 +64,12 @@ pub fn begin_epoch(tx: &mut Tx, now: Time, setup: Setup, by: Name) -> Result<Res
 
 /// Undoes what the record expects of an order that will never be sent.
 fn take_back(cx: &mut Cx, order: Order) -> Result<()> {
+    // If its machine never had it, the launch would wait for ever. A repeat changes nothing.
+    if let Order::Proceed { launch, .. } = &order
+        && let Some(launch) = launches::get(cx, launch)?
+    {
+        return orders::give(cx, &launch.machine, order).map(drop);
+    }
     let (Order::Stop { launch } | Order::Mail { launch, .. }) = &order else { return Ok(()) };
     let Some(mut launch) = launches::get(cx, launch)? else { return Ok(()) };
     match &order {

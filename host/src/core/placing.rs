@@ -2,15 +2,21 @@
 //!
 //! What only git knows takes one question to one machine, asked before anything is recorded.
 
+mod later;
+mod offshoot;
+
 use towline_proto::calls::SetupChoice;
-use towline_proto::git::{Checkout, GitQuery, NewWorktree, Tree, WORKTREES_FOLDER, is_within};
+use towline_proto::git::{Checkout, GitQuery, Tree, is_within, validate_base};
+use towline_proto::travel::base_tasks;
 use towline_proto::work::{Answer, Query};
 use towline_proto::{Code, Error, MachineId, Result, limits};
 
+pub(super) use self::later::{needs_own, rehearse, settled};
+pub(super) use self::offshoot::New;
 use super::caller::Caller;
 use super::machines::MachineRecord;
 use super::receipts::{self, State};
-use super::repos::{self, Offshoot, RepoRecord};
+use super::repos::{self, RepoRecord};
 use super::rule::{Flow, News, Step};
 use super::scope::{Cx, clipped};
 use super::{access, agents, distro, launches, links};
@@ -36,7 +42,7 @@ pub(super) struct Place {
     /// What git said of the worktree that a selector chose, which is its `current`.
     pub(super) chosen: Option<Checkout>,
     /// A worktree to make first.
-    pub(super) new: Option<(NewWorktree, Offshoot)>,
+    pub(super) new: Option<New>,
 }
 
 #[derive(Clone, Copy)]
@@ -105,6 +111,19 @@ pub(super) fn then<C: Flow>(
     }
 }
 
+/// Asks the caller's machine for the checkout that the caller is in, and for the commit that `base`
+/// means there.
+pub(super) fn ask_own<R>(cx: &Cx, caller: &Caller, base: Option<&str>) -> Result<Step<R>> {
+    let folder = own_folder(cx, caller)?
+        .ok_or_else(|| Error::new(Code::RepoNotFound, "the caller is in no folder").next("Give --repo"))?;
+    let guarded = agents::restriction(cx, caller)?.is_some();
+    let query = match base.filter(|base| base_tasks(base).is_none()) {
+        Some(revision) => GitQuery::Resolve { folder, revision: revision.to_owned(), guarded },
+        None => GitQuery::Locate { folders: vec![folder], guarded },
+    };
+    Ok(ask(&caller.machine.id, query))
+}
+
 pub(super) fn ask<R>(machine: &MachineId, query: GitQuery) -> Step<R> {
     Step::ask(machine.clone(), Query::Git { query })
 }
@@ -168,6 +187,7 @@ impl<'a> Search<'a> {
                 "--name, --base-branch and --setup go with --worktree new-child or new-top-level",
             ));
         }
+        flags.base.map(validate_base).transpose()?;
         if flags.repo.is_some() && matches!(selector, Some(Selector::Current | Selector::Path { .. })) {
             return Err(Error::invalid("--repo goes with a new worktree or with branch:NAME"));
         }
@@ -203,6 +223,7 @@ impl<'a> Search<'a> {
             Ok(repos.into_iter().map(|repo| repo.path).collect())
         };
         let locate = |machine, folders| Ok(ask(machine, GitQuery::Locate { folders, guarded: self.guarded }));
+        let base = self.flags.base.filter(|base| !self.is_here && base_tasks(base).is_none());
         let place = match (self.selector, answers) {
             (None, _) if self.flags.cwd.is_some() => self.at(self
                 .flags
@@ -225,16 +246,13 @@ impl<'a> Search<'a> {
             (Some(Selector::Path { .. } | Selector::Branch(_)), Some(answers)) => self.selected(answers)?,
 
             (Some(Selector::New { is_child }), None)
-                if self.repo.is_some() && !(is_child && self.is_here && self.own.is_some()) =>
+                if self.repo.is_some() && !(self.own.is_some() && (is_child && self.is_here || base.is_some())) =>
             {
                 self.new_worktree(cx, None, is_child)?
             }
             (_, None) => {
                 links::require(cx, &self.machine.id)?;
-                let own = self.own.clone().ok_or_else(|| {
-                    Error::new(Code::RepoNotFound, "the caller is in no folder").next("Give --repo")
-                })?;
-                return locate(&self.caller.machine.id, vec![own]);
+                return ask_own(cx, self.caller, base);
             }
             (None, Some(answers)) => {
                 let own = only(answers).map_err(|error| error.next("Name the folder with --cwd"))?;
@@ -250,29 +268,43 @@ impl<'a> Search<'a> {
 
     /// The machine's checkout of the caller's repository.
     fn counterpart(&self, cx: &Cx, own: &Checkout) -> Result<Option<RepoRecord>> {
-        let record = RepoRecord::of(cx, &self.caller.machine.id, own)?;
+        let record = self.own_record(cx, own)?;
         if self.is_here {
             return Ok(Some(record));
         }
-        // An agent can write any origin into its repository's config; a person's `repo add` it cannot.
-        let origin = if self.guarded { record.origin.filter(|_| record.added) } else { own.origin.clone() };
-        repos::matching(cx, &self.machine.id, origin.as_deref())
+        if self.guarded && !record.added {
+            return Ok(None);
+        }
+        match repos::matching(cx, &self.machine.id, record.origin.as_deref())? {
+            None => repos::related(cx, &self.machine.id, &record),
+            found => Ok(found),
+        }
     }
 
-    fn required_counterpart(&self, cx: &Cx, own: &Checkout) -> Result<RepoRecord> {
-        self.counterpart(cx, own)?.ok_or_else(|| {
-            let error = repos::missing(&self.machine, &format!("checkout of {}", own.repo));
-            match &own.origin {
-                None => error.next("It has no origin to be matched by, so name it with --repo"),
-                Some(_) if self.guarded => error.next("A person must also run repo add in this repository"),
-                Some(_) => error,
-            }
-        })
+    fn own_record(&self, cx: &Cx, own: &Checkout) -> Result<RepoRecord> {
+        let record = RepoRecord::of(cx, &self.caller.machine.id, own)?;
+        // An agent can write any origin into its repository's config; a person's `repo add` it cannot.
+        let is_kept = self.guarded || self.is_here || record.given.is_some();
+        Ok(if is_kept { record } else { RepoRecord { origin: own.origin.clone(), ..record } })
+    }
+
+    fn no_counterpart(&self, own: &Checkout) -> Error {
+        let error = repos::missing(&self.machine, &format!("checkout of {}", own.repo));
+        let error = match &own.origin {
+            None => error.next("It has no origin to be matched by, so name it with --repo"),
+            Some(_) if self.guarded => error.next("A person must also run repo add in this repository"),
+            Some(_) => error,
+        };
+        match own.is_git && !self.guarded {
+            true => error.next("Or send yours: --worktree new-child --base-branch HEAD"),
+            false => error,
+        }
     }
 
     fn current(&self, cx: &Cx, mut own: Checkout) -> Result<Place> {
         if !self.is_here {
-            return Ok(self.at(Some(self.required_counterpart(cx, &own)?.path)));
+            let repo = self.counterpart(cx, &own)?.ok_or_else(|| self.no_counterpart(&own))?;
+            return Ok(self.at(Some(repo.path)));
         }
         let plain = repos::on(cx, &self.machine.id)?.into_iter().filter(|repo| !repo.is_git && !own.is_git);
         let around = plain.filter(|repo| is_within(&own.folder, &repo.path));
@@ -314,42 +346,6 @@ impl<'a> Search<'a> {
         let (name, text) = (&self.machine.name, clipped(self.flags.worktree.unwrap_or_default(), 200));
         Error::new(Code::WorktreeNotFound, format!("{name} has no worktree {text:?}"))
             .next(format!("towline worktree list --on {name}"))
-    }
-
-    fn new_worktree(&self, cx: &mut Cx, own: Option<Checkout>, is_child: bool) -> Result<Place> {
-        let mut repo = match (&self.repo, &own) {
-            (Some(repo), _) => repo.clone(),
-            (None, Some(own)) => self.required_counterpart(cx, own)?,
-            (None, None) => return Err(repos::missing(&self.machine, "repository")),
-        };
-        if !repo.is_git {
-            let message = format!("{} is a plain folder, and only a git repository has worktrees", repo.path);
-            return Err(
-                Error::new(Code::RepoNotFound, message).next("Work in the folder itself, or give --repo")
-            );
-        }
-        // A setup command such as `npm ci` runs what the repository's files say.
-        if self.flags.setup == Some(SetupChoice::Run) && repo.setup.is_some() {
-            agents::require_unrestricted(cx, self.caller, "run a setup command")?;
-        }
-        let parent = own.filter(|own| is_child && self.is_here && own.repo == repo.path);
-        let new = NewWorktree {
-            repo: repo.path.clone(),
-            from: parent.and_then(|own| own.current).map_or_else(|| repo.path.clone(), |tree| tree.path),
-            name: self.flags.name.map_or_else(|| format!("work-{:06x}", cx.random() >> 104), String::from),
-            base: self.flags.base.map(String::from),
-            setup: repo
-                .setup
-                .clone()
-                .filter(|_| !self.guarded && self.flags.setup != Some(SetupChoice::Skip)),
-            guarded: self.guarded,
-        };
-        new.validate()?;
-        repo.remember(cx)?;
-        // No worktree can have this name, so a chat that never got its own is resumed nowhere else.
-        let unmade = format!("~/{WORKTREES_FOLDER}/(never made)/-");
-        let offshoot = Offshoot { repo_id: repo.id(), is_child, path: None };
-        Ok(Place { new: Some((new, offshoot)), ..self.at(Some(unmade)) })
     }
 }
 

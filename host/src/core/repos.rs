@@ -10,6 +10,7 @@ use super::caller::Caller;
 use super::machines::{self, MachineRecord};
 use super::scope::{Cx, clipped, digest};
 use super::table::{In, Range, Seq, Table};
+use super::travel::Destination;
 
 /// By machine, oldest first.
 const REPOS: Table<RepoRecord> = Table::new("repo");
@@ -22,8 +23,11 @@ pub(super) struct RepoRecord {
     pub(super) is_git: bool,
     pub(super) origin: Option<String>,
     pub(super) setup: Option<String>,
-    /// By `repo add`. Only such a one is taken for a repository on another machine.
+    /// By `repo add`, or as a gift. Only such a one is taken for a repository on another machine.
     pub(super) added: bool,
+    /// Set if its machine was given it: the [`RepoRecord::kin`] of the checkout that it came from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) given: Option<String>,
 }
 
 /// The worktree that a launch was to have made for it.
@@ -56,11 +60,17 @@ impl RepoRecord {
             origin: checkout.origin.clone(),
             setup: None,
             added: false,
+            given: None,
         }))
     }
 
     pub(super) fn id(&self) -> String {
         id(&self.machine, &self.path)
+    }
+
+    /// What the checkouts of one repository have in common, even one with no origin.
+    pub(super) fn kin(&self) -> String {
+        self.given.clone().unwrap_or_else(|| digest(&[&self.origin.clone().unwrap_or_else(|| self.id())]))
     }
 
     /// Makes it its machine's newest.
@@ -91,7 +101,7 @@ impl RepoRecord {
 }
 
 /// Starts with a mark of the machine, so that an id says where it is with no record to look up.
-fn id(machine: &MachineId, path: &str) -> String {
+pub(super) fn id(machine: &MachineId, path: &str) -> String {
     format!("{}{:.8}", id_prefix(machine), digest(&[path]))
 }
 
@@ -146,6 +156,24 @@ pub(super) fn on(cx: &Cx, machine: &MachineId) -> Result<Vec<RepoRecord>> {
 pub(super) fn matching(cx: &Cx, machine: &MachineId, origin: Option<&str>) -> Result<Option<RepoRecord>> {
     let is_same = |repo: &RepoRecord| repo.added && origin.is_some() && repo.origin.as_deref() == origin;
     Ok(on(cx, machine)?.into_iter().rfind(is_same))
+}
+
+/// A machine's checkout that was given to it from `repo`, or that `repo` was given from.
+pub(super) fn related(cx: &Cx, machine: &MachineId, repo: &RepoRecord) -> Result<Option<RepoRecord>> {
+    let is_kin = |it: &RepoRecord| (it.given.is_some() || repo.given.is_some()) && it.kin() == repo.kin();
+    Ok(on(cx, machine)?.into_iter().rfind(is_kin))
+}
+
+/// Records the checkout that a journey has given to a machine, if it has.
+pub(super) fn receive(cx: &mut Cx, to: &Destination) -> Result<Option<RepoRecord>> {
+    let Some(gift) = to.gift.clone() else { return Ok(None) };
+    let (machine, path) = (to.machine.clone(), to.depot.folder.clone());
+    let stored = on(cx, &machine)?.into_iter().find(|repo| repo.path == path);
+    let (seq, origin, setup, given) = (Seq::default(), gift.origin, gift.setup, Some(gift.kin));
+    let mut repo =
+        stored.unwrap_or(RepoRecord { seq, machine, path, is_git: true, origin, setup, added: true, given });
+    repo.remember(cx)?;
+    Ok(Some(repo))
 }
 
 /// What `--repo` means on `machine`. Another machine's id means this one's checkout of that repository.

@@ -15,7 +15,9 @@ use super::io::{LinkId, Output, Setup, Ticket};
 use super::links::Links;
 use super::orders::Unstored;
 use super::retention::Sweep;
+use super::schedule::Agenda;
 use super::table::{Seq, Table};
+use super::travel::Traffic;
 use super::waits::Waits;
 use crate::store::Tx;
 
@@ -37,6 +39,8 @@ pub(super) struct Live {
     pub(super) door: Door,
     pub(super) github: Github,
     pub(super) waits: Waits,
+    pub(super) traffic: Traffic,
+pub(super) agenda: Agenda,
     pub(super) unstored: Unstored,
     pub(super) sweep: Option<Sweep>,
     /// How often [`ANYTHING`] has changed.
@@ -56,6 +60,8 @@ impl Live {
             door: Door::default(),
             github: Github::default(),
             waits: Waits::default(),
+            traffic: Traffic::default(),
+agenda: Agenda::default(),
             unstored: Unstored::new(),
             sweep: None,
             changes: 0,

@@ -15,6 +15,7 @@ use super::placing::Place;
 use super::repos::Offshoot;
 use super::scope::Cx;
 use super::table::Table;
+use super::travel::{self, Journey};
 use super::{access, agents, dispatches, events, links, machines, orders};
 
 /// What each chat runs and where, to resume it.
@@ -36,18 +37,15 @@ pub(super) struct Planned {
     /// The caller's own, on its own machine. Unlike `--env`, a launch can do without it.
     path: Option<String>,
     offshoot: Option<Offshoot>,
+    journey: Option<Journey>,
 }
 
-pub(super) fn plan(cx: &mut Cx, caller: &Caller, wanted: Wanted) -> Result<Planned> {
-    let Place { machine, cwd, new, .. } = wanted.place;
-    let agent = match &wanted.program {
-        Program::Agent(agent) => Some(*agent.clone()),
-        _ => None,
-    };
-    if agent.is_none() || !wanted.env.is_empty() {
+/// Whether the caller may start this anywhere. Gives its variables.
+pub(super) fn admit(cx: &Cx, caller: &Caller, program: &Program, env: &[String]) -> Result<Vec<Variable>> {
+if !matches!(program, Program::Agent(_)) || !env.is_empty() {
         agents::require_unrestricted(cx, caller, "give a command or --env")?;
     }
-    let words = match &wanted.program {
+    let words = match program {
         Program::Command(words) if words.is_empty() => {
             return Err(Error::invalid("give --agent, or a command after --"));
         }
@@ -56,8 +54,17 @@ pub(super) fn plan(cx: &mut Cx, caller: &Caller, wanted: Wanted) -> Result<Plann
         Program::Agent(_) => String::new(),
     };
     limits::check("the command", &words, limits::BODY)?;
-    limits::check("the environment", &wanted.env.concat(), limits::BODY)?;
-    let env = wanted.env.iter().map(|pair| variable(pair)).collect::<Result<_>>()?;
+    limits::check("the environment", &env.concat(), limits::BODY)?;
+env.iter().map(|pair| variable(pair)).collect()
+}
+
+pub(super) fn plan(cx: &mut Cx, caller: &Caller, wanted: Wanted) -> Result<Planned> {
+let Place { machine, cwd, new, .. } = wanted.place;
+let env = admit(cx, caller, &wanted.program, wanted.env)?;
+let agent = match &wanted.program {
+Program::Agent(agent) => Some(*agent.clone()),
+_ => None,
+};
     links::require(cx, &machine.id)?;
 
     let gives_path = machine.id == caller.machine.id && agents::restriction(cx, caller)?.is_none();
@@ -73,14 +80,15 @@ pub(super) fn plan(cx: &mut Cx, caller: &Caller, wanted: Wanted) -> Result<Plann
         Mode::Terminal => Actor::Terminal(TerminalId::mint(cx.random())),
     };
     let id = LaunchId::mint(cx.random());
-    let (worktree, offshoot) = new.unzip();
+    let (worktree, offshoot, journey) =
+        new.map(|new| (Some(new.worktree), Some(new.offshoot), new.journey)).unwrap_or_default();
     let launch = Launch { cwd, env, worktree, ..bare(cx, id, actor.clone(), wanted.mode, wanted.program) };
     let mut actor = ActorRecord::new(actor, &machine, cx.now);
     actor.made_from = caller.machine.id.clone();
     actor.depth = access::depth(cx, caller)?;
     actor.launch = Some(launch.id.clone());
     actor.agent = agent;
-    Ok(Planned { actor, launch, path, offshoot })
+    Ok(Planned { actor, launch, path, offshoot, journey })
 }
 
 /// A chat that the host itself wants. Its order waits if its machine is away.
@@ -103,7 +111,7 @@ pub(super) fn plan_for_host(
         return Err(Error::forbidden(format!("{on} takes no work from the host's machine")));
     }
     let launch = bare(cx, id, chat, Mode::Chat, Program::Agent(Box::new(agent)));
-    Ok(Planned { actor, launch: Launch { cwd: Some(cwd.to_owned()), ..launch }, path: None, offshoot: None })
+    Ok(Planned { actor, launch: Launch { cwd: Some(cwd.to_owned()), ..launch }, path: None, offshoot: None, journey: None })
 }
 
 fn bare(cx: &Cx, id: LaunchId, actor: Actor, mode: Mode, program: Program) -> Launch {
@@ -133,6 +141,11 @@ pub(super) fn program(cx: &Cx, caller: &Caller, flags: AgentFlags, command: &[St
     }
 }
 
+/// Of a `NAME=value`.
+pub(super) fn variable_name(pair: &str) -> &str {
+pair.split_once('=').map_or(pair, |(name, _)| name)
+}
+
 fn variable(pair: &str) -> Result<Variable> {
     match pair.split_once('=') {
         Some((name, value)) if !name.is_empty() => {
@@ -148,14 +161,17 @@ impl Planned {
         self,
         cx: &mut Cx,
         cause: impl Into<Cause<'a>>,
-        assignment: Option<Assignment>,
+        mut assignment: Option<Assignment>,
     ) -> Result<LaunchId> {
-        let Self { mut actor, mut launch, path, offshoot } = self;
+        let Self { mut actor, mut launch, path, offshoot, journey } = self;
         actor.save(cx)?;
         let id = launch.id.clone();
         LaunchRecord::begin(cx, &actor, &id, launch.mode, offshoot);
         if actor.actor.kind() == ActorKind::Chat {
             PROGRAMS.put(cx.tx, &actor.id, &(launch.program.clone(), launch.cwd.clone()));
+        }
+        if let Some((assignment, journey)) = assignment.as_mut().zip(journey) {
+            travel::board(cx, &id, assignment, journey)?;
         }
         let run = assignment.as_ref().map(|assignment| assignment.run.clone());
         launch.assignment = assignment;

@@ -12,7 +12,7 @@ use super::caller::Caller;
 use super::runs::{self, RunRecord};
 use super::scope::{Cx, clipped, one_line};
 use super::table::{In, Range, Seq, Table};
-use super::{access, dispatches, events, questions};
+use super::{access, dispatches, events, plans, questions, schedule, travel};
 
 const TASKS: Table<TaskRecord> = Table::new("task");
 /// Long texts are kept apart, since readiness reads many tasks.
@@ -71,7 +71,11 @@ impl TaskRecord {
         self.status
     }
 
-    pub(super) fn is_settled(&self) -> bool {
+    pub(super) fn deps(&self) -> &[TaskId] {
+&self.deps
+}
+
+pub(super) fn is_settled(&self) -> bool {
         self.completed_at.is_some()
     }
 
@@ -114,7 +118,8 @@ impl TaskRecord {
     }
 
     fn reindex(&self, cx: &mut Cx, before: Option<TaskStatus>) -> Result<()> {
-        let mut counts = counts(cx, &self.run)?;
+        cx.live.agenda.task_moved(&self.id, &self.run);
+let mut counts = counts(cx, &self.run)?;
         if let Some(before) = before {
             BY_STATUS.delete(cx.tx, In(In(&self.run, before), self.seq));
             counts.entry(before).and_modify(|count| *count -= 1);
@@ -153,7 +158,25 @@ impl TaskRecord {
         Ok(format!("{} is {}{waits}", self.id, self.status))
     }
 
-    pub(super) fn set_spec(&mut self, cx: &mut Cx, spec: &String) -> Result<()> {
+    /// The refusal of a start.
+pub(super) fn not_startable(&self, cx: &Cx) -> Result<Error> {
+let error = Error::new(Code::TaskNotStartable, self.standing(cx)?).with("status", self.status.as_str());
+Ok(match (&self.dispatch, self.status) {
+(Some(id), TaskStatus::Dispatched) => error.next(format!("towline worker-show --dispatch {id}")),
+(Some(id), TaskStatus::Failed | TaskStatus::Blocked) => error.next(format!("Add --retry-of {id}")),
+(_, TaskStatus::Pending) => error.next("Add --when-ready, and the host starts it once it is"),
+_ => error.next("towline task-list"),
+})
+}
+
+/// The label follows with the next [`TaskRecord::set_spec`].
+pub(super) fn set_title(&mut self, title: &str) -> Result<()> {
+limits::check("the title", title, limits::SUBJECT)?;
+self.title = Some(title.to_owned());
+Ok(())
+}
+
+pub(super) fn set_spec(&mut self, cx: &mut Cx, spec: &String) -> Result<()> {
         limits::check("the spec", spec, limits::BODY)?;
         self.label = one_line(self.title.as_ref().unwrap_or(spec), 80);
         SPECS.put(cx.tx, &self.id, spec);
@@ -221,6 +244,7 @@ impl TaskRecord {
             dispatch_id: active.map(|dispatch| dispatch.id),
             waiting_on: self.obstacles(cx)?,
             spec_truncated: false,
+when_ready: schedule::view(cx, self)?,
         })
     }
 
@@ -298,8 +322,11 @@ pub(super) fn counts(cx: &Cx, run: &RunId) -> Result<BTreeMap<TaskStatus, u64>> 
     Ok(COUNTS.get(cx.tx, run)?.unwrap_or_default())
 }
 
-/// Deletes a run's tasks and gates.
+/// Deletes a run's tasks, with all that is kept about them.
 pub(super) fn clear(cx: &mut Cx, run: &RunId) -> Result<()> {
+schedule::clear(cx, run)?;
+plans::clear(cx, run)?;
+travel::clear(cx, run)?;
     for id in BY_RUN.within(run).all(cx.tx)? {
         for GateRecord { seq, gate } in linked(cx, &id)?.gates(cx)? {
             GATES.delete(cx.tx, &gate.id);

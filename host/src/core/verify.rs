@@ -35,7 +35,9 @@ const NEEDS: &[(&str, &[&str])] = &[
             "worker-state/{machine}/{terminal_state}/{seq}",
         ],
     ),
-    ("message", &["mailbox/{mailbox}/{seq}"]),
+    ("start", &["task/{task}", "start-queue/{queued_on/0}/{seq}", "start-run-queue/{run}/{queued_on/0}/{seq}"]),
+("plan-task", &["task/{task}"]),
+("message", &["mailbox/{mailbox}/{seq}"]),
     ("event", &["run-event/{event/runId}/{event/seq}"]),
     ("unread", &["message/{id}"]),
 ];
@@ -56,7 +58,9 @@ const POINTS: &[(&str, &str, &str)] = &[
     ("worker-state", "dispatch", "{terminal_state}/{seq}"),
     ("mailbox", "message", "{mailbox}/{seq}"),
     ("question-asker", "message", "{from}/{seq}"),
-    ("delivery-out", "delivery", ""),
+    ("start-queue", "start", "{seq}"),
+("start-run-queue", "start", "{seq}"),
+("delivery-out", "delivery", ""),
     ("launch-open", "launch", "{machine}/{id}"),
 ];
 

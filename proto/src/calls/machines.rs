@@ -97,6 +97,20 @@ arguments! {
         pub name: Name,
     }
 
+    /// Limit how many workers a machine has at once
+    #[command(after_help = "Example:\n  towline machine set box --max-workers 4")]
+    pub struct MachineSet {
+        /// The machine
+        pub name: Name,
+        /// The cap; 0 lets no new worker start
+        #[arg(long, value_name = "N")]
+        pub max_workers: Option<u32>,
+        /// Remove the cap
+        #[arg(long)]
+        #[serde(default)]
+        pub unlimited: bool,
+    }
+
     /// Stop the host; workers run on
     #[command(after_help = "Example:\n  towline host stop --all")]
     pub struct HostStop {

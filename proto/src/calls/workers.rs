@@ -38,7 +38,11 @@ arguments! {
         /// Give the brief to this running chat or terminal, rather than start one
         #[arg(long, value_name = "ADDRESS")]
         pub terminal: Option<String>,
-        /// The machine [default: yours]
+        /// Record the start, and have the host make it once the task is ready and a machine has a free slot
+        #[arg(long)]
+        #[serde(default)]
+        pub when_ready: bool,
+        /// The machine; with --when-ready, any of a list such as a,b,c [default: yours]
         #[arg(long, value_name = "MACHINE")]
         pub on: Option<String>,
         /// The folder [default: yours; on another machine, its checkout of your repository]
@@ -53,7 +57,7 @@ arguments! {
         /// A repository's id, name, path or origin [default: the one that you are in]
         #[arg(long)]
         pub repo: Option<String>,
-        /// What a new worktree starts from
+        /// What a new worktree starts from: a branch or commit of yours, or task:ID for a task's result
         #[arg(long, value_name = "REF")]
         pub base_branch: Option<String>,
         /// Whether to run the repository's setup command in a new worktree [default: inherit]
@@ -257,8 +261,9 @@ shapes! {
     pub struct WorkerStartReply {
         pub run_id: RunId,
         pub task_id: TaskId,
-        pub dispatch_id: DispatchId,
-        /// `ready`, `failed` or `outcome_unknown`.
+        /// Null while it is `queued`.
+        pub dispatch_id: Option<DispatchId>,
+        /// `ready`, `failed` or `outcome_unknown`; with `--when-ready`, `queued`.
         pub state: WorkerState,
         pub stage: String,
         pub launch: LaunchReport,

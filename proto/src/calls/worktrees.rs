@@ -1,4 +1,6 @@
-use crate::Name;
+use crate::records::DispatchStatus;
+use crate::travel::BranchChange;
+use crate::{Code, DispatchId, Name, RunId, TaskId};
 
 arguments! {
     /// Make a checkout or a plain folder known, so that work sent to its machine runs there
@@ -37,7 +39,7 @@ arguments! {
         /// A repository's id, name, path or origin [default: the one that you are in]
         #[arg(long)]
         pub repo: Option<String>,
-        /// What it starts from [default: your commit; on another machine, that of its checkout]
+        /// A branch or commit of yours, or task:ID for a task's result [default: your commit; on another machine, that of its checkout]
         #[arg(long, value_name = "REF")]
         pub base_branch: Option<String>,
         /// Start from the main checkout's commit rather than yours
@@ -94,6 +96,24 @@ arguments! {
         #[arg(long, value_name = "MACHINE")]
         pub on: Option<String>,
     }
+
+    /// Bring workers' results into the repository that you are in, as branches under towline/
+    #[command(after_help = "Examples:\n  towline worktree fetch\n  towline worktree fetch --dispatch ctx_4f2a")]
+    pub struct WorktreeFetch {
+        /// One worker's, finished or not
+        #[arg(long, value_name = "ID")]
+        pub dispatch: Option<DispatchId>,
+        /// Those of every task whose worker has ended [default: your current run]
+        #[arg(long, value_name = "ID")]
+        pub run: Option<RunId>,
+        /// How long to wait for a machine that is away [default: 30000]
+        #[arg(long, value_name = "MS")]
+        pub timeout_ms: Option<u64>,
+    }
+}
+
+impl WorktreeFetch {
+    pub const TIMEOUT_MS: u64 = 30_000;
 }
 
 words! {
@@ -115,7 +135,7 @@ shapes! {
         /// Host and path, without scheme or credentials.
         pub origin: Option<String>,
         pub setup: Option<String>,
-        /// By `repo add`. Any other is known only because a worktree was made of it.
+        /// By `repo add`, or given to its machine. Any other is known only because a worktree was made of it.
         pub added: bool,
     }
 
@@ -131,6 +151,35 @@ shapes! {
         pub is_main: bool,
         /// Towline made it.
         pub managed: bool,
+    }
+
+    pub struct FetchedBranch {
+        pub branch: String,
+        pub commit: String,
+        pub change: BranchChange,
+        /// Its last commit is Towline's, of files that the worker had not committed.
+        pub is_snapshot: bool,
+        /// Some uncommitted files are only in the worker's folder.
+        pub is_partial: bool,
+        pub task_id: TaskId,
+        pub title: String,
+        pub dispatch_id: DispatchId,
+        pub dispatch_status: DispatchStatus,
+        pub machine: Option<Name>,
+    }
+
+    pub struct MissedBranch {
+        pub task_id: TaskId,
+        pub dispatch_id: DispatchId,
+        pub code: Code,
+        pub message: String,
+    }
+
+    pub struct WorktreeFetchReply {
+        pub branches: Vec<FetchedBranch>,
+        pub missed: Vec<MissedBranch>,
+        /// Sent since the call last began, which it does anew after an outage of yours.
+        pub bytes: u64,
     }
 
     pub struct RepoReply {

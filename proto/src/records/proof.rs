@@ -22,6 +22,12 @@ shapes! {
         pub branch: Option<String>,
         /// Whether there were uncommitted changes or untracked files; null if git could not tell.
         pub dirty: Option<bool>,
+        /// The main checkout of its repository.
+        pub repo: Option<String>,
+        /// Towline's commit on top of `commit`, of files that were not committed.
+        pub snapshot: Option<String>,
+        /// Some uncommitted files are in neither commit.
+        pub is_partial: bool,
         pub check: Option<CheckRun>,
     }
 
@@ -45,6 +51,11 @@ impl Verify {
 }
 
 impl Evidence {
+    /// The commit that stands for the work.
+    pub fn result(&self) -> Option<&str> {
+        self.snapshot.as_deref().or(self.commit.as_deref())
+    }
+
     pub fn failed_check(&self) -> Option<&CheckRun> {
         self.check.as_ref().filter(|check| !check.passed)
     }

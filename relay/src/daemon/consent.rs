@@ -7,6 +7,7 @@ mod git;
 mod start;
 #[cfg(test)]
 mod tests;
+mod travel;
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -23,6 +24,7 @@ use towline_proto::{Actor, Address, Error, LaunchId, Name, Result, secret_hash};
 
 use self::git::GitWish;
 use self::start::Start;
+use self::travel::{Grant, Grants};
 use crate::{Home, locked, versioned, worktrees};
 
 const FOLDER: &str = "asked";
@@ -37,6 +39,7 @@ pub(super) struct Consent {
     machine: Name,
     folder: PathBuf,
     wishes: Mutex<VecDeque<Wish>>,
+pub(super) grants: Grants,
 }
 
 #[derive(PartialEq)]
@@ -65,11 +68,13 @@ fn parse<C: DeserializeOwned>(call: &Envelope) -> Option<C> {
 
 impl Consent {
     pub(super) fn new(home: &Home) -> Self {
-        Self { machine: home.name.clone(), folder: home.path.join(FOLDER), wishes: Mutex::default() }
+        let folder = home.path.join(FOLDER);
+Self { machine: home.name.clone(), grants: Grants::new(folder.clone()), folder, wishes: Mutex::default() }
     }
 
     pub(super) fn note(&self, call: &Envelope, launch_of: LaunchOf) {
         let asked = self.read(call, launch_of).unwrap_or_default();
+self.grants.add(Grant::of(call, |on| self.is_here(on)).unwrap_or_default());
         let mut wishes = locked(&self.wishes);
         wishes.extend(asked);
         wishes.extend(GitWish::of(call, |on| self.is_here(on)).into_iter().flatten().map(Wish::Git));
@@ -178,7 +183,9 @@ impl Consent {
             Order::Wake { actor, command } => {
                 self.standing(actor)?.is_some_and(|standing| standing.hash == secret_hash(command))
             }
-            // Mail is open to others by design, and ending a process runs nothing.
+            // Its start was judged with `awaits`. Only a checkout that was given would move it elsewhere.
+Order::Proceed { arrival, .. } => !arrival.as_ref().is_ok_and(|arrival| arrival.repo.is_some()),
+// Mail is open to others by design, and ending a process runs nothing.
             Order::Mail { .. } | Order::Stop { .. } | Order::Forget { .. } => true,
         };
         if allowed { Ok(order) } else { Err(self.refusal()) }
@@ -191,7 +198,8 @@ impl Consent {
             }),
             Query::Git { query: GitQuery::Make { worktree, .. } } if !self.allows_setup(worktree) => false,
             Query::Git { query } => self.spend(|wish| matches!(wish, Wish::Git(wish) if wish.is(query))),
-            Query::Retire { purge, .. } => !purge,
+            Query::Travel { query } => self.grants.allow(query)?,
+Query::Retire { purge, .. } => !purge,
             // A visual is part of a transcript.
             Query::Visual { .. } => true,
             Query::Read { .. } | Query::Watch { .. } | Query::Idle { .. } | Query::Health => true,
@@ -220,7 +228,9 @@ impl Consent {
             // The order is repeated after a crash, and starts nothing.
             return Ok(latest == launch.id);
         }
-        let allowed = launch.worktree.as_ref().is_none_or(|new| self.allows_setup(new))
+        let awaiting = launch.worktree.as_ref().filter(|new| new.awaits);
+let allowed = launch.worktree.as_ref().is_none_or(|new| self.allows_setup(new))
+&& awaiting.map_or(Ok(true), |new| self.grants.receives(&new.from))?
             && self.spend(|wish| matches!(wish, Wish::Start(start) if start.is(launch)));
         if allowed && matches!(launch.actor, Actor::Chat(_)) {
             self.keep(

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use towline_proto::codec::Json;
+use towline_proto::git::GitQuery;
 use towline_proto::link::Up;
 use towline_proto::work::{Answer, Query};
 use towline_proto::{Code, Error, Result};
@@ -41,6 +42,13 @@ pub(super) async fn answer(daemon: Arc<Daemon>, link: LinkNumber, id: u64, query
         },
         Ok(Query::Health) => Ok(Answer::Health { checks: health::checks(&daemon).await }),
         Ok(Query::Visual { chat, file }) => visuals::read(daemon.home.path.clone(), chat, file).await,
+        Ok(query @ Query::Git { query: GitQuery::Resolve { .. } }) => {
+            let answer = daemon.launches.answer(query).await;
+            if let (Some(consent), Ok(Answer::Checkouts { checkouts })) = (&daemon.consent, &answer) {
+                consent.grants.resolved(checkouts);
+            }
+            answer
+        }
         Ok(query) => daemon.launches.answer(query).await,
         Err(unreadable) => Err(unreadable),
     };

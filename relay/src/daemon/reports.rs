@@ -118,10 +118,10 @@ impl Daemon {
         let mut context = envelope.context.parse().ok()?;
         let cwd = context.cwd.take();
         envelope.context = Json::new(&Context { evidence: None, ..context });
-        let (actor, Assignment { dispatch, verify, .. }) = worker?;
+        let (actor, Assignment { task, dispatch, verify, .. }) = worker?;
         let succeeded = verdict(envelope)? == Verdict::Succeeded;
         let key = call_key(&envelope.claim, &envelope.request_id, envelope.body.as_str());
-        let exam = Exam { key, launch: self.launch_of(actor), cwd, verify: verify.filter(|_| succeeded) };
+        let exam = Exam { key, task, launch: self.launch_of(actor), cwd, verify: verify.filter(|_| succeeded) };
         Some(Claimed { actor: actor.clone(), dispatch, exam })
     }
 
@@ -220,13 +220,15 @@ impl Daemon {
 
     async fn examine(&self, place: &mut Place, dispatch: &DispatchId, exam: &Exam) -> Evidence {
         place.turn().await;
-        if exam.verify.is_none() {
-            return self.launches.examine(exam).await;
-        }
-        drop(self.record(&Event::Checking { dispatch: dispatch.clone() }));
-        let evidence = self.launches.examine(exam).await;
+        if exam.verify.is_some() {
+drop(self.record(&Event::Checking { dispatch: dispatch.clone() }));
+}
+let evidence = self.launches.examine(exam).await;
+if let Some(consent) = &self.consent {
+consent.grants.reported(exam.task.clone(), &evidence);
+}
         // The outbox is the next relay's by now, and so is this report.
-        if *self.stopping.borrow() {
+        if exam.verify.is_some() && *self.stopping.borrow() {
             std::future::pending::<()>().await;
         }
         evidence
@@ -243,7 +245,7 @@ impl Daemon {
             Event::Exited { exit, .. } => self.launches.reported_by_exit(launch).map(|assignment| {
                 let verify = assignment.verify.filter(|_| exit.status() == Some(0));
                 let (key, launch) = (key(launch), Some(launch.clone()));
-                (assignment.dispatch, Exam { key, launch, cwd: None, verify })
+                (assignment.dispatch, Exam { key, task: assignment.task, launch, cwd: None, verify })
             }),
             _ => None,
         };

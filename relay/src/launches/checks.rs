@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 use towline_proto::records::{CheckRun, Evidence, Mode, Verify};
 use towline_proto::work::{Assignment, Program};
-use towline_proto::{Actor, Error, LaunchId, Result, Time};
+use towline_proto::{Actor, Error, LaunchId, Result, TaskId, Time};
 
 use super::environment::{Variables, without_identity};
 use super::folder::{self, Folder, State};
@@ -24,6 +24,7 @@ const OUTPUT_LINES: usize = 80;
 pub(crate) struct Exam {
     /// Letters and digits. The same key never has its check run twice.
     pub(crate) key: String,
+    pub(crate) task: TaskId,
     /// The worker's process, whose folder it is. A name has none, and gives `cwd`.
     pub(crate) launch: Option<LaunchId>,
     pub(crate) cwd: Option<String>,

@@ -11,6 +11,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use towline_proto::travel::Arrival;
 use towline_proto::work::{Assignment, Launch, Program};
 use towline_proto::{Actor, DeliveryId, Error, LaunchId, Result, secret_hash};
 
@@ -28,6 +29,9 @@ pub(super) struct Record {
     /// Apart from the deliveries, one of which may be waiting for the turn that these let go on.
     #[serde(default)]
     pub(super) decisions: VecDeque<Decision>,
+    /// What became of the commits that its worktree waited for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) arrival: Option<Result<Arrival, String>>,
 }
 
 impl Record {

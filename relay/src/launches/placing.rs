@@ -1,12 +1,13 @@
 //! Where launches meet worktrees: the one that a launch is to run in, and those that launches occupy.
 
-use towline_proto::git::GitQuery;
-use towline_proto::work::{Answer, Event, Exit, Launch};
+use towline_proto::git::{GitQuery, NewWorktree};
+use towline_proto::travel::{Arrival, TravelQuery};
+use towline_proto::work::{Answer, Assignment, Event, Exit, Launch};
 use towline_proto::{Actor, Error, LaunchId, Result};
 
 use super::Launches;
 use super::folder::State;
-use super::ledger::Record;
+use super::ledger::{Delivery, Record};
 use super::plan::failed;
 use super::supervisor::Supervisor;
 use crate::worktrees::{Occupant, Workshop};
@@ -20,6 +21,44 @@ impl Launches {
             Ok(Answer::Checkouts { checkouts })
         };
         tokio::spawn(answer).await.map_err(Error::io("git's work was cut short"))?
+    }
+
+    /// A task of its own too, so that the packing of a large bundle outlasts a link that keeps dropping.
+    pub(super) async fn answer_travel(&self, query: TravelQuery) -> Result<Answer> {
+        let launches = self.clone();
+        let answer = async move { launches.workshop().await?.answer_travel(query).await };
+        let answer = tokio::spawn(answer).await.map_err(Error::io("git's work was cut short"))??;
+        Ok(Answer::Travel { answer })
+    }
+
+    /// Ends the wait of a launch for its commits. Its brief may have gained what became of them.
+    pub(super) async fn proceed(
+        &self,
+        id: LaunchId,
+        arrival: Result<Arrival, String>,
+        brief: Option<String>,
+    ) -> Result<()> {
+        self.write(move |ledger| {
+            let waiting = ledger.running.get(&id).filter(|record| record.arrival.is_none());
+            let awaits = |launch: &Launch| launch.worktree.as_ref().is_some_and(|new| new.awaits);
+            let Some(launch) = waiting.and_then(|record| record.launch.clone()).filter(awaits) else {
+                return Ok(());
+            };
+            let assignment = ledger.standing(&launch.actor).assignment.clone().zip(brief);
+            let assignment = assignment.map(|(given, brief)| Assignment { brief, ..given });
+            if let Some(assignment) = &assignment {
+                ledger.assign(&launch.actor, assignment)?;
+            }
+            ledger.change(&id, |record| {
+                record.arrival = Some(arrival);
+                if let (Some(Delivery::Turn { key, text }), Some(new)) = (record.deliveries.front_mut(), assignment)
+                    && key == new.dispatch.as_str()
+                {
+                    *text = new.brief;
+                }
+            })
+        })
+        .await
     }
 
     async fn workshop(&self) -> Result<Workshop<'_>> {
@@ -41,9 +80,27 @@ impl Launches {
 }
 
 impl Supervisor {
+    /// The worktree to make, once its base is on this machine.
+    async fn arrived(&self, new: &NewWorktree) -> Result<NewWorktree, State> {
+        if !new.awaits {
+            return Ok(new.clone());
+        }
+        let Arrival { base, repo } = tokio::select! {
+            biased;
+            arrival = self.when(|record| record.arrival.clone()) => arrival.map_err(|why| failed("transfer", why))?,
+            () = self.told_to_stop() => return Err(State::Exited { process: None, exit: Exit::default() }),
+        };
+        let (repo, from) = repo.map_or_else(|| (new.repo.clone(), new.from.clone()), |it| (it.clone(), it));
+        Ok(NewWorktree { repo, from, base: Some(base.to_string()), ..new.clone() })
+    }
+
     /// The launch with its new worktree as its folder, or else its last state.
     pub(super) async fn place(&self, launch: &Launch) -> Result<Result<Launch, State>> {
         let Some(new) = &launch.worktree else { return Ok(Ok(launch.clone())) };
+        let new = &match self.arrived(new).await {
+            Ok(new) => new,
+            Err(state) => return Ok(Err(state)),
+        };
         let workshop = match self.launches.workshop().await {
             Ok(workshop) => workshop,
             Err(error) => return Ok(Err(failed("environment", error))),

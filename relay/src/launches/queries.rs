@@ -52,7 +52,7 @@ struct Subject<'a> {
 }
 
 impl Launches {
-    /// `Read`, `Watch`, `Type`, `Idle` and `Git`.
+    /// `Read`, `Watch`, `Type`, `Idle`, `Git` and `Travel`.
     pub(crate) async fn answer(&self, query: Query) -> Result<Answer> {
         match query {
             Query::Read { launch, cursor, limit, wait_ms } => {
@@ -72,6 +72,7 @@ impl Launches {
                 })
             }
             Query::Git { query } => self.answer_git(query).await,
+            Query::Travel { query } => self.answer_travel(query).await,
             Query::Visual { .. } | Query::Health | Query::Retire { .. } => {
                 Err(Error::invalid("that query is not about a launch"))
             }

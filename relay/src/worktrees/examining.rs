@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use towline_proto::records::Evidence;
-use towline_proto::{Error, Result};
+use towline_proto::Result;
+use towline_proto::travel::Depot;
 
 use super::Workshop;
 use super::git::Git;
@@ -25,7 +26,17 @@ impl Workshop<'_> {
         let commit = commit.ok().flatten();
         let dirty = self.is_dirty(git, top, commit.as_deref(), guarded).await;
         let dirty = dirty.inspect_err(|error| tracing::warn!("a report lacks its dirty state: {error}")).ok();
-        Evidence { commit, branch: branch.ok().flatten(), dirty, ..Evidence::default() }
+        let mut evidence = Evidence { commit, branch: branch.ok().flatten(), dirty, ..Evidence::default() };
+        let depot = Depot { folder: folder.to_string_lossy().into_owned(), guarded };
+        match self.work(&depot, dirty != Some(false)).await {
+            Ok(Some(work)) => {
+                evidence.snapshot = work.is_snapshot.then(|| work.commit.to_string());
+                (evidence.repo, evidence.is_partial) = (Some(work.repo), work.is_partial);
+            }
+            Ok(None) => {}
+            Err(error) => tracing::warn!("a report has no result to fetch: {error}"),
+        }
+        evidence
     }
 
     async fn is_dirty(&self, git: Git, top: &Path, head: Option<&str>, guarded: bool) -> Result<bool> {
@@ -36,18 +47,10 @@ impl Workshop<'_> {
             None => git.run(&["ls-files"]).await?,
             Some(_) if !guarded => git.without_own_filters().await?.run(&STATUS).await?,
             // Comparing files runs filters, and the repository's config can gain one at any moment.
-            // So git is given an empty repository of ours, with the real one's objects and index.
             Some(head) => {
-                let git_path =
-                    async |name| git.run(&["rev-parse", "--path-format=absolute", "--git-path", name]).await;
-                let (objects, index) = (git_path("objects").await?, git_path("index").await?);
-                let blank =
-                    tempfile::tempdir_in(&self.worktrees.home).map_err(Error::io("cannot make a folder"))?;
-                let git = git.with("GIT_DIR", blank.path());
-                let format = if head.len() == 64 { "--object-format=sha256" } else { "--object-format=sha1" };
-                git.run(&["init", "--quiet", "--bare", "--template=", format]).await?;
-                let git = git.with("GIT_OBJECT_DIRECTORY", objects).with("GIT_INDEX_FILE", index);
-                git.run(&["update-ref", "--no-deref", "HEAD", head]).await?;
+let apart = self.apart(&git, &head.to_owned().try_into()?).await?;
+let git = apart.clone().with("GIT_INDEX_FILE", git.index().await?);
+git.run(&["update-ref", "--no-deref", "HEAD", head]).await?;
                 git.with("GIT_WORK_TREE", top).run(&STATUS).await?
             }
         };

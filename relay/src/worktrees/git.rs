@@ -7,6 +7,7 @@ use std::process::{Output, Stdio};
 use std::time::Duration;
 
 use tokio::process::Command;
+use towline_proto::travel::Commit;
 use towline_proto::{Code, Error, Result};
 
 use crate::sys;
@@ -21,7 +22,7 @@ pub(super) struct Git {
     folder: PathBuf,
     environment: BTreeMap<OsString, OsString>,
     /// Passed in the environment, where any key can be spelled and outranks every file.
-    settings: Vec<(String, &'static str)>,
+    settings: Vec<(String, String)>,
     patience: Duration,
 }
 
@@ -32,7 +33,7 @@ impl Git {
         let git = Self {
             folder: folder.to_owned(),
             environment: environment.clone(),
-            settings: settings.map(|(key, value)| (key.to_owned(), value)).into(),
+            settings: settings.map(|(key, value)| (key.to_owned(), value.to_owned())).into(),
             patience: QUICK,
         };
         git.with("GIT_TERMINAL_PROMPT", "0")
@@ -44,6 +45,16 @@ impl Git {
     pub(super) fn with(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.environment.insert(name.into(), value.as_ref().to_owned());
         self
+    }
+
+    pub(super) fn setting(mut self, key: &str, value: &str) -> Self {
+        self.settings.push((key.to_owned(), value.to_owned()));
+        self
+    }
+
+    /// The name goes into files that git writes, so the repository's config must not choose it.
+    pub(super) fn by_towline(self) -> Self {
+        self.with("GIT_COMMITTER_NAME", "Towline").with("GIT_COMMITTER_EMAIL", "towline")
     }
 
     /// A partial clone fetches files as it checks them out.
@@ -63,7 +74,7 @@ impl Git {
             if let Some((filter, _)) = key.rsplit_once('.').filter(|_| matches!(scope, "local" | "worktree"))
             {
                 let off = [("clean", ""), ("smudge", ""), ("process", ""), ("required", "false")];
-                self.settings.extend(off.map(|(part, value)| (format!("{filter}.{part}"), value)));
+                self.settings.extend(off.map(|(part, value)| (format!("{filter}.{part}"), value.to_owned())));
             }
         }
         Ok(self)
@@ -71,18 +82,51 @@ impl Git {
 
     /// What it prints, without the last line end.
     pub(super) async fn run(&self, arguments: &[&str]) -> Result<String> {
-        let output = self.output(arguments).await?;
+        let output = self.output(arguments, Stdio::null()).await?;
         if output.status.success() { Ok(printed(&output)) } else { Err(self.failure(arguments, &output)) }
     }
 
     /// As [`Git::run`], for the commands that say "there is none" with status 1.
     pub(super) async fn find(&self, arguments: &[&str]) -> Result<Option<String>> {
-        let output = self.output(arguments).await?;
+        self.verdict(arguments).await.map(|(found, printed)| found.then_some(printed))
+    }
+
+    /// As [`Git::run`], for the commands that say "no" with status 1 and print why.
+    pub(super) async fn verdict(&self, arguments: &[&str]) -> Result<(bool, String)> {
+        let output = self.output(arguments, Stdio::null()).await?;
         match output.status.code() {
-            Some(0) => Ok(Some(printed(&output))),
-            Some(1) => Ok(None),
+            Some(code @ (0 | 1)) => Ok((code == 0, printed(&output))),
             _ => Err(self.failure(arguments, &output)),
         }
+    }
+
+    /// Gives the bytes that one command prints to another, by way of `file`.
+    pub(super) async fn pipe(&self, first: &[&str], second: &[&str], file: &Path) -> Result<()> {
+        let succeeded = |arguments, output: Output| {
+            if output.status.success() { Ok(output.stdout) } else { Err(self.failure(arguments, &output)) }
+        };
+        let bytes = succeeded(first, self.output(first, Stdio::null()).await?)?;
+        let input = tokio::fs::write(file, bytes).await.and_then(|()| std::fs::File::open(file));
+        let input = input.map_err(Error::io(format!("cannot write {}", file.display())))?;
+        succeeded(second, self.output(second, input.into()).await?).map(drop)
+    }
+
+    /// The folder of the repository's records, which its worktrees share.
+    pub(super) async fn records(&self) -> Result<PathBuf> {
+        self.run(&["rev-parse", "--path-format=absolute", "--git-common-dir"]).await.map(PathBuf::from)
+    }
+
+    pub(super) async fn index(&self) -> Result<PathBuf> {
+        self.run(&["rev-parse", "--path-format=absolute", "--git-path", "index"]).await.map(PathBuf::from)
+    }
+
+    /// The commit that `--base-branch` means here, if any.
+    pub(super) async fn base(&self, name: &str) -> Result<Option<Commit>> {
+        let commit = match self.commit(name).await? {
+            None => self.commit(&format!("refs/remotes/origin/{name}")).await?,
+            commit => commit,
+        };
+        Ok(commit.and_then(|commit| commit.try_into().ok()))
     }
 
     /// The commit that `name` means, if any.
@@ -91,7 +135,7 @@ impl Git {
             .await
     }
 
-    async fn output(&self, arguments: &[&str]) -> Result<Output> {
+    async fn output(&self, arguments: &[&str], input: Stdio) -> Result<Output> {
         let mut command = Command::new("git");
         // Not from the folder, where a relative entry of PATH could find a `git` of the repository's.
         command.current_dir("/").arg("-C").arg(&self.folder).args(arguments);
@@ -102,7 +146,7 @@ impl Git {
                 .env(format!("GIT_CONFIG_VALUE_{index}"), value);
         }
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
-        finish(command, self.patience).await.map_err(|cause| {
+        finish_reading(command, input, self.patience).await.map_err(|cause| {
             Error::new(Code::GitFailed, format!("cannot run git in {}: {cause}", self.folder.display()))
         })
     }
@@ -124,7 +168,11 @@ pub(super) fn last_words(output: &[u8]) -> String {
 }
 
 /// Runs a command to its end. If it is late or given up on, its children end with it.
-pub(super) async fn finish(mut command: Command, patience: Duration) -> std::io::Result<Output> {
+pub(super) async fn finish(command: Command, patience: Duration) -> std::io::Result<Output> {
+    finish_reading(command, Stdio::null(), patience).await
+}
+
+async fn finish_reading(mut command: Command, input: Stdio, patience: Duration) -> std::io::Result<Output> {
     struct Group(Option<u32>);
 
     impl Drop for Group {
@@ -133,7 +181,7 @@ pub(super) async fn finish(mut command: Command, patience: Duration) -> std::io:
         }
     }
 
-    sys::detach(command.stdin(Stdio::null()).as_std_mut());
+    sys::detach(command.stdin(input).as_std_mut());
     let child = command.spawn()?;
     let mut group = Group(child.id());
     let late = |_| std::io::Error::other(format!("it did not end within {} seconds", patience.as_secs()));

@@ -34,6 +34,7 @@ impl Workshop<'_> {
                 origin: None,
                 worktrees,
                 current: Some(itself),
+resolved: None,
             });
         };
 
@@ -58,7 +59,15 @@ impl Workshop<'_> {
         let current = worktrees.iter().find(|tree| Some(&tree.path) == top.as_ref()).cloned();
         let url = git.find(&["config", "--get", "remote.origin.url"]).await?;
         let origin = url.as_deref().and_then(origin::normalised);
-        Ok(Checkout { folder, repo, is_git: true, origin, worktrees, current })
+        Ok(Checkout { folder, repo, is_git: true, origin, worktrees, current, resolved: None })
+    }
+
+    pub(super) async fn resolve(&self, folder: &str, revision: &str, guarded: bool) -> Result<Checkout> {
+        let mut checkout = self.locate(folder, guarded).await?;
+        if checkout.is_git {
+            checkout.resolved = self.git(&checkout.folder).base(revision).await?;
+        }
+        Ok(checkout)
     }
 }
 

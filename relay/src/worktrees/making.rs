@@ -30,8 +30,7 @@ impl Workshop<'_> {
         let mut git = self.git(&new.from);
         if new.guarded {
             refuse_links(&git).await?;
-            // The name goes into files that git writes.
-            git = git.with("GIT_COMMITTER_NAME", "Towline").with("GIT_COMMITTER_EMAIL", "towline");
+            git = git.by_towline();
         }
         let made = match earlier {
             Some(made) => made,
@@ -52,7 +51,7 @@ impl Workshop<'_> {
             return Err(error);
         }
         let filled = async {
-            self.check_out(&made, new.guarded).await?;
+            self.check_out(&made.path, &made.base.clone().try_into()?, new.guarded).await?;
             register.set(&path, Some(Made { stage: Stage::CheckedOut, ..made.clone() })).await
         };
         filled.await.map_err(|error| error.with("path", path.as_str()))?;
@@ -90,29 +89,10 @@ impl Workshop<'_> {
         }
     }
 
-    async fn check_out(&self, made: &Made, guarded: bool) -> Result<()> {
-        let (git, fill) = (self.git(&made.path).slow(), ["read-tree", "--reset", "-u", &made.base]);
-        if !guarded {
-            return git.without_own_filters().await?.fetching().run(&fill).await.map(drop);
-        }
-        // The repository's config can change at any moment, so git is given an empty repository
-        // of ours, and only the objects and the index of the real one.
-        let git_path =
-            async |name| git.run(&["rev-parse", "--path-format=absolute", "--git-path", name]).await;
-        let (objects, index) = (git_path("objects").await?, git_path("index").await?);
-        let blank = tempfile::tempdir_in(&self.worktrees.home).map_err(Error::io("cannot make a folder"))?;
-        let git = git.with("GIT_DIR", blank.path());
-        let git = git.with("GIT_CONFIG_GLOBAL", sys::NOWHERE).with("GIT_CONFIG_NOSYSTEM", "1");
-        let format = if made.base.len() == 64 { "--object-format=sha256" } else { "--object-format=sha1" };
-        git.run(&["init", "--quiet", "--bare", "--template=", format]).await?;
-        let git = git.with("GIT_OBJECT_DIRECTORY", objects).with("GIT_INDEX_FILE", index);
-        git.with("GIT_WORK_TREE", &made.path).run(&fill).await.map(drop)
-    }
-
     /// Runs the setup command of the worktree made for `key`, unless it has succeeded before.
     pub(crate) async fn set_up(&self, key: &str, new: &NewWorktree) -> Result<()> {
         let Some(line) = new.setup.as_ref().filter(|_| !new.guarded) else { return Ok(()) };
-        let turn = self.worktrees.setup_turn(key);
+        let turn = self.worktrees.turn(key);
         let _setting_up = turn.lock().await;
         let made = self.register().await?.by_key(key).filter(|made| made.stage != Stage::SetUp).cloned();
         let Some(made) = made else { return Ok(()) };
@@ -151,11 +131,7 @@ impl Workshop<'_> {
 
 async fn base(git: &Git, new: &NewWorktree) -> Result<String> {
     let name = new.base.as_deref().unwrap_or("HEAD");
-    let commit = match git.commit(name).await? {
-        None => git.commit(&format!("refs/remotes/origin/{name}")).await?,
-        commit => commit,
-    };
-    commit.filter(|commit| commit.bytes().all(|digit| digit.is_ascii_hexdigit())).ok_or_else(|| {
+    git.base(name).await?.map(|commit| commit.to_string()).ok_or_else(|| {
         Error::new(Code::GitFailed, format!("{} has no branch or commit {name:?} to start from", new.repo))
             .next("Commit or fetch it there first")
     })
@@ -171,11 +147,11 @@ async fn add(git: &Git, Made { path, branch, base, .. }: &Made) -> Result<()> {
 }
 
 /// Git would follow a symbolic link among its records, and write wherever that leads.
-async fn refuse_links(git: &Git) -> Result<()> {
-    let records = git.run(&["rev-parse", "--path-format=absolute", "--git-common-dir"]).await?;
+pub(super) async fn refuse_links(git: &Git) -> Result<()> {
+    let records = git.records().await?;
     blocking(move || {
-        let written = ["refs", "logs", "reftable", "worktrees"];
-        let mut waiting = Vec::from(written.map(|name| Path::new(&records).join(name)));
+        let written = ["refs", "logs", "reftable", "worktrees", "objects"];
+        let mut waiting = Vec::from(written.map(|name| records.join(name)));
         while let Some(path) = waiting.pop() {
             if path.is_symlink() {
                 let path = path.display();

@@ -39,6 +39,7 @@ mod tasks;
 mod teams;
 mod terminal_agents;
 mod terminals;
+mod unattended;
 mod wine;
 mod workers;
 mod worktrees;

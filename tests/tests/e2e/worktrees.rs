@@ -1,10 +1,15 @@
 //! Repositories and worktrees, with real git, on the host's machine and through a relay.
 
+mod bases;
+mod fetching;
+mod reach;
+mod transfers;
+
 use std::fs;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use towline_tests::{Fields, Shell, World, processes, wait_for, wait_until};
+use towline_tests::{Fields, Shell, Worker, World, processes, wait_for, wait_until};
 
 const ORIGIN: &str = "git@example.invalid:acme/app.git";
 const GIT: &str = "git -c user.name=Tester -c user.email=tester@example.invalid";
@@ -25,6 +30,33 @@ fn folder(shell: &Shell) -> String {
 
 fn git(shell: &Shell, line: &str) -> String {
     shell.sh(&format!("{GIT} {line}")).exits(0).stdout.trim().to_owned()
+}
+
+fn head(shell: &Shell) -> String {
+    git(shell, "rev-parse HEAD")
+}
+
+fn read(shell: &Shell, file: &str) -> String {
+    fs::read_to_string(shell.cwd.join(file)).unwrap().trim().to_owned()
+}
+
+/// Commits `text` in `file`, with whatever else has changed.
+fn commit(shell: &Shell, file: &str, text: &str) -> String {
+    shell.sh(&format!("echo {text} >{file} && git add -A && {GIT} commit -qm {text}")).exits(0);
+    head(shell)
+}
+
+/// The flags of a worker in a new worktree.
+fn on(machine: &str, base: &str) -> String {
+    format!("--spec x --on {machine} --worktree new-child --base-branch {base}")
+}
+
+/// A worker that has made one commit and reported success.
+fn finished(caller: &Shell, flags: String, file: &str, text: &str) -> Worker {
+    let worker = caller.worker(flags);
+    commit(&worker, file, text);
+    worker.report("succeeded");
+    worker
 }
 
 fn made(machine: &Shell, name: &str) -> String {

@@ -8,6 +8,7 @@ mod host;
 mod network;
 mod relay;
 mod run;
+mod schedule;
 mod verdict;
 
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -34,6 +34,7 @@ enum Step {
     Call,
     Exit,
     StartWorker,
+    QueueWorker,
     Reassign,
     StopWorker,
     Look,
@@ -49,7 +50,7 @@ enum Step {
     FailSync,
 }
 
-const WORK: [(Step, usize); 12] = [
+const WORK: [(Step, usize); 13] = [
     (Step::HostReads, 16),
     (Step::RelayReads, 16),
     (Step::DiskWorks, 16),
@@ -59,6 +60,7 @@ const WORK: [(Step, usize); 12] = [
     (Step::Call, 14),
     (Step::Exit, 1),
     (Step::StartWorker, 2),
+    (Step::QueueWorker, 3),
     (Step::Reassign, 1),
     (Step::StopWorker, 1),
     (Step::Look, 1),
@@ -119,6 +121,7 @@ impl Simulation {
     pub(crate) fn run(mut self) -> Result<Met, String> {
         self.link_coordinator();
         self.add_machine();
+        self.set_cap();
         self.step(Step::StartWorker)?;
 
         // Each seed has its own mix, so that a rare fault is the common one in some.
@@ -180,6 +183,7 @@ impl Simulation {
                 self.lead("worker-start", json!({"spec": "Work", "on": "box", "command": ["sh"]}));
             }
             Step::StartWorker => {}
+            Step::QueueWorker => self.queue_worker(),
             Step::Reassign => worker.into_iter().for_each(|worker| self.reassign(worker)),
             Step::StopWorker => worker.into_iter().for_each(|worker| self.give_up("worker-stop", worker)),
             Step::Look => self.judge_workers(false)?,
@@ -194,7 +198,7 @@ impl Simulation {
             Step::FillDisk => self.relay.disk.full ^= true,
             Step::FailSync => drop(self.disk_works(true)),
         }
-        Ok(())
+        self.judge_processes()
     }
 
     pub(crate) fn flow(&mut self) {

@@ -9,9 +9,10 @@ use towline_tests::Fields;
 
 use crate::relay::Stage;
 use crate::run::Simulation;
+use crate::schedule::Schedule;
 
 /// If no seed led to one of these, the simulation would prove little about it.
-pub(crate) const CASES: [&str; 9] = [
+pub(crate) const CASES: [&str; 12] = [
     "an entry sent twice",
     "a retry of a call whose outcome was unknown",
     "a crash between an order and its mark",
@@ -21,6 +22,9 @@ pub(crate) const CASES: [&str; 9] = [
     "a late report beside a newer dispatch",
     "a call that was never sent",
     "a worker that exited",
+    "a start that waited for a slot",
+    "a crash that the host retried",
+    "a worker that the host released",
 ];
 
 /// How often each case came up.
@@ -74,6 +78,7 @@ pub(crate) struct Facts {
     pub(crate) reported_unheard: BTreeSet<u64>,
     /// The numbers of the orders that start each dispatch's worker.
     start_orders: BTreeMap<DispatchId, BTreeSet<u64>>,
+    pub(crate) schedule: Schedule,
     pub(crate) cases: Met,
 }
 
@@ -91,6 +96,7 @@ impl Facts {
             && let Some(assignment) = &launch.assignment
         {
             self.start_orders.entry(assignment.dispatch.clone()).or_default().insert(seq);
+            self.schedule.started_for.insert(launch.id.clone(), (assignment.task.clone(), assignment.dispatch.clone()));
         }
     }
 
@@ -106,12 +112,14 @@ macro_rules! require {
         }
     };
 }
+pub(crate) use require;
 
 impl Simulation {
     /// Once all is calm.
     pub(crate) fn judge(&mut self) -> Result<(), String> {
         self.judge_mail()?;
         self.judge_workers(true)?;
+        self.judge_schedule()?;
         for (dispatch, orders) in &self.facts.start_orders {
             require!(orders.len() == 1, "started twice: {dispatch} by the orders {orders:?}");
         }

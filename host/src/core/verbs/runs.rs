@@ -9,7 +9,7 @@ use crate::core::rule::Rule;
 use crate::core::runs::{self, RunRecord};
 use crate::core::scope::Cx;
 use crate::core::table::Paging;
-use crate::core::{access, actors, deliveries, dispatches, events, launches, tasks};
+use crate::core::{access, actors, deliveries, dispatches, events, launches, schedule, tasks};
 
 fn shown(cx: &Cx, run: Option<RunRecord>) -> Result<RunReply> {
     Ok(RunReply { run: run.map(|run| run.view(cx)).transpose()? })
@@ -85,7 +85,8 @@ impl Rule for RunClose {
         let mut run = runs::coordinated(cx, caller, self.id.as_ref())?;
         if run.closed_at.is_none() {
             refuse_workers(&run.id, &dispatches::active(cx, &run.id)?)?;
-            (run.closed_at, run.outcome) = (Some(cx.now), self.outcome.clone());
+            schedule::clear(cx, &run.id)?;
+(run.closed_at, run.outcome) = (Some(cx.now), self.outcome.clone());
             run.save(cx);
             let mut actor = caller.record(cx)?;
             actor.current_run.take_if(|current| *current == run.id);
@@ -137,6 +138,7 @@ impl Rule for Reset {
             }
             refuse_workers(id, &running)?;
             dispatches::clear(cx, id)?;
+            
             tasks::clear(cx, id)?;
             if self.all {
                 runs::linked(cx, id)?.delete(cx);

@@ -5,7 +5,9 @@ use std::time::Duration;
 use towline_proto::calls::*;
 use towline_proto::records::{Mode, TaskStatus, WorkerState};
 use towline_proto::work::Order;
-use towline_proto::{ActorKind, Code, Error, Result};
+use towline_proto::{ActorKind, Code, Error, Name, Result};
+
+use super::deferring;
 
 use crate::core::actors::ActorRecord;
 use crate::core::caller::Caller;
@@ -21,7 +23,10 @@ use crate::core::{access, agents, brief, launches, links, machines, orders, proo
 impl Flow for WorkerStart {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<WorkerStartReply>> {
         check_flags(self)?;
-        proofs::admit(cx, caller, self)?;
+        if self.when_ready {
+return self.resume(cx, caller, "", News::Changed);
+}
+proofs::admit(cx, caller, self)?;
         access::worker_depth(cx, caller)?;
         let Some(address) = &self.terminal else {
             return self.resume(cx, caller, placing::MEMO, News::Changed);
@@ -35,17 +40,11 @@ impl Flow for WorkerStart {
     }
 
     fn resume(&self, cx: &mut Cx, caller: &Caller, id: &str, news: News) -> Result<Step<WorkerStartReply>> {
-        if id == placing::MEMO {
-            let flags = Flags {
-                on: self.on.as_deref(),
-                cwd: self.cwd.as_deref(),
-                worktree: self.worktree.as_deref(),
-                repo: self.repo.as_deref(),
-                name: self.name.as_deref(),
-                base: self.base_branch.as_deref(),
-                setup: self.setup,
-            };
-            return placing::then(self, cx, caller, flags, news, |cx, place| {
+        if self.when_ready {
+return deferring::when_ready(self, cx, caller, id, news);
+}
+if id == placing::MEMO {
+return placing::then(self, cx, caller, flags(self), news, |cx, place| {
                 let dispatch = launch_worker(self, cx, caller, place)?;
                 await_start(self, cx, caller, dispatch)
             });
@@ -62,7 +61,33 @@ impl Flow for WorkerStart {
     }
 }
 
-fn launch_worker(call: &WorkerStart, cx: &mut Cx, caller: &Caller, place: Place) -> Result<DispatchRecord> {
+pub(super) fn flags(call: &WorkerStart) -> Flags<'_> {
+Flags {
+on: call.on.as_deref(),
+cwd: call.cwd.as_deref(),
+worktree: call.worktree.as_deref(),
+repo: call.repo.as_deref(),
+name: call.name.as_deref(),
+base: call.base_branch.as_deref(),
+setup: call.setup,
+}
+}
+
+pub(super) fn requested(call: &WorkerStart, machine: Option<Name>) -> LaunchSettings {
+LaunchSettings {
+machine,
+mode: call.mode,
+agent: call.agent.clone(),
+model: call.model.clone(),
+effort: call.effort.clone(),
+permissions: call.permissions.clone(),
+command: call.command.clone(),
+cwd: call.cwd.clone(),
+env: call.env.iter().map(|pair| starting::variable_name(pair).to_owned()).collect(),
+}
+}
+
+pub(super) fn launch_worker(call: &WorkerStart, cx: &mut Cx, caller: &Caller, place: Place) -> Result<DispatchRecord> {
     let depth = access::worker_depth(cx, caller)?;
     let usual = if call.agent.is_some() { Mode::Chat } else { Mode::Terminal };
     let program = starting::program(cx, caller, call.agent_flags(), &call.command)?;
@@ -72,17 +97,7 @@ fn launch_worker(call: &WorkerStart, cx: &mut Cx, caller: &Caller, place: Place)
     let actor = &mut planned.actor;
     (actor.depth, actor.started_as_worker, actor.title) = (depth, true, Some(task.label.clone()));
     let mut dispatch = dispatches::open(cx, caller, &run, &mut task, actor)?;
-    dispatch.requested = LaunchSettings {
-        machine: call.on.as_ref().map(|_| planned.actor.machine_name.clone()),
-        mode: call.mode,
-        agent: call.agent.clone(),
-        model: call.model.clone(),
-        effort: call.effort.clone(),
-        permissions: call.permissions.clone(),
-        command: call.command.clone(),
-        cwd: call.cwd.clone(),
-        env: planned.launch.env.iter().map(|variable| variable.name.clone()).collect(),
-    };
+    dispatch.requested = requested(call, call.on.as_ref().map(|_| planned.actor.machine_name.clone()));
     proofs::demand(cx, call, &mut dispatch)?;
     let assignment = dispatch.assignment(cx)?;
     planned.order(cx, caller, Some(assignment))?;
@@ -117,7 +132,9 @@ fn check_flags(call: &WorkerStart) -> Result<()> {
         _ if call.terminal.is_some() == (call.agent.is_some() || !call.command.is_empty()) => {
             "give one of --agent, --terminal and a command after --"
         }
-        _ if call.terminal.is_some() && about_new_process => {
+        _ if call.terminal.is_some() && call.when_ready => "--when-ready starts a new worker, so it takes no --terminal",
+_ if !call.when_ready && call.on.as_ref().is_some_and(|on| on.contains(',')) => "--on takes several machines only with --when-ready",
+_ if call.terminal.is_some() && about_new_process => {
             "--terminal takes a process as it is, with none of the flags that start one"
         }
         _ => return Ok(()),
@@ -126,7 +143,7 @@ fn check_flags(call: &WorkerStart) -> Result<()> {
 }
 
 /// The task that a start means, made or readied as its flags say.
-fn task_to_start(call: &WorkerStart, cx: &mut Cx, caller: &Caller) -> Result<(TaskRecord, RunRecord)> {
+pub(super) fn task_to_start(call: &WorkerStart, cx: &mut Cx, caller: &Caller) -> Result<(TaskRecord, RunRecord)> {
     if let Some(spec) = &call.spec {
         let run = match runs::coordinated(cx, caller, call.run.as_ref()) {
             Err(error) if error.code == Code::RunRequired => {
@@ -186,7 +203,7 @@ fn assign(cx: &mut Cx, dispatch: &DispatchRecord, actor: ActorRecord, inject: bo
 }
 
 fn start_reply(cx: &Cx, dispatch: DispatchRecord) -> Result<WorkerStartReply> {
-    let launch = dispatch.launch.as_ref().map(|id| launches::get(cx, id)).transpose()?.flatten();
+    let launch = dispatch.process(cx)?;
     let (state, stage) = match &dispatch.start {
         Start::Confirmed => (WorkerState::Ready, "input_accepted"),
         Start::Failed { stage } => (WorkerState::Failed, stage.as_str()),
@@ -225,7 +242,7 @@ fn start_reply(cx: &Cx, dispatch: DispatchRecord) -> Result<WorkerStartReply> {
         launch: LaunchReport { requested: dispatch.requested, effective },
         run_id: dispatch.run,
         task_id: dispatch.task,
-        dispatch_id: dispatch.id,
+        dispatch_id: Some(dispatch.id),
     })
 }
 

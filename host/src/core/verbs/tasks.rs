@@ -9,7 +9,7 @@ use crate::core::rule::Rule;
 use crate::core::scope::{Cx, one_line};
 use crate::core::table::Paging;
 use crate::core::tasks::{self, Move, TaskRecord};
-use crate::core::{events, runs};
+use crate::core::{events, runs, schedule};
 
 /// Scripts mostly expect a whole run's tasks or gates in one page.
 pub(super) const WHOLE_RUN: u32 = 1000;
@@ -110,6 +110,9 @@ fn set_status(cx: &mut Cx, caller: &Caller, mut task: TaskRecord, status: TaskSt
     };
     require_idle(&task)?;
     task.move_to(cx, to)?;
+if to == Move::Open {
+schedule::retry(cx, &task.id)?;
+}
     if status == TaskStatus::Ready && task.status() != status {
         return Err(Error::new(
             Code::InvalidTransition,

@@ -8,7 +8,7 @@ use towline_proto::{Code, DispatchId, Error, Result};
 use super::processes::{self, FOLLOW_MS, STOP_PATIENCE_MS};
 use crate::core::caller::Caller;
 use crate::core::dispatches::{self, DispatchRecord, End};
-use crate::core::launches::{self, LaunchRecord};
+use crate::core::launches;
 use crate::core::rule::{Flow, News, Rule, Step};
 use crate::core::scope::Cx;
 use crate::core::table::Paging;
@@ -21,24 +21,13 @@ fn steered(cx: &Cx, caller: &Caller, id: &DispatchId) -> Result<DispatchRecord> 
     Ok(dispatch)
 }
 
-fn launch_of(cx: &Cx, dispatch: &DispatchRecord) -> Result<Option<LaunchRecord>> {
-    Ok(dispatch.launch.as_ref().map(|id| launches::get(cx, id)).transpose()?.flatten())
-}
-
-/// The dispatch that has taken this one's process over, if any.
-fn successor(cx: &Cx, dispatch: &DispatchRecord) -> Result<Option<DispatchId>> {
-    Ok(actors::get(cx, &dispatch.assignee)?
-        .and_then(|actor| actor.dispatch)
-        .filter(|latest| *latest != dispatch.id))
-}
-
 fn log(cx: &mut Cx, caller: &Caller, kind: &str, dispatch: &DispatchRecord) -> Result<()> {
     events::log(cx, caller, kind, Some(&dispatch.run), json!({"dispatchId": dispatch.id}))
 }
 
 /// Waits for the end of a dispatch's process, unless its machine is away.
 fn await_stop<R>(cx: &Cx, dispatch: &DispatchRecord, news: &News) -> Result<Option<Step<R>>> {
-    let stopping = launch_of(cx, dispatch)?.filter(|launch| launch.stop_ordered && launch.is_stopping(cx));
+    let stopping = dispatch.process(cx)?.filter(|launch| launch.stop_ordered && launch.is_stopping(cx));
     Ok(stopping.filter(|_| !news.is_timeout()).map(|launch| Step::watch(launch.id, STOP_PATIENCE_MS)))
 }
 
@@ -70,7 +59,7 @@ impl Rule for WorkerList {
 impl Flow for WorkerRead {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<WorkerReadReply>> {
         let dispatch = dispatches::visible(cx, caller, &self.dispatch)?;
-        let launch = launch_of(cx, &dispatch)?.ok_or_else(|| {
+        let launch = dispatch.process(cx)?.ok_or_else(|| {
             Error::new(
                 Code::TerminalNotRunning,
                 format!("Towline holds no output of {}", dispatch.assignee_handle),
@@ -78,7 +67,7 @@ impl Flow for WorkerRead {
         })?;
         // A process that had a life before this dispatch, or has one after, shows more than the run.
         let only_this =
-            dispatch.requested != LaunchSettings::default() && successor(cx, &dispatch)?.is_none();
+            dispatch.requested != LaunchSettings::default() && dispatch.successor(cx)?.is_none();
         if let Some(actor) = actors::get(cx, &dispatch.assignee)?.filter(|_| !only_this) {
             access::require_driving(cx, caller, &actor)?;
         }
@@ -110,9 +99,9 @@ impl Flow for WorkerRead {
 impl Flow for WorkerStop {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<WorkerStateReply>> {
         let mut dispatch = steered(cx, caller, &self.dispatch)?;
-        let mut launch = launch_of(cx, &dispatch)?;
+        let mut launch = dispatch.process(cx)?;
         let running = launch.as_ref().is_some_and(|launch| !launch.has_ended());
-        if let Some(newer) = successor(cx, &dispatch)?.filter(|_| running) {
+        if let Some(newer) = dispatch.successor(cx)?.filter(|_| running) {
             let message = format!("{} has gone on to {newer}", dispatch.assignee_handle);
             return Err(
                 Error::new(Code::ActorBusy, message).next(format!("towline worker-stop --dispatch {newer}"))
@@ -132,7 +121,7 @@ impl Flow for WorkerStop {
 
     fn resume(&self, cx: &mut Cx, caller: &Caller, _: &str, news: News) -> Result<Step<WorkerStateReply>> {
         let dispatch = dispatches::visible(cx, caller, &self.dispatch)?;
-        let running = launch_of(cx, &dispatch)?.is_some_and(|launch| !launch.has_ended());
+        let running = dispatch.process(cx)?.is_some_and(|launch| !launch.has_ended());
         let state = if running { WorkerState::StopUnknown } else { WorkerState::Stopped };
         let waiting = await_stop(cx, &dispatch, &news)?;
         Ok(waiting.unwrap_or(Step::Done(WorkerStateReply { dispatch_id: dispatch.id, state })))
@@ -157,18 +146,7 @@ impl Flow for WorkerRelease {
             return Err(Error::new(Code::ActorBusy, format!("{} has not settled", dispatch.id))
                 .next(format!("Wait for its report, or: towline worker-stop --dispatch {}", dispatch.id)));
         }
-        let ours = actors::get(cx, &dispatch.assignee)?.is_some_and(|actor| actor.started_as_worker);
-        let taken_over = successor(cx, &dispatch)?.is_some();
-        dispatch.terminal_state = match launch_of(cx, &dispatch)?.filter(|_| !taken_over) {
-            Some(mut launch) if ours => {
-                launch.stop(cx)?;
-                if launch.has_ended() { TerminalState::Released } else { TerminalState::ReleasePending }
-            }
-            // It was somebody's terminal or chat before it was a worker.
-            Some(launch) if !launch.has_ended() => TerminalState::Retained,
-            _ => TerminalState::Released,
-        };
-        dispatch.save(cx)?;
+        dispatch.release(cx)?;
         log(cx, caller, "worker_released", &dispatch)?;
         self.resume(cx, caller, "", News::Changed)
     }

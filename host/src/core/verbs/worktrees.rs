@@ -1,17 +1,19 @@
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use serde_json::json;
 use towline_proto::calls::*;
-use towline_proto::git::{Checkout, GitQuery};
-use towline_proto::{Code, Error, Result, limits};
+use towline_proto::git::{Checkout, GitQuery, NewWorktree};
+use towline_proto::{Code, Error, MachineId, Result, limits};
 
 use crate::core::caller::Caller;
 use crate::core::machines::{self, MachineRecord};
-use crate::core::placing::{self, Flags, Selector};
+use crate::core::placing::{self, Flags, New, Selector};
 use crate::core::repos::{self, RepoRecord};
 use crate::core::rule::{Flow, News, Rule, Step};
 use crate::core::scope::{Cx, digest};
 use crate::core::table::{Paging, Range, check_limit, parse_cursor};
+use crate::core::travel::{self, Journey};
 use crate::core::{access, agents, events};
 
 impl Flow for RepoAdd {
@@ -94,6 +96,13 @@ impl Flow for WorktreeCreate {
             let (machine, repo_id) = memo.split_once(' ').unwrap_or_default();
             return changed(cx, caller, machine, news, "worktree_created").map_err(|it| residue(it, repo_id));
         }
+        let key = digest(&[caller.id.as_str(), &caller.request_id, self.body().as_str()]);
+        if let Some((journey, worktree)) = memo.split_once(' ').filter(|_| !matches!(news, News::Answered(_)))
+            && let Some(journey) = travel::attended(cx, journey)
+        {
+            let worktree = serde_json::from_str(worktree).map_err(Error::io("bad memo"))?;
+            return make_after(cx, key, worktree, &journey);
+        }
         let flags = Flags {
             on: self.on.as_deref(),
             worktree: Some(if self.no_parent { "new-top-level" } else { "new-child" }),
@@ -103,12 +112,37 @@ impl Flow for WorktreeCreate {
             setup: self.setup,
             cwd: None,
         };
-        placing::then(self, cx, caller, flags, news, |_, place| {
-            let (worktree, offshoot) = place.new.expect("a new one was asked for");
-            let key = digest(&[caller.id.as_str(), &caller.request_id, self.body().as_str()]);
-            let memo = format!("{} {}", place.machine.id, offshoot.repo_id);
-            Ok(placing::ask(&place.machine.id, GitQuery::Make { key, worktree }).remembering(memo))
+        placing::then(self, cx, caller, flags, news, |cx, place| {
+            let New { worktree, offshoot, journey } = place.new.expect("a new one was asked for");
+            let Some(journey) = journey else {
+                return Ok(make(&place.machine.id, &offshoot.repo_id, key, worktree));
+            };
+            require_all(&journey)?;
+            let patience = Duration::from_millis(WorktreeFetch::TIMEOUT_MS);
+            Ok(travel::attend(cx, journey, patience, &format!(" {}", json!(worktree))))
         })
+    }
+}
+
+fn make(machine: &MachineId, repo_id: &str, key: String, worktree: NewWorktree) -> Step<WorktreeReply> {
+    placing::ask(machine, GitQuery::Make { key, worktree }).remembering(format!("{machine} {repo_id}"))
+}
+
+/// Makes the worktree from the base that a journey has brought.
+fn make_after(cx: &mut Cx, key: String, mut new: NewWorktree, journey: &Journey) -> Result<Step<WorktreeReply>> {
+    (new.base, new.awaits) = (Some(journey.base()?.to_string()), false);
+    if let Some(gift) = repos::receive(cx, &journey.to)? {
+        (new.repo, new.from) = (gift.path.clone(), gift.path);
+    }
+    require_all(journey)?;
+    Ok(make(&journey.to.machine, &repos::id(&journey.to.machine, &new.repo), key, new))
+}
+
+/// There is no worker here to be told what was left out.
+fn require_all(journey: &Journey) -> Result<()> {
+    match journey.legs.iter().find_map(|leg| Some((&leg.label, leg.missed.as_ref()?))) {
+        Some((label, why)) => Err(Error::new(why.code.clone(), format!("cannot start from {label}: {why}"))),
+        None => Ok(()),
     }
 }
 

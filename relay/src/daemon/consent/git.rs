@@ -1,17 +1,24 @@
 //! What a call made here asks of repositories and worktrees.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use towline_proto::calls::*;
 use towline_proto::git::{GitQuery, NewWorktree};
 use towline_proto::link::{Context, Envelope};
+use towline_proto::travel::base_tasks;
 
-use super::parse;
+use super::{parse, travel};
 
 #[derive(PartialEq)]
 pub(super) enum GitWish {
     /// To tell the host which repository some folders are in.
     Look,
+    /// To tell it which commit a name means, for work on another machine.
+    Resolve {
+        cwd: String,
+        revision: String,
+    },
     Make(Asked),
     /// Nothing is lost unless it is forced, so only then must the folder be the one named.
     Remove {
@@ -29,12 +36,21 @@ pub(super) struct Asked {
 
 impl Asked {
     pub(super) fn is(&self, new: &NewWorktree) -> bool {
-        // The setup command is judged apart, by what `repo add` gave here.
-        let NewWorktree { repo: _, from, name, base, setup: _, guarded: _ } = new;
+        // The setup command is judged apart, by what `repo add` gave here, and so is `awaits`.
+        let NewWorktree { repo: _, from, name, base, setup: _, guarded: _, awaits: _ } = new;
         self.cwd.as_ref().is_some_and(|cwd| Path::new(cwd).starts_with(from))
             && self.name.as_ref().is_none_or(|asked| asked == name)
-            && self.base == *base
+            // Only the host knows which commit a task's result is.
+            && (self.base == *base || self.base.as_deref().and_then(base_tasks).is_some())
     }
+}
+
+/// Whatever a plan's tasks may start from.
+fn bases_of(plan: &str) -> Option<BTreeSet<String>> {
+let plan: toml::Table = plan.parse().ok()?;
+let entries = plan.get("tasks")?.as_table()?.values().chain(plan.get("defaults"));
+let named = entries.filter_map(|entry| entry.get("base_branch").or(entry.get("base-branch"))?.as_str());
+Some(named.chain(["HEAD"]).map(String::from).collect())
 }
 
 impl GitWish {
@@ -43,8 +59,13 @@ impl GitWish {
         let cwd = || call.context.parse().ok().and_then(|context: Context| context.cwd);
         let change = match call.verb.as_str() {
             WorkerStart::VERB | ChatStart::VERB | TerminalCreate::VERB => None,
-            RepoAdd::VERB | WorktreeList::VERB | WorktreeCurrent::VERB => None,
-            WorktreeCreate::VERB => {
+            RepoAdd::VERB | WorktreeList::VERB | WorktreeCurrent::VERB | WorktreeFetch::VERB => None,
+            PlanApply::VERB => {
+let (cwd, bases) = (cwd()?, bases_of(&parse::<PlanApply>(call)?.plan)?);
+let resolve = |revision| Self::Resolve { cwd: cwd.clone(), revision };
+return Some([Self::Look].into_iter().chain(bases.into_iter().map(resolve)).collect());
+}
+WorktreeCreate::VERB => {
                 let WorktreeCreate { on, name, base_branch: base, .. } = parse(call)?;
                 is_here(&on).then(|| Self::Make(Asked { cwd: cwd(), name, base }))
             }
@@ -56,12 +77,18 @@ impl GitWish {
             }
             _ => return None,
         };
-        Some([Self::Look].into_iter().chain(change).collect())
+        let elsewhere = travel::on_and_base(call).filter(|(on, _)| !is_here(on));
+        let base = elsewhere.and_then(|(_, revision)| Some(Self::Resolve { cwd: cwd()?, revision }));
+        Some([Self::Look].into_iter().chain(change).chain(base).collect())
     }
 
     pub(super) fn is(&self, query: &GitQuery) -> bool {
         match (self, query) {
             (Self::Look, GitQuery::Locate { .. }) => true,
+            (Self::Resolve { cwd, revision }, GitQuery::Resolve { folder, revision: named, .. }) => {
+                // A restricted agent's folder is the one that it was started in.
+                revision == named && Path::new(cwd).starts_with(folder)
+            }
             (Self::Make(asked), GitQuery::Make { worktree, .. }) => asked.is(worktree),
             (Self::Remove { forced }, GitQuery::Remove { path, force, .. }) => {
                 !force || forced.as_deref() == Some(Path::new(path))

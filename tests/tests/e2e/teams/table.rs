@@ -40,6 +40,7 @@ run-share       | {"id":"$run","with":"spare"}                      | Oo
 task-create     | {"spec":"x","run":"$run"}                         | O
 task-list       | {"run":"$run"}                                    | OotKNRV
 task-update     | {"id":"$task","spec":"x"}                         | O
+plan apply      | {"run":"$run","plan":"version=1\nname='p'\n[tasks.a]\nspec='x'\nmanual=true"} | O
 gate-create     | {"task":"$task","question":"x"}                   | O
 gate-resolve    | {"id":"$gate","resolution":"x"}                   | OoKN
 gate-list       | {"run":"$run"}                                    | OotKNRV
@@ -66,6 +67,7 @@ run-link        | {"pr":"1"}                                        | *-V
 worker-start    | {"spec":"x","command":["x"]}                      | *-V
 worker-start    | {"spec":"x","command":["x"],"on":"owner"}         | OotG
 worker-start    | {"spec":"x","command":["x"],"on":"host"}          | HT
+worker-start    | {"spec":"x","command":["x"],"on":"owner","whenReady":true} | OotG
 worker-start    | {"spec":"x","terminal":"$chat"}                   | Oot
 worker-start    | {"task":"$task","command":["x"]}                  | O
 dispatch        | {"task":"$task","to":"$chat"}                     | O
@@ -90,6 +92,8 @@ machine trust   | {"name":"owner"}                                  | Oo
 machine confine | {"name":"third"}                                  | Oo
 machine share   | {"name":"owner","with":"spare"}                   | Oo
 machine share   | {"name":"host","with":"spare"}                    |
+machine set     | {"name":"owner","maxWorkers":1}                   | Oo
+machine set     | {"name":"host","unlimited":true}                  | HT
 host backup     | {"file":"/x"}                                     | H
 host verify     | {}                                                | AHT
 host stop       | {}                                                | AHT
@@ -128,6 +132,8 @@ repo list       | {"on":"owner"}                                    | OotG
 worktree create | {"on":"owner"}                                    | OotG
 worktree list   | {"on":"owner"}                                    | OotG
 worktree current | {"on":"owner"}                                   | OotG
+worktree fetch  | {"run":"$run"}                                    | OotK
+worktree fetch  | {"dispatch":"$dispatch"}                          | OotK
 worktree rm     | {"worktree":"branch:x","on":"owner"}              | OotG
 status          | {}                                                | *
 pending         | {}                                                | *

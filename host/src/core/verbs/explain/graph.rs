@@ -13,7 +13,7 @@ use crate::core::mail::Mailbox;
 use crate::core::runs::{self, RunRecord};
 use crate::core::scope::{Cx, one_line};
 use crate::core::tasks::{self, TaskRecord};
-use crate::core::{access, deliveries, dispatches};
+use crate::core::{access, deliveries, dispatches, schedule};
 
 /// A tree with more tasks than this, or a deeper one, shows only those that are causes themselves.
 const MOST_TASKS: usize = 30;
@@ -151,7 +151,14 @@ fn node(cx: &Cx, caller: &Caller, task: &TaskRecord) -> Result<Finding> {
 /// All but its dependencies.
 fn own_causes(cx: &Cx, caller: &Caller, task: &TaskRecord) -> Result<Finding> {
     let id = &task.id;
-    let latest = task.dispatch.as_ref().map(|id| dispatches::linked(cx, id)).transpose()?;
+    if let Some(wait) = schedule::wait(cx, task)? {
+let found = Finding::reason(format!("it {}", wait.what));
+return Ok(match wait.may_pass {
+true => found.meanwhile("See its machines", wait.remedy),
+false => found.remedy("Ask for it again", wait.remedy),
+});
+}
+let latest = task.dispatch.as_ref().map(|id| dispatches::linked(cx, id)).transpose()?;
     let failed = latest.as_ref().filter(|dispatch| dispatch.last_failure.is_some());
     let reopen =
         |found: Finding| found.remedy("Open it again", format!("task-update --id {id} --status pending"));

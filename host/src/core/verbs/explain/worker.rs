@@ -10,7 +10,7 @@ use crate::core::dispatches::{self, DispatchRecord, Start};
 use crate::core::launches::{self, LaunchRecord};
 use crate::core::mail::{self, Mailbox};
 use crate::core::scope::{Cx, one_line};
-use crate::core::{access, actors, proofs, questions, reports, runs, tasks};
+use crate::core::{access, actors, proofs, questions, reports, runs, tasks, travel};
 
 pub(super) fn of_dispatch(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord) -> Result<ExplainReply> {
     let (worker, view) = (dispatch.worker(cx)?, dispatch.view());
@@ -45,11 +45,16 @@ fn causes(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord) -> Result<Finding
     if !dispatch.status.is_active() {
         return ended(cx, caller, dispatch);
     }
-    let launch = dispatch.launch.as_ref().map(|id| launches::get(cx, id)).transpose()?.flatten();
+    let launch = dispatch.process(cx)?;
     // More than one of these can hold at once.
     let mut found = outage(cx, caller, &dispatch.machine)?.unwrap_or_default();
     if let Some(launch) = &launch {
         found.add(0, prompts(cx, caller, dispatch, launch)?);
+if let Some(doing) = travel::standing(cx, &launch.id)? {
+let source = travel::awaited(cx, &launch.id).map(|id| outage(cx, caller, id)).transpose()?;
+let waiting = Finding::reason(format!("it waits for the commits to start from. {doing}"));
+found.add(0, waiting.because(source.flatten().unwrap_or_default()));
+}
     }
     found.add(0, open_questions(cx, caller, dispatch)?);
     if !found.causes.is_empty() {

@@ -1,0 +1,171 @@
+//! Starting tasks when they are ready.
+//!
+//! Rules only tell the [`Agenda`] what may have changed. [`catch_up`] works through it before the same
+//! commit: it keeps a queue of ready tasks for each machine, runs the recorded `worker-start` as its
+//! caller when a slot is free, releases what has settled, and has `progress` judge each run.
+
+mod agenda;
+mod progress;
+mod queue;
+
+pub(super) use agenda::Agenda;
+pub(super) use queue::{Launching, Values, Wait, clear, forget, record, retry, view, wait};
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use towline_proto::calls::{Call, WorkerStart};
+use towline_proto::records::{TaskStatus, TerminalState, WorkerState};
+use towline_proto::{Code, DispatchId, Error, MachineId, Result};
+
+use self::queue::StartRecord;
+use super::caller::Caller;
+use super::dispatches::{self, DispatchRecord};
+use super::machines::{self, MachineRecord};
+use super::scope::Cx;
+use super::{access, events, launches, slots, tasks, verbs};
+
+/// Does all that is due. False if nothing was.
+pub(super) fn catch_up(cx: &mut Cx) -> Result<bool> {
+    let mut has_worked = false;
+    while step(cx)? {
+        has_worked = true;
+    }
+    Ok(has_worked)
+}
+
+fn step(cx: &mut Cx) -> Result<bool> {
+    if let Some(id) = cx.live.agenda.dispatches.pop_first() {
+        follow_dispatch(cx, &id)?;
+    } else if let Some(id) = cx.live.agenda.changed_machines.pop_first() {
+        follow_machine(cx, id)?;
+    } else if let Some(id) = cx.live.agenda.tasks.pop_first() {
+        queue::follow_task(cx, &id)?;
+    } else if let Some(start) = next_in_line(cx)? {
+        attempt(cx, start)?;
+    } else if let Some(id) = cx.live.agenda.runs.pop_first() {
+        progress::judge(cx, &id)?;
+    } else {
+        return Ok(false);
+    }
+    Ok(true)
+}
+
+/// A machine came, went or was given another cap.
+fn follow_machine(cx: &mut Cx, id: MachineId) -> Result<()> {
+    if machines::get(cx, &id)?.is_none() {
+        cx.live.agenda.tasks.extend(queue::on(&id).all(cx.tx)?);
+    }
+    let watched = progress::watched(cx)?;
+    cx.live.agenda.runs.extend(watched);
+    cx.live.agenda.free_machines.insert(id);
+    Ok(())
+}
+
+/// Releases a worker that has settled, and decides whether its task may be started again.
+fn follow_dispatch(cx: &mut Cx, id: &DispatchId) -> Result<()> {
+    let Some(mut dispatch) = dispatches::get(cx, id)? else { return Ok(()) };
+    let task = tasks::linked(cx, &dispatch.task)?;
+    if task.status() == TaskStatus::Ready
+        && task.dispatch.as_ref() == Some(id)
+        && let Some(mut start) = queue::get(cx, &task.id)?
+    {
+        weigh_end(cx, &dispatch, &mut start)?;
+        start.save(cx);
+    }
+    // Abandoning promises to leave the process alone.
+    let is_over = dispatch.state != WorkerState::Abandoned || task.is_settled();
+    if dispatch.unattended && dispatch.terminal_state == TerminalState::Reclaimable && is_over {
+        dispatch.release(cx)?;
+    }
+    Ok(())
+}
+
+/// A dispatch has left its task ready. Only a crash is tried again as it was.
+fn weigh_end(cx: &Cx, dispatch: &DispatchRecord, start: &mut StartRecord) -> Result<()> {
+    match dispatch.process(cx)? {
+        _ if dispatch.state == WorkerState::Abandoned => {
+            start.halted = Some(format!("its worker {} was given up, and may still be running", dispatch.id));
+        }
+        Some(launch) if launch.stop_ordered => {
+            start.halted = Some(format!("its worker {} was closed on purpose", dispatch.id));
+        }
+        Some(launches::LaunchRecord { failure: Some(why), .. }) if dispatch.unattended => {
+            start.rule_out(&dispatch.machine, &why);
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// How many workers a machine has, if it can take another now.
+fn load_if_free(cx: &Cx, id: &MachineId) -> Result<Option<(u64, MachineRecord)>> {
+    let Some(machine) = machines::get(cx, id)?.filter(|_| cx.live.links.to(id).is_some()) else {
+        return Ok(None);
+    };
+    let load = slots::taken(cx, id)?;
+    Ok(slots::has_room(&machine, load).then_some((load, machine)))
+}
+
+/// The task that has waited longest for any machine that has a free slot.
+fn next_in_line(cx: &mut Cx) -> Result<Option<StartRecord>> {
+    if cx.live.agenda.is_paused() {
+        return Ok(None);
+    }
+    let mut heads = Vec::new();
+    for machine in std::mem::take(&mut cx.live.agenda.free_machines) {
+        if let Some(task) = queue::on(&machine).first(cx.tx, 1)?.pop()
+            && load_if_free(cx, &machine)?.is_some()
+        {
+            heads.push(queue::linked(cx, &task)?);
+            cx.live.agenda.free_machines.insert(machine);
+        }
+    }
+    Ok(heads.into_iter().min_by_key(|start| start.seq))
+}
+
+/// Makes the recorded call on the least loaded of its machines. A refusal rules that machine out.
+fn attempt(cx: &mut Cx, mut start: StartRecord) -> Result<()> {
+    let free = start.queued_on.iter().filter_map(|id| load_if_free(cx, id).transpose());
+    let free = free.collect::<Result<Vec<_>>>()?;
+    let Some((_, machine)) = free.into_iter().min_by_key(|(load, _)| *load) else {
+        return Err(cx.tx.fail(start.task.as_str(), "it is in the queue of a machine that it does not name"));
+    };
+    let (caller, call) = match recall(cx, &start, &machine) {
+        Ok(recalled) => recalled,
+        Err(error) => {
+            start.halted = Some(error.message);
+            start.save(cx);
+            return Ok(());
+        }
+    };
+    cx.keep();
+    let Launching { own, from_deps, .. } = &start.launching;
+    let launch = AssertUnwindSafe(|| verbs::start_recorded(&call, cx, &caller, own.clone(), *from_deps));
+    // The start would be made again after a crash, so a bug must be a refusal.
+    let bug = |_| Err(Error::new(Code::StoreFailed, "the host met a bug; its log has more"));
+    let Err(error) = catch_unwind(launch).unwrap_or_else(bug) else { return Ok(()) };
+    cx.discard();
+    let (origin, address) = (caller.origin.clone(), Some(caller.address.as_str()));
+    events::refusal(cx, &caller.machine, origin, address, WorkerStart::VERB, &error)?;
+    start.rule_out(&machine.id, &[vec![error.message], error.data.next_steps].concat().join(". "));
+    start.save(cx);
+    Ok(())
+}
+
+/// Who asked, with the rights that they have now, and the call as they would type it.
+fn recall(cx: &Cx, start: &StartRecord, machine: &MachineRecord) -> Result<(Caller, WorkerStart)> {
+    if start.epoch != cx.live.epoch {
+        return Err(Error::forbidden("the host was restored, and the task may have run since the backup"));
+    }
+    let caller = start.asker.recall(cx)?;
+    access::require_role(&caller, WorkerStart::VERB, WorkerStart::EFFECT)?;
+    let (task, _) = tasks::coordinated(cx, &caller, &start.task, None)?;
+    let mut call = start.launching.call.clone();
+    if !call.env.is_empty() {
+        let names = call.env.join(", ");
+        let lost = Error::invalid(format!("the host restarted, and had the value of {names} only in memory"));
+        call.env = cx.live.agenda.values.get(&task.id).cloned().ok_or(lost)?;
+    }
+    (call.on, call.retry_of) = (Some(machine.name.to_string()), task.dispatch);
+    Ok((caller, call))
+}

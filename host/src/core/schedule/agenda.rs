@@ -1,0 +1,65 @@
+//! What the scheduler holds only in memory.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use towline_proto::{DispatchId, MachineId, RunId, TaskId, Time};
+
+/// The sets hold what to look at, never what was found: a refused call may leave an entry behind.
+#[derive(Default)]
+pub(in crate::core) struct Agenda {
+    pub(super) tasks: BTreeSet<TaskId>,
+    /// Those that have ended.
+    pub(super) dispatches: BTreeSet<DispatchId>,
+    pub(super) changed_machines: BTreeSet<MachineId>,
+    /// Those that may have both a free slot and a queue.
+    pub(super) free_machines: BTreeSet<MachineId>,
+    pub(super) runs: BTreeSet<RunId>,
+
+    /// Of `--env`, as `NAME=value`. They may be secrets.
+    pub(super) values: BTreeMap<TaskId, Vec<String>>,
+    /// When a run that has come to rest counts as stalled.
+    pub(super) stalls: BTreeMap<RunId, Time>,
+    /// When to look again at a run that has workers, since any of them may come to need somebody.
+    pub(super) rounds: BTreeMap<RunId, Time>,
+    paused_until: Option<Time>,
+}
+
+impl Agenda {
+    pub(in crate::core) fn task_moved(&mut self, task: &TaskId, run: &RunId) {
+        self.tasks.insert(task.clone());
+        self.runs.insert(run.clone());
+    }
+
+    pub(in crate::core) fn dispatch_ended(&mut self, dispatch: &DispatchId) {
+        self.dispatches.insert(dispatch.clone());
+    }
+
+    pub(in crate::core) fn load_changed(&mut self, machine: &MachineId) {
+        self.free_machines.insert(machine.clone());
+    }
+
+    pub(in crate::core) fn machine_changed(&mut self, machine: &MachineId) {
+        self.changed_machines.insert(machine.clone());
+    }
+
+    /// For a host that is stopping its workers. It ends by itself, in case that stop never does.
+    pub(in crate::core) fn pause(&mut self, now: Time) {
+        self.paused_until = Some(now + Duration::from_secs(5 * 60));
+    }
+
+    pub(in crate::core) fn deadline(&self) -> Option<Time> {
+        let at_once = (!self.changed_machines.is_empty()).then(Time::default);
+        self.stalls.values().chain(self.rounds.values()).copied().chain(self.paused_until).chain(at_once).min()
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.paused_until.is_some()
+    }
+
+    pub(in crate::core) fn tick(&mut self, now: Time) {
+        let due = self.stalls.iter().chain(&self.rounds).filter(|(_, due)| **due <= now);
+        self.runs.extend(due.map(|(run, _)| run.clone()));
+        self.paused_until.take_if(|until| *until <= now);
+    }
+}

@@ -1,0 +1,193 @@
+//! Code that travels: which commits a worktree starts from, and who may have a worker's result.
+//!
+//! A `journey` says what to ask next to bring commits to one repository, `traffic` asks it, and
+//! `boarding` holds a launch back until its commits are there.
+
+mod boarding;
+mod journey;
+mod traffic;
+
+use serde::{Deserialize, Serialize};
+use towline_proto::calls::RunRole;
+use towline_proto::records::TaskStatus;
+use towline_proto::travel::{Commit, Depot, Work, plain_name};
+use towline_proto::{Code, DispatchId, Error, MachineId, Result, TaskId, limits};
+
+pub(super) use self::boarding::{board, clear, notes};
+pub(super) use self::journey::{Journey, Purpose};
+pub(super) use self::traffic::{Traffic, attend, attended, awaited, drive, hear, reopen, standing};
+use super::caller::Caller;
+use super::dispatches::{self, DispatchRecord};
+use super::repos::{self, RepoRecord};
+use super::scope::{Cx, clipped, one_line};
+use super::{access, actors, launches, runs, tasks};
+
+/// One commit to bring.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Leg {
+    /// What people call it.
+    pub(super) label: String,
+    pub(super) from: MachineId,
+    pub(super) depot: Depot,
+    /// None until the machine has said what a worker that never reported has in its folder.
+    pub(super) work: Option<Work>,
+    /// Whose result it is.
+    pub(super) of: Option<(TaskId, DispatchId)>,
+    /// Why it is not brought, or not merged.
+    pub(super) missed: Option<Error>,
+}
+
+/// Where the commits go.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Destination {
+    pub(super) machine: MachineId,
+    /// A gift has no folder until its machine has made it.
+    pub(super) depot: Depot,
+    pub(super) gift: Option<Gift>,
+}
+
+/// A checkout for a machine that has none.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Gift {
+    pub(super) name: String,
+    pub(super) kin: String,
+    pub(super) origin: Option<String>,
+    pub(super) setup: Option<String>,
+}
+
+impl Leg {
+    /// A commit of the caller's own repository.
+    pub(super) fn own(caller: &Caller, repo: &str, name: &str, commit: Commit) -> Self {
+        Self {
+            label: one_line(name, 100),
+            from: caller.machine.id.clone(),
+            depot: Depot { folder: repo.to_owned(), guarded: false },
+            work: Some(Work { repo: repo.to_owned(), commit, branch: None, is_snapshot: false, is_partial: false }),
+            of: None,
+            missed: None,
+        }
+    }
+
+    /// What a worker reported, or else whatever its folder holds. None if it has nothing in git.
+    pub(super) fn of(cx: &Cx, dispatch: &DispatchRecord) -> Result<Option<Self>> {
+        let work = reported(dispatch);
+        let depot = match &work {
+            Some(work) => Depot { folder: work.repo.clone(), guarded: false },
+            None if dispatch.report.is_some() && dispatch.evidence.is_some() => return Ok(None),
+            None => {
+                let launch = dispatch.process(cx)?;
+                let launch = launch.filter(|launch| launch.pid.is_some());
+                let Some(folder) = launch.and_then(|launch| launch.cwd) else { return Ok(None) };
+                let agent = actors::get(cx, &dispatch.assignee)?.and_then(|actor| actor.agent);
+                Depot { folder, guarded: agent.is_some_and(|agent| agent.restricted) }
+            }
+        };
+        let task = tasks::linked(cx, &dispatch.task)?;
+        Ok(Some(Self {
+            label: format!("{} ({})", task.id, one_line(&task.label, 60)),
+            from: dispatch.machine.clone(),
+            depot,
+            work,
+            of: Some((task.id, dispatch.id.clone())),
+            missed: None,
+        }))
+    }
+
+    /// Leaves it out if it is known to be of another repository than the one with this origin.
+    pub(super) fn require_origin(&mut self, cx: &Cx, origin: Option<&str>) -> Result<()> {
+        let repo = repos::on(cx, &self.from)?.into_iter().find(|repo| repo.path == self.depot.folder);
+        if let Some((theirs, ours)) = repo.and_then(|repo| repo.origin).zip(origin)
+            && theirs != ours
+        {
+            let message = format!("it is of another repository, {theirs}");
+            self.missed = Some(Error::new(Code::RepoNotFound, message));
+        }
+        Ok(())
+    }
+
+    /// The worker's own branch, unless it had none to itself.
+    fn branch_name(&self) -> String {
+        let own = self.work.as_ref().and_then(|work| work.branch.as_deref());
+        let own = own.filter(|name| !["main", "master"].contains(name));
+        plain_name(own.or(self.of.as_ref().map(|(task, _)| task.as_str())).unwrap_or_default())
+    }
+}
+
+impl Gift {
+    pub(super) fn of(repo: &RepoRecord) -> Self {
+        let name = towline_proto::git::folder_name(&repo.path).to_owned();
+        Self { name, kin: repo.kin(), origin: repo.origin.clone(), setup: repo.setup.clone() }
+    }
+}
+
+fn reported(dispatch: &DispatchRecord) -> Option<Work> {
+    let evidence = dispatch.evidence.as_ref().filter(|_| dispatch.report.is_some())?;
+    Some(Work {
+        repo: evidence.repo.clone()?,
+        commit: evidence.result()?.to_owned().try_into().ok()?,
+        branch: evidence.branch.clone(),
+        is_snapshot: evidence.snapshot.is_some(),
+ is_partial: evidence.is_partial,
+    })
+}
+
+/// Whether the caller may be sent what a worker made, with all of the history below it.
+///
+/// A confined machine has what ran on it, and the dependencies of the tasks that it works on now.
+/// Those of a run that was made there do not count, since it could name any.
+pub(super) fn may_have(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord) -> Result<bool> {
+    let (here, run) = (&caller.machine, runs::linked(cx, &dispatch.run)?);
+    if here.trusted && access::has_role(caller, &run, RunRole::Coordinate) || dispatch.machine == here.id {
+        return Ok(true);
+    }
+    let task = tasks::linked(cx, &dispatch.task)?;
+    let is_result = task.status() == TaskStatus::Completed && task.dispatch.as_ref() == Some(&dispatch.id);
+    if !is_result || run.made_on == here.id {
+        return Ok(false);
+    }
+    for own in dispatches::active(cx, &here.id)?.iter().filter(|own| own.run == run.id) {
+        if tasks::linked(cx, &own.task)?.deps().contains(&task.id) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Whether a task's latest worker reported a commit.
+pub(super) fn has_result(cx: &Cx, task: &TaskId) -> Result<bool> {
+    let dispatch = tasks::linked(cx, task)?.dispatch.map(|id| dispatches::linked(cx, &id)).transpose()?;
+    Ok(dispatch.as_ref().and_then(reported).is_some())
+}
+
+pub(super) fn refusal(caller: &Caller, what: &str) -> Error {
+    let name = &caller.machine.name;
+    Error::forbidden(match caller.machine.trusted {
+        true => format!("the code of {what} is for those who may coordinate its run"),
+        false => format!("{name} is confined: it gets only the code that its own dispatches need, not {what}"),
+    })
+}
+
+/// The results that `--base-branch task:…` names.
+pub(super) fn results(cx: &Cx, caller: &Caller, ids: &[TaskId]) -> Result<Vec<Leg>> {
+    if ids.len() > limits::DEPENDENCIES {
+        return Err(Error::invalid(format!("--base-branch takes up to {} tasks", limits::DEPENDENCIES)));
+    }
+    let result = |id: &TaskId| {
+        let task = tasks::get(cx, &clipped(id.as_str(), 80).as_str().into())?;
+        let task = task.ok_or_else(|| tasks::not_found(id))?;
+        let dispatch = task.dispatch.as_ref().map(|id| dispatches::linked(cx, id)).transpose()?;
+        let allowed = dispatch.as_ref().map(|dispatch| may_have(cx, caller, dispatch)).transpose()?;
+        if allowed != Some(true) && !access::sees_run(caller, &runs::linked(cx, &task.run)?) {
+            return Err(tasks::not_found(id));
+        }
+        if allowed == Some(false) {
+            return Err(refusal(caller, id.as_str()));
+        }
+        let dispatch = dispatch.filter(|dispatch| reported(dispatch).is_some());
+        dispatch.map(|dispatch| Leg::of(cx, &dispatch)).transpose()?.flatten().ok_or_else(|| {
+            let message = format!("{id} is {}, and no report of it names a commit", task.status());
+            Error::new(Code::TaskNotStartable, message).next(format!("towline dispatch-show --task {id}"))
+        })
+    };
+    ids.iter().map(result).collect()
+}

@@ -1,0 +1,133 @@
+//! Large transfers, over a link on which the test sees and can delay each answer.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use towline_proto::codec::Json;
+use towline_proto::link::Up;
+use towline_proto::travel::{CHUNK, TravelAnswer};
+use towline_proto::work::Answer;
+use towline_tests::processes::{Signal, signal};
+use towline_tests::{Fields, Forger, Shell, World, wait_until};
+
+use super::{ORIGIN, commit, git, head, on, repository};
+
+const CHUNKS: usize = 24;
+
+fn commit_noise(shell: &Shell) -> String {
+    shell.sh(&format!("head -c {} /dev/urandom >noise", CHUNKS * CHUNK)).exits(0);
+    commit(shell, "file", "noise")
+}
+
+fn travel_answer(message: &Up) -> Option<TravelAnswer> {
+    let Up::Answer { answer, .. } = message else { return None };
+    if let Ok(Ok(Answer::Travel { answer })) = answer.parse() { Some(answer) } else { None }
+}
+
+/// Counts the chunks that the machine reads or writes. Every sixth answer is lost, which stalls the
+/// transfer until its link is made again.
+fn stall_now_and_then(machine: &Forger) -> Arc<AtomicUsize> {
+    let count = Arc::new(AtomicUsize::new(0));
+    let counted = count.clone();
+    machine.forge_messages(move |message| {
+        if matches!(travel_answer(message), Some(TravelAnswer::Chunk { .. } | TravelAnswer::Written { .. }))
+            && [5, 11, 17].contains(&counted.fetch_add(1, SeqCst))
+            && let Up::Answer { id, .. } = message
+        {
+            *id = 0;
+        }
+    });
+    count
+}
+
+/// Ends each of the three stalls in another way.
+fn disrupt(world: &World, machine: &Forger, count: &AtomicUsize) {
+    wait_until("the first stall", || count.load(SeqCst) == 6);
+    machine.restore();
+    wait_until("the second stall", || count.load(SeqCst) == 12);
+    signal(machine.relay_pid(), Signal::KILL);
+    wait_until("the third stall", || count.load(SeqCst) == 18);
+    signal(world.host_pid(), Signal::KILL);
+    wait_until("the transfer to go on", || world.json("machine list").status == 0 && count.load(SeqCst) > 18);
+}
+
+fn is_tidy(shell: &Shell) -> bool {
+    shell.home().join("transfers").read_dir().unwrap().next().is_none()
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_base_goes_on_where_it_was_after_a_cut_and_after_either_end_is_killed() {
+    let world = World::new();
+    let (app, machine) = (repository(&world, "app", ORIGIN), world.add_forger("box", ""));
+    let (noise, count) = (commit_noise(&app), stall_now_and_then(&machine));
+    let start = format!("worker-start {} --report-exit --timeout-ms 1 -- git fsck --full", on("box", "main"));
+    let dispatch = app.json(start).exits(1).result().text("dispatchId");
+    disrupt(&world, &machine, &count);
+    let shown = world.until(["worker-show", "--dispatch", &dispatch], "dispatch.status", "completed");
+    assert_eq!(shown.text("worker.evidence.commit"), noise);
+    // Each of the four tries first asks how much is there.
+    assert_eq!(count.load(SeqCst), CHUNKS + 1 + 4);
+    assert!(is_tidy(&world) && is_tidy(&machine));
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_fetch_shows_progress_and_goes_on_where_it_was_too() {
+    let world = World::new();
+    let (app, machine) = (repository(&world, "app", ORIGIN), world.add_forger("box", ""));
+    let worker = app.worker(on("box", "main") + " --name fix");
+    let (noise, count) = (commit_noise(&worker), stall_now_and_then(&machine));
+    worker.report("succeeded");
+    let fetch = app.spawn("worktree fetch --timeout-ms 60000");
+    wait_until("progress to be shown", || fetch.stderr().contains("from box to host"));
+    disrupt(&world, &machine, &count);
+    assert!(fetch.finish().exits(0).stdout.contains("towline/fix"));
+    assert_eq!(git(&app, "rev-parse towline/fix"), noise);
+    // Only the three chunks that were lost are read again.
+    assert_eq!(count.load(SeqCst), CHUNKS + 1 + 3);
+    assert!(is_tidy(&world) && is_tidy(&machine));
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_call_passes_a_transfer_on_a_slow_link() {
+    let world = World::new();
+    let (app, machine) = (repository(&world, "app", ORIGIN), world.add_forger("box", ""));
+    let worker = app.worker(on("box", "main"));
+    commit_noise(&worker);
+    let (count, is_slow) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(true)));
+    let (counted, slowed) = (count.clone(), is_slow.clone());
+    machine.forge_messages(move |message| {
+        if matches!(travel_answer(message), Some(TravelAnswer::Chunk { .. })) && slowed.load(SeqCst) {
+            counted.fetch_add(1, SeqCst);
+            std::thread::sleep(Duration::from_secs(1));
+        }
+    });
+    let fetch = app.spawn_json(["worktree", "fetch", "--dispatch", &worker.dispatch]);
+    wait_until("the transfer to begin", || count.load(SeqCst) > 0);
+    worker.ok("whoami");
+    assert!(count.load(SeqCst) < CHUNKS, "the call waited for the whole bundle");
+    is_slow.store(false, SeqCst);
+    assert_eq!(fetch.finish().exits(0).result().text("branches.0.commit"), head(&worker));
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_damaged_bundle_makes_no_branch() {
+    let world = World::new();
+    let (app, machine) = (repository(&world, "app", ORIGIN), world.add_forger("box", ""));
+    let worker = super::finished(&app, on("box", "main"), "file", "two");
+    machine.forge_messages(|message| {
+        if let (Some(TravelAnswer::Chunk { mut bytes }), Up::Answer { answer, .. }) = (travel_answer(message), message) {
+            let place = bytes.len() - 30;
+            bytes[place] ^= 1;
+            *answer = Json::new(&Ok(Answer::Travel { answer: TravelAnswer::Chunk { bytes } }));
+        }
+    });
+    assert_eq!(app.json("worktree fetch").exits(1).result().text("missed.0.code"), "git_failed");
+    assert_eq!(git(&app, "for-each-ref refs/heads/towline"), "");
+    machine.forge_messages(|_| ());
+    assert_eq!(app.ok("worktree fetch").text("branches.0.commit"), head(&worker));
+}
