@@ -1,7 +1,11 @@
 const { configs } = require("@eslint/js");
-const { node } = require("globals");
+const { browser, node } = require("globals");
+
+const IN_BROWSER = ["cli/src/dashboard/page/*.js", "**/hostile.js"];
 
 module.exports = [
   configs.recommended,
-  { languageOptions: { globals: node }, rules: { "no-unused-vars": ["error", { ignoreRestSiblings: true }] } },
+  { files: IN_BROWSER, languageOptions: { globals: browser } },
+  { ignores: IN_BROWSER, languageOptions: { globals: node } },
+  { rules: { "no-unused-vars": ["error", { ignoreRestSiblings: true }] } },
 ];

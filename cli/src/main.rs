@@ -6,6 +6,7 @@
 mod attach;
 mod calling;
 mod commands;
+mod dashboard;
 mod line;
 mod local;
 mod mcp;
@@ -30,7 +31,7 @@ fn main() -> ExitCode {
     if let Some((first, rest)) = args.split_first()
         && first == "relay"
     {
-        return towline_relay::relay_command(rest.to_vec());
+        return towline_relay::relay_command(rest.to_vec(), &dashboard::SERVICE);
     }
     let unparsed = || {
         let json = args.iter().take_while(|arg| *arg != "--").any(|arg| arg == "--json");

@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 use towline_proto::{Error, MachineId, Result};
 use towline_relay::wire::Pulse;
-use towline_relay::{Home, Relay};
+use towline_relay::{Dashboard, Home, Relay};
 
 use crate::care;
 use crate::engine::{Engine, Request};
@@ -22,12 +22,12 @@ const BREATH: Duration = Duration::from_millis(20);
 const FLUSH: Duration = Duration::from_secs(5);
 
 /// Serves `home` in the foreground until it is asked to stop.
-pub fn run(home: Home) -> Result<()> {
+pub fn run(home: Home, dashboard: &'static dyn Dashboard) -> Result<()> {
     // With one thread, a call passes from its socket through the relay to the engine without a wake-up.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(Error::io("cannot start the runtime"))?;
     let served = runtime.block_on(async {
-        let relay = Relay::start(home.clone()).await?;
+        let relay = Relay::start(home.clone(), dashboard).await?;
         let served = serve(home, &relay).await;
         match &served {
             Ok(()) => tracing::info!("the host has stopped"),

@@ -43,6 +43,8 @@ pub enum Request {
     Stop {
         all: bool,
     },
+    /// From `towline dashboard`, for the server that lives in the relay's process.
+    Dashboard(Json<Value>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

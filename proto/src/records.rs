@@ -305,6 +305,9 @@ shapes! {
         pub rtt_ms: Option<f64>,
         pub trusted: bool,
         pub max_workers: Option<u32>,
+        /// The orders that it has yet to carry out.
+        #[serde(default)]
+        pub waiting_orders: u64,
         /// Why it is not online.
         pub last_error: Option<String>,
     }

@@ -109,6 +109,7 @@ fn local_frames_keep_their_bytes() {
         Request::Typed("yes".into()),
         Request::Status,
         Request::Stop { all: true },
+        Request::Dashboard(json("{}")),
     ];
     check_enum("request", &requests);
     let responses = [

@@ -10,7 +10,7 @@ use clap::{Args, Parser};
 use towline_proto::link::{Hello, RelayHello};
 use towline_proto::{Code, Error, HostId, MachineId, MachineKind, Name, Result, codec};
 
-use crate::{Home, Relay, attach, launches};
+use crate::{Dashboard, Home, Relay, attach, launches};
 
 /// Commands that Towline runs for itself
 #[derive(Parser)]
@@ -82,12 +82,12 @@ impl Wanted {
 }
 
 /// `args` are those after `relay`.
-pub fn relay_command(args: Vec<OsString>) -> ExitCode {
+pub fn relay_command(args: Vec<OsString>, dashboard: &'static dyn Dashboard) -> ExitCode {
     let result = match Command::parse_from(args) {
         Command::Keep { folder } => return launches::keep(&folder),
         Command::Hook { folder, wait } => return launches::hook(&folder, wait),
-        Command::Run { home, json: false } => run(&home),
-        Command::Run { home, json: true } => run(&home).inspect_err(|error| {
+        Command::Run { home, json: false } => run(&home, dashboard),
+        Command::Run { home, json: true } => run(&home, dashboard).inspect_err(|error| {
             let _ = writeln!(io::stdout(), "{:#}", serde_json::json!({"ok": false, "error": error}));
         }),
         Command::Anchor { home } => Home::open(&home)
@@ -116,7 +116,7 @@ fn refuse_in_band(error: &Error) {
     let _ = io::stdout().write_all(&frame).and_then(|()| io::stdout().flush());
 }
 
-fn run(path: &Path) -> Result<()> {
+fn run(path: &Path, dashboard: &'static dyn Dashboard) -> Result<()> {
     let home = Home::open(path)?;
     if home.is_host() {
         let message = format!("{} is a host's home, not a relay's", home.path.display());
@@ -125,7 +125,7 @@ fn run(path: &Path) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(Error::io("cannot start the runtime"))?;
     let result = runtime.block_on(async {
-        let relay = Relay::start(home).await?;
+        let relay = Relay::start(home, dashboard).await?;
         relay.stop_requested().await;
         relay.close().await;
         Ok(())

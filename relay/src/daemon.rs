@@ -32,7 +32,7 @@ use crate::launches::{Launches, Report};
 use crate::outbox::{self, Marks};
 use crate::team::{Key, Membership};
 use crate::wire::Stream;
-use crate::{Home, locked, sys};
+use crate::{Dashboard, Home, locked, sys};
 use consent::Consent;
 use spool::Spools;
 use switchboard::Switchboard;
@@ -72,6 +72,7 @@ struct Daemon {
     barred: AtomicBool,
     /// Set on a joined machine that accepts no work.
     consent: Option<Consent>,
+    dashboard: &'static dyn Dashboard,
     stopping: watch::Sender<bool>,
     /// Each caller that is being served holds a receiver.
     serving: watch::Sender<()>,
@@ -80,7 +81,7 @@ struct Daemon {
 impl Relay {
     /// Takes the home's lock, naming the holder if there is one, starts the log, adopts the
     /// keepers and listens. Calls that come before the first link wait briefly for it.
-    pub async fn start(home: Home) -> Result<Self> {
+    pub async fn start(home: Home, dashboard: &'static dyn Dashboard) -> Result<Self> {
         let lock = home.lock()?;
         log::start(&home);
         home.config()?;
@@ -111,6 +112,7 @@ impl Relay {
             greeted: watch::Sender::new(false),
             in_touch: watch::Sender::new(false),
             barred: AtomicBool::new(false),
+            dashboard,
             stopping: watch::Sender::new(false),
             serving: watch::Sender::new(()),
         });
@@ -126,6 +128,9 @@ impl Relay {
         }
         if let Some((membership, key)) = membership {
             tasks.spawn(redial::keep_linked(daemon.clone(), membership, key));
+        }
+        if let Err(error) = dashboard.resume(&daemon.home) {
+            tracing::warn!("{error}");
         }
         let stopping = daemon.stopping.clone();
         tasks.spawn(async move {
@@ -151,6 +156,7 @@ impl Relay {
         let daemon = &self.daemon;
         daemon.stopping.send_replace(true);
         self.tasks.shutdown().await;
+        daemon.dashboard.close();
         for socket in [daemon.home.socket(), daemon.home.link_socket()] {
             let _ = std::fs::remove_file(socket);
         }

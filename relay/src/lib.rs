@@ -9,6 +9,7 @@ pub mod client;
 mod command;
 mod config;
 mod daemon;
+mod dashboard;
 mod home;
 mod launches;
 mod outbox;
@@ -16,7 +17,7 @@ mod spool;
 mod sys;
 pub mod team;
 pub mod variables;
-mod versioned;
+pub mod versioned;
 pub mod wire;
 mod worktrees;
 
@@ -24,6 +25,7 @@ pub use anchor::Anchor;
 pub use command::relay_command;
 pub use config::Config;
 pub use daemon::Relay;
+pub use dashboard::Dashboard;
 pub use home::Home;
 #[cfg(windows)]
 pub use sys::Job;

@@ -30,7 +30,7 @@ pub(crate) fn check(file: &Path, version: u32, ours: u32) -> Result<()> {
 }
 
 /// None if there is no such file.
-pub(crate) fn read<T: DeserializeOwned>(file: &Path, ours: u32) -> Result<Option<T>> {
+pub fn read<T: DeserializeOwned>(file: &Path, ours: u32) -> Result<Option<T>> {
     match std::fs::read(file) {
         Ok(bytes) => parse(file, &bytes, ours).map(Some),
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -39,7 +39,7 @@ pub(crate) fn read<T: DeserializeOwned>(file: &Path, ours: u32) -> Result<Option
 }
 
 /// Replaces the file whole, and returns once it is on disk.
-pub(crate) fn write(file: &Path, value: &impl Serialize) -> Result<()> {
+pub fn write(file: &Path, value: &impl Serialize) -> Result<()> {
     let replace = || {
         let folder = file.parent().ok_or(io::ErrorKind::InvalidInput)?;
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;

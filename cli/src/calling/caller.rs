@@ -1,7 +1,7 @@
 use towline_proto::{Address, Claim, Code, Error, Name, Result, SessionId, TerminalId, secret_hash};
 use towline_relay::variables::{ACTOR, CONVERSATIONS, LAUNCH, SESSION, SESSION_MARKER, TERMINAL};
 
-/// Who this process acts as. Only [`Caller::pick`] makes one.
+/// Who this process acts as. Only [`Caller::pick`] makes one, or a link that a picked name asked for.
 #[derive(Clone, Debug)]
 pub(crate) struct Caller(Claim);
 
@@ -18,6 +18,11 @@ impl Caller {
             // A value that is not UTF-8 must still count as set, or its process would fall to a name.
             _ => std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()),
         })
+    }
+
+    /// A browser acts as the name that asked for its link.
+    pub(crate) fn signed_in(name: String) -> Self {
+        Self(Claim { name: Some(name), ..Claim::default() })
     }
 
     pub(crate) fn is_name(&self) -> bool {

@@ -1,5 +1,6 @@
 //! A tour that runs real commands against a throwaway host, and checks what each one says.
 
+mod fleet;
 mod stage;
 mod stand_in;
 
@@ -19,8 +20,14 @@ use stand_in::StandIn;
 /// Run a small job across two machines, in a throwaway home
 #[derive(clap::Args, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[command(after_help = "Examples:\n  towline demo\n  towline demo --ssh me@box")]
+#[command(after_help = "Examples:\n  towline demo\n  towline demo --dashboard\n  towline demo --ssh me@box")]
 pub(crate) struct Demo {
+    /// Then open the dashboard on the demo's fleet, and keep it running until Ctrl-C
+    #[arg(long)]
+    dashboard: bool,
+    /// Only print the dashboard's link
+    #[arg(long, requires = "dashboard")]
+    no_open: bool,
     /// Use this machine as the box [default: an SSH server inside the demo]
     #[arg(long, value_name = "DEST")]
     ssh: Option<String>,
@@ -52,8 +59,10 @@ impl Local for Demo {
         let mut stage = Stage::new(console.format == Format::Json)?;
         let stand_in = self.ssh.is_none().then(|| StandIn::start(stage.folder())).transpose()?;
         let toured = self.tour(&mut stage, stand_in.as_ref());
+        let toured = toured.and_then(|()| if self.dashboard { fleet::show(&mut stage, self.no_open) } else { Ok(()) });
 
-        let interruption = stage.curtain();
+        // A signal is how a dashboard that was shown is meant to end.
+        let interruption = stage.curtain().filter(|_| !(self.dashboard && toured.is_ok()));
         stand_in.iter().for_each(StandIn::restore);
         stage.say("Stop everything, and delete Towline's files on both machines");
         let cleared = stage.run("uninstall --yes", "");

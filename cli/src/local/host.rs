@@ -140,7 +140,7 @@ impl Local for Run {
     type Reply = HostStopReply;
 
     fn run(self, invocation: &Invocation) -> Result<u8> {
-        towline_host::run(Home::find_or_make()?)?;
+        towline_host::run(Home::find_or_make()?, &crate::dashboard::SERVICE)?;
         let stopped = HostStopReply { stopped: true, pid: Some(std::process::id()) };
         invocation.console.print(&json!(stopped), |page| page.aside("The host has stopped")).map(|_| 0)
     }

@@ -75,7 +75,7 @@ impl MachineRecord {
     pub(super) fn view(&self, cx: &Cx) -> Machine {
         let (state, last_error) = self.state(cx);
         let rtt_ms = cx.live.links.round_trip(&self.id).map(|time| time.as_micros() as f64 / 1000.0);
-        Machine { name: self.name.clone(), kind: self.kind, state, rtt_ms, trusted: self.trusted, max_workers: self.max_workers, last_error }
+        Machine { name: self.name.clone(), kind: self.kind, state, rtt_ms, trusted: self.trusted, max_workers: self.max_workers, waiting_orders: orders::count(cx, &self.id), last_error }
     }
 
     pub(super) fn save(&self, cx: &mut Cx) {

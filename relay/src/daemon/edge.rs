@@ -89,6 +89,9 @@ fn restrict(mut request: Request, restriction: Option<Claim>) -> Result<Request>
         (Request::Stop { .. }, Some(_)) => {
             return Err(Error::forbidden("a restricted agent cannot stop Towline"));
         }
+        (Request::Dashboard(_), Some(_)) => {
+            return Err(Error::forbidden("a restricted agent cannot open the dashboard"));
+        }
         _ => {}
     }
     Ok(request)
@@ -111,6 +114,11 @@ async fn serve(daemon: &Arc<Daemon>, socket: AsyncSocket) -> Result<()> {
         (peer, Request::Call(call)) => return converse(daemon, *call, peer, from, to).await,
         (_, Request::Status) => Response::Status(Json::new(&daemon.status())),
         (_, Request::Typed(_)) => Response::Done(Err(Json::new(&Error::invalid("nothing was asked")))),
+        (_, Request::Dashboard(wish)) => {
+            let (dashboard, home) = (daemon.dashboard, daemon.home.clone());
+            let outcome = crate::blocking(move || dashboard.obey(&home, wish.parse()?)).await;
+            Response::Done(outcome.map(|reply| Json::new(&reply)).map_err(|error| Json::new(&error)))
+        }
         (_, Request::Stop { all }) => {
             if all {
                 daemon.launches.stop_all().await;

@@ -5,6 +5,8 @@ use std::fs;
 use rustix::process::Signal;
 use towline_tests::{Fields, Shell, Sshd, World, processes, wait_until};
 
+use crate::dashboard::Browser;
+
 /// A shell whose temporary folder holds only what the demo puts there.
 fn watched(world: &World) -> Shell {
     fs::create_dir(world.path("temporary")).unwrap();
@@ -84,6 +86,29 @@ fn a_demo_that_fails_says_where_and_clears_up() {
     let output = watched(&world).run(["demo", "--ssh", "not a destination"]).exits(1);
     assert!(output.stderr.contains("is not an SSH destination"), "{output}");
     assert!(output.stderr.contains("the demo stopped: `towline machine add"), "{output}");
+    assert_nothing_is_left(&world);
+}
+
+#[test]
+#[ignore = "needs chromium and tests/install-browser"]
+fn with_a_dashboard_the_fleet_stays_up_and_answers_until_interrupted() {
+    let world = World::new();
+    let demo = watched(&world).spawn("demo --dashboard --no-open");
+    for moment in ["# Cut the link", "# A second run", "until Ctrl-C"] {
+        wait_until(moment, || demo.stdout().contains(moment));
+    }
+    let mut browser = Browser::at(&world.elsewhere("viewer"), demo.stdout().lines().find(|line| line.starts_with("http://")).unwrap());
+    browser.sees("[aria-label=Permission]", "cargo insta accept");
+    browser.click("button:text-is('Allow')");
+    browser.sees(".node.good", "Update the snapshots");
+    browser.click("button:text-is('Next line')");
+    browser.click(".node.good:has-text('Recover')");
+    browser.sees(".task", "Resumes at: Next line");
+    browser.click("td a.name:text-is('Profile the parser') >> nth=0");
+    browser.sees("iframe | iframe | body", "Parsing");
+
+    processes::signal(demo.pid(), Signal::INT);
+    demo.finish().exits(0);
     assert_nothing_is_left(&world);
 }
 

@@ -5,6 +5,7 @@ mod backups;
 mod briefs;
 mod callers;
 mod cli;
+mod dashboard;
 mod demo;
 mod durability;
 mod explain;

@@ -46,6 +46,11 @@ impl Stage {
         self.folder.path()
     }
 
+    /// The host's.
+    pub(super) fn home(&self) -> PathBuf {
+        self.folder().join("host")
+    }
+
     pub(super) fn say(&mut self, text: &str) {
         self.print(&format!("{}# {text}\n", if self.commands.is_empty() { "" } else { "\n" }));
     }
@@ -133,7 +138,7 @@ impl Stage {
 
     fn on_host(&self, line: &str) -> Command {
         let mut command = self.towline(line);
-        command.env(variables::HOME, self.folder().join("host")).env("XDG_STATE_HOME", self.folder());
+        command.env(variables::HOME, self.home()).env("XDG_STATE_HOME", self.folder());
         command
     }
 

@@ -119,3 +119,17 @@ fn a_mention_waits_while_the_config_names_no_usable_machine() {
     bench.world.add_machine("box");
     bench.coordinator(1, 1).hears("please fix this");
 }
+
+#[test]
+#[ignore = "needs tests/install-openapi, chromium and tests/install-browser"]
+fn a_comment_that_no_coordinator_has_is_answered_from_the_dashboard() {
+    let bench = Bench::with_token();
+    bench.watch(&format!("{ALLOW}\nrevivals = 0"), "");
+    bench.end(&bench.begin());
+    let mut browser = crate::dashboard::Browser::signed_in(&bench);
+    bench.say(1, "@towbot any <b>news</b>");
+    browser.sees("[aria-label=Comment]", "any <b>news</b>");
+    browser.submit(".need textarea", "Tomorrow");
+    browser.loses(".need");
+    assert!(format!("{:?}", bench.posted(1, 2)).contains("Tomorrow"));
+}

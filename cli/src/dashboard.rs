@@ -1,0 +1,111 @@
+//! `towline dashboard`: a live page, served by this home's host or relay, that makes the same
+//! calls as the commands do.
+//!
+//! The command asks the daemon's [`service`] for a link. There [`http`] lets in whoever has one of
+//! the [`passes`], and hands their requests to [`calls`].
+
+mod assets;
+mod calls;
+mod connections;
+mod http;
+mod passes;
+mod service;
+mod transcript;
+
+use std::net::SocketAddr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use towline_proto::calls::Whoami;
+use towline_proto::codec::Json;
+use towline_proto::local::{Request, Response};
+use towline_proto::{Code, Error, Result};
+use towline_relay::Home;
+use towline_relay::client::{self, IfDown};
+
+use crate::commands::{Invocation, Topic};
+use crate::local::Local;
+use crate::output::Format;
+pub(crate) use service::SERVICE;
+
+/// Open a live page of the fleet, with your rights
+#[derive(clap::Args, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[command(after_help = "Examples:\n  towline dashboard\n  towline dashboard --no-open --listen 127.0.0.1:7420\n  towline dashboard --stop")]
+pub(crate) struct Dashboard {
+    /// Only print the link
+    #[arg(long)]
+    no_open: bool,
+    /// The IP address and port [default: the last ones, or a free port of 127.0.0.1]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+    /// Stop listening, and sign every browser out
+    #[arg(long, conflicts_with = "listen")]
+    stop: bool,
+}
+
+/// What the command asks of the daemon.
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
+enum Wish {
+    Link { name: String, listen: Option<SocketAddr> },
+    Stop,
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct DashboardReply {
+    /// Signs one browser in, once, within ten minutes. Null after `--stop`.
+    url: Option<String>,
+    /// The address and port; null after `--stop`.
+    listening: Option<SocketAddr>,
+}
+
+impl Local for Dashboard {
+    const WORDS: &str = "dashboard";
+    const TOPIC: Topic = Topic::Overview;
+    type Reply = DashboardReply;
+
+    fn run(self, invocation: &Invocation) -> Result<u8> {
+        if !invocation.caller()?.is_name() {
+            let refusal = Error::forbidden("the dashboard is for people, not for a chat or terminal of Towline's");
+            return Err(refusal.next("Run it from a shell of your own"));
+        }
+        let console = &invocation.console;
+        if self.stop {
+            Home::find()?.map(|home| ask(&home, &Wish::Stop)).transpose()?;
+            let stopped = json!(DashboardReply::default());
+            return console.print(&stopped, |page| page.line("The dashboard is not listening")).map(|_| 0);
+        }
+        let name = invocation.client()?.call(&Whoami {}, &invocation.request)?.reply()?.address;
+        let home = Home::find_or_make()?;
+        let reply = ask(&home, &Wish::Link { name: name.clone(), listen: self.listen })?;
+        let url = reply.url.as_deref().unwrap_or_default();
+        console.print(&json!(reply), |page| {
+            page.line(url);
+            if console.format == Format::Plain {
+                page.aside(format!("The link signs one browser in as {name}, within ten minutes"));
+            }
+            if reply.listening.is_some_and(|address| !address.ip().is_loopback()) {
+                page.aside("warning: this is plain HTTP, so whoever can read the network can act as you");
+            }
+        })?;
+        if !self.no_open
+            && let Err(cause) = service::write_opener(&home, url).and_then(open::that_detached)
+        {
+            service::remove_opener(&home);
+            console.complain(&Error::io("cannot start a browser")(cause).next("Open the link yourself"));
+        }
+        Ok(0)
+    }
+}
+
+/// A daemon that is down is started even to be told to stop, or its next start would listen again.
+fn ask(home: &Home, wish: &Wish) -> Result<DashboardReply> {
+    let request = Request::Dashboard(Json::new(&json!(wish)));
+    match client::request(home, &request, IfDown::Start, &mut |_| None)? {
+        Response::Done(Ok(reply)) => Json::from_text(reply.as_str().to_owned()).parse(),
+        Response::Done(Err(refusal)) => Err(refusal.parse()?),
+        _ => Err(Error::new(Code::VersionMismatch, "the relay's answer does not fit the request")),
+    }
+}

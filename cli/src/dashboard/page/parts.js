@@ -1,0 +1,80 @@
+// The small pieces that every view is made of.
+
+import { h } from "./dom.js";
+
+/** @typedef {import("./dom.js").Child} Child */
+
+const TONES = {
+  good: "completed succeeded online live running passed",
+  busy: "dispatched working starting connecting checking",
+  next: "ready",
+  warn: "blocked waiting unverifiable needs_login outcome_unknown stop_unknown",
+  bad: "failed offline refused",
+};
+const toneByWord = new Map(Object.entries(TONES).flatMap(([tone, words]) => words.split(" ").map((word) => [word, tone])));
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+
+/** The class that colours a state. @param {string} word */
+export const tone = (word) => toneByWord.get(word) ?? "idle";
+
+/** @param {string} word @param {string} [label] */
+export const state = (word, label = word.replaceAll("_", " ")) => h("span.state", { class: tone(word) }, label);
+
+/** @param {number} count @param {string} noun */
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+/** @param {string[]} parts */
+export const route = (...parts) => `#/${parts.map(encodeURIComponent).join("/")}`;
+
+/** @param {string} address */
+export const isChat = (address) => address.startsWith("session:");
+
+/** @param {string} address */
+export const shortened = (address) => (isChat(address) ? address.slice(0, 16) : address);
+
+/** @param {string} at @param {string} [suffix] */
+export function age(at, suffix = "") {
+  const minutes = Math.floor((Date.now() - Date.parse(at)) / 60_000);
+  const span = minutes < 60 ? `${minutes} min` : minutes < 2880 ? `${Math.floor(minutes / 60)} h` : `${Math.floor(minutes / 1440)} d`;
+  return h("time", { datetime: at, title: new Date(at).toLocaleString() }, minutes < 1 ? "just now" : span + suffix);
+}
+
+/** @param {Fleet.Usage} usage */
+export function tokens({ inputTokens, cachedInputTokens, outputTokens }) {
+  const title = `${inputTokens} in, ${cachedInputTokens} cached, ${outputTokens} out`;
+  return inputTokens + outputTokens > 0 && h("span", { title }, `${compact.format(inputTokens)} in, ${compact.format(outputTokens)} out`);
+}
+
+/** @param {string} title @param {Child} aside @param {Child[]} body */
+export const section = (title, aside, ...body) =>
+  h("section", { key: title, "aria-label": title }, h("header.heading", null, h("h2", null, title), aside), body);
+
+/** @param {Child} title @param {Child[]} facts */
+export const headline = (title, ...facts) => h("header.headline", null, h("h1", null, title), h("div.facts", null, facts));
+
+/** @param {string} title @param {string} hint @param {string} [command] */
+export const empty = (title, hint, command) =>
+  h("div.empty", null, h("strong", null, title), h("p", null, hint), command && h("code", null, command));
+
+/** @param {import("./api.js").Refusal} error */
+export const problem = ({ message, nextSteps }) =>
+  h("div.problem", { role: "alert" }, h("p", null, message), nextSteps.map((step) => h("p.note", null, step)));
+
+/** @template T @param {import("./store.js").Loaded<T>} loaded @param {(value: T) => Child} view @returns {Child} */
+export function once({ value, error }, view) {
+  if (value !== undefined) return view(value);
+  return error ? problem(error) : h("div.loading", { "aria-busy": "true" });
+}
+
+/** On a phone, each row is a card with its cells labelled. @param {string[]} heads @param {[string, ...Child[]][]} rows a key, then cells */
+export function table(heads, rows) {
+  /** @param {Child} content @param {number} column */
+  const cell = (content, column) => h("td", { "data-label": heads[column], "data-blank": !content }, content);
+  return h("div.card.rows", null, h("table", null,
+    h("thead", null, h("tr", null, heads.map((head) => h("th", { scope: "col" }, head)))),
+    h("tbody", null, rows.map(([key, ...cells]) => h("tr", { key }, cells.map(cell)))),
+  ));
+}
+
+/** A row's first cell. @param {string} href @param {string} title @param {string} [detail] */
+export const named = (href, title, detail) => [h("a.name", { href, title }, title), detail && h("span.id", null, detail)];

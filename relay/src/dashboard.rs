@@ -1,0 +1,18 @@
+//! The relay's side of the dashboard: a process to live in, and a word on who may ask for it.
+
+use serde_json::Value;
+use towline_proto::Result;
+
+use crate::Home;
+
+/// A web server that is a caller like any other, and so is built above this crate. Its methods block.
+pub trait Dashboard: Sync {
+    /// Listens again, if it was listening when the last relay of this home ended.
+    fn resume(&self, home: &Home) -> Result<()>;
+
+    /// A request of `towline dashboard`, from a process that belongs to no restricted launch.
+    fn obey(&self, home: &Home, request: Value) -> Result<Value>;
+
+    /// Frees its port for the next relay.
+    fn close(&self);
+}

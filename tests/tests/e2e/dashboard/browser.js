@@ -1,0 +1,58 @@
+// Drives headless Chromium for a test. Each line of stdin is a step, `[name, ...arguments]`, and is
+// answered by a line `{value}` or `{error}`. A selector enters a frame at each ` | `.
+const { createInterface } = require("node:readline");
+const { chromium } = require("playwright-core");
+
+const FLAGS = [
+  "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync",
+  "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+];
+
+async function main() {
+  const timeout = Number(process.env.LIMIT_MS);
+  const browser = await chromium.launch({ executablePath: process.env.CHROMIUM, args: FLAGS, timeout });
+  const page = await browser.newPage();
+  page.setDefaultTimeout(timeout);
+  /** Any of these fails the step. @type {string[]} */
+  const faults = [];
+  page.on("pageerror", (error) => faults.push(`uncaught: ${error.stack}`));
+  page.on("dialog", (dialog) => (dialog.type() === "confirm" ? dialog.accept() : (faults.push(`dialog: ${dialog.message()}`), dialog.dismiss())));
+
+  /** @param {string} selector */
+  const all = (selector) => selector.split(" | ").reduce((outer, part, depth) => (depth ? outer.contentFrame() : outer).locator(part), page.locator(":root"));
+
+  /** @type {Record<string, (...given: any[]) => Promise<unknown>>} */
+  const steps = {
+    open: async (url) => void (await page.goto(url)),
+    sees: (selector, hasText) => all(selector).filter({ hasText }).first().waitFor(),
+    loses: (selector) => all(selector).first().waitFor({ state: "detached" }),
+    count: (selector) => all(selector).count(),
+    text: (selector) => all(selector).innerText(),
+    click: (selector) => all(selector).click(),
+    fill: (selector, text) => all(selector).fill(text),
+    press: (key) => page.keyboard.press(key),
+    evaluate: (expression) => page.evaluate(expression),
+    resize: (width, height) => page.setViewportSize({ width, height }),
+    prefer: (colorScheme) => page.emulateMedia({ colorScheme }),
+    /** Swaps text in the host's answers, for values that no command would take. */
+    rewrite: async (from, to) => void (await page.route("**/api/call", async (route) => {
+      const response = await route.fetch({ timeout: 0 }).catch(() => null);
+      await (response ? route.fulfill({ response, body: (await response.text()).replaceAll(from, to) }) : route.abort()).catch(() => {});
+    })),
+  };
+
+  for await (const line of createInterface({ input: process.stdin })) {
+    const [name, ...given] = JSON.parse(line);
+    try {
+      const value = await steps[name](...given);
+      if (faults.length) throw new Error(faults.join("\n"));
+      console.log(JSON.stringify({ value }));
+    } catch (error) {
+      const shown = await page.evaluate("document.body.innerText").catch(String);
+      console.log(JSON.stringify({ error: `${error}\n${faults.join("\n")}\n${page.url()} shows:\n${shown}` }));
+    }
+  }
+  await browser.close();
+}
+
+main();
