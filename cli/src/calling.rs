@@ -30,11 +30,12 @@ pub(crate) struct RequestId {
 
 impl RequestId {
     pub(crate) fn fresh() -> Self {
+        let now = SystemTime::now();
         let random = getrandom::u64().unwrap_or_else(|_| {
-            let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+            let now = now.duration_since(UNIX_EPOCH).unwrap_or_default();
             now.as_nanos() as u64 ^ u64::from(std::process::id()) << 32
         });
-        Self { text: format!("req_{random:016x}"), chosen: false }
+        Self { text: towline_proto::fresh_request_id(now.into(), random), chosen: false }
     }
 
     pub(crate) fn chosen(key: &str) -> Result<Self> {

@@ -4,6 +4,7 @@ mod chunks;
 mod disk;
 mod folder;
 mod memory;
+mod packs;
 mod snapshot;
 mod tx;
 

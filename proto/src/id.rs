@@ -4,6 +4,8 @@ use std::convert::Infallible;
 use std::fmt;
 use std::str::FromStr;
 
+use crate::Time;
+
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident $($prefix:literal)?;)*) => {$(
         $(#[$doc])*
@@ -66,6 +68,30 @@ ids! {
     SessionId;
 }
 
+/// The time in steps of 4 ms, which ten hex digits hold until the year 2109.
+fn tick(now: Time) -> u64 {
+    (now.millis() / 4).min((1 << 40) - 1)
+}
+
+impl MessageId {
+    /// Begins with the time, so that the store has recent messages side by side. That leaves few
+    /// random bits: the caller makes sure that the id is new.
+    pub fn mint_at(now: Time, random: u128) -> Self {
+        Self::mint((u128::from(tick(now)) << 24) | (random & 0xff_ffff))
+    }
+}
+
+/// A request id for a caller that chose none: `req_`, the time, and random digits.
+pub fn fresh_request_id(now: Time, random: u64) -> String {
+    format!("req_{:010x}{:014x}", tick(now), random & ((1 << 56) - 1))
+}
+
+/// The digits of the time in a [`fresh_request_id`].
+pub fn request_time(id: &str) -> Option<&str> {
+    let is_fresh = |digits: &&str| digits.len() == 24 && digits.bytes().all(|it| it.is_ascii_hexdigit());
+    Some(&id.strip_prefix("req_").filter(is_fresh)?[..10])
+}
+
 impl SessionId {
     /// Shaped as a UUID, so that a bare id is never taken for a name.
     pub fn mint(random: u128) -> Self {
@@ -77,5 +103,21 @@ impl SessionId {
     pub(crate) fn is_shaped_like(text: &str) -> bool {
         text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
             && text.bytes().all(|b| b == b'-' || b.is_ascii_hexdigit())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn later_ids_sort_later_whatever_their_random_bits() {
+        let (early, late) = (Time::from_millis(1_800_000_000_000), Time::from_millis(1_800_000_000_004));
+        assert!(MessageId::mint_at(early, u128::MAX) < MessageId::mint_at(late, 0));
+        let (first, second) = (fresh_request_id(early, u64::MAX), fresh_request_id(late, 0));
+        assert!(request_time(&first).unwrap() < request_time(&second).unwrap());
+        for chosen in ["", "req_", "req_12", "deploy-7", "req_éééééééééééé"] {
+            assert_eq!(request_time(chosen), None);
+        }
     }
 }

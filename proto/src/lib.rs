@@ -29,7 +29,7 @@ pub use error::{Code, Error, Result};
 pub use evidence::{Claim, MachineKind, Origin, Stamp, secret_hash};
 pub use id::{
     DeliveryId, DispatchId, GateId, HostId, LaunchId, MachineId, MessageId, RunId, SessionId, TaskId,
-    TerminalId,
+    TerminalId, fresh_request_id, request_time,
 };
 pub use list::List;
 pub use quoting::quoted;

@@ -28,7 +28,8 @@ impl World {
         Self::under("/tmp")
     }
 
-    pub(crate) fn under(parent: &str) -> Self {
+    /// A world in another folder than `/tmp`.
+    pub fn under(parent: &str) -> Self {
         let root = tempfile::Builder::new().prefix("towline").tempdir_in(parent).expect("a temporary folder");
         let root = root.keep().canonicalize().unwrap();
         for folder in ["bin", "scratch"] {

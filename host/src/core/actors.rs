@@ -136,7 +136,7 @@ impl ActorRecord {
 }
 
 pub(super) fn get(cx: &Cx, id: &ActorId) -> Result<Option<ActorRecord>> {
-    ACTORS.get(cx.tx, id)
+    ACTORS.get_often(cx.tx, id)
 }
 
 /// A chat or a terminal, whose id is the same on every machine.

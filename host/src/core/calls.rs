@@ -2,7 +2,8 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use serde_json::{Value, json};
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 use towline_proto::calls::*;
 use towline_proto::codec::Json;
 use towline_proto::link::{Down, Envelope, Note, Outcome};
@@ -108,9 +109,11 @@ pub(super) fn note(cx: &mut Cx, ticket: Ticket, note: &Note) {
 }
 
 /// A result as its caller gets it when it has a receipt.
-pub(super) fn with_mutation(mut result: Value, request_id: &str, replayed: bool) -> Json<Value> {
-    result["mutation"] = json!({"requestId": request_id, "replayed": replayed});
-    Json::new(&result)
+pub(super) fn with_mutation(result: &str, request_id: &str, replayed: bool) -> Json<Value> {
+    // Every result is an object. Adding to its text saves taking it apart.
+    let fields = result.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or_default();
+    let (comma, id) = (if fields.is_empty() { "" } else { "," }, Value::from(request_id));
+    Json::from_text(format!(r#"{{{fields}{comma}"mutation":{{"requestId":{id},"replayed":{replayed}}}}}"#))
 }
 
 macro_rules! route {
@@ -145,7 +148,7 @@ fn advance_as<C: Flow>(
         Some(progress) => Some(progress),
         None => match admit(cx, &mut job, &call) {
             Ok(Some(State::Completed(result))) => {
-                return Ok(Some(Ok(with_mutation(result, &job.caller.request_id, true))));
+                return Ok(Some(Ok(with_mutation(&result.to_string(), &job.caller.request_id, true))));
             }
             Ok(Some(State::Pending(memo))) => Some((memo, News::Changed)),
             Ok(_) => None,
@@ -231,25 +234,27 @@ fn require_room(cx: &Cx, job: &Job) -> Result<()> {
     }
 }
 
-fn as_result(reply: impl serde::Serialize) -> Result<Value> {
+fn as_result(reply: impl serde::Serialize) -> Result<Box<RawValue>> {
     /// For `mutation` and the frame around the result.
     const ROOM: usize = 16 * 1024;
-    let result = serde_json::to_value(reply).expect("replies have string keys");
-    if super::table::size(&result) + ROOM > limits::FRAME {
+    let result = to_raw_value(&reply).expect("replies have string keys");
+    if result.get().len() + ROOM > limits::FRAME {
         let limit = limits::spelled(limits::FRAME);
         return Err(Error::invalid(format!("the result would be over the limit of {limit} for a frame")));
     }
     Ok(result)
 }
 
-fn finish(cx: &mut Cx, job: &Job, result: Value, unstored: Option<&str>) -> Json<Value> {
-    let Some(digest) = job.receipt.clone() else { return Json::new(&result) };
-    let mut stored = result.clone();
+fn finish(cx: &mut Cx, job: &Job, mut result: Box<RawValue>, unstored: Option<&str>) -> Json<Value> {
+    let Some(digest) = job.receipt.clone() else { return Json::from_text(result.get().to_owned()) };
+    let answer = with_mutation(result.get(), &job.caller.request_id, job.replayed);
     if let Some(field) = unstored {
+        let mut stored = serde_json::to_value(&result).unwrap_or_default();
         stored[field] = Value::Null;
+        result = to_raw_value(&stored).unwrap_or_default();
     }
-    receipts::record(cx, &job.caller.id, &job.caller.request_id, digest, State::Completed(stored));
-    with_mutation(result, &job.caller.request_id, job.replayed)
+    receipts::record(cx, &job.caller.id, &job.caller.request_id, digest, State::Completed(result));
+    answer
 }
 
 fn refuse(cx: &mut Cx, job: &Job, error: Error) -> Result<Option<Outcome>> {

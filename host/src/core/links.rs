@@ -266,7 +266,9 @@ fn repeated(cx: &Cx, machine: &MachineRecord, envelope: &Envelope) -> Result<Out
         Err(_) => None,
     };
     Ok(match receipt.map(|receipt| receipt.state) {
-        Some(State::Completed(result)) => Ok(calls::with_mutation(result, &envelope.request_id, false)),
+        Some(State::Completed(result)) => {
+            Ok(calls::with_mutation(&result.to_string(), &envelope.request_id, false))
+        }
         _ => Err(Json::new(&Error::unknown("its receipt is gone", &envelope.request_id))),
     })
 }

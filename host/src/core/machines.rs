@@ -101,7 +101,7 @@ cx.live.agenda.machine_changed(&self.id);
 }
 
 pub(super) fn get(cx: &Cx, id: &MachineId) -> Result<Option<MachineRecord>> {
-    MACHINES.get(cx.tx, id)
+    MACHINES.get_often(cx.tx, id)
 }
 
 pub(super) fn named(cx: &Cx, name: &str) -> Result<Option<MachineRecord>> {

@@ -162,8 +162,16 @@ pub(super) fn quoted(text: &str) -> &str {
     &text[..text.floor_char_boundary(limits::BODY + 4 * limits::SUBJECT)]
 }
 
-fn compose(cx: &mut Cx, draft: Draft, to: &Recipient) -> Message {
-    let id = MessageId::mint(cx.random());
+fn unused_id(cx: &mut Cx) -> Result<MessageId> {
+    loop {
+        let id = MessageId::mint_at(cx.now, cx.random());
+        if get(cx, &id)?.is_none() {
+            return Ok(id);
+        }
+    }
+}
+
+fn compose(cx: &Cx, id: MessageId, draft: Draft, to: &Recipient) -> Message {
     let own_thread = (draft.kind == MessageType::Question).then(|| id.to_string());
     Message {
         id,
@@ -185,13 +193,18 @@ fn compose(cx: &mut Cx, draft: Draft, to: &Recipient) -> Message {
 
 /// A message that goes nowhere.
 pub(super) fn unsent(cx: &mut Cx, draft: Draft, to: &Recipient) -> Message {
-    Message { read: 1, ..compose(cx, draft, to) }
+    let id = MessageId::mint(cx.random());
+    Message { read: 1, ..compose(cx, id, draft, to) }
 }
 
 pub(super) fn post(cx: &mut Cx, draft: Draft, to: Recipient) -> Result<MessageRecord> {
-    let from = draft.from.clone();
-    let record =
-        MessageRecord { seq: cx.next_seq()?, from, message: compose(cx, draft, &to), mailbox: to.mailbox };
+    let (id, from) = (unused_id(cx)?, draft.from.clone());
+    let record = MessageRecord {
+        seq: cx.next_seq()?,
+        from,
+        message: compose(cx, id, draft, &to),
+        mailbox: to.mailbox,
+    };
     let slot = record.slot();
     MESSAGES.put(cx.tx, record.id(), &record);
     HISTORY.put(cx.tx, In(&record.mailbox, record.seq), record.id());

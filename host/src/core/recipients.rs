@@ -183,6 +183,12 @@ pub(super) fn find(cx: &Cx, caller: &Caller, text: &str) -> Result<ActorRecord> 
     let found = match text.parse() {
         Ok(Address::Chat(id)) => actors::launched(cx, &Actor::Chat(id))?,
         Ok(Address::Terminal(id)) => actors::launched(cx, &Actor::Terminal(id))?,
+        Ok(Address::Name { name, machine: None })
+            if let id = ActorId::new(&Actor::Name(name.clone()), &caller.machine.id)
+                && let Some(here) = actors::get(cx, &id)? =>
+        {
+            Some(here)
+        }
         Ok(Address::Name { name, machine }) => {
             let mut named = actors::named(cx, &name)?;
             let on = machine.as_ref().unwrap_or(&caller.machine.name);

@@ -65,7 +65,12 @@ pub(super) fn step(cx: &mut Cx) -> Result<()> {
         match TABLES[table] {
             "message" => {
                 let record = mail::MessageRecord::deserialize(record).map_err(unreadable)?;
-                if older(record.message.created_at, kept.mail_days) && record.is_done_with(cx)? {
+                if !older(record.message.created_at, kept.mail_days) {
+                    // Their ids are in order of age.
+                    after = None;
+                    break;
+                }
+                if record.is_done_with(cx)? {
                     record.delete(cx);
                 }
             }

@@ -126,11 +126,11 @@ pub(super) fn record(
 }
 
 pub(super) fn get(cx: &Cx, id: &RunId) -> Result<Option<RunRecord>> {
-    RUNS.get(cx.tx, id)
+    RUNS.get_often(cx.tx, id)
 }
 
 pub(super) fn linked(cx: &Cx, id: &RunId) -> Result<RunRecord> {
-    RUNS.linked(cx.tx, id)
+    get(cx, id)?.map_or_else(|| RUNS.linked(cx.tx, id), Ok)
 }
 
 pub(super) fn not_found(id: &RunId) -> Error {

@@ -1,6 +1,6 @@
 //! Typed views of the store's key space, and pages of them.
 
-use std::fmt::{self, Display};
+use std::fmt::{self, Display, Write};
 use std::marker::PhantomData;
 
 use serde::de::DeserializeOwned;
@@ -38,11 +38,21 @@ impl<T: Serialize + DeserializeOwned> Table<T> {
     }
 
     fn key(&self, key: impl Display) -> String {
-        In(self.0, key).to_string()
+        // Room for most keys at once: growing by steps showed in profiles.
+        let mut text = String::with_capacity(96);
+        _ = write!(text, "{}/{key}", self.0);
+        text
     }
 
     pub(super) fn get(&self, tx: &Tx, key: impl Display) -> Result<Option<T>> {
         tx.get(&self.key(key))
+    }
+
+    pub(super) fn get_often(&self, tx: &Tx, key: impl Display) -> Result<Option<T>>
+    where
+        T: Clone + 'static,
+    {
+        tx.get_often(self.key(key))
     }
 
     /// A record that another one points to.

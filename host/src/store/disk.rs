@@ -2,15 +2,15 @@
 
 use std::fs::File;
 use std::io;
-use std::ops::Bound::Excluded;
 use std::panic::catch_unwind;
 use std::path::Path;
 
 use towline_proto::{Error, Result};
 
 use super::folder::{Folder, Mark, ROOM_TO_OPEN};
+use super::packs::Packs;
 use super::snapshot::{Snapshot, Snapshots};
-use super::{Batch, Direction, Source, chunks};
+use super::{Batch, Direction, Source};
 
 const CACHE: u64 = 64 << 20;
 /// Counts the commits. No text starts with this byte, so no scan meets it.
@@ -22,6 +22,7 @@ const ROOM_TO_COMMIT: u64 = 4 << 20;
 pub(crate) struct Disk {
     folder: Folder,
     db: sled::Db,
+    packs: Packs,
     /// sled's `db` file. Its own flush commits neither the file's size nor the drive's cache.
     log: File,
     mark: Mark,
@@ -67,7 +68,7 @@ impl Disk {
         let mark = folder.settle(commits).map_err(|cause| folder.failed("sync", cause))?;
         let log = File::options().write(true).open(folder.path.join("db"));
         let log = log.map_err(|cause| folder.failed("open", cause))?;
-        Ok(Self { folder, db, log, mark, commits, snapshots: Snapshots::default() })
+        Ok(Self { folder, packs: Packs::of(&db), db, log, mark, commits, snapshots: Snapshots::default() })
     }
 
     /// Refuses while the disk is too full to take up work again.
@@ -89,11 +90,8 @@ impl Disk {
             batch.iter().map(|(key, record)| key.len() + record.as_ref().map_or(0, Vec::len)).sum();
         self.folder.check_room(ROOM_TO_COMMIT + GROWTH * size as u64).map_err(Fault::Clean)?;
 
-        let mut writes = sled::Batch::default();
-        for (key, record) in batch {
-            chunks::write(&self.db, &mut writes, key, record.as_deref())
-                .map_err(|cause| Fault::Clean(self.folder.failed("read", cause)))?;
-        }
+        let mut writes =
+            self.packs.writes(batch).map_err(|cause| Fault::Clean(self.folder.failed("read", cause)))?;
         self.commits += 1;
         writes.insert(COMMITS, &self.commits.to_be_bytes());
         self.write(batch, writes).map_err(|cause| {
@@ -144,7 +142,7 @@ fn is_damage(cause: &io::Error) -> bool {
 
 impl Source for Disk {
     fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
-        Source::get(&self.db, key)
+        self.packs.get(key)
     }
 
     fn range(
@@ -154,13 +152,14 @@ impl Source for Disk {
         direction: Direction,
         limit: usize,
     ) -> io::Result<Vec<(String, Vec<u8>)>> {
-        Source::range(&self.db, low, high, direction, limit)
+        self.packs.range(low, high, direction, limit)
     }
 }
 
+/// For snapshots, between whose reads the tree changes.
 impl Source for sled::Db {
     fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
-        sled::Tree::get(self, key)?.map(|head| chunks::read(self, key, &head)).transpose()
+        Packs::of(self).get(key)
     }
 
     fn range(
@@ -170,17 +169,7 @@ impl Source for sled::Db {
         direction: Direction,
         limit: usize,
     ) -> io::Result<Vec<(String, Vec<u8>)>> {
-        let entries = sled::Tree::range::<&str, _>(self, (Excluded(low), Excluded(high)));
-        let read = |entry: sled::Result<(sled::IVec, sled::IVec)>| {
-            let (key, head) = entry?;
-            let key = String::from_utf8(key.to_vec()).map_err(io::Error::other)?;
-            let record = chunks::read(self, &key, &head)?;
-            Ok((key, record))
-        };
-        match direction {
-            Direction::Ascending => entries.take(limit).map(read).collect(),
-            Direction::Descending => entries.rev().take(limit).map(read).collect(),
-        }
+        Packs::of(self).range(low, high, direction, limit)
     }
 }
 
@@ -223,6 +212,48 @@ mod tests {
                 assert!(read(&disk) == read(&memory), "{low}..{high}");
             }
         }
+    }
+
+    #[test]
+    fn small_records_share_entries_and_read_back_while_pages_split_and_merge() {
+        let home = tempfile::tempdir().unwrap();
+        let (mut disk, mut memory) = (Disk::open(home.path()).unwrap(), Memory::default());
+        let mut random = fastrand::Rng::with_seed(4);
+        // Of different lengths, so that some are the start of others.
+        let key = |random: &mut fastrand::Rng| format!("{}/{}", random.char('a'..='c'), random.u32(..2000));
+        for (round, deleting) in [1, 5, 10, 1].into_iter().flat_map(|tenths| [tenths; 12]).enumerate() {
+            let batch: Batch = (0..random.choice([1, 30, 2500]).unwrap())
+                .map(|_| {
+                    let record = vec![round as u8; random.usize(..400)];
+                    (key(&mut random), (random.u8(..10) >= deleting).then_some(record))
+                })
+                .collect();
+            disk.commit(&batch).unwrap();
+            memory.commit(batch);
+            for _ in 0..40 {
+                let mut ends = [key(&mut random), key(&mut random) + "!"];
+                ends.sort();
+                let ([low, high], limit) = (ends, random.usize(..40));
+                assert_eq!(disk.get(&low).unwrap(), memory.get(&low).unwrap(), "{low}");
+                for direction in [Direction::Ascending, Direction::Descending] {
+                    let read = |source: &dyn Source| source.range(&low, &high, direction, limit).unwrap();
+                    assert!(read(&disk) == read(&memory), "{low}..{high}");
+                }
+            }
+        }
+        let all = |source: &dyn Source| source.range("", "z", Direction::Ascending, usize::MAX).unwrap();
+        assert!(all(&disk) == all(&memory));
+        assert!(disk.db.len() * 3 < all(&memory).len(), "{} entries", disk.db.len());
+    }
+
+    #[test]
+    fn an_entry_that_is_cut_short_is_an_error() {
+        let home = tempfile::tempdir().unwrap();
+        let mut disk = Disk::open(home.path()).unwrap();
+        disk.commit(&["a", "b"].map(|key| (key.to_owned(), Some(vec![7; 9]))).into()).unwrap();
+        let (key, entry) = disk.db.first().unwrap().unwrap();
+        disk.db.insert(key, &entry[..entry.len() - 1]).unwrap();
+        assert_eq!(disk.get("b").unwrap_err().kind(), io::ErrorKind::InvalidData);
     }
 
     #[test]

@@ -1,3 +1,4 @@
+use std::any::Any;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, btree_map};
 use std::io;
@@ -39,12 +40,20 @@ pub struct Tx<'a> {
     writes: Batch,
     /// What `writes` held before each change since the last [`Tx::keep`].
     undo: Vec<(String, Option<Option<Vec<u8>>>)>,
+    /// What [`Tx::get_often`] gave, until that key changes.
+    decoded: RefCell<BTreeMap<String, Box<dyn Any>>>,
     failure: RefCell<Option<Error>>,
 }
 
 impl<'a> Tx<'a> {
     pub fn new(source: &'a dyn Source) -> Self {
-        Self { source, writes: Batch::new(), undo: Vec::new(), failure: RefCell::default() }
+        Self {
+            source,
+            writes: Batch::new(),
+            undo: Vec::new(),
+            decoded: RefCell::default(),
+            failure: RefCell::default(),
+        }
     }
 
     /// What to commit, unless a read failed: then nothing of the group may be committed or sent.
@@ -59,6 +68,7 @@ impl<'a> Tx<'a> {
 
     pub(crate) fn discard(&mut self) {
         while let Some((key, before)) = self.undo.pop() {
+            self.decoded.get_mut().remove(&key);
             match before {
                 Some(value) => self.writes.insert(key, value),
                 None => self.writes.remove(&key),
@@ -75,6 +85,16 @@ impl<'a> Tx<'a> {
                 value.map(|bytes| self.decode(key, &bytes)).transpose()
             }
         }
+    }
+
+    /// As [`Tx::get`], for a small record that many rules ask for: it is decoded once a group.
+    pub(crate) fn get_often<T: DeserializeOwned + Clone + 'static>(&self, key: String) -> Result<Option<T>> {
+        if let Some(record) = self.decoded.borrow().get(&key).and_then(|it| it.downcast_ref::<Option<T>>()) {
+            return Ok(record.clone());
+        }
+        let record = self.get::<T>(&key)?;
+        self.decoded.borrow_mut().insert(key, Box::new(record.clone()));
+        Ok(record)
     }
 
     pub(crate) fn put(&mut self, key: String, value: &impl Serialize) {
@@ -117,6 +137,7 @@ impl<'a> Tx<'a> {
     }
 
     fn write(&mut self, key: String, value: Option<Vec<u8>>) {
+        self.decoded.get_mut().remove(&key);
         let before = self.writes.insert(key.clone(), value);
         self.undo.push((key, before));
     }
@@ -197,6 +218,21 @@ mod tests {
         assert_eq!(values(&tx, None, Direction::Ascending, 2), [3, 4]);
         assert_eq!(values(&tx, Some("3"), Direction::Ascending, 9), [4, 5]);
         assert_eq!(values(&tx, Some("5"), Direction::Descending, 9), [4, 3]);
+    }
+
+    #[test]
+    fn a_record_that_is_asked_for_often_follows_writes_and_discards() {
+        let memory = Memory::default();
+        let mut tx = Tx::new(&memory);
+        let seen = |tx: &Tx| tx.get_often::<u32>("k/1".into()).unwrap();
+        assert_eq!(seen(&tx), None);
+        tx.put("k/1".into(), &1);
+        assert_eq!([seen(&tx), seen(&tx)], [Some(1); 2]);
+        tx.keep();
+        tx.delete("k/1".into());
+        assert_eq!(seen(&tx), None);
+        tx.discard();
+        assert_eq!(seen(&tx), Some(1));
     }
 
     #[test]
