@@ -32,7 +32,9 @@ pub(crate) use service::SERVICE;
 /// Open a live page of the fleet, with your rights
 #[derive(clap::Args, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[command(after_help = "Examples:\n  towline dashboard\n  towline dashboard --no-open --listen 127.0.0.1:7420\n  towline dashboard --stop")]
+#[command(
+    after_help = "Examples:\n  towline dashboard\n  towline dashboard --no-open --listen 127.0.0.1:7420\n  towline dashboard --stop"
+)]
 pub(crate) struct Dashboard {
     /// Only print the link
     #[arg(long)]
@@ -68,7 +70,8 @@ impl Local for Dashboard {
 
     fn run(self, invocation: &Invocation) -> Result<u8> {
         if !invocation.caller()?.is_name() {
-            let refusal = Error::forbidden("the dashboard is for people, not for a chat or terminal of Towline's");
+            let refusal =
+                Error::forbidden("the dashboard is for people, not for a chat or terminal of Towline's");
             return Err(refusal.next("Run it from a shell of your own"));
         }
         let console = &invocation.console;

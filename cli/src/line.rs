@@ -158,4 +158,25 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn a_fuzzed_line_is_taken_or_refused_and_nothing_after_two_dashes_names_a_command() {
+        let samples = [
+            "--json orchestration --from check send --subject=x --body -y --retry-request k",
+            "worker-start --spec Lex --on box --timeout-ms 5 --env A=1 -- sh -c help",
+            "machine --quiet add box --ssh-client builtin",
+            "task-create --deps [\"a\"] --spec x",
+            "chat sned",
+        ];
+        towline_fuzz::cases_costing(4, |case| {
+            let mut args = Vec::from_iter(case.text(&samples).split(' ').take(100).map(OsString::from));
+            if let Err(refusal) = parse(&args) {
+                assert!(!refusal.message.is_empty() && refusal.code != towline_proto::Code::IoFailed);
+            }
+            args.extend(["--", "--"].map(OsString::from));
+            let words = split(&args).0;
+            args.push("send".into());
+            assert_eq!(split(&args).0, words);
+        });
+    }
 }

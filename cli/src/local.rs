@@ -36,7 +36,7 @@ pub(crate) const COMMANDS: &[Command] = &[
     Command::local::<restore::Restore>(),
     Command::local::<service::Service>(),
     Command::local::<join::Join>(),
-Command::local::<crate::dashboard::Dashboard>(),
+    Command::local::<crate::dashboard::Dashboard>(),
     Command::local::<demo::Demo>(),
     Command::local::<homes::Use>(),
     Command::local::<homes::Uninstall>(),

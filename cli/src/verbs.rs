@@ -77,9 +77,10 @@ fn conclude<V: Verb>(call: &V, answer: &Answer<V>, console: &Console) -> Result<
 
 /// As [`call_once`], showing the host's progress and asking what it wants to know.
 fn attended<V: Verb>(call: &V, invocation: &Invocation) -> Result<u8> {
-let console = &invocation.console;
-let answer = invocation.client()?.call_attended(call, &invocation.request, &mut Progress::new(console))?;
-conclude(call, &answer, console)
+    let console = &invocation.console;
+    let answer =
+        invocation.client()?.call_attended(call, &invocation.request, &mut Progress::new(console))?;
+    conclude(call, &answer, console)
 }
 
 fn print<V: Verb>(call: &V, answer: &Answer<V>, console: &Console) -> Result<Reader> {

@@ -106,7 +106,7 @@ impl Core {
         }
         machines::dial_all(&mut cx)?;
         door::reopen(&mut cx)?;
-travel::reopen(&mut cx)?;
+        travel::reopen(&mut cx)?;
         github::configure(&mut cx)?;
         cx.keep();
         Ok(Self { live })
@@ -141,13 +141,19 @@ travel::reopen(&mut cx)?;
                 cx.live.config_error = config.map(|config| cx.live.config = config).err();
                 github::configure(cx)
             }
+            Input::ClockSetBack(by) => {
+                cx.live.waits.set_back(by);
+                cx.live.github.set_back(by);
+                cx.live.agenda.set_back(by);
+                Ok(())
+            }
             Input::Door(input) => door::hear(cx, input),
             Input::Chored { ticket, result } => calls::resume(cx, ticket, News::Chored(result)),
             Input::Upkeep => retention::upkeep(cx),
             Input::Github(finding) => github::hear(cx, finding),
             Input::Tick => {
                 cx.live.agenda.tick(now);
-let due = cx.live.waits.due(now);
+                let due = cx.live.waits.due(now);
                 let resumed = due
                     .into_iter()
                     .try_for_each(|ticket| calls::resume(cx, ticket, News::TimedOut))
@@ -167,17 +173,20 @@ let due = cx.live.waits.due(now);
     pub fn deadline(&self) -> Option<Time> {
         let sweep = self.live.sweep.as_ref().map(|_| Time::default());
         let Live { waits, github, traffic, agenda, .. } = &self.live;
-[sweep, waits.deadline(), github.deadline(), traffic.deadline(), agenda.deadline()].into_iter().flatten().min()
-}
+        [sweep, waits.deadline(), github.deadline(), traffic.deadline(), agenda.deadline()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
 }
 
 /// All that an input sets off, in the same commit.
 fn follow_through(cx: &mut Cx) -> Result<()> {
-loop {
-calls::wake(cx)?;
-travel::drive(cx)?;
-if !schedule::catch_up(cx)? {
-return Ok(());
-}
-}
+    loop {
+        calls::wake(cx)?;
+        travel::drive(cx)?;
+        if !schedule::catch_up(cx)? {
+            return Ok(());
+        }
+    }
 }

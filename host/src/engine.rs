@@ -1,5 +1,6 @@
 //! The one thread that owns the core and the store, and the handle that feeds it.
 
+mod clock;
 mod ports;
 #[cfg(test)]
 mod tests;

@@ -22,8 +22,8 @@ mod workers;
 mod worktrees;
 
 pub use {
-    actors::*, care::*, chats::*, explain::*, fleet::*, gates::*, github::*, machines::*, mail::*, plans::*, runs::*,
-    tasks::*, team::*, terminals::*, watching::*, workers::*, worktrees::*,
+    actors::*, care::*, chats::*, explain::*, fleet::*, gates::*, github::*, machines::*, mail::*, plans::*,
+    runs::*, tasks::*, team::*, terminals::*, watching::*, workers::*, worktrees::*,
 };
 
 use schemars::JsonSchema;

@@ -40,6 +40,7 @@ pub enum Code {
 
     TerminalNotFound,
     MessageNotFound,
+    RequestNotFound,
     StaleDelivery,
     AnswerConflict,
     SenderNotAssignee,

@@ -126,4 +126,23 @@ mod tests {
             assert!(refusal.message.contains("line 2"), "{refusal}");
         }
     }
+
+    #[test]
+    fn a_version_1_config_with_every_key_is_read() {
+        let folder = tempfile::tempdir().unwrap();
+        let home = Home::make_host(folder.path()).unwrap();
+        fs::copy(crate::fixture("config/v1/config.toml"), home.config_file()).unwrap();
+        let Config { max_depth, orca_compat, agents, github, backups, retention, .. } =
+            home.config().unwrap();
+        assert_eq!((max_depth.get(), orca_compat), (2, true));
+        let (claude, reviewer) = (&agents["claude"], &agents["reviewer"]);
+        assert_eq!(claude.profiles["tests"].extends.as_deref(), Some("edit"));
+        assert_eq!(claude.may_start, Some(vec!["reviewer".to_owned()]));
+        assert!(reviewer.unrestricted && reviewer.env["REVIEW_DEPTH"] == "2");
+        let github = github.unwrap();
+        assert!(github.bot.is("towbot") && github.allows("a-maintainer"));
+        assert_eq!((github.poll_seconds.get(), github.repos[0].machine.as_deref()), (60, Some("box")));
+        assert_eq!((backups.keep, backups.every().as_secs()), (7, 3600));
+        assert_eq!((retention.mail_days.get(), retention.event_days.get()), (30, 365));
+    }
 }

@@ -10,6 +10,8 @@ mod events;
 mod folder;
 #[cfg(test)]
 mod formats;
+#[cfg(test)]
+mod fuzz;
 mod hook;
 mod keeper;
 mod ledger;
@@ -120,7 +122,7 @@ impl Launches {
                 .await
             }
             Order::Proceed { launch, arrival, brief } => self.proceed(launch, arrival, brief).await,
-Order::Stop { launch } => self.stop(launch).await,
+            Order::Stop { launch } => self.stop(launch).await,
             Order::Forget { launch } => self.forget(launch).await,
             Order::Wake { actor, command } => {
                 let launches = self.clone();
@@ -272,8 +274,11 @@ Order::Stop { launch } => self.stop(launch).await,
         let stop = async move {
             let stopped = id.clone();
             let revive = move |ledger: &mut Ledger| {
-                if ledger.running.contains_key(&stopped) {
-                    return ledger.change(&stopped, |record| record.stop = true).map(|()| None);
+                if let Some(record) = ledger.running.get_mut(&stopped) {
+                    // Before it is saved: this may be the process that has filled the disk.
+                    record.stop = true;
+                    let record = record.clone();
+                    return ledger.save(&stopped, record).map(|()| None);
                 }
                 let record = Record { stop: true, ..ledger.record(&stopped)?.unwrap_or_default() };
                 ledger.save(&stopped, record.clone()).map(|()| Some(record))

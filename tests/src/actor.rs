@@ -1,6 +1,6 @@
 use std::fs;
 use std::ops::Deref;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -58,8 +58,13 @@ impl Shell {
         let command = ["sh", "-c", CAPTURE, folder.to_str().unwrap()].words();
         let started = self.ok([verb.words(), flags.words(), spell(command)].concat());
         let pid = wait_for("an actor to start", || fs::read_to_string(folder.join("pid")).ok());
+        let (shell, address) = self.of_actor(&folder.join("env"));
+        Live { address, pid: pid.trim().parse().unwrap(), started, shell, folder }
+    }
 
-        let variables = fs::read_to_string(folder.join("env")).unwrap();
+    /// The shell and address of the chat or terminal that saved its `env -0` in `file`.
+    pub fn of_actor(&self, file: &Path) -> (Self, String) {
+        let variables = fs::read_to_string(file).unwrap();
         let variables = variables.split('\0').filter_map(|variable| variable.split_once('='));
         let mut shell = self.clone();
         shell.env = variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
@@ -69,7 +74,7 @@ impl Shell {
             Some(id) => format!("session:{id}"),
             None => shell.env["TOWLINE_TERMINAL_HANDLE"].clone(),
         };
-        Live { address, pid: pid.trim().parse().unwrap(), started, shell, folder }
+        (shell, address)
     }
 }
 

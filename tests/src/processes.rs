@@ -11,6 +11,12 @@ pub fn mentioning(text: &str) -> Vec<u32> {
     others.filter(|(_, description)| description.contains(text)).map(|(pid, _)| pid).collect()
 }
 
+/// As [`mentioning`], for one process.
+#[cfg(target_os = "linux")]
+pub fn mentions(pid: u32, text: &str) -> bool {
+    describe(pid).is_some_and(|description| description.contains(text))
+}
+
 /// False for a zombie too.
 pub fn is_running(pid: u32) -> bool {
     running().iter().any(|(other, _)| *other == pid)
@@ -44,18 +50,22 @@ pub(crate) fn end_all_under(root: &Path) {
 
 #[cfg(target_os = "linux")]
 fn running() -> Vec<(u32, String)> {
-    let describe = |entry: std::fs::DirEntry| {
-        let pid = entry.file_name().to_str()?.parse().ok()?;
-        let read = |name| std::fs::read(entry.path().join(name)).unwrap_or_default();
-        let stat = String::from_utf8_lossy(&read("stat")).into_owned();
-        let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
-        // A killed process holds its locks until its last thread has gone.
-        let (state, threads) = (*fields.first()?, *fields.get(17)?);
-        let ended = matches!(state, "Z" | "X") && matches!(threads, "0" | "1");
-        let description = [read("cmdline"), read("environ")].concat();
-        (!ended).then(|| (pid, String::from_utf8_lossy(&description).replace('\0', " ")))
-    };
-    std::fs::read_dir("/proc").expect("/proc").flatten().filter_map(describe).collect()
+    let entries = std::fs::read_dir("/proc").expect("/proc").flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.filter_map(|pid| Some((pid, describe(pid)?))).collect()
+}
+
+/// Its command line and environment, unless it has ended.
+#[cfg(target_os = "linux")]
+fn describe(pid: u32) -> Option<String> {
+    let read = |name| std::fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default();
+    let stat = String::from_utf8_lossy(&read("stat")).into_owned();
+    let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
+    // A killed process holds its locks until its last thread has gone.
+    let (state, threads) = (*fields.first()?, *fields.get(17)?);
+    let ended = matches!(state, "Z" | "X") && matches!(threads, "0" | "1");
+    let description = [read("cmdline"), read("environ")].concat();
+    (!ended).then(|| String::from_utf8_lossy(&description).replace('\0', " "))
 }
 
 #[cfg(not(target_os = "linux"))]

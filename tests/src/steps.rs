@@ -25,6 +25,20 @@ impl Shell {
         task.unwrap_or_else(|| panic!("{id} is not in {listing:#}")).clone()
     }
 
+    /// The items of `list` on every page of a listing.
+    #[track_caller]
+    pub fn pages(&self, words: &str, list: &str) -> Vec<Value> {
+        let (mut items, mut cursor) = (Vec::new(), String::new());
+        loop {
+            let page = self.ok(format!("{words} --limit 100 {cursor}"));
+            items.extend_from_slice(page.list(list));
+            match page.get("page").unwrap_or(&page)["nextCursor"].as_str() {
+                Some(next) => cursor = format!("--cursor '{next}'"),
+                None => return items,
+            }
+        }
+    }
+
     /// The result of `worker-show`.
     #[track_caller]
     pub fn shown(&self, worker: &Worker) -> Value {

@@ -130,7 +130,11 @@ impl Trial {
                 (LEAD, "machine set", json!({"name": "host", "maxWorkers": self.cap, "unlimited": unlimited}))
             }
             28..=30 => (LEAD, "worker-start", json!({"task": task, "command": ["true"], "whenReady": true})),
-            31 => (LEAD, "worker-start", json!({"spec": "x", "deps": deps, "command": ["true"], "whenReady": true})),
+            31 => (
+                LEAD,
+                "worker-start",
+                json!({"spec": "x", "deps": deps, "command": ["true"], "whenReady": true}),
+            ),
             _ => return self.interrupt(),
         };
         let before = self.seen.clone();
@@ -307,7 +311,10 @@ fn random_sequences_keep_the_invariants() {
         (waits, starts) = (waits + trial.waits_and_starts.0, starts + trial.waits_and_starts.1);
     }
     assert!(one.is_some() || accepted.len() == 12, "some verb never succeeded: {accepted:?}");
-    assert!(one.is_some() || waits.min(starts) > 0, "the host never waited for a slot, or never started a task");
+    assert!(
+        one.is_some() || waits.min(starts) > 0,
+        "the host never waited for a slot, or never started a task"
+    );
 }
 
 #[test]

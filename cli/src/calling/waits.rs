@@ -4,7 +4,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use towline_proto::calls::{Ask, AskReply, Call, CheckMail, CheckReply, TerminalAttach, TerminalWait, WorktreeFetch};
+use towline_proto::calls::{
+    Ask, AskReply, Call, CheckMail, CheckReply, TerminalAttach, TerminalWait, WorktreeFetch,
+};
 use towline_proto::local::Outage;
 use towline_proto::{Code, DeliveryId, Error, Result};
 use towline_relay::client::IfDown;

@@ -44,12 +44,17 @@ pub(super) fn signed_out() -> Response {
 }
 
 pub(super) fn entering() -> Response {
-    Html("<!doctype html><title>Towline</title><link rel=\"stylesheet\" href=\"/assets/base.css\">").into_response()
+    Html("<!doctype html><title>Towline</title><link rel=\"stylesheet\" href=\"/assets/base.css\">")
+        .into_response()
 }
 
 /// The frame that holds a visual's frame. Its script is inline, so that its policy names no address.
 pub(super) fn frame() -> Response {
-    let page = concat!("<!doctype html><title>Visual</title><body><script type=\"module\">", include_str!("page/frame.js"), "</script>");
+    let page = concat!(
+        "<!doctype html><title>Visual</title><body><script type=\"module\">",
+        include_str!("page/frame.js"),
+        "</script>"
+    );
     // An empty allowlist stops what no content security policy does: preconnects, lookups and WebRTC.
     ([("content-security-policy", FRAME_POLICY), ("connection-allowlist", "()")], Html(page)).into_response()
 }

@@ -33,7 +33,8 @@ pub(super) fn make(client: &Client, body: &[u8]) -> Result<Value> {
         Reply, GateResolve, ChatApprove, ChatDeny, RunUse, CommentIssue, CommentPr,
         ChatSend, TerminalSend, WorkerStop, ChatClose, TerminalClose
     }?;
-    for turn in result.pointer_mut("/transcript/messages").and_then(Value::as_array_mut).into_iter().flatten() {
+    for turn in result.pointer_mut("/transcript/messages").and_then(Value::as_array_mut).into_iter().flatten()
+    {
         let text = turn["text"].as_str().unwrap_or_default();
         turn["parts"] = match turn["role"].as_str() {
             Some("assistant") => json!(transcript::reply(text)),

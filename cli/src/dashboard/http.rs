@@ -87,7 +87,8 @@ async fn guard(State(site): Shared, request: Request, next: Next) -> Response {
 }
 
 fn refusal(status: StatusCode, why: &str) -> Response {
-    (status, Json(json!({"ok": false, "error": Error::forbidden(why).next("towline dashboard")}))).into_response()
+    (status, Json(json!({"ok": false, "error": Error::forbidden(why).next("towline dashboard")})))
+        .into_response()
 }
 
 fn document(outcome: Result<Value>) -> Json<Value> {
@@ -126,8 +127,9 @@ impl FromRequestParts<Arc<Site>> for Visitor {
 
     async fn from_request_parts(request: &mut Parts, site: &Arc<Site>) -> Result<Self, Response> {
         let secrets = cookie(site, &request.headers).zip(text(&request.headers, KEY));
-        let visitor = secrets
-            .and_then(|(cookie, key)| Some(Self { name: site.passes().name_of(&cookie, key, now())?, cookie }));
+        let visitor = secrets.and_then(|(cookie, key)| {
+            Some(Self { name: site.passes().name_of(&cookie, key, now())?, cookie })
+        });
         visitor.ok_or_else(|| refusal(StatusCode::UNAUTHORIZED, "this browser is not signed in"))
     }
 }
@@ -185,7 +187,8 @@ async fn call(State(site): Shared, visitor: Visitor, body: axum::body::Bytes) ->
 }
 
 async fn session(State(site): Shared, visitor: Visitor) -> Json<Value> {
-    blocking(move || Ok(json!({"name": visitor.name, "relay": relay_status(&site.home, IfDown::Fail)?}))).await
+    blocking(move || Ok(json!({"name": visitor.name, "relay": relay_status(&site.home, IfDown::Fail)?})))
+        .await
 }
 
 async fn sign_out(State(site): Shared, visitor: Visitor) -> Response {

@@ -106,8 +106,12 @@ impl Passes {
             return Ok(None);
         };
         let Secrets { cookie, key } = Secrets { cookie: secret()?, key: secret()? };
-        let pass =
-            Pass { hash: secret_hash(&cookie), key: Some(secret_hash(&key)), name, expires: now + BROWSER_LIFE };
+        let pass = Pass {
+            hash: secret_hash(&cookie),
+            key: Some(secret_hash(&key)),
+            name,
+            expires: now + BROWSER_LIFE,
+        };
         self.change(|passes| {
             passes.links.retain(|link| link.hash != spent);
             add(&mut passes.browsers, pass, now);

@@ -40,7 +40,9 @@ pub(super) fn now() -> Time {
 /// A page that leads to `url`, for the browser to be started on: other users can read a command line.
 pub(super) fn write_opener(home: &Home, url: &str) -> io::Result<PathBuf> {
     let file = home.path.join(OPENER);
-    let page = format!("<!doctype html><title>Towline</title><meta http-equiv=\"refresh\" content=\"0;url={url}\">\n");
+    let page = format!(
+        "<!doctype html><title>Towline</title><meta http-equiv=\"refresh\" content=\"0;url={url}\">\n"
+    );
     fs::write(&file, page).map(|()| file)
 }
 
@@ -113,9 +115,16 @@ impl Service {
         let mut passes = slot.insert(server).site.passes();
         let (link, mut reached) = (passes.invite(name, now())?, passes.address);
         if reached.ip().is_unspecified() {
-            reached.set_ip(if reached.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+            reached.set_ip(if reached.is_ipv4() {
+                Ipv4Addr::LOCALHOST.into()
+            } else {
+                Ipv6Addr::LOCALHOST.into()
+            });
         }
-        Ok(DashboardReply { url: Some(format!("http://{reached}/enter/{link}")), listening: Some(passes.address) })
+        Ok(DashboardReply {
+            url: Some(format!("http://{reached}/enter/{link}")),
+            listening: Some(passes.address),
+        })
     }
 }
 

@@ -33,7 +33,9 @@ pub(super) fn html(text: &str) -> String {
             Event::End(TagEnd::HtmlBlock) => Event::End(TagEnd::Paragraph),
             Event::SoftBreak => Event::HardBreak,
             // Alignment is written as a style attribute, which the page's policy forbids.
-            Event::Start(Tag::Table(columns)) => Event::Start(Tag::Table(vec![Alignment::None; columns.len()])),
+            Event::Start(Tag::Table(columns)) => {
+                Event::Start(Tag::Table(vec![Alignment::None; columns.len()]))
+            }
             Event::Start(
                 Tag::Link { link_type, dest_url, title, id } | Tag::Image { link_type, dest_url, title, id },
             ) => {
@@ -41,7 +43,9 @@ pub(super) fn html(text: &str) -> String {
                 kept_links.push(kept);
                 kept.then_some(Event::Start(Tag::Link { link_type, dest_url, title, id }))?
             }
-            Event::End(TagEnd::Link | TagEnd::Image) => kept_links.pop()?.then_some(Event::End(TagEnd::Link))?,
+            Event::End(TagEnd::Link | TagEnd::Image) => {
+                kept_links.pop()?.then_some(Event::End(TagEnd::Link))?
+            }
             event => event,
         })
     });
@@ -130,6 +134,28 @@ mod tests {
             assert_eq!(visuals(&text.replace('@', LINE)), 0, "{text}");
         }
         assert_eq!(visuals(&format!("```\ncode\n```\n{LINE}")), 1);
+    }
+
+    #[test]
+    fn a_fuzzed_reply_has_no_visual_in_a_fence_and_no_markup_that_runs_or_loads() {
+        let samples = [
+            format!(
+                "Here:\n{LINE}\n\n| a |\n|:-:|\n| ![b](https://example.com/c) |\n::orca-visual{{file='d'}}\n"
+            ),
+            "<script>x</script>\n\n[a](javascript:x) <img src=x> <https://example.com>\n- [x] `b`".to_owned(),
+        ];
+        let harmless = "p br hr h1 h2 h3 h4 h5 h6 a em strong del code pre blockquote ul ol li input table thead tbody tr th td";
+        towline_fuzz::cases(|case| {
+            let text = case.text(&samples);
+            let fence = "~".repeat(3 + text.matches('~').count());
+            assert_eq!(visuals(&format!("{fence}\n{text}\n{fence}")), 0);
+            assert!(visuals(&text) <= MOST_VISUALS);
+            for tag in html(&text).split('<').skip(1).map(|rest| rest.split('>').next().unwrap()) {
+                let name = tag.trim_start_matches('/').split(' ').next().unwrap();
+                assert!(harmless.split(' ').any(|it| it == name), "{tag}");
+                assert!(tag.strip_prefix("a href=\"").is_none_or(leads_outside), "{tag}");
+            }
+        });
     }
 
     #[test]

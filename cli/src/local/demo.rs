@@ -59,7 +59,8 @@ impl Local for Demo {
         let mut stage = Stage::new(console.format == Format::Json)?;
         let stand_in = self.ssh.is_none().then(|| StandIn::start(stage.folder())).transpose()?;
         let toured = self.tour(&mut stage, stand_in.as_ref());
-        let toured = toured.and_then(|()| if self.dashboard { fleet::show(&mut stage, self.no_open) } else { Ok(()) });
+        let toured =
+            toured.and_then(|()| if self.dashboard { fleet::show(&mut stage, self.no_open) } else { Ok(()) });
 
         // A signal is how a dashboard that was shown is meant to end.
         let interruption = stage.curtain().filter(|_| !(self.dashboard && toured.is_ok()));

@@ -12,8 +12,8 @@ use crate::line::absolute;
 use crate::output::{Format, Page, gist};
 
 fn rights(machine: &Machine) -> String {
-let cap = machine.max_workers.map(|most| format!(", cap {most}")).unwrap_or_default();
-format!("{}{cap}", if machine.trusted { "trusted" } else { "confined" })
+    let cap = machine.max_workers.map(|most| format!(", cap {most}")).unwrap_or_default();
+    format!("{}{cap}", if machine.trusted { "trusted" } else { "confined" })
 }
 
 pub(super) fn table(machines: &[Machine], page: &mut Page) {
@@ -147,14 +147,14 @@ impl Verb for MachineConfine {
 }
 
 impl Verb for MachineSet {
-const TOPIC: Topic = Topic::Machines;
+    const TOPIC: Topic = Topic::Machines;
 
-fn render(&self, MachineReply { machine }: &MachineReply, page: &mut Page) {
-page.line(match machine.max_workers {
-Some(most) => format!("The cap on the workers of {} is {most}", machine.name),
-None => format!("{} has no cap on its workers", machine.name),
-});
-}
+    fn render(&self, MachineReply { machine }: &MachineReply, page: &mut Page) {
+        page.line(match machine.max_workers {
+            Some(most) => format!("The cap on the workers of {} is {most}", machine.name),
+            None => format!("{} has no cap on its workers", machine.name),
+        });
+    }
 }
 
 impl Verb for HostStop {

@@ -17,15 +17,23 @@ fn row(task: &PlannedTask) -> [String; 6] {
         program => format!("{program} on {}", on.join(",")),
     };
     let after = task.deps.iter().cloned().chain(gates).collect::<Vec<_>>().join(", ");
-    [task.name.clone(), task.change.to_string(), task.status.to_string(), or_blank(&task.task_id), after, worker]
+    [
+        task.name.clone(),
+        task.change.to_string(),
+        task.status.to_string(),
+        or_blank(&task.task_id),
+        after,
+        worker,
+    ]
 }
 
 impl Verb for PlanApply {
     const TOPIC: Topic = Topic::Runs;
 
     fn render(&self, reply: &PlanReply, page: &mut Page) {
-        let count = |change| reply.tasks.iter().filter(|task| task.change == *change).count();
-        let counts = PlanChange::ALL.iter().map(|change| (count(change), change)).filter(|(count, _)| *count > 0);
+        let count = |change: &PlanChange| reply.tasks.iter().filter(|task| task.change == *change).count();
+        let counts =
+            PlanChange::ALL.iter().map(|change| (count(change), change)).filter(|(count, _)| *count > 0);
         let counts: Vec<_> = counts.map(|(count, change)| format!("{count} {change}")).collect();
         let done = if reply.dry_run { "Would apply" } else { "Applied" };
         let run = reply.run_id.as_ref().map_or_else(|| "a new run".to_owned(), ToString::to_string);
@@ -33,7 +41,12 @@ impl Verb for PlanApply {
         page.table(["NAME", "CHANGE", "STATUS", "TASK", "AFTER", "WORKER"], reply.tasks.iter().map(row), "");
         match &reply.run_id {
             _ if reply.dry_run => {}
-            Some(run) if reply.tasks.iter().all(|task| task.status == towline_proto::records::TaskStatus::Completed) => {
+            Some(run)
+                if reply
+                    .tasks
+                    .iter()
+                    .all(|task| task.status == towline_proto::records::TaskStatus::Completed) =>
+            {
                 page.next("All of it is done. To run it anew, first", format!("run-close --id {run}"));
             }
             _ => {

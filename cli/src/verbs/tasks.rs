@@ -77,8 +77,10 @@ impl Verb for TaskList {
                 TaskStatus::Pending | TaskStatus::Blocked if !task.waiting_on.is_empty() => {
                     format!("waits for {}", obstacles(task))
                 }
-                TaskStatus::Ready => or_blank(&task.when_ready.as_ref().and_then(|it| it.obstacle.as_deref()).map(gist)),
-_ => or_blank(&task.assignee_handle),
+                TaskStatus::Ready => {
+                    or_blank(&task.when_ready.as_ref().and_then(|it| it.obstacle.as_deref()).map(gist))
+                }
+                _ => or_blank(&task.assignee_handle),
             };
             [task.id.to_string(), task.status.to_string(), title(task), note]
         });

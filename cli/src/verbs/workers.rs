@@ -53,10 +53,10 @@ impl Verb for WorkerStart {
 
     fn render(&self, reply: &WorkerStartReply, page: &mut Page) {
         let WorkerStartReply { dispatch_id, task_id, launch, .. } = reply;
-let Some(id) = dispatch_id else {
-page.line(format!("Queued {task_id}; the host starts it once it is ready and a slot is free"));
-return page.next("Follow it", format!("explain {task_id}"));
-};
+        let Some(id) = dispatch_id else {
+            page.line(format!("Queued {task_id}; the host starts it once it is ready and a slot is free"));
+            return page.next("Follow it", format!("explain {task_id}"));
+        };
         let machine = launch.effective.machine.as_ref().or(launch.requested.machine.as_ref());
         let machine = machine.map(|machine| format!(" on {machine}")).unwrap_or_default();
         page.line(match reply.state {
@@ -88,11 +88,11 @@ return page.next("Follow it", format!("explain {task_id}"));
 
     fn ids(reply: &WorkerStartReply) -> Option<Vec<String>> {
         ids([reply.dispatch_id.as_ref().map_or(reply.task_id.as_str(), |id| id.as_str())])
-}
+    }
 
-fn run(self, invocation: &Invocation) -> Result<u8> {
-attended(&self, invocation)
-}
+    fn run(self, invocation: &Invocation) -> Result<u8> {
+        attended(&self, invocation)
+    }
 
     fn succeeded(reply: &WorkerStartReply) -> bool {
         !matches!(reply.state, WorkerState::Failed | WorkerState::OutcomeUnknown)

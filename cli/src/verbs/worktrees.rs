@@ -128,14 +128,23 @@ impl Verb for WorktreeFetch {
     fn render(&self, reply: &WorktreeFetchReply, page: &mut Page) {
         let rows = reply.branches.iter().map(|it| {
             let commit = format!("{:.12}{}", it.commit, if it.is_snapshot { "*" } else { "" });
-            [it.branch.clone(), it.change.to_string(), commit, it.dispatch_status.to_string(), gist(&it.title)]
+            [
+                it.branch.clone(),
+                it.change.to_string(),
+                commit,
+                it.dispatch_status.to_string(),
+                gist(&it.title),
+            ]
         });
         page.table(["BRANCH", "CHANGE", "COMMIT", "WORKER", "TASK"], rows, "No branches were fetched");
         if reply.branches.iter().any(|it| it.is_snapshot) {
             page.line("* Towline's commit of files that the worker had not committed");
         }
         for it in reply.branches.iter().filter(|it| it.is_partial) {
-            page.aside(format!("warning: {} lacks uncommitted files that are in its worker's folder", it.branch));
+            page.aside(format!(
+                "warning: {} lacks uncommitted files that are in its worker's folder",
+                it.branch
+            ));
         }
         for missed in &reply.missed {
             page.aside(format!("Not fetched, {}: {}", missed.task_id, missed.message));

@@ -13,7 +13,7 @@ pub(super) fn write(cx: &Cx, task: &TaskRecord, worker: ActorKind, coordinator: 
     let id = &task.id;
     let decisions = decisions(cx, task)?;
     let check = check(cx, task)?;
-let base = super::travel::notes(cx, task)?;
+    let base = super::travel::notes(cx, task)?;
     let spec = tasks::SPECS.linked(cx.tx, id)?;
     Ok(format!(
         r#"You are a worker in a Towline run. Your coordinator is {coordinator}

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use towline_proto::link::{Context, Envelope};
 use towline_proto::{
-    Actor, Address, Code, DispatchId, Error, MachineId, MachineKind, Origin, Result, SessionId, Stamp, TerminalId,
+    Actor, Address, Code, DispatchId, Error, MachineId, MachineKind, Origin, Result, SessionId, Stamp,
+    TerminalId,
 };
 
 use super::actors::{self, ActorId, ActorRecord};
@@ -58,46 +59,46 @@ impl Caller {
 /// A caller on record, for a call that the host makes for it later.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Asker {
-actor: Actor,
-id: ActorId,
-address: String,
-machine: MachineId,
-origin: Origin,
-cwd: Option<String>,
-path: Option<String>,
-dispatch: Option<DispatchId>,
+    actor: Actor,
+    id: ActorId,
+    address: String,
+    machine: MachineId,
+    origin: Origin,
+    cwd: Option<String>,
+    path: Option<String>,
+    dispatch: Option<DispatchId>,
 }
 
 impl Asker {
-pub(super) fn of(caller: &Caller) -> Self {
-Self {
-actor: caller.actor.clone(),
-id: caller.id.clone(),
-address: caller.address.clone(),
-machine: caller.machine.id.clone(),
-origin: caller.origin.clone(),
-cwd: caller.context.cwd.clone(),
-path: caller.context.path.clone(),
-dispatch: caller.stamped_dispatch.clone(),
-}
-}
+    pub(super) fn of(caller: &Caller) -> Self {
+        Self {
+            actor: caller.actor.clone(),
+            id: caller.id.clone(),
+            address: caller.address.clone(),
+            machine: caller.machine.id.clone(),
+            origin: caller.origin.clone(),
+            cwd: caller.context.cwd.clone(),
+            path: caller.context.path.clone(),
+            dispatch: caller.stamped_dispatch.clone(),
+        }
+    }
 
-/// With the rights that its machine has now. A chat's restrictions are in its record, so it needs that.
-pub(super) fn recall(&self, cx: &Cx) -> Result<Caller> {
-let exists = matches!(self.actor, Actor::Name(_)) || actors::get(cx, &self.id)?.is_some();
-let machine = machines::get(cx, &self.machine)?.filter(|_| exists);
-let gone = || Error::forbidden(format!("{}, who asked for it, has been removed", self.address));
-Ok(Caller {
-id: self.id.clone(),
-address: self.address.clone(),
-machine: machine.ok_or_else(gone)?,
-origin: self.origin.clone(),
-request_id: String::new(),
-context: Context { cwd: self.cwd.clone(), path: self.path.clone(), ..Context::default() },
-actor: self.actor.clone(),
-stamped_dispatch: self.dispatch.clone(),
-})
-}
+    /// With the rights that its machine has now. A chat's restrictions are in its record, so it needs that.
+    pub(super) fn recall(&self, cx: &Cx) -> Result<Caller> {
+        let exists = matches!(self.actor, Actor::Name(_)) || actors::get(cx, &self.id)?.is_some();
+        let machine = machines::get(cx, &self.machine)?.filter(|_| exists);
+        let gone = || Error::forbidden(format!("{}, who asked for it, has been removed", self.address));
+        Ok(Caller {
+            id: self.id.clone(),
+            address: self.address.clone(),
+            machine: machine.ok_or_else(gone)?,
+            origin: self.origin.clone(),
+            request_id: String::new(),
+            context: Context { cwd: self.cwd.clone(), path: self.path.clone(), ..Context::default() },
+            actor: self.actor.clone(),
+            stamped_dispatch: self.dispatch.clone(),
+        })
+    }
 }
 
 /// Where a call came from. The link is believed over the stamp.

@@ -19,11 +19,11 @@ use super::access::{self, MemberId};
 use super::actors::{self, ActorId, ActorRecord};
 use super::caller::Caller;
 use super::events::{self, Cause};
+use super::launches::{self, LaunchRecord};
 use super::runs::{self, RunRecord};
 use super::scope::{Cx, clipped};
 use super::table::{In, Range, Seq, Table};
 use super::tasks::{self, Move, TaskRecord};
-use super::launches::{self, LaunchRecord};
 use super::{brief, questions, slots};
 
 const DISPATCHES: Table<DispatchRecord> = Table::new("dispatch");
@@ -52,9 +52,9 @@ pub(super) struct DispatchRecord {
     #[serde(skip)]
     indexed_as: Option<TerminalState>,
     pub(super) retained: bool,
-/// The host started it, and so releases it.
-#[serde(default, skip_serializing_if = "std::ops::Not::not")]
-pub(super) unattended: bool,
+    /// The host started it, and so releases it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) unattended: bool,
     pub(super) start: Start,
     pub(super) requested: LaunchSettings,
     pub(super) report_exit: bool,
@@ -123,7 +123,7 @@ impl DispatchRecord {
             return Ok(());
         }
         cx.live.agenda.load_changed(&self.machine);
-for scope in self.scopes() {
+        for scope in self.scopes() {
             let mut counts = counts(cx, &scope)?;
             if let Some(before) = before {
                 BY_STATE.delete(cx.tx, In(In(&scope, before), self.seq));
@@ -187,7 +187,7 @@ for scope in self.scopes() {
             if self.retained { TerminalState::Retained } else { TerminalState::Reclaimable };
         self.save(cx)?;
         cx.live.agenda.dispatch_ended(&self.id);
-task.move_to(cx, to)?;
+        task.move_to(cx, to)?;
         questions::withdraw(cx, &self.assignee)?;
         let data =
             json!({"dispatchId": self.id, "taskId": self.task, "status": self.status, "state": self.state});
@@ -196,31 +196,33 @@ task.move_to(cx, to)?;
     }
 
     pub(super) fn process(&self, cx: &Cx) -> Result<Option<LaunchRecord>> {
-Ok(self.launch.as_ref().map(|id| launches::get(cx, id)).transpose()?.flatten())
-}
+        Ok(self.launch.as_ref().map(|id| launches::get(cx, id)).transpose()?.flatten())
+    }
 
-/// The dispatch that has taken this one's process over, if any.
-pub(super) fn successor(&self, cx: &Cx) -> Result<Option<DispatchId>> {
-Ok(actors::get(cx, &self.assignee)?.and_then(|actor| actor.dispatch).filter(|latest| *latest != self.id))
-}
+    /// The dispatch that has taken this one's process over, if any.
+    pub(super) fn successor(&self, cx: &Cx) -> Result<Option<DispatchId>> {
+        Ok(actors::get(cx, &self.assignee)?
+            .and_then(|actor| actor.dispatch)
+            .filter(|latest| *latest != self.id))
+    }
 
-/// Ends the process of one that has settled, if it was started for it.
-pub(super) fn release(&mut self, cx: &mut Cx) -> Result<()> {
-let ours = actors::get(cx, &self.assignee)?.is_some_and(|actor| actor.started_as_worker);
-let taken_over = self.successor(cx)?.is_some();
-self.terminal_state = match self.process(cx)?.filter(|_| !taken_over) {
-Some(mut launch) if ours => {
-launch.stop(cx)?;
-if launch.has_ended() { TerminalState::Released } else { TerminalState::ReleasePending }
-}
-// It was somebody's terminal or chat before it was a worker.
-Some(launch) if !launch.has_ended() => TerminalState::Retained,
-_ => TerminalState::Released,
-};
-self.save(cx)
-}
+    /// Ends the process of one that has settled, if it was started for it.
+    pub(super) fn release(&mut self, cx: &mut Cx) -> Result<()> {
+        let ours = actors::get(cx, &self.assignee)?.is_some_and(|actor| actor.started_as_worker);
+        let taken_over = self.successor(cx)?.is_some();
+        self.terminal_state = match self.process(cx)?.filter(|_| !taken_over) {
+            Some(mut launch) if ours => {
+                launch.stop(cx)?;
+                if launch.has_ended() { TerminalState::Released } else { TerminalState::ReleasePending }
+            }
+            // It was somebody's terminal or chat before it was a worker.
+            Some(launch) if !launch.has_ended() => TerminalState::Retained,
+            _ => TerminalState::Released,
+        };
+        self.save(cx)
+    }
 
-pub(super) fn assignment(&self, cx: &Cx) -> Result<Assignment> {
+    pub(super) fn assignment(&self, cx: &Cx) -> Result<Assignment> {
         let coordinator = runs::linked(cx, &self.run)?.coordinator_handle;
         let brief = brief::write(cx, &tasks::linked(cx, &self.task)?, self.assignee_kind, &coordinator)?;
         Ok(Assignment {
@@ -342,7 +344,7 @@ pub(super) fn open(
         earlier.save(cx)?;
     }
     slots::require_free(cx, &actor.machine)?;
-let mut dispatch = DispatchRecord {
+    let mut dispatch = DispatchRecord {
         id: DispatchId::mint(cx.random()),
         seq: cx.next_seq()?,
         run: run.id.clone(),
@@ -359,7 +361,7 @@ let mut dispatch = DispatchRecord {
         terminal_state: TerminalState::Active,
         indexed_as: None,
         retained: false,
-unattended: false,
+        unattended: false,
         start: Start::Unconfirmed,
         requested: LaunchSettings::default(),
         report_exit: false,

@@ -125,4 +125,18 @@ mod tests {
             assert!(translate(given, "Ubuntu", DRIVES).unwrap_err().message.contains(why), "{given}");
         }
     }
+
+    #[test]
+    fn a_fuzzed_path_is_refused_or_left_or_made_a_linux_path() {
+        let samples = [r"C:\Users\Zoë\", r"\\?\UNC\wsl.localhost\Ubuntu\srv", "//wsl$/Ubuntu/home", "/srv/a"];
+        towline_fuzz::cases(|case| {
+            let given = case.text(&samples);
+            match translate(&given, "Ubuntu", DRIVES) {
+                Ok(path) => {
+                    assert!(path == given || (path.starts_with('/') && !path.contains('\\')), "{path}")
+                }
+                Err(refusal) => assert!(refusal.message.len() < 2000, "{refusal}"),
+            }
+        });
+    }
 }

@@ -48,6 +48,16 @@ impl Github {
     pub(super) fn deadline(&self) -> Option<Time> {
         self.repos.values().flat_map(|repo| [repo.poll_at, repo.posting.due()]).flatten().min()
     }
+
+    /// Moves every errand with the clock, so that each is due as soon as it was.
+    pub(super) fn set_back(&mut self, by: Duration) {
+        for schedule in self.repos.values_mut() {
+            schedule.poll_at = schedule.poll_at.map(|at| at - by);
+            if let posts::Posting::Due(at) = &mut schedule.posting {
+                *at = *at - by;
+            }
+        }
+    }
 }
 
 /// Brings the watched repositories in line with the config.

@@ -73,6 +73,8 @@ pub enum Input {
     },
     /// The host's config has changed. After a mistake in it, the last good one stays in force.
     Configured(Result<Config>),
+    /// The time that comes with inputs has gone back by this much.
+    ClockSetBack(Duration),
     Door(DoorInput),
     Github(Finding),
     Chored {

@@ -133,7 +133,7 @@ pub(super) fn welcome(cx: &mut Cx, link: LinkId, machine: &MachineId, hello: &Re
     links.open.insert(link, Link { machine: machine.id.clone(), outbox, round_trip: None });
     links.by_machine.insert(machine.id.clone(), link);
     links.dialling.remove(&machine.id);
-cx.live.agenda.machine_changed(&machine.id);
+    cx.live.agenda.machine_changed(&machine.id);
     orders::applied(cx, &machine.id, hello.order_mark)?;
     orders::resend(cx, &machine.id, link)?;
     epochs::meet(cx, &machine, &hello.running)?;
@@ -166,7 +166,7 @@ pub(super) fn hang_up(cx: &mut Cx, machine: &MachineId) -> Result<()> {
 pub(super) fn close(cx: &mut Cx, link: LinkId) -> Result<()> {
     let Some(Link { machine, .. }) = cx.live.links.open.remove(&link) else { return Ok(()) };
     cx.live.links.by_machine.remove(&machine);
-cx.live.agenda.machine_changed(&machine);
+    cx.live.agenda.machine_changed(&machine);
     for ticket in cx.live.waits.made_on(link) {
         calls::cancel(cx, ticket);
     }
@@ -209,8 +209,8 @@ pub(super) fn receive(cx: &mut Cx, link: LinkId, message: Up) -> Result<()> {
             if parked.is_some_and(|parked| matches!(parked.on, Parking::Answer(asked) if asked == link)) {
                 calls::resume(cx, Ticket(id), News::Answered(answer.parse().flatten()))?;
             } else {
-travel::hear(cx, link, id, &answer)?;
-}
+                travel::hear(cx, link, id, &answer)?;
+            }
         }
     }
     Ok(())

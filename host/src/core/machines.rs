@@ -36,8 +36,8 @@ pub(super) struct MachineRecord {
     pub(super) joined: Option<Joined>,
     #[serde(default)]
     pub(super) shared_with: BTreeSet<MemberId>,
-#[serde(default, skip_serializing_if = "Option::is_none")]
-pub(super) max_workers: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) max_workers: Option<u32>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -75,14 +75,23 @@ impl MachineRecord {
     pub(super) fn view(&self, cx: &Cx) -> Machine {
         let (state, last_error) = self.state(cx);
         let rtt_ms = cx.live.links.round_trip(&self.id).map(|time| time.as_micros() as f64 / 1000.0);
-        Machine { name: self.name.clone(), kind: self.kind, state, rtt_ms, trusted: self.trusted, max_workers: self.max_workers, waiting_orders: orders::count(cx, &self.id), last_error }
+        Machine {
+            name: self.name.clone(),
+            kind: self.kind,
+            state,
+            rtt_ms,
+            trusted: self.trusted,
+            max_workers: self.max_workers,
+            waiting_orders: orders::count(cx, &self.id),
+            last_error,
+        }
     }
 
     pub(super) fn save(&self, cx: &mut Cx) {
         MACHINES.put(cx.tx, &self.id, self);
         BY_NAME.put(cx.tx, &self.name, &self.id);
         BY_AGE.put(cx.tx, self.seq, &self.id);
-cx.live.agenda.machine_changed(&self.id);
+        cx.live.agenda.machine_changed(&self.id);
         cx.changed(&self.id);
     }
 
@@ -90,7 +99,7 @@ cx.live.agenda.machine_changed(&self.id);
         MACHINES.delete(cx.tx, &self.id);
         BY_NAME.delete(cx.tx, &self.name);
         BY_AGE.delete(cx.tx, self.seq);
-cx.live.agenda.machine_changed(&self.id);
+        cx.live.agenda.machine_changed(&self.id);
         orders::forget(cx, &self.id)?;
         links::forget(cx, &self.id)?;
         super::repos::forget_machine(cx, &self.id)?;
@@ -136,7 +145,7 @@ pub(super) fn add_own(cx: &mut Cx) -> Result<()> {
         adding: false,
         joined: None,
         shared_with: BTreeSet::new(),
-max_workers: None,
+        max_workers: None,
     };
     machine.save(cx);
     Ok(())

@@ -58,8 +58,8 @@ fn waiting(cx: &Cx, machine: &MachineId) -> Result<Vec<(Seq, Order)>> {
 
 /// How many wait. A failed read is the transaction's to tell.
 pub(super) fn count(cx: &Cx, machine: &MachineId) -> u64 {
-let end = |direction| Some(ORDERS.within(machine).after(cx.tx, None, direction, 1).ok()?.pop()?.0.0);
-end(Direction::Ascending).zip(end(Direction::Descending)).map_or(0, |(first, last)| last - first + 1)
+    let end = |direction| Some(ORDERS.within(machine).after(cx.tx, None, direction, 1).ok()?.pop()?.0.0);
+    end(Direction::Ascending).zip(end(Direction::Descending)).map_or(0, |(first, last)| last - first + 1)
 }
 
 pub(super) fn resend(cx: &mut Cx, machine: &MachineId, link: LinkId) -> Result<()> {

@@ -246,7 +246,8 @@ impl<'a> Search<'a> {
             (Some(Selector::Path { .. } | Selector::Branch(_)), Some(answers)) => self.selected(answers)?,
 
             (Some(Selector::New { is_child }), None)
-                if self.repo.is_some() && !(self.own.is_some() && (is_child && self.is_here || base.is_some())) =>
+                if self.repo.is_some()
+                    && !(self.own.is_some() && (is_child && self.is_here || base.is_some())) =>
             {
                 self.new_worktree(cx, None, is_child)?
             }
@@ -282,10 +283,12 @@ impl<'a> Search<'a> {
     }
 
     fn own_record(&self, cx: &Cx, own: &Checkout) -> Result<RepoRecord> {
-        let record = RepoRecord::of(cx, &self.caller.machine.id, own)?;
+        let mut record = RepoRecord::of(cx, &self.caller.machine.id, own)?;
         // An agent can write any origin into its repository's config; a person's `repo add` it cannot.
-        let is_kept = self.guarded || self.is_here || record.given.is_some();
-        Ok(if is_kept { record } else { RepoRecord { origin: own.origin.clone(), ..record } })
+        if !(self.guarded || self.is_here || record.given.is_some()) {
+            record.origin.clone_from(&own.origin);
+        }
+        Ok(record)
     }
 
     fn no_counterpart(&self, own: &Checkout) -> Error {

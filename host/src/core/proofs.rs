@@ -91,9 +91,9 @@ fn bounded(evidence: Evidence, verify: Option<&Verify>) -> Evidence {
         commit: evidence.commit.filter(is_commit),
         branch: evidence.branch.map(|branch| clipped(&branch, 256)),
         dirty: evidence.dirty,
-repo: evidence.repo.filter(|repo| repo.len() <= 4 * limits::SUBJECT),
-snapshot: evidence.snapshot.filter(is_commit),
-is_partial: evidence.is_partial,
+        repo: evidence.repo.filter(|repo| repo.len() <= 4 * limits::SUBJECT),
+        snapshot: evidence.snapshot.filter(is_commit),
+        is_partial: evidence.is_partial,
         check: check.map(|check| CheckRun { output: clipped(&check.output, CheckRun::OUTPUT), ..check }),
     }
 }

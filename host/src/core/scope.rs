@@ -40,7 +40,7 @@ pub(super) struct Live {
     pub(super) github: Github,
     pub(super) waits: Waits,
     pub(super) traffic: Traffic,
-pub(super) agenda: Agenda,
+    pub(super) agenda: Agenda,
     pub(super) unstored: Unstored,
     pub(super) sweep: Option<Sweep>,
     /// How often [`ANYTHING`] has changed.
@@ -61,7 +61,7 @@ impl Live {
             github: Github::default(),
             waits: Waits::default(),
             traffic: Traffic::default(),
-agenda: Agenda::default(),
+            agenda: Agenda::default(),
             unstored: Unstored::new(),
             sweep: None,
             changes: 0,

@@ -3,9 +3,9 @@
 use towline_proto::records::TerminalState;
 use towline_proto::{Code, Error, MachineId, Result};
 
+use super::dispatches;
 use super::machines::{self, MachineRecord};
 use super::scope::Cx;
-use super::dispatches;
 
 /// A worker that is being released keeps its slot until its process has ended.
 pub(super) fn taken(cx: &Cx, machine: &MachineId) -> Result<u64> {

@@ -42,7 +42,7 @@ pub(super) struct Planned {
 
 /// Whether the caller may start this anywhere. Gives its variables.
 pub(super) fn admit(cx: &Cx, caller: &Caller, program: &Program, env: &[String]) -> Result<Vec<Variable>> {
-if !matches!(program, Program::Agent(_)) || !env.is_empty() {
+    if !matches!(program, Program::Agent(_)) || !env.is_empty() {
         agents::require_unrestricted(cx, caller, "give a command or --env")?;
     }
     let words = match program {
@@ -55,16 +55,16 @@ if !matches!(program, Program::Agent(_)) || !env.is_empty() {
     };
     limits::check("the command", &words, limits::BODY)?;
     limits::check("the environment", &env.concat(), limits::BODY)?;
-env.iter().map(|pair| variable(pair)).collect()
+    env.iter().map(|pair| variable(pair)).collect()
 }
 
 pub(super) fn plan(cx: &mut Cx, caller: &Caller, wanted: Wanted) -> Result<Planned> {
-let Place { machine, cwd, new, .. } = wanted.place;
-let env = admit(cx, caller, &wanted.program, wanted.env)?;
-let agent = match &wanted.program {
-Program::Agent(agent) => Some(*agent.clone()),
-_ => None,
-};
+    let Place { machine, cwd, new, .. } = wanted.place;
+    let env = admit(cx, caller, &wanted.program, wanted.env)?;
+    let agent = match &wanted.program {
+        Program::Agent(agent) => Some(*agent.clone()),
+        _ => None,
+    };
     links::require(cx, &machine.id)?;
 
     let gives_path = machine.id == caller.machine.id && agents::restriction(cx, caller)?.is_none();
@@ -111,7 +111,13 @@ pub(super) fn plan_for_host(
         return Err(Error::forbidden(format!("{on} takes no work from the host's machine")));
     }
     let launch = bare(cx, id, chat, Mode::Chat, Program::Agent(Box::new(agent)));
-    Ok(Planned { actor, launch: Launch { cwd: Some(cwd.to_owned()), ..launch }, path: None, offshoot: None, journey: None })
+    Ok(Planned {
+        actor,
+        launch: Launch { cwd: Some(cwd.to_owned()), ..launch },
+        path: None,
+        offshoot: None,
+        journey: None,
+    })
 }
 
 fn bare(cx: &Cx, id: LaunchId, actor: Actor, mode: Mode, program: Program) -> Launch {
@@ -143,7 +149,7 @@ pub(super) fn program(cx: &Cx, caller: &Caller, flags: AgentFlags, command: &[St
 
 /// Of a `NAME=value`.
 pub(super) fn variable_name(pair: &str) -> &str {
-pair.split_once('=').map_or(pair, |(name, _)| name)
+    pair.split_once('=').map_or(pair, |(name, _)| name)
 }
 
 fn variable(pair: &str) -> Result<Variable> {

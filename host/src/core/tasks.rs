@@ -72,10 +72,10 @@ impl TaskRecord {
     }
 
     pub(super) fn deps(&self) -> &[TaskId] {
-&self.deps
-}
+        &self.deps
+    }
 
-pub(super) fn is_settled(&self) -> bool {
+    pub(super) fn is_settled(&self) -> bool {
         self.completed_at.is_some()
     }
 
@@ -119,7 +119,7 @@ pub(super) fn is_settled(&self) -> bool {
 
     fn reindex(&self, cx: &mut Cx, before: Option<TaskStatus>) -> Result<()> {
         cx.live.agenda.task_moved(&self.id, &self.run);
-let mut counts = counts(cx, &self.run)?;
+        let mut counts = counts(cx, &self.run)?;
         if let Some(before) = before {
             BY_STATUS.delete(cx.tx, In(In(&self.run, before), self.seq));
             counts.entry(before).and_modify(|count| *count -= 1);
@@ -159,24 +159,27 @@ let mut counts = counts(cx, &self.run)?;
     }
 
     /// The refusal of a start.
-pub(super) fn not_startable(&self, cx: &Cx) -> Result<Error> {
-let error = Error::new(Code::TaskNotStartable, self.standing(cx)?).with("status", self.status.as_str());
-Ok(match (&self.dispatch, self.status) {
-(Some(id), TaskStatus::Dispatched) => error.next(format!("towline worker-show --dispatch {id}")),
-(Some(id), TaskStatus::Failed | TaskStatus::Blocked) => error.next(format!("Add --retry-of {id}")),
-(_, TaskStatus::Pending) => error.next("Add --when-ready, and the host starts it once it is"),
-_ => error.next("towline task-list"),
-})
-}
+    pub(super) fn not_startable(&self, cx: &Cx) -> Result<Error> {
+        let error =
+            Error::new(Code::TaskNotStartable, self.standing(cx)?).with("status", self.status.as_str());
+        Ok(match (&self.dispatch, self.status) {
+            (Some(id), TaskStatus::Dispatched) => error.next(format!("towline worker-show --dispatch {id}")),
+            (Some(id), TaskStatus::Failed | TaskStatus::Blocked) => {
+                error.next(format!("Add --retry-of {id}"))
+            }
+            (_, TaskStatus::Pending) => error.next("Add --when-ready, and the host starts it once it is"),
+            _ => error.next("towline task-list"),
+        })
+    }
 
-/// The label follows with the next [`TaskRecord::set_spec`].
-pub(super) fn set_title(&mut self, title: &str) -> Result<()> {
-limits::check("the title", title, limits::SUBJECT)?;
-self.title = Some(title.to_owned());
-Ok(())
-}
+    /// The label follows with the next [`TaskRecord::set_spec`].
+    pub(super) fn set_title(&mut self, title: &str) -> Result<()> {
+        limits::check("the title", title, limits::SUBJECT)?;
+        self.title = Some(title.to_owned());
+        Ok(())
+    }
 
-pub(super) fn set_spec(&mut self, cx: &mut Cx, spec: &String) -> Result<()> {
+    pub(super) fn set_spec(&mut self, cx: &mut Cx, spec: &String) -> Result<()> {
         limits::check("the spec", spec, limits::BODY)?;
         self.label = one_line(self.title.as_ref().unwrap_or(spec), 80);
         SPECS.put(cx.tx, &self.id, spec);
@@ -244,7 +247,7 @@ pub(super) fn set_spec(&mut self, cx: &mut Cx, spec: &String) -> Result<()> {
             dispatch_id: active.map(|dispatch| dispatch.id),
             waiting_on: self.obstacles(cx)?,
             spec_truncated: false,
-when_ready: schedule::view(cx, self)?,
+            when_ready: schedule::view(cx, self)?,
         })
     }
 
@@ -324,9 +327,9 @@ pub(super) fn counts(cx: &Cx, run: &RunId) -> Result<BTreeMap<TaskStatus, u64>> 
 
 /// Deletes a run's tasks, with all that is kept about them.
 pub(super) fn clear(cx: &mut Cx, run: &RunId) -> Result<()> {
-schedule::clear(cx, run)?;
-plans::clear(cx, run)?;
-travel::clear(cx, run)?;
+    schedule::clear(cx, run)?;
+    plans::clear(cx, run)?;
+    travel::clear(cx, run)?;
     for id in BY_RUN.within(run).all(cx.tx)? {
         for GateRecord { seq, gate } in linked(cx, &id)?.gates(cx)? {
             GATES.delete(cx.tx, &gate.id);

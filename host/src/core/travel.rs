@@ -20,7 +20,7 @@ use super::caller::Caller;
 use super::dispatches::{self, DispatchRecord};
 use super::repos::{self, RepoRecord};
 use super::scope::{Cx, clipped, one_line};
-use super::{access, actors, launches, runs, tasks};
+use super::{access, actors, runs, tasks};
 
 /// One commit to bring.
 #[derive(Clone, Serialize, Deserialize)]
@@ -62,7 +62,13 @@ impl Leg {
             label: one_line(name, 100),
             from: caller.machine.id.clone(),
             depot: Depot { folder: repo.to_owned(), guarded: false },
-            work: Some(Work { repo: repo.to_owned(), commit, branch: None, is_snapshot: false, is_partial: false }),
+            work: Some(Work {
+                repo: repo.to_owned(),
+                commit,
+                branch: None,
+                is_snapshot: false,
+                is_partial: false,
+            }),
             of: None,
             missed: None,
         }
@@ -127,7 +133,7 @@ fn reported(dispatch: &DispatchRecord) -> Option<Work> {
         commit: evidence.result()?.to_owned().try_into().ok()?,
         branch: evidence.branch.clone(),
         is_snapshot: evidence.snapshot.is_some(),
- is_partial: evidence.is_partial,
+        is_partial: evidence.is_partial,
     })
 }
 
@@ -163,7 +169,9 @@ pub(super) fn refusal(caller: &Caller, what: &str) -> Error {
     let name = &caller.machine.name;
     Error::forbidden(match caller.machine.trusted {
         true => format!("the code of {what} is for those who may coordinate its run"),
-        false => format!("{name} is confined: it gets only the code that its own dispatches need, not {what}"),
+        false => {
+            format!("{name} is confined: it gets only the code that its own dispatches need, not {what}")
+        }
     })
 }
 

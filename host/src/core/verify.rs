@@ -35,9 +35,12 @@ const NEEDS: &[(&str, &[&str])] = &[
             "worker-state/{machine}/{terminal_state}/{seq}",
         ],
     ),
-    ("start", &["task/{task}", "start-queue/{queued_on/0}/{seq}", "start-run-queue/{run}/{queued_on/0}/{seq}"]),
-("plan-task", &["task/{task}"]),
-("message", &["mailbox/{mailbox}/{seq}"]),
+    (
+        "start",
+        &["task/{task}", "start-queue/{queued_on/0}/{seq}", "start-run-queue/{run}/{queued_on/0}/{seq}"],
+    ),
+    ("plan-task", &["task/{task}"]),
+    ("message", &["mailbox/{mailbox}/{seq}"]),
     ("event", &["run-event/{event/runId}/{event/seq}"]),
     ("unread", &["message/{id}"]),
 ];
@@ -59,8 +62,8 @@ const POINTS: &[(&str, &str, &str)] = &[
     ("mailbox", "message", "{mailbox}/{seq}"),
     ("question-asker", "message", "{from}/{seq}"),
     ("start-queue", "start", "{seq}"),
-("start-run-queue", "start", "{seq}"),
-("delivery-out", "delivery", ""),
+    ("start-run-queue", "start", "{seq}"),
+    ("delivery-out", "delivery", ""),
     ("launch-open", "launch", "{machine}/{id}"),
 ];
 

@@ -1,6 +1,7 @@
 //! Calls that are in progress, found by whatever may end their wait.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use towline_proto::Time;
 
@@ -84,6 +85,17 @@ impl Waits {
 
     pub(super) fn deadline(&self) -> Option<Time> {
         self.by_deadline.first().map(|(until, _)| *until)
+    }
+
+    /// Moves every wait with the clock, so that each has as long to go as it had.
+    pub(super) fn set_back(&mut self, by: Duration) {
+        self.by_deadline.clear();
+        for (ticket, parked) in &mut self.parked {
+            if let Parking::Change { until, .. } = &mut parked.on {
+                *until = *until - by;
+                self.by_deadline.insert((*until, *ticket));
+            }
+        }
     }
 
     pub(super) fn due(&self, now: Time) -> Vec<Ticket> {

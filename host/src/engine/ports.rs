@@ -103,6 +103,7 @@ impl Ports {
             | Input::Dialling { .. }
             | Input::Drives { .. }
             | Input::Configured(_)
+            | Input::ClockSetBack(_)
             | Input::Door(_)
             | Input::Github(_)
             | Input::Upkeep

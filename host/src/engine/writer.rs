@@ -8,9 +8,10 @@ use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::mpsc;
 use towline_proto::codec::Json;
 use towline_proto::link::{Down, Up};
-use towline_proto::{Code, Error, Result, Time};
+use towline_proto::{Code, Error, Result};
 use towline_relay::{Config, Home};
 
+use super::clock::{Clock, now};
 use super::ports::Ports;
 use super::{Message, Request};
 use crate::core::{Core, Input, Output, Setup};
@@ -43,6 +44,7 @@ pub(super) struct Writer {
     ports: Ports,
     pause: Duration,
     last_failure: Instant,
+    clock: Clock,
 }
 
 impl Writer {
@@ -62,6 +64,7 @@ impl Writer {
             ports,
             pause: FIRST_PAUSE,
             last_failure: Instant::now(),
+            clock: Clock::read(),
         })
     }
 
@@ -120,6 +123,9 @@ impl Writer {
 
     /// True if the core asks to stop.
     fn serve(&mut self, mut group: Vec<Input>) -> bool {
+        if let Some(by) = self.clock.set_back() {
+            group.insert(0, Input::ClockSetBack(by));
+        }
         if let Some(config) = self.changed_config() {
             group.insert(0, Input::Configured(config));
         }
@@ -239,10 +245,6 @@ fn transact<T>(
 fn bug(place: &str, panic: Box<dyn Any + Send>) -> Error {
     let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
     Error::new(Code::StoreFailed, format!("the host met a bug in {place}: {}", text.unwrap_or("a panic")))
-}
-
-fn now() -> Time {
-    SystemTime::now().into()
 }
 
 #[cfg(test)]

@@ -224,3 +224,19 @@ fn root_cause(mut error: &dyn std::error::Error) -> String {
     }
     error.to_string()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fuzzed_link_header_never_names_a_server() {
+        let sample =
+            r#"<https://github.example/a?page=1>; rel="prev", <https://github.example/a?page=3>; rel="next""#;
+        assert_eq!(next_route(sample).as_deref(), Some("/a?page=3"));
+        towline_fuzz::cases(|case| {
+            let Some(route) = next_route(&case.text(&[sample])) else { return };
+            assert!(!route.parse::<Uri>().is_ok_and(|uri| uri.authority().is_some()), "{route}");
+        });
+    }
+}

@@ -219,3 +219,24 @@ impl Reader<'_> {
         self.found.remarks.extend(remarks.into_iter().map(|remark| (Subject::Pull(number), remark)));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fuzzed_issue_is_passed_over_or_read_with_its_own_author_and_a_time_that_can_be_asked_for() {
+        let sample = r#"{"id":7,"number":1,"title":"Spin","body":"@towbot","user":{"login":"ana"},
+            "html_url":"https://github.example/a/b/issues/1","created_at":"2030-01-31T09:00:00Z","pull_request":null}"#;
+        towline_fuzz::cases(|case| {
+            let Ok(item) = serde_json::from_slice::<Value>(&case.bytes(&[sample])) else { return };
+            let author = item.pointer("/user/login").and_then(Value::as_str);
+            assert!(issue(&item).is_none_or(|issue| issue.author.as_deref() == author));
+            if let Some(remark) = remark(Kind::Issue, 1, &item, "created_at") {
+                assert_eq!(remark.author.as_deref(), author);
+                let again = time(&spelled(remark.at).to_string().into()).unwrap();
+                assert_eq!(again.millis() / 1000, remark.at.millis() / 1000);
+            }
+        });
+    }
+}

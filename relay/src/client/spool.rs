@@ -24,6 +24,14 @@ pub(super) fn folder(home: &Home) -> Option<PathBuf> {
     folder.canonicalize().ok()?.starts_with(home.path.canonicalize().ok()?).then_some(folder)
 }
 
+/// Past that of every call in the spool, even if the clock has been set back since.
+fn next_age(folder: &Path) -> u64 {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
+    let age = |entry: fs::DirEntry| u64::from_str_radix(entry.file_name().to_str()?.get(..16)?, 16).ok();
+    let ages = fs::read_dir(folder).into_iter().flatten().flatten().filter_map(age);
+    ages.map(|age| age.saturating_add(1)).fold(now, u64::max)
+}
+
 pub(super) fn request(
     hangup: &Hangup,
     home: &Home,
@@ -31,8 +39,7 @@ pub(super) fn request(
     request: &Request,
     opening: &[u8],
 ) -> Result<Response> {
-    let age = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
-    let id = format!("{age:016x}{:08x}", crate::random()? as u32);
+    let id = format!("{:016x}{:08x}", next_age(folder), crate::random()? as u32);
     let path = |stage| folder.join(file(&id, stage));
     let post = || {
         let mut call = File::create_new(path(DRAFT))?;

@@ -1,7 +1,7 @@
 //! Starting the host or relay of a home, while others may be doing the same.
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, Write};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -98,6 +98,12 @@ fn failure(home: &Home, status: std::process::ExitStatus, printed: &mut File) ->
 
     let mut bytes = Vec::new();
     let _ = printed.rewind().and_then(|()| printed.take(64 * 1024).read_to_end(&mut bytes));
+    // On a full disk it cannot even say why it ended.
+    if bytes.is_empty()
+        && let Err(cause) = printed.write_all(b"\n")
+    {
+        return unavailable(home, &format!("cannot start, since its folder cannot be written: {cause}"));
+    }
     let text = String::from_utf8_lossy(&bytes);
     let document = text.find('{').and_then(|start| {
         serde_json::Deserializer::from_str(&text[start..]).into_iter::<Document>().next()?.ok()

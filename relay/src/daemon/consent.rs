@@ -39,7 +39,7 @@ pub(super) struct Consent {
     machine: Name,
     folder: PathBuf,
     wishes: Mutex<VecDeque<Wish>>,
-pub(super) grants: Grants,
+    pub(super) grants: Grants,
 }
 
 #[derive(PartialEq)]
@@ -69,12 +69,17 @@ fn parse<C: DeserializeOwned>(call: &Envelope) -> Option<C> {
 impl Consent {
     pub(super) fn new(home: &Home) -> Self {
         let folder = home.path.join(FOLDER);
-Self { machine: home.name.clone(), grants: Grants::new(folder.clone()), folder, wishes: Mutex::default() }
+        Self {
+            machine: home.name.clone(),
+            grants: Grants::new(folder.clone()),
+            folder,
+            wishes: Mutex::default(),
+        }
     }
 
     pub(super) fn note(&self, call: &Envelope, launch_of: LaunchOf) {
         let asked = self.read(call, launch_of).unwrap_or_default();
-self.grants.add(Grant::of(call, |on| self.is_here(on)).unwrap_or_default());
+        self.grants.add(Grant::of(call, |on| self.is_here(on)).unwrap_or_default());
         let mut wishes = locked(&self.wishes);
         wishes.extend(asked);
         wishes.extend(GitWish::of(call, |on| self.is_here(on)).into_iter().flatten().map(Wish::Git));
@@ -184,8 +189,8 @@ self.grants.add(Grant::of(call, |on| self.is_here(on)).unwrap_or_default());
                 self.standing(actor)?.is_some_and(|standing| standing.hash == secret_hash(command))
             }
             // Its start was judged with `awaits`. Only a checkout that was given would move it elsewhere.
-Order::Proceed { arrival, .. } => !arrival.as_ref().is_ok_and(|arrival| arrival.repo.is_some()),
-// Mail is open to others by design, and ending a process runs nothing.
+            Order::Proceed { arrival, .. } => !arrival.as_ref().is_ok_and(|arrival| arrival.repo.is_some()),
+            // Mail is open to others by design, and ending a process runs nothing.
             Order::Mail { .. } | Order::Stop { .. } | Order::Forget { .. } => true,
         };
         if allowed { Ok(order) } else { Err(self.refusal()) }
@@ -229,8 +234,8 @@ Query::Retire { purge, .. } => !purge,
             return Ok(latest == launch.id);
         }
         let awaiting = launch.worktree.as_ref().filter(|new| new.awaits);
-let allowed = launch.worktree.as_ref().is_none_or(|new| self.allows_setup(new))
-&& awaiting.map_or(Ok(true), |new| self.grants.receives(&new.from))?
+        let allowed = launch.worktree.as_ref().is_none_or(|new| self.allows_setup(new))
+            && awaiting.map_or(Ok(true), |new| self.grants.receives(&new.from))?
             && self.spend(|wish| matches!(wish, Wish::Start(start) if start.is(launch)));
         if allowed && matches!(launch.actor, Actor::Chat(_)) {
             self.keep(

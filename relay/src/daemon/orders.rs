@@ -49,15 +49,16 @@ async fn save_mark(daemon: &Daemon, seq: u64) {
     }
 }
 
-/// An assignment that is dropped would have its worker's report stamped for the wrong task, so it
-/// waits for a full disk to clear. Anything else fails rather than hold up the orders behind it.
+/// The host never gives an order twice, so one that cannot be recorded waits for a full disk to clear.
+/// Two do not hold up those behind them: a start, whose failure is told, and the removal of old files.
 async fn obey(daemon: &Daemon, mut order: Order) -> Result<(), Error> {
     if let Some(consent) = &daemon.consent {
         order = consent.judge_order(order, &|actor| daemon.launch_of(actor))?;
     }
+    let may_fail = matches!(order, Order::Start(_) | Order::Forget { .. });
     loop {
         match daemon.launches.obey(order.clone()).await {
-            Err(cause) if cause.code == Code::IoFailed && matches!(order, Order::Assign { .. }) => {
+            Err(cause) if cause.code == Code::IoFailed && !may_fail => {
                 tracing::error!("orders wait: {cause}");
                 tokio::time::sleep(DISK_RETRY).await;
             }

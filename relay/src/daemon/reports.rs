@@ -121,7 +121,8 @@ impl Daemon {
         let (actor, Assignment { task, dispatch, verify, .. }) = worker?;
         let succeeded = verdict(envelope)? == Verdict::Succeeded;
         let key = call_key(&envelope.claim, &envelope.request_id, envelope.body.as_str());
-        let exam = Exam { key, task, launch: self.launch_of(actor), cwd, verify: verify.filter(|_| succeeded) };
+        let exam =
+            Exam { key, task, launch: self.launch_of(actor), cwd, verify: verify.filter(|_| succeeded) };
         Some(Claimed { actor: actor.clone(), dispatch, exam })
     }
 
@@ -221,12 +222,12 @@ impl Daemon {
     async fn examine(&self, place: &mut Place, dispatch: &DispatchId, exam: &Exam) -> Evidence {
         place.turn().await;
         if exam.verify.is_some() {
-drop(self.record(&Event::Checking { dispatch: dispatch.clone() }));
-}
-let evidence = self.launches.examine(exam).await;
-if let Some(consent) = &self.consent {
-consent.grants.reported(exam.task.clone(), &evidence);
-}
+            drop(self.record(&Event::Checking { dispatch: dispatch.clone() }));
+        }
+        let evidence = self.launches.examine(exam).await;
+        if let Some(consent) = &self.consent {
+            consent.grants.reported(exam.task.clone(), &evidence);
+        }
         // The outbox is the next relay's by now, and so is this report.
         if exam.verify.is_some() && *self.stopping.borrow() {
             std::future::pending::<()>().await;

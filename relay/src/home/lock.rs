@@ -35,9 +35,9 @@ impl Home {
             match sys::try_lock(&file) {
                 Ok(()) => {
                     let text = format!("{}\n{}\n", std::process::id(), sys::binary_mark());
-                    file.set_len(0).map_err(failed())?;
-                    // On a full disk the daemon must still start, to drain its outbox.
-                    let _ = file.write_all(text.as_bytes());
+                    // In place, and it may fail: on a full disk a daemon must start, to drain its outbox.
+                    let length = file.write_all(text.as_bytes()).map_or(0, |()| text.len());
+                    file.set_len(length as u64).map_err(failed())?;
                     return Ok(Lock { _file: file });
                 }
                 Err(TryLockError::WouldBlock) => std::thread::sleep(PAUSE),

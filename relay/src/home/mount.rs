@@ -144,4 +144,15 @@ tmpfs /hidden tmpfs rw 0 0";
         assert!(fault("/Volumes/My (old) files/x").unwrap().contains("smbfs"));
         assert_eq!(fault("/Users/me"), None);
     }
+
+    #[test]
+    fn no_fuzzed_line_before_a_share_hides_it() {
+        towline_fuzz::cases(|case| {
+            let table = case.text(&[LINUX, "/dev/disk3s1 on / (apfs, local)"])
+                + "\n//nas/me /srv cifs rw 0 0\n//nas/me on /srv (smbfs, nodev)";
+            for read in [Mount::from_linux, Mount::from_macos] {
+                assert!(fault_among(table.lines().filter_map(read), "/srv".as_ref()).is_some());
+            }
+        });
+    }
 }

@@ -33,6 +33,7 @@ const LAST_OUTPUT: usize = 1024 * 1024;
 const READER_PATIENCE: Duration = Duration::from_secs(60);
 /// An attached reader that has not asked for more this long after an answer has left.
 const READER_RETURN: Duration = Duration::from_secs(2);
+const DISK_RETRY: Duration = Duration::from_secs(1);
 
 /// `towline relay keep FOLDER`.
 pub(crate) fn keep(folder: &Path) -> ExitCode {
@@ -181,7 +182,20 @@ fn run(folder: Folder) -> Result<()> {
     agent.iter_mut().for_each(|agent| agent.end(logs));
     let failure =
         if let View::Chat(chat) = view { chat.end(exit, stopped, logs, &keeper.input) } else { None };
-    keeper.folder.set_state(&failure.unwrap_or(State::Exited { process: Some(keeper.process.clone()), exit }))
+    save_end(
+        &keeper.folder,
+        &failure.unwrap_or(State::Exited { process: Some(keeper.process.clone()), exit }),
+    )
+}
+
+/// Nobody else knows the exit status, which may be a worker's report, so this outwaits a full disk.
+fn save_end(folder: &Folder, end: &State) -> Result<()> {
+    loop {
+        match folder.set_state(end) {
+            Err(_) if folder.state_file().exists() => thread::sleep(DISK_RETRY),
+            saved => return saved,
+        }
+    }
 }
 
 struct Spawned {

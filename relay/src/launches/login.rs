@@ -156,4 +156,20 @@ mod tests {
             assert_eq!(found[OsStr::new("PATH")], unix::PLAIN_PATH);
         }
     }
+
+    #[test]
+    fn fuzzed_output_of_a_profile_around_the_marks_changes_no_variable() {
+        let listed = format!("{MARK}\nPATH=/my tools\0EMPTY=\0LINES=a\nB=c\0{MARK}\n");
+        let expected = between_marks(listed.as_bytes()).unwrap();
+        assert_eq!(expected.len(), 3);
+        towline_fuzz::cases(|case| {
+            let [before, after] =
+                [(); 2].map(|()| case.bytes(&["Welcome\nPATH=/banner\0", "towline-login\n"]));
+            assert_eq!(
+                between_marks(&[&before, listed.as_bytes(), &after].concat()).as_ref(),
+                Some(&expected)
+            );
+            assert_eq!(between_marks(&[&before, &listed.as_bytes()[..listed.len() - 1]].concat()), None);
+        });
+    }
 }

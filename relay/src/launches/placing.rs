@@ -51,7 +51,8 @@ impl Launches {
             }
             ledger.change(&id, |record| {
                 record.arrival = Some(arrival);
-                if let (Some(Delivery::Turn { key, text }), Some(new)) = (record.deliveries.front_mut(), assignment)
+                if let (Some(Delivery::Turn { key, text }), Some(new)) =
+                    (record.deliveries.front_mut(), assignment)
                     && key == new.dispatch.as_str()
                 {
                     *text = new.brief;

@@ -107,7 +107,7 @@ impl Supervisor {
     }
 
     /// Waits until `pick` finds something in the launch's record.
-    async fn when<T>(&self, pick: impl Fn(&Record) -> Option<T>) -> T {
+    pub(super) async fn when<T>(&self, pick: impl Fn(&Record) -> Option<T>) -> T {
         let mut changes: watch::Receiver<()> = self.launches.0.changes.subscribe();
         loop {
             if let Some(found) = self.launches.ledger().running.get(&self.id).and_then(&pick) {

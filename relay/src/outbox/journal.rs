@@ -193,4 +193,21 @@ mod tests {
         assert_eq!(Journal::open(&path).err().unwrap().code, Code::VersionMismatch);
         assert_eq!(fs::read(&path).unwrap(), b"TLOB\0\0\0\x02more");
     }
+
+    #[test]
+    fn a_fuzzed_file_gives_only_records_that_were_written_and_loses_no_byte() {
+        let whole = version_1();
+        towline_fuzz::cases_costing(4, |case| {
+            let bytes = case.bytes(&[&whole]);
+            let (_folder, path) = holding(&bytes);
+            let opened = Journal::open(&path);
+            let torn = fs::read(path.with_extension("torn")).unwrap_or_default();
+            assert_eq!([fs::read(&path).unwrap(), torn].concat(), bytes);
+            let Ok((mut journal, mut records)) = opened else { return };
+            assert!(records.iter().all(|record| sample().contains(record)), "{records:?}");
+            journal.run(&DiskJob::Append { records: sample(), sync: false }).unwrap();
+            records.extend(sample());
+            assert_eq!(Journal::open(&path).unwrap().1, records);
+        });
+    }
 }

@@ -52,7 +52,8 @@ impl Apart {
     /// A commit by Towline. Its date is its parents' latest, so that every machine makes the same one.
     pub(super) async fn commit_tree(&self, tree: &str, parents: &[&Commit], message: &str) -> Result<Commit> {
         let ids: Vec<_> = parents.iter().map(|parent| parent.as_str()).collect();
-        let dates = self.run(&[&["rev-list", "--no-walk", "--timestamp"], &ids[..], &["--"]].concat()).await?;
+        let dates =
+            self.run(&[&["rev-list", "--no-walk", "--timestamp"], &ids[..], &["--"]].concat()).await?;
         let date = format!("@{} +0000", dates.split(' ').next().unwrap_or_default());
         let mut git = self.git.clone();
         for role in ["AUTHOR", "COMMITTER"] {

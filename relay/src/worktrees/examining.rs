@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use towline_proto::records::Evidence;
 use towline_proto::Result;
+use towline_proto::records::Evidence;
 use towline_proto::travel::Depot;
 
 use super::Workshop;
@@ -48,9 +48,9 @@ impl Workshop<'_> {
             Some(_) if !guarded => git.without_own_filters().await?.run(&STATUS).await?,
             // Comparing files runs filters, and the repository's config can gain one at any moment.
             Some(head) => {
-let apart = self.apart(&git, &head.to_owned().try_into()?).await?;
-let git = apart.clone().with("GIT_INDEX_FILE", git.index().await?);
-git.run(&["update-ref", "--no-deref", "HEAD", head]).await?;
+                let apart = self.apart(&git, &head.to_owned().try_into()?).await?;
+                let git = apart.clone().with("GIT_INDEX_FILE", git.index().await?);
+                git.run(&["update-ref", "--no-deref", "HEAD", head]).await?;
                 git.with("GIT_WORK_TREE", top).run(&STATUS).await?
             }
         };

@@ -34,7 +34,7 @@ impl Workshop<'_> {
                 origin: None,
                 worktrees,
                 current: Some(itself),
-resolved: None,
+                resolved: None,
             });
         };
 

@@ -61,4 +61,14 @@ mod tests {
         let said = without_credentials("cannot reach https://ann:s3cret@example.org/app\nat all");
         assert_eq!(said, "cannot reach example.org/app\nat all");
     }
+
+    #[test]
+    fn a_fuzzed_password_never_shows() {
+        towline_fuzz::cases(|case| {
+            let noise = case.text(&["pass/w:r@d", "a+b=="]).replace(char::is_whitespace, "");
+            let url = format!("https://ann:s3cret{noise}s3cret@example.org/app.git");
+            assert_eq!(normalised(&url).as_deref(), Some("example.org/app"));
+            assert!(!without_credentials(&format!("cannot reach '{url}': no")).contains("s3cret"));
+        });
+    }
 }

@@ -3,7 +3,7 @@
 
 use towline_proto::Result;
 use towline_proto::git::Tree;
-use towline_proto::travel::{Commit, Depot, Work};
+use towline_proto::travel::{Depot, Work};
 
 use super::Workshop;
 
@@ -14,10 +14,14 @@ impl Workshop<'_> {
     /// What a worker's folder holds now. None outside of git, and before the first commit.
     pub(super) async fn work(&self, depot: &Depot, may_be_dirty: bool) -> Result<Option<Work>> {
         let checkout = self.locate(&depot.folder, depot.guarded).await?;
-        let Some(Tree { path, branch, head: Some(head), managed }) = checkout.current else { return Ok(None) };
+        let Some(Tree { path, branch, head: Some(head), managed }) = checkout.current else {
+            return Ok(None);
+        };
         let (repo, commit) = (checkout.repo, head.try_into()?);
         let mut work = Work { repo, commit, branch, is_snapshot: false, is_partial: false };
-        if may_be_dirty && let Err(error) = self.snapshot(&Depot { folder: path, ..*depot }, managed, &mut work).await {
+        if may_be_dirty
+            && let Err(error) = self.snapshot(&Depot { folder: path, ..*depot }, managed, &mut work).await
+        {
             tracing::warn!("a result lacks what was not committed: {error}");
             work.is_partial = true;
         }
@@ -34,7 +38,9 @@ impl Workshop<'_> {
         let (apart, index) = (self.apart(&real, head).await?, real.index().await?);
         apart.borrow(apart.records.join("info/exclude"), "info/exclude").await?;
         // A split index is several files.
-        for entry in index.parent().into_iter().flat_map(std::fs::read_dir).flatten().flatten() {
+        let beside =
+            Vec::from_iter(index.parent().into_iter().flat_map(std::fs::read_dir).flatten().flatten());
+        for entry in beside {
             let name = entry.file_name().to_string_lossy().into_owned();
             if name == "index" || name.starts_with("sharedindex.") {
                 apart.borrow(entry.path(), &name).await?;

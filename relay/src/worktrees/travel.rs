@@ -63,7 +63,11 @@ impl Workshop<'_> {
         let listed = self.git(&depot.folder).slow().run(&list).await?;
         let all: Vec<_> = listed.lines().collect();
         let places = std::iter::successors(Some(1), |place| Some(place + 1 + place / 50));
-        places.map_while(|place| all.get(place)).take(MOST_ANCESTORS).map(|id| id.to_string().try_into()).collect()
+        places
+            .map_while(|place| all.get(place))
+            .take(MOST_ANCESTORS)
+            .map(|id| id.to_string().try_into())
+            .collect()
     }
 
     async fn known(&self, depot: &Depot, commits: &[Commit]) -> Result<Vec<Commit>> {

@@ -143,15 +143,6 @@ fn the_host_keeps_a_few_backups_of_its_own() {
 }
 
 #[test]
-fn a_version_1_backup_is_restored() {
-    let world = World::new();
-    world.ok(["host", "restore", concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/backup/v1")]);
-    assert_eq!(world.ok("task-list").list("tasks")[0]["spec"], "Write the lexer");
-    assert_eq!(subjects(&world), ["Kept"]);
-    assert_eq!(world.ok("host verify")["ok"], true);
-}
-
-#[test]
 fn a_service_unit_quotes_its_paths_and_spares_workers() {
     let world = World::new();
     let odd = world.with("TOWLINE_HOME", "/srv/100% \"a\" <&>");

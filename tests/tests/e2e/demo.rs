@@ -97,7 +97,10 @@ fn with_a_dashboard_the_fleet_stays_up_and_answers_until_interrupted() {
     for moment in ["# Cut the link", "# A second run", "until Ctrl-C"] {
         wait_until(moment, || demo.stdout().contains(moment));
     }
-    let mut browser = Browser::at(&world.elsewhere("viewer"), demo.stdout().lines().find(|line| line.starts_with("http://")).unwrap());
+    let mut browser = Browser::at(
+        &world.elsewhere("viewer"),
+        demo.stdout().lines().find(|line| line.starts_with("http://")).unwrap(),
+    );
     browser.sees("[aria-label=Permission]", "cargo insta accept");
     browser.click("button:text-is('Allow')");
     browser.sees(".node.good", "Update the snapshots");

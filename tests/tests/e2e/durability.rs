@@ -1,5 +1,7 @@
 //! What the host has acknowledged outlives kills, power cuts, full disks and damage.
 
+mod fixture;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -84,15 +86,7 @@ impl Ledger {
 }
 
 fn pages(shell: &Shell, verb: &str, list: &str, fields: [&str; 2]) -> Vec<[String; 2]> {
-    let (mut rows, mut cursor) = (Vec::new(), String::new());
-    loop {
-        let page = shell.ok(format!("{verb} --limit 100 {cursor}"));
-        rows.extend(page.list(list).iter().map(|row| fields.map(|field| row.text(field))));
-        match page["nextCursor"].as_str() {
-            Some(next) => cursor = format!("--cursor '{next}'"),
-            None => return rows,
-        }
-    }
+    shell.pages(verb, list).iter().map(|row| fields.map(|field| row.text(field))).collect()
 }
 
 /// The host's process, even while it takes no calls.
@@ -116,27 +110,6 @@ fn killing_the_host_under_writers_loses_and_doubles_nothing() {
     ledger.audit(&world);
 }
 
-/// A file system of the test's own, unmounted when dropped.
-struct Mount(PathBuf);
-
-impl Mount {
-    fn new(world: &World, arguments: &str) -> Self {
-        let point = world.path("disk");
-        administer(world, &format!("mkdir -p {point} && mount {arguments} {point}"));
-        Self(point.into())
-    }
-}
-
-impl Drop for Mount {
-    fn drop(&mut self) {
-        _ = std::process::Command::new("umount").arg("--lazy").arg(&self.0).status();
-    }
-}
-
-fn administer(world: &World, script: &str) {
-    world.with("PATH", "/usr/sbin:/sbin:/usr/bin:/bin").sh(script).exits(0);
-}
-
 /// Freezes the host and copies the device under it. The copy lacks all that only the page cache holds.
 #[test]
 #[ignore = "needs root, a loop device and mkfs.ext4"]
@@ -145,8 +118,8 @@ fn a_power_cut_loses_nothing_acknowledged_as_root() {
     let shell = world.with("TOWLINE_HOME", world.path("disk/home"));
     let image = |round: usize| world.path(&format!("image-{round}"));
     // With a long interval, the journal commits only when it is asked to.
-    let mount = |round| Mount::new(&world, &format!("-o loop,commit=600 {}", image(round)));
-    administer(&world, &format!("mkfs.ext4 -q -E lazy_itable_init=0,lazy_journal_init=0 {} 256M", image(0)));
+    let mount = |round| world.mount("disk", &format!("-o loop,commit=600 {}", image(round)));
+    world.administer(&format!("mkfs.ext4 -q -E lazy_itable_init=0,lazy_journal_init=0 {} 256M", image(0)));
     let cuts = 8;
     for round in 0..cuts {
         let _disk = mount(round);
@@ -164,7 +137,7 @@ fn a_power_cut_loses_nothing_acknowledged_as_root() {
                 })
             });
             let calls = ledger.calls.lock().unwrap().clone();
-            administer(&world, &format!("cp --sparse=always {} {}", image(round), image(round + 1)));
+            world.administer(&format!("cp --sparse=always {} {}", image(round), image(round + 1)));
             processes::signal(host, Signal::CONT);
             calls
         });
@@ -181,7 +154,7 @@ fn a_power_cut_loses_nothing_acknowledged_as_root() {
 #[ignore = "needs root, to mount a small file system"]
 fn a_full_disk_is_a_clear_refusal_and_passes_unaided_as_root() {
     let world = World::new();
-    let _disk = Mount::new(&world, "-t tmpfs -o size=64m towline");
+    let _disk = world.mount("disk", "-t tmpfs -o size=64m towline");
     let shell = world.with("TOWLINE_HOME", world.path("disk/home"));
     let fill = || world.sh(&format!("cat /dev/zero >{}", world.path("disk/filler"))).exits(1);
     shell.ok("run-create --objective survive");
@@ -339,29 +312,4 @@ fn a_kill_while_the_store_was_opening_does_not_spoil_it() {
     stop_host(&world);
     fs::write(world.home().join("store/snap.00000000000FFFFF.generating"), "half").unwrap();
     assert_eq!(world.ok("run-current").text("run.objective"), "survive");
-}
-
-#[test]
-fn a_store_of_the_first_format_opens_and_takes_work() {
-    let world = World::new();
-    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/store/v1");
-    world.running("cp").run(["-R", fixture, &world.path("host/towline")]).exits(0);
-
-    assert_eq!(world.ok("run-current").text("run.objective"), "Ship the parser");
-    let tasks = world.ok("task-list");
-    assert_eq!(tasks.each("tasks", "task_title"), ["lexer", "parser", "release"]);
-    assert_eq!(tasks.each("tasks", "status"), ["completed", "ready", "blocked"]);
-    assert_eq!(tasks.text("tasks.1.spec"), "0".repeat(5000));
-    assert_eq!(world.ok("gate-list").each("gates", "question"), ["Today?"]);
-    assert_eq!(world.ok("worker-list").each("workers", "machine"), ["box"]);
-    assert_eq!(sorted(world.ok("machine list").each("machines", "name")), ["box", "host"]);
-    assert!(!world.ok("events").list("events").is_empty());
-    let delivery = world.ok("check --take");
-    assert_eq!(delivery["replayed"], true);
-    assert_eq!(delivery.each("messages", "subject"), ["Lexer done"]);
-    assert_eq!(world.named("ana").ok("check").each("messages", "body"), ["For Ana"]);
-
-    let worker = world.worker(["--task", &tasks.text("tasks.1.id")]);
-    worker.ok("send --type worker_done --outcome succeeded --subject 'Parser done'");
-    assert_eq!(world.take_mail()[0].text("subject"), "Parser done");
 }

@@ -19,7 +19,7 @@ use crate::proofs::Gated;
 const REPORT: &str = "send --type worker_done --outcome succeeded --subject Done";
 
 /// `towline --json WORDS`, with `socket` and `connect` denied.
-fn denying_sockets(shell: &Shell, words: &str) -> Command {
+pub(crate) fn denying_sockets(shell: &Shell, words: &str) -> Command {
     let calls = [libc::SYS_socket, libc::SYS_connect].map(|call| (call, Vec::new()));
     let (denied, machine) = (SeccompAction::Errno(libc::EPERM as u32), std::env::consts::ARCH.try_into());
     let filter = SeccompFilter::new(calls.into(), SeccompAction::Allow, denied, machine.unwrap());

@@ -47,7 +47,8 @@ impl Simulation {
             require!(tasks.insert(task), "run twice at once: {task}");
             // One that was started by hand lives on after its report, but has given up its slot.
             let mut reports = self.facts.calls.iter().filter(|call| call.kind == Kind::Report);
-            let is_spare = !queued.contains(task) && reports.any(|call| call.dispatch.as_ref() == Some(dispatch));
+            let is_spare =
+                !queued.contains(task) && reports.any(|call| call.dispatch.as_ref() == Some(dispatch));
             load += usize::from(!is_spare && !self.facts.given_up.contains(dispatch));
         }
         require!(load <= *cap, "past the cap: {load} workers run, of {cap}");
@@ -58,7 +59,8 @@ impl Simulation {
     pub(crate) fn judge_schedule(&mut self) -> Result<(), String> {
         let Some(cap) = self.facts.schedule.cap else { return Ok(()) };
         self.judge_processes()?;
-        let [tasks, workers] = ["task-list", "worker-list"].map(|verb| self.lead(verb, json!({})).expect("a list"));
+        let [tasks, workers] =
+            ["task-list", "worker-list"].map(|verb| self.lead(verb, json!({})).expect("a list"));
         let count = |state: &str| workers["counts"][state].as_u64().unwrap_or_default() as usize;
         let load = count("active") + count("release_pending");
         for task in tasks.list("tasks").iter().filter(|task| task["when_ready"].is_object()) {

@@ -96,7 +96,9 @@ impl Facts {
             && let Some(assignment) = &launch.assignment
         {
             self.start_orders.entry(assignment.dispatch.clone()).or_default().insert(seq);
-            self.schedule.started_for.insert(launch.id.clone(), (assignment.task.clone(), assignment.dispatch.clone()));
+            self.schedule
+                .started_for
+                .insert(launch.id.clone(), (assignment.task.clone(), assignment.dispatch.clone()));
         }
     }
 

@@ -14,7 +14,8 @@ pub(super) fn show(stage: &mut Stage, no_open: bool) -> Result<()> {
     stage.say("A second run to look at. Its agents are scripts, with made-up words and token counts");
     let script = toml::Value::from(include_str!("agent.sh"));
     let config = format!("[agents.scripted]\nprotocol = 'acp'\ncommand = ['sh', '-c', {script}]\n");
-    fs::write(stage.home().join("config.toml"), config).map_err(Error::io("cannot write the demo's config"))?;
+    fs::write(stage.home().join("config.toml"), config)
+        .map_err(Error::io("cannot write the demo's config"))?;
 
     stage.id("run-create --objective 'Make the parser fast and forgiving'", "run_")?;
     let mut task = |spec: &str, deps: &[&str]| {
@@ -41,7 +42,9 @@ pub(super) fn show(stage: &mut Stage, no_open: bool) -> Result<()> {
     start(stage, &recover, "--on box --agent scripted")?;
     start(stage, &snapshots, "--agent scripted")?;
     start(stage, &fuzz, &format!("--on box -- sh -c '{FUZZER}'"))?;
-    let gate = format!("gate-create --task {release} --question 'Publish 2.0 once it is reviewed?' --options Publish,Hold");
+    let gate = format!(
+        "gate-create --task {release} --question 'Publish 2.0 once it is reviewed?' --options Publish,Hold"
+    );
     stage.run(&gate, "gate_")?;
 
     stage.say("Open the dashboard");

@@ -60,13 +60,9 @@ pub(super) fn watch_only(cx: &mut Cx, config: Option<&GithubConfig>) -> Result<(
     Ok(())
 }
 
-pub(super) fn earlier(time: Time, by: Duration) -> Time {
-    Time::default() + time.since(Time::default()).saturating_sub(by)
-}
-
 pub(super) fn since(cx: &Cx, repo: &RepoName) -> Result<Time> {
     let watch = WATCHES.linked(cx.tx, repo)?;
-    Ok(earlier(watch.marks.map_or(watch.turned_on, |marks| marks.read_to), OVERLAP))
+    Ok(watch.marks.map_or(watch.turned_on, |marks| marks.read_to) - OVERLAP)
 }
 
 /// Gives what `status` should show as wrong.
@@ -80,7 +76,7 @@ pub(super) fn take(
     let is_first = watch.marks.is_none();
     let mut marks = watch.marks.unwrap_or_else(|| {
         let waited = Duration::from_secs(polled.our_time.since(watch.turned_on).as_secs());
-        let start = earlier(polled.their_time, waited);
+        let start = polled.their_time - waited;
         Marks { start, read_to: start }
     });
     // While no coordinator can be ordered, what would start one stays unclaimed and is read again.

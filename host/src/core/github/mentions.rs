@@ -81,4 +81,19 @@ mod tests {
         ];
         all.iter().for_each(|text| assert!(!counts(text), "{text}"));
     }
+
+    #[test]
+    fn fuzzed_text_counts_for_nothing_in_a_fence_or_a_quote_and_never_hides_a_mention_before_it() {
+        let samples = [
+            "Thanks, @towbot. See [this](https://example.com/@towbot) and `@towbot`",
+            "- [ ] *@towbot*: go\n\n  ```sh\n  @towbot\n  ```\n\n> @towbot\n\n<pre>\n\n@towbot</pre> @towbot",
+        ];
+        towline_fuzz::cases(|case| {
+            let text = case.text(&samples);
+            let fence = "~".repeat(3 + text.matches('~').count());
+            assert!(!counts(&format!("{fence}\n{text}\n{fence}")));
+            assert!(!counts(&String::from_iter(text.split(['\r', '\n']).map(|line| format!("> {line}\n")))));
+            assert!(counts(&format!("@towbot\n\n{text}")));
+        });
+    }
 }

@@ -12,7 +12,7 @@ use towline_proto::{Code, Error, Result, RunId, Time};
 
 use super::errands::{Errand, Failure, Post};
 use super::threads::{self, Thread};
-use super::{host, intake, log, watching};
+use super::{host, log, watching};
 use crate::core::io::Output;
 use crate::core::mail::{self, Draft};
 use crate::core::scope::{Cx, one_line};
@@ -126,7 +126,7 @@ pub(super) fn send_due(cx: &mut Cx, config: &GithubConfig, repo: &RepoName) -> R
     let next = QUEUE.within(repo).after(cx.tx, None, Direction::Ascending, 1)?.pop();
     schedule.posting = if next.is_some() { Posting::Out } else { Posting::Idle };
     if let Some((Seq(id), Unposted { number, marker, body, at })) = next {
-        let (api_url, repo, since) = (config.api_url.clone(), repo.clone(), intake::earlier(at, SKEW));
+        let (api_url, repo, since) = (config.api_url.clone(), repo.clone(), at - SKEW);
         cx.output(Output::Github(Errand::Post(Post { id, api_url, repo, number, marker, body, since })));
     }
     Ok(())

@@ -18,7 +18,12 @@ pub(in crate::core) fn needs_own(cx: &Cx, caller: &Caller, flags: Flags) -> Resu
 }
 
 /// `own` is the caller's checkout, if [`needs_own`] asked for it.
-pub(in crate::core) fn settled(cx: &mut Cx, caller: &Caller, flags: Flags, own: Option<Checkout>) -> Result<Place> {
+pub(in crate::core) fn settled(
+    cx: &mut Cx,
+    caller: &Caller,
+    flags: Flags,
+    own: Option<Checkout>,
+) -> Result<Place> {
     let search = Search::new(cx, caller, flags)?;
     let answers = if search.needs_own()? { own.map(|own| vec![Ok(own)]) } else { None };
     match search.run(cx, answers)? {
@@ -28,7 +33,12 @@ pub(in crate::core) fn settled(cx: &mut Cx, caller: &Caller, flags: Flags, own: 
 }
 
 /// Refuses now what [`settled`] would refuse later. Results that are still to come cannot be judged.
-pub(in crate::core) fn rehearse(cx: &mut Cx, caller: &Caller, flags: Flags, own: Option<Checkout>) -> Result<()> {
+pub(in crate::core) fn rehearse(
+    cx: &mut Cx,
+    caller: &Caller,
+    flags: Flags,
+    own: Option<Checkout>,
+) -> Result<()> {
     match flags.base.and_then(base_tasks) {
         Some(ids) => ids.iter().try_for_each(|id| {
             let run = tasks::get(cx, id)?.map(|task| runs::visible(cx, caller, &task.run));

@@ -35,7 +35,8 @@ impl Search<'_> {
         let awaits = legs.iter().any(|leg| leg.missed.is_none());
         if let Some(own) = own.as_ref().filter(|_| !is_there && !awaits) {
             let (base, name) = (self.flags.base.unwrap_or_default(), &self.machine.name);
-            let message = format!("{} has no {base:.250} to start from, and {name} has no checkout of it", own.repo);
+            let message =
+                format!("{} has no {base:.250} to start from, and {name} has no checkout of it", own.repo);
             return Err(Error::new(Code::RepoNotFound, message));
         }
         let path = if is_there { repo.path.clone() } else { String::new() };
@@ -60,7 +61,11 @@ impl Search<'_> {
         // A checkout that was given is made again if it has been deleted.
         let gift = (!is_there || repo.given.is_some() && !self.is_here).then(|| Gift::of(&repo));
         let folder = if gift.is_some() { String::new() } else { worktree.from.clone() };
-        let to = Destination { machine: self.machine.id.clone(), depot: Depot { folder, guarded: self.guarded }, gift };
+        let to = Destination {
+            machine: self.machine.id.clone(),
+            depot: Depot { folder, guarded: self.guarded },
+            gift,
+        };
         let journey = (!legs.is_empty()).then(|| Journey::new(to, legs, Purpose::Base));
         // No worktree can have this name, so a chat that never got its own is resumed nowhere else.
         let unmade = format!("~/{WORKTREES_FOLDER}/(never made)/-");

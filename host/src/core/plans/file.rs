@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 
+use serde::Deserialize;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, DeserializeOwned, Deserializer, Visitor};
-use serde::Deserialize;
 use toml::Spanned;
 use towline_proto::calls::{SetupChoice, WorkerStart};
 use towline_proto::records::Mode;
@@ -43,7 +43,8 @@ pub(in crate::core) struct Task {
 impl Task {
     /// The host's refusal of this task, with the line that it is about.
     pub(in crate::core) fn blame(&self, mut error: Error) -> Error {
-        let line = self.lines.iter().find(|(code, _)| *code == error.code).map_or(self.line, |(_, line)| *line);
+        let line =
+            self.lines.iter().find(|(code, _)| *code == error.code).map_or(self.line, |(_, line)| *line);
         error.message = format!("task {}: {}", self.name, error.message);
         at_line(line, error)
     }
@@ -151,7 +152,8 @@ struct Command(Vec<String>);
 
 impl<'de> Deserialize<'de> for Command {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let advice = r#"a command is an array of strings that no shell reads, such as ["sh", "-c", "make test"]"#;
+        let advice =
+            r#"a command is an array of strings that no shell reads, such as ["sh", "-c", "make test"]"#;
         Vec::deserialize(from).map(Self).map_err(|_| de::Error::custom(advice))
     }
 }
@@ -207,8 +209,9 @@ impl Source {
 
     /// An error does not quote its line, which may hold a secret.
     fn read<T: DeserializeOwned>(&self) -> Result<T> {
-        toml::from_str(&self.text)
-            .map_err(|cause| self.fault(cause.span().unwrap_or_default(), clipped(cause.message().trim(), 600)))
+        toml::from_str(&self.text).map_err(|cause| {
+            self.fault(cause.span().unwrap_or_default(), clipped(cause.message().trim(), 600))
+        })
     }
 
     fn name<'a>(&self, name: &'a Spanned<String>) -> Result<&'a str> {
@@ -226,7 +229,8 @@ impl Source {
             Some((VERSION, _)) => Ok(()),
             Some((newer, span)) if newer > VERSION => {
                 let message = format!("the plan has version {newer}, and this host reads up to {VERSION}");
-                let error = Error::new(Code::VersionMismatch, message).next("Upgrade Towline on the host's machine");
+                let error =
+                    Error::new(Code::VersionMismatch, message).next("Upgrade Towline on the host's machine");
                 Err(at_line(self.line(span), error))
             }
             other => {
@@ -252,7 +256,9 @@ impl Plan {
         let mut entries = Vec::from_iter(tasks);
         entries.sort_by_key(|(name, _)| name.span().start);
         if entries.is_empty() {
-            return Err(source.fault(name.span(), "the plan has no tasks; each is a table, such as [tasks.lexer]"));
+            return Err(
+                source.fault(name.span(), "the plan has no tasks; each is a table, such as [tasks.lexer]")
+            );
         }
         if let Some((name, _)) = entries.get(MOST_TASKS) {
             return Err(source.fault(name.span(), format!("a plan is limited to {MOST_TASKS} tasks")));
@@ -299,9 +305,11 @@ fn task(source: &Source, plan: &str, key: &Spanned<String>, entry: &Entry, defau
     let trimmed = |text: &Option<Spanned<String>>| {
         text.as_ref().map(|text| text.get_ref().trim().to_owned()).filter(|text| !text.is_empty())
     };
-    let spec = trimmed(&entry.spec).ok_or_else(|| source.fault(key.span(), format!("task {name} has no spec")))?;
+    let spec =
+        trimmed(&entry.spec).ok_or_else(|| source.fault(key.span(), format!("task {name} has no spec")))?;
     let gates = entry.gates.iter().flat_map(Spanned::get_ref);
-    let gates = gates.map(|Asked(it)| Gate { question: it.question.trim().into(), options: it.options.clone() });
+    let gates =
+        gates.map(|Asked(it)| Gate { question: it.question.trim().into(), options: it.options.clone() });
     let span = |of: fn(&Entry) -> Option<Range<usize>>| of(entry).or_else(|| of(defaults));
     let lines = [
         (Code::MachineNotFound, span(|it| it.on.as_ref().map(Spanned::span))),
@@ -324,7 +332,13 @@ fn task(source: &Source, plan: &str, key: &Spanned<String>, entry: &Entry, defau
 
 /// The `worker-start` that a task's settings amount to. A default that does not fit the task's own
 /// settings is left out, as a model is for a command.
-fn start(source: &Source, plan: &str, key: &Spanned<String>, own: &Entry, defaults: &Entry) -> Result<WorkerStart> {
+fn start(
+    source: &Source,
+    plan: &str,
+    key: &Spanned<String>,
+    own: &Entry,
+    defaults: &Entry,
+) -> Result<WorkerStart> {
     macro_rules! setting {
         ($field:ident) => {
             setting!($field if true)
@@ -335,9 +349,12 @@ fn start(source: &Source, plan: &str, key: &Spanned<String>, own: &Entry, defaul
     }
     let text = |setting: Option<&Spanned<String>>| setting.map(|it| it.get_ref().clone());
     let name = key.get_ref();
-    let (agent, command) = (setting!(agent if own.command.is_none()), setting!(command if own.agent.is_none()));
+    let (agent, command) =
+        (setting!(agent if own.command.is_none()), setting!(command if own.agent.is_none()));
     match (agent, command) {
-        (Some(_), Some(command)) => return Err(source.fault(command.span(), "give agent or command, not both")),
+        (Some(_), Some(command)) => {
+            return Err(source.fault(command.span(), "give agent or command, not both"));
+        }
         (None, None) => {
             let message = format!("task {name} needs an agent or a command, or else manual = true");
             return Err(source.fault(key.span(), message));
@@ -359,7 +376,8 @@ fn start(source: &Source, plan: &str, key: &Spanned<String>, own: &Entry, defaul
         }
         env.insert(variable.get_ref(), value);
     }
-    let on = setting!(on).map(|on| Vec::from_iter(names(Some(on)).into_iter().map(|(name, _)| name)).join(","));
+    let on =
+        setting!(on).map(|on| Vec::from_iter(names(Some(on)).into_iter().map(|(name, _)| name)).join(","));
     Ok(WorkerStart {
         when_ready: true,
         agent: text(agent),
@@ -378,7 +396,8 @@ fn start(source: &Source, plan: &str, key: &Spanned<String>, own: &Entry, defaul
         worktree,
         env: env.into_iter().map(|(name, value)| format!("{name}={value}")).collect(),
         verify: setting!(verify).filter(|line| !line.is_empty()).cloned(),
-        verify_timeout_ms: setting!(verify_timeout_ms if setting!(verify).is_some_and(|it| !it.is_empty())).copied(),
+        verify_timeout_ms: setting!(verify_timeout_ms if setting!(verify).is_some_and(|it| !it.is_empty()))
+            .copied(),
         ..WorkerStart::default()
     })
 }

@@ -50,7 +50,20 @@ impl Agenda {
 
     pub(in crate::core) fn deadline(&self) -> Option<Time> {
         let at_once = (!self.changed_machines.is_empty()).then(Time::default);
-        self.stalls.values().chain(self.rounds.values()).copied().chain(self.paused_until).chain(at_once).min()
+        self.stalls
+            .values()
+            .chain(self.rounds.values())
+            .copied()
+            .chain(self.paused_until)
+            .chain(at_once)
+            .min()
+    }
+
+    /// Moves every deadline with the clock.
+    pub(in crate::core) fn set_back(&mut self, by: Duration) {
+        for due in self.stalls.values_mut().chain(self.rounds.values_mut()).chain(&mut self.paused_until) {
+            *due = *due - by;
+        }
     }
 
     pub(super) fn is_paused(&self) -> bool {

@@ -224,15 +224,17 @@ fn tell_finish(cx: &mut Cx, run: &RunId) -> Result<()> {
     let failed = with_status(cx, run, TaskStatus::Failed)?;
     let lines = failed.iter().map(|task| Ok(format!("{} ({}) {}\n", task.label, task.id, ending(cx, task)?)));
     let failures = listed(lines.collect::<Result<Vec<_>>>()?.into_iter());
-    let body = format!("{failures}See the tasks: towline task-list --run {run}\nBring their branches home: towline worktree fetch --run {run}");
+    let body = format!(
+        "{failures}See the tasks: towline task-list --run {run}\nBring their branches home: towline worktree fetch --run {run}"
+    );
     let subject = format!("Run finished: {}", tally(cx, run)?);
     tell(cx, run, MessageType::Status, (subject, body), json!({"event": "run_finished"}))
 }
 
 fn tell_stall(cx: &mut Cx, run: &RunId, causes: &[Cause]) -> Result<()> {
-    let lines = causes
-        .iter()
-        .map(|Cause { task, what, remedy, .. }| format!("{} ({}) {what}\n  towline {remedy}\n", task.label, task.id));
+    let lines = causes.iter().map(|Cause { task, what, remedy, .. }| {
+        format!("{} ({}) {what}\n  towline {remedy}\n", task.label, task.id)
+    });
     let body = format!("{}.\n{}", tally(cx, run)?, listed(lines));
     let first = causes.first().map(|cause| format!("{} {}", cause.task.label, cause.what));
     let subject = format!("Run stalled: {}", one_line(&first.unwrap_or_default(), 200));

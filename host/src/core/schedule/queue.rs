@@ -89,7 +89,9 @@ impl StartRecord {
             has_machine |= machines::get(cx, &candidate.id)?.is_some();
         }
         let asker = self.asker.recall(cx);
-        Ok(has_values && has_machine && asker.is_ok_and(|it| tasks::coordinated(cx, &it, &self.task, None).is_ok()))
+        Ok(has_values
+            && has_machine
+            && asker.is_ok_and(|it| tasks::coordinated(cx, &it, &self.task, None).is_ok()))
     }
 
     fn enqueue(&mut self, cx: &mut Cx, machines: Vec<MachineId>) {
@@ -249,7 +251,11 @@ pub(in crate::core) fn wait(cx: &Cx, task: &TaskRecord) -> Result<Option<Wait>> 
     let Some((start, view)) = get(cx, &task.id)?.zip(view(cx, task)?) else { return Ok(None) };
     let why = view.obstacle.unwrap_or_else(|| "the host is stopping".into());
     if !start.open_machines(cx)?.is_empty() {
-        return Ok(Some(Wait { what: format!("waits: {why}"), remedy: "machine list".into(), may_pass: true }));
+        return Ok(Some(Wait {
+            what: format!("waits: {why}"),
+            remedy: "machine list".into(),
+            may_pass: true,
+        }));
     }
     let remedy = match start.retry_can_help(cx)? {
         true => format!("task-update --id {} --status ready", task.id),
@@ -280,7 +286,9 @@ fn standing(cx: &Cx, Candidate { id, name, refusal }: &Candidate) -> Result<Opti
     Ok(match (refusal, machine.max_workers) {
         (Some(why), _) => Some(format!("it could not be started on {name}: {why}")),
         _ if cx.live.links.to(id).is_none() => Some(format!("{name} is {}", machine.state(cx).0)),
-        (_, Some(most)) if !slots::has_room(&machine, load) => Some(format!("{name} is at its cap of {most}")),
+        (_, Some(most)) if !slots::has_room(&machine, load) => {
+            Some(format!("{name} is at its cap of {most}"))
+        }
         _ => None,
     })
 }

@@ -68,7 +68,9 @@ pub(super) fn conclude(cx: &mut Cx, id: &LaunchId, journey: &Journey) -> Result<
     let Waiting { dispatch, .. } = WAITING.linked(cx.tx, id)?;
     WAITING.delete(cx.tx, id);
     let (machine, launch) = (machines::get(cx, &journey.to.machine)?, launches::get(cx, id)?);
-    let (Some(machine), Some(mut launch), true) = (machine, launch, is_wanted(cx, id)?) else { return Ok(()) };
+    let (Some(machine), Some(mut launch), true) = (machine, launch, is_wanted(cx, id)?) else {
+        return Ok(());
+    };
     let (mut arrival, mut brief) = (journey.base().map(|base| Arrival { base, repo: None }), None);
     if let Ok(arrival) = &mut arrival {
         if let Some((gift, offshoot)) = repos::receive(cx, &journey.to)?.zip(launch.offshoot.as_mut()) {
@@ -79,8 +81,7 @@ pub(super) fn conclude(cx: &mut Cx, id: &LaunchId, journey: &Journey) -> Result<
             brief = Some(inform(cx, &dispatch, journey)?.brief);
             let left = journey.legs.iter().filter(|leg| leg.missed.is_some());
             let left: Vec<_> = left.filter_map(|leg| Some(&leg.of.as_ref()?.0)).collect();
-            let data =
-                json!({"dispatchId": dispatch, "commit": arrival.base, "bytes": journey.carried, "unmerged": left});
+            let data = json!({"dispatchId": dispatch, "commit": arrival.base, "bytes": journey.carried, "unmerged": left});
             events::log(cx, &machine, "base_arrived", Some(&record.run), data)?;
         }
     }
@@ -91,16 +92,26 @@ pub(super) fn conclude(cx: &mut Cx, id: &LaunchId, journey: &Journey) -> Result<
 /// Writes down which results a worker starts from, and gives its brief with that.
 fn inform(cx: &mut Cx, dispatch: &DispatchId, journey: &Journey) -> Result<Assignment> {
     let (mut held, mut left) = (String::new(), String::new());
-    for (leg, work) in journey.legs.iter().filter_map(|leg| Some((leg, leg.of.as_ref().and(leg.work.as_ref())?))) {
+    for (leg, work) in
+        journey.legs.iter().filter_map(|leg| Some((leg, leg.of.as_ref().and(leg.work.as_ref())?)))
+    {
         match &leg.missed {
-            None if work.is_partial => held += &format!("  {}, without some files that it did not commit\n", leg.label),
+            None if work.is_partial => {
+                held += &format!("  {}, without some files that it did not commit\n", leg.label)
+            }
             None => held += &format!("  {}\n", leg.label),
-            Some(why) => left += &format!("  {}, commit {}: {}\n", leg.label, work.commit, one_line(&why.message, 1000)),
+            Some(why) => {
+                left +=
+                    &format!("  {}, commit {}: {}\n", leg.label, work.commit, one_line(&why.message, 1000))
+            }
         }
     }
     let headings = [
         (held, "Your worktree starts from the results of:"),
-        (left, "These results are NOT in your worktree. Unless one is of another repository, its commit is\nhere: merge it with `git merge COMMIT` and resolve the conflicts, or read it with `git show`."),
+        (
+            left,
+            "These results are NOT in your worktree. Unless one is of another repository, its commit is\nhere: merge it with `git merge COMMIT` and resolve the conflicts, or read it with `git show`.",
+        ),
     ];
     let parts = headings.iter().filter(|(lines, _)| !lines.is_empty());
     let text: String = parts.map(|(lines, heading)| format!("\n{heading}\n{lines}")).collect();

@@ -72,7 +72,18 @@ struct Bundle {
 impl Journey {
     pub(in crate::core) fn new(to: Destination, legs: Vec<Leg>, purpose: Purpose) -> Self {
         let (stage, branches) = (Stage::Begin, Vec::new());
-        let mut journey = Self { to, legs, purpose, at: 0, stage, failures: 0, sends_all: false, carried: 0, branches, base: None };
+        let mut journey = Self {
+            to,
+            legs,
+            purpose,
+            at: 0,
+            stage,
+            failures: 0,
+            sends_all: false,
+            carried: 0,
+            branches,
+            base: None,
+        };
         journey.skip_missed();
         journey
     }
@@ -147,7 +158,8 @@ impl Journey {
         let Some(leg) = self.leg() else {
             return Some(&self.to.machine).filter(|_| self.purpose == Purpose::Base);
         };
-        let at_source = matches!(self.stage, Stage::Ancestors | Stage::Pack(_) | Stage::Read(_) | Stage::Discard(..));
+        let at_source =
+            matches!(self.stage, Stage::Ancestors | Stage::Pack(_) | Stage::Read(_) | Stage::Discard(..));
         Some(if at_source || leg.work.is_none() { &leg.from } else { &self.to.machine })
     }
 
@@ -180,9 +192,12 @@ impl Journey {
             (Stage::Begin, _) => Q::Holds { depot, commit },
             (Stage::Ancestors, _) => Q::Ancestors { depot: leg.depot.clone(), commit },
             (Stage::Known(offered), _) => Q::Known { depot, commits: offered.clone() },
-            (Stage::Pack(known), _) => {
-                Q::Pack { depot: leg.depot.clone(), key: self.bundle_key(known), commit, known: known.clone() }
-            }
+            (Stage::Pack(known), _) => Q::Pack {
+                depot: leg.depot.clone(),
+                key: self.bundle_key(known),
+                commit,
+                known: known.clone(),
+            },
             (Stage::Read(it), _) => Q::Read { key: it.sent_as.clone(), offset: it.done },
             (Stage::Write(it, bytes), _) => {
                 Q::Write { depot, key: it.kept_as.clone(), offset: it.done, bytes: bytes.clone() }
@@ -220,7 +235,8 @@ impl Journey {
                 let places: Vec<_> = self.parts().map(|(place, _)| place).collect();
                 for (part, why) in left {
                     let why = format!("it does not merge cleanly: {}", one_line(&why, 2000));
-                    self.legs[*places.get(part).ok_or_else(unfit)?].missed = Some(Error::new(Code::GitFailed, why));
+                    self.legs[*places.get(part).ok_or_else(unfit)?].missed =
+                        Some(Error::new(Code::GitFailed, why));
                 }
                 self.base = Some(Ok(commit));
                 Stage::Begin
@@ -241,7 +257,9 @@ impl Journey {
             }
             (Stage::Begin, A::Holds { holds: true }) => self.arrived(),
             (Stage::Begin, A::Holds { holds: false }) => Stage::Ancestors,
-            (Stage::Ancestors, A::Commits { commits }) if commits.len() <= MOST_ANCESTORS => Stage::Known(commits),
+            (Stage::Ancestors, A::Commits { commits }) if commits.len() <= MOST_ANCESTORS => {
+                Stage::Known(commits)
+            }
             (Stage::Known(offered), A::Commits { commits }) => {
                 let is_known = |commit: &Commit| !self.sends_all && commits.contains(commit);
                 Stage::Pack(offered.into_iter().filter(is_known).collect())
@@ -258,7 +276,9 @@ impl Journey {
             (Stage::Read(bundle), A::Chunk { bytes }) if (1..=CHUNK).contains(&bytes.len()) => {
                 Stage::Write(bundle, bytes)
             }
-            (Stage::Write(bundle, bytes), A::Written { length }) if bytes.is_empty() || length > bundle.done => {
+            (Stage::Write(bundle, bytes), A::Written { length })
+                if bytes.is_empty() || length > bundle.done =>
+            {
                 self.carried += bytes.len() as u64;
                 let bundle = Bundle { done: length, ..bundle };
                 if length < bundle.size { Stage::Read(bundle) } else { Stage::Unpack(bundle) }

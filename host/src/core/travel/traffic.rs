@@ -68,16 +68,21 @@ impl Traffic {
     fn must_yield(&self, journey: &Journey, machine: &MachineId) -> bool {
         let others = self.moving.values();
         if journey.is_bulky() {
-            let is_there = |it: &&Traveller| matches!(&it.state, State::Asked { machine: to, .. } if to == machine);
+            let is_there =
+                |it: &&Traveller| matches!(&it.state, State::Asked { machine: to, .. } if to == machine);
             return others.filter(is_there).filter(|it| it.journey.is_bulky()).count() >= WINDOW;
         }
-        let mut busy = others.filter(|it| it.journey.has_begun_leg() || matches!(it.state, State::Asked { .. }));
-        !journey.has_begun_leg() && journey.claim().is_some() && busy.any(|it| it.journey.claim() == journey.claim())
+        let mut busy =
+            others.filter(|it| it.journey.has_begun_leg() || matches!(it.state, State::Asked { .. }));
+        !journey.has_begun_leg()
+            && journey.claim().is_some()
+            && busy.any(|it| it.journey.claim() == journey.claim())
     }
 
     fn add(&mut self, now: Time, key: String, journey: Journey, topic: String) -> &mut Traveller {
         let state = State::Ready;
-        let traveller = Traveller { journey, topic, launch: None, patience: None, began: now, number: 0, state };
+        let traveller =
+            Traveller { journey, topic, launch: None, patience: None, began: now, number: 0, state };
         self.moving.entry(key).or_insert(traveller)
     }
 }
@@ -116,8 +121,15 @@ pub(in crate::core) fn awaited<'a>(cx: &'a Cx, launch: &LaunchId) -> Option<&'a 
 }
 
 /// Does nothing unless a journey put the question `number` on this link.
-pub(in crate::core) fn hear(cx: &mut Cx, link: LinkId, number: u64, answer: &Json<Result<Answer>>) -> Result<()> {
-    let Some((key, mut traveller)) = cx.live.traffic.moving.extract_if(.., |_, it| it.has_asked(link, number)).next() else {
+pub(in crate::core) fn hear(
+    cx: &mut Cx,
+    link: LinkId,
+    number: u64,
+    answer: &Json<Result<Answer>>,
+) -> Result<()> {
+    let Some((key, mut traveller)) =
+        cx.live.traffic.moving.extract_if(.., |_, it| it.has_asked(link, number)).next()
+    else {
         return Ok(());
     };
     let before = traveller.journey.progress();
@@ -130,7 +142,9 @@ pub(in crate::core) fn hear(cx: &mut Cx, link: LinkId, number: u64, answer: &Jso
         Some((done, total)) if before.is_some_and(|before| before.0 != done) => {
             traveller.show(cx, Note::Progress { text: traveller.doing(cx, false)?, done, total });
         }
-        _ if traveller.journey.is_packing() => traveller.show(cx, Note::Step { text: traveller.doing(cx, false)? }),
+        _ if traveller.journey.is_packing() => {
+            traveller.show(cx, Note::Step { text: traveller.doing(cx, false)? })
+        }
         _ => {}
     }
     cx.live.traffic.moving.insert(key, traveller);
@@ -150,7 +164,8 @@ pub(in crate::core) fn drive(cx: &mut Cx) -> Result<()> {
                 cx.live.traffic.away.insert(machine, since);
             }
         }
-        let mut queue: Vec<_> = cx.live.traffic.moving.iter().map(|(key, it)| (it.number, key.clone())).collect();
+        let mut queue: Vec<_> =
+            cx.live.traffic.moving.iter().map(|(key, it)| (it.number, key.clone())).collect();
         queue.sort();
         let mut has_changed = false;
         for (_, key) in queue {
@@ -207,7 +222,8 @@ impl Traveller {
                     self.state = State::Ready;
                     if !cx.live.traffic.must_yield(&self.journey, &machine) {
                         let query = Json::new(&Query::Travel { query: self.journey.question() });
-                        (self.number, self.state) = (cx.live.waits.ticket().0, State::Asked { machine, link });
+                        (self.number, self.state) =
+                            (cx.live.waits.ticket().0, State::Asked { machine, link });
                         cx.send(link, Down::Query { id: self.number, query });
                     }
                     return Ok(true);

@@ -23,15 +23,18 @@ use crate::core::{access, proofs, starting, travel};
 
 /// The machines that a start may be made on, if the caller may start it on each.
 pub(super) fn machines(cx: &Cx, caller: &Caller, call: &WorkerStart) -> Result<Vec<MachineRecord>> {
-    let names: Option<List<String>> = call.on.as_deref().map(str::parse).transpose().map_err(Error::invalid)?;
+    let names: Option<List<String>> =
+        call.on.as_deref().map(str::parse).transpose().map_err(Error::invalid)?;
     let names = names.as_ref().map_or(vec![None], |names| names.iter().map(|it| Some(it.as_str())).collect());
     let mut machines = Vec::<MachineRecord>::new();
     for name in names {
         let machine = access::target(cx, caller, name)?;
         if !machine.accepts_work() {
             let name = &machine.name;
-            return Err(Error::forbidden(format!("{name} starts only what is asked for on it at that moment"))
-                .next(format!("Name other machines, or on {name} join again with --accept-work")));
+            return Err(Error::forbidden(format!(
+                "{name} starts only what is asked for on it at that moment"
+            ))
+            .next(format!("Name other machines, or on {name} join again with --accept-work")));
         }
         if machines.iter().all(|listed| listed.id != machine.id) {
             machines.push(machine);
@@ -60,7 +63,12 @@ impl Owns {
     }
 
     /// Checks a start. Gives the step that asks the caller's machine, if that has more to say.
-    pub(super) fn ask_for<R>(&mut self, cx: &mut Cx, caller: &Caller, call: &WorkerStart) -> Result<Option<Step<R>>> {
+    pub(super) fn ask_for<R>(
+        &mut self,
+        cx: &mut Cx,
+        caller: &Caller,
+        call: &WorkerStart,
+    ) -> Result<Option<Step<R>>> {
         access::worker_depth(cx, caller)?;
         let program = starting::program(cx, caller, call.agent_flags(), &call.command)?;
         starting::admit(cx, caller, &program, &call.env)?;
@@ -92,7 +100,8 @@ impl Owns {
         call: WorkerStart,
         from_deps: bool,
     ) -> Result<Values> {
-        let own = self.known.get(call.base_branch.as_deref().unwrap_or_default()).cloned().and_then(Result::ok);
+        let own =
+            self.known.get(call.base_branch.as_deref().unwrap_or_default()).cloned().and_then(Result::ok);
         let machines = machines(cx, caller, &call)?;
         for machine in &machines {
             let flags = Flags { on: Some(machine.name.as_str()), ..starts::flags(&call) };
@@ -111,7 +120,9 @@ pub(super) fn when_ready(
     news: News,
 ) -> Result<Step<WorkerStartReply>> {
     // A retry asks again, and only the first answer may make a task.
-    if let Some(State::Completed(result)) = receipts::find(cx, &caller.id, &caller.request_id)?.map(|it| it.state) {
+    if let Some(State::Completed(result)) =
+        receipts::find(cx, &caller.id, &caller.request_id)?.map(|it| it.state)
+    {
         return serde_json::from_value(result).map(Step::Done).map_err(Error::io("bad receipt"));
     }
     let mut owns = Owns::recall(memo, news);

@@ -20,7 +20,13 @@ impl Flow for WorktreeFetch {
         placing::ask_own(cx, caller, None)
     }
 
-    fn resume(&self, cx: &mut Cx, caller: &Caller, memo: &str, news: News) -> Result<Step<WorktreeFetchReply>> {
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        caller: &Caller,
+        memo: &str,
+        news: News,
+    ) -> Result<Step<WorktreeFetchReply>> {
         if !matches!(news, News::Answered(_)) {
             return match travel::attended(cx, memo) {
                 Some(journey) => reply(self, cx, caller, journey).map(Step::Done),
@@ -63,7 +69,8 @@ fn legs(call: &WorktreeFetch, cx: &Cx, caller: &Caller) -> Result<Vec<Leg>> {
 /// A folder's present state may be newer than the dispatch, so it takes the use of its machine.
 fn leg(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord) -> Result<Option<Leg>> {
     let Some(mut leg) = Leg::of(cx, dispatch)? else { return Ok(None) };
-    if leg.work.is_none() && machines::get(cx, &leg.from)?.is_some_and(|from| !access::reaches(caller, &from)) {
+    if leg.work.is_none() && machines::get(cx, &leg.from)?.is_some_and(|from| !access::reaches(caller, &from))
+    {
         leg.missed = Some(Error::forbidden("it has not reported, and its machine is not yours to use"));
     }
     Ok(Some(leg))
@@ -103,7 +110,7 @@ fn reply(call: &WorktreeFetch, cx: &mut Cx, caller: &Caller, journey: Journey) -
             commit: work.commit.to_string(),
             change,
             is_snapshot: work.is_snapshot,
- is_partial: work.is_partial,
+            is_partial: work.is_partial,
             machine: machines::get(cx, from)?.map(|machine| machine.name),
             title: tasks::linked(cx, &dispatch.task)?.label,
             task_id: dispatch.task,

@@ -62,7 +62,7 @@ impl Flow for MachineAdd {
             adding: true,
             joined: None,
             shared_with: Default::default(),
-max_workers: None,
+            max_workers: None,
         };
         machine.save(cx);
         let awaiting = Awaiting::Dial { route, accept_new_host_key: self.accept_new_host_key };
@@ -256,29 +256,29 @@ impl Rule for MachineConfine {
 }
 
 impl Rule for MachineSet {
-fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<MachineReply> {
-access::require_person(caller, "cap a machine")?;
-let machine = machines::visible(cx, caller, self.name.as_str())?;
-if !access::acts_for(caller, &machine.member) {
-return Err(Error::forbidden(format!("only its owner may cap {}", self.name)));
-}
-if self.max_workers.is_some() == self.unlimited {
-return Err(Error::invalid("give one of --max-workers N and --unlimited"));
-}
-let machine = MachineRecord { max_workers: self.max_workers, ..machine };
-machine.save(cx);
-let data = json!({"machine": machine.name, "maxWorkers": machine.max_workers});
-events::log(cx, caller, "machine_capped", None, data)?;
-Ok(MachineReply { machine: machine.view(cx) })
-}
+    fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<MachineReply> {
+        access::require_person(caller, "cap a machine")?;
+        let machine = machines::visible(cx, caller, self.name.as_str())?;
+        if !access::acts_for(caller, &machine.member) {
+            return Err(Error::forbidden(format!("only its owner may cap {}", self.name)));
+        }
+        if self.max_workers.is_some() == self.unlimited {
+            return Err(Error::invalid("give one of --max-workers N and --unlimited"));
+        }
+        let machine = MachineRecord { max_workers: self.max_workers, ..machine };
+        machine.save(cx);
+        let data = json!({"machine": machine.name, "maxWorkers": machine.max_workers});
+        events::log(cx, caller, "machine_capped", None, data)?;
+        Ok(MachineReply { machine: machine.view(cx) })
+    }
 }
 
 impl Flow for HostStop {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<HostStopReply>> {
         access::require_admin(caller, "stop the host")?;
-if self.all {
-cx.live.agenda.pause(cx.now);
-}
+        if self.all {
+            cx.live.agenda.pause(cx.now);
+        }
         for machine in machines::all(cx)?.iter().filter(|_| self.all) {
             launches::open_on(cx, &machine.id)?.iter_mut().try_for_each(|launch| launch.stop(cx))?;
         }

@@ -63,8 +63,9 @@ impl Flow for PlanApply {
             applied.save(cx, &run.id, &plan.name);
             match &task.start {
                 _ if record.status() == TaskStatus::Completed => {}
-                Some(start) => values
-                    .push(owns.record(cx, caller, &record, start.clone(), true).map_err(|it| task.blame(it))?),
+                Some(start) => values.push(
+                    owns.record(cx, caller, &record, start.clone(), true).map_err(|it| task.blame(it))?,
+                ),
                 None => schedule::forget(cx, &record.id)?,
             }
             reply.tasks.push(PlannedTask {
@@ -75,7 +76,9 @@ impl Flow for PlanApply {
                 deps: task.deps.clone(),
                 gates: task.gates.iter().map(|gate| gate.question.clone()).collect(),
                 on: match &task.start {
-                    Some(start) => deferring::machines(cx, caller, start)?.into_iter().map(|it| it.name).collect(),
+                    Some(start) => {
+                        deferring::machines(cx, caller, start)?.into_iter().map(|it| it.name).collect()
+                    }
                     None => Vec::new(),
                 },
                 agent: task.start.as_ref().and_then(|start| start.agent.clone()),
@@ -109,12 +112,13 @@ fn existing_run(call: &PlanApply, cx: &Cx, caller: &Caller, plan: &Plan) -> Resu
     };
     let Some(id) = id else {
         let Some(current) = runs::current(cx, caller)? else { return Ok(None) };
-        return Ok((current.closed_at.is_none() && tasks::counts(cx, &current.id)?.is_empty()).then_some(current));
+        return Ok(
+            (current.closed_at.is_none() && tasks::counts(cx, &current.id)?.is_empty()).then_some(current)
+        );
     };
     let run = runs::coordinated(cx, caller, Some(&id)).map_err(|error| match error.code {
-        Code::ConsumerFenced if call.run.is_none() => {
-            error.next(format!("The plan {} is open in that run. For a run of your own, rename it", plan.name))
-        }
+        Code::ConsumerFenced if call.run.is_none() => error
+            .next(format!("The plan {} is open in that run. For a run of your own, rename it", plan.name)),
         _ => error,
     })?;
     run.require_open()?;
@@ -157,7 +161,8 @@ impl Applying<'_> {
 
         let mut task = tasks::linked(cx, &applied.task)?;
         let (status, asked) = (task.status(), task.gates(cx)?);
-        let gates = self.task.gates.iter().filter(|it| asked.iter().all(|old| old.gate.question != it.question));
+        let gates =
+            self.task.gates.iter().filter(|it| asked.iter().all(|old| old.gate.question != it.question));
         let gates: Vec<_> = gates.collect();
         let has_begun = matches!(status, TaskStatus::Dispatched | TaskStatus::Completed);
         let mut changed = status != TaskStatus::Completed && applied.settings != settings;

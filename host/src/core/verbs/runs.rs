@@ -86,7 +86,7 @@ impl Rule for RunClose {
         if run.closed_at.is_none() {
             refuse_workers(&run.id, &dispatches::active(cx, &run.id)?)?;
             schedule::clear(cx, &run.id)?;
-(run.closed_at, run.outcome) = (Some(cx.now), self.outcome.clone());
+            (run.closed_at, run.outcome) = (Some(cx.now), self.outcome.clone());
             run.save(cx);
             let mut actor = caller.record(cx)?;
             actor.current_run.take_if(|current| *current == run.id);
@@ -138,7 +138,7 @@ impl Rule for Reset {
             }
             refuse_workers(id, &running)?;
             dispatches::clear(cx, id)?;
-            
+
             tasks::clear(cx, id)?;
             if self.all {
                 runs::linked(cx, id)?.delete(cx);

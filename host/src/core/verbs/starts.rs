@@ -24,9 +24,9 @@ impl Flow for WorkerStart {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<WorkerStartReply>> {
         check_flags(self)?;
         if self.when_ready {
-return self.resume(cx, caller, "", News::Changed);
-}
-proofs::admit(cx, caller, self)?;
+            return self.resume(cx, caller, "", News::Changed);
+        }
+        proofs::admit(cx, caller, self)?;
         access::worker_depth(cx, caller)?;
         let Some(address) = &self.terminal else {
             return self.resume(cx, caller, placing::MEMO, News::Changed);
@@ -41,10 +41,10 @@ proofs::admit(cx, caller, self)?;
 
     fn resume(&self, cx: &mut Cx, caller: &Caller, id: &str, news: News) -> Result<Step<WorkerStartReply>> {
         if self.when_ready {
-return deferring::when_ready(self, cx, caller, id, news);
-}
-if id == placing::MEMO {
-return placing::then(self, cx, caller, flags(self), news, |cx, place| {
+            return deferring::when_ready(self, cx, caller, id, news);
+        }
+        if id == placing::MEMO {
+            return placing::then(self, cx, caller, flags(self), news, |cx, place| {
                 let dispatch = launch_worker(self, cx, caller, place)?;
                 await_start(self, cx, caller, dispatch)
             });
@@ -62,32 +62,37 @@ return placing::then(self, cx, caller, flags(self), news, |cx, place| {
 }
 
 pub(super) fn flags(call: &WorkerStart) -> Flags<'_> {
-Flags {
-on: call.on.as_deref(),
-cwd: call.cwd.as_deref(),
-worktree: call.worktree.as_deref(),
-repo: call.repo.as_deref(),
-name: call.name.as_deref(),
-base: call.base_branch.as_deref(),
-setup: call.setup,
-}
+    Flags {
+        on: call.on.as_deref(),
+        cwd: call.cwd.as_deref(),
+        worktree: call.worktree.as_deref(),
+        repo: call.repo.as_deref(),
+        name: call.name.as_deref(),
+        base: call.base_branch.as_deref(),
+        setup: call.setup,
+    }
 }
 
 pub(super) fn requested(call: &WorkerStart, machine: Option<Name>) -> LaunchSettings {
-LaunchSettings {
-machine,
-mode: call.mode,
-agent: call.agent.clone(),
-model: call.model.clone(),
-effort: call.effort.clone(),
-permissions: call.permissions.clone(),
-command: call.command.clone(),
-cwd: call.cwd.clone(),
-env: call.env.iter().map(|pair| starting::variable_name(pair).to_owned()).collect(),
-}
+    LaunchSettings {
+        machine,
+        mode: call.mode,
+        agent: call.agent.clone(),
+        model: call.model.clone(),
+        effort: call.effort.clone(),
+        permissions: call.permissions.clone(),
+        command: call.command.clone(),
+        cwd: call.cwd.clone(),
+        env: call.env.iter().map(|pair| starting::variable_name(pair).to_owned()).collect(),
+    }
 }
 
-pub(super) fn launch_worker(call: &WorkerStart, cx: &mut Cx, caller: &Caller, place: Place) -> Result<DispatchRecord> {
+pub(super) fn launch_worker(
+    call: &WorkerStart,
+    cx: &mut Cx,
+    caller: &Caller,
+    place: Place,
+) -> Result<DispatchRecord> {
     let depth = access::worker_depth(cx, caller)?;
     let usual = if call.agent.is_some() { Mode::Chat } else { Mode::Terminal };
     let program = starting::program(cx, caller, call.agent_flags(), &call.command)?;
@@ -132,9 +137,13 @@ fn check_flags(call: &WorkerStart) -> Result<()> {
         _ if call.terminal.is_some() == (call.agent.is_some() || !call.command.is_empty()) => {
             "give one of --agent, --terminal and a command after --"
         }
-        _ if call.terminal.is_some() && call.when_ready => "--when-ready starts a new worker, so it takes no --terminal",
-_ if !call.when_ready && call.on.as_ref().is_some_and(|on| on.contains(',')) => "--on takes several machines only with --when-ready",
-_ if call.terminal.is_some() && about_new_process => {
+        _ if call.terminal.is_some() && call.when_ready => {
+            "--when-ready starts a new worker, so it takes no --terminal"
+        }
+        _ if !call.when_ready && call.on.as_ref().is_some_and(|on| on.contains(',')) => {
+            "--on takes several machines only with --when-ready"
+        }
+        _ if call.terminal.is_some() && about_new_process => {
             "--terminal takes a process as it is, with none of the flags that start one"
         }
         _ => return Ok(()),
@@ -143,7 +152,11 @@ _ if call.terminal.is_some() && about_new_process => {
 }
 
 /// The task that a start means, made or readied as its flags say.
-pub(super) fn task_to_start(call: &WorkerStart, cx: &mut Cx, caller: &Caller) -> Result<(TaskRecord, RunRecord)> {
+pub(super) fn task_to_start(
+    call: &WorkerStart,
+    cx: &mut Cx,
+    caller: &Caller,
+) -> Result<(TaskRecord, RunRecord)> {
     if let Some(spec) = &call.spec {
         let run = match runs::coordinated(cx, caller, call.run.as_ref()) {
             Err(error) if error.code == Code::RunRequired => {

@@ -110,9 +110,9 @@ fn set_status(cx: &mut Cx, caller: &Caller, mut task: TaskRecord, status: TaskSt
     };
     require_idle(&task)?;
     task.move_to(cx, to)?;
-if to == Move::Open {
-schedule::retry(cx, &task.id)?;
-}
+    if to == Move::Open {
+        schedule::retry(cx, &task.id)?;
+    }
     if status == TaskStatus::Ready && task.status() != status {
         return Err(Error::new(
             Code::InvalidTransition,

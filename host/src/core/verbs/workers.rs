@@ -66,8 +66,7 @@ impl Flow for WorkerRead {
             )
         })?;
         // A process that had a life before this dispatch, or has one after, shows more than the run.
-        let only_this =
-            dispatch.requested != LaunchSettings::default() && dispatch.successor(cx)?.is_none();
+        let only_this = dispatch.requested != LaunchSettings::default() && dispatch.successor(cx)?.is_none();
         if let Some(actor) = actors::get(cx, &dispatch.assignee)?.filter(|_| !only_this) {
             access::require_driving(cx, caller, &actor)?;
         }

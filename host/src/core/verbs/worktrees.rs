@@ -129,7 +129,12 @@ fn make(machine: &MachineId, repo_id: &str, key: String, worktree: NewWorktree) 
 }
 
 /// Makes the worktree from the base that a journey has brought.
-fn make_after(cx: &mut Cx, key: String, mut new: NewWorktree, journey: &Journey) -> Result<Step<WorktreeReply>> {
+fn make_after(
+    cx: &mut Cx,
+    key: String,
+    mut new: NewWorktree,
+    journey: &Journey,
+) -> Result<Step<WorktreeReply>> {
     (new.base, new.awaits) = (Some(journey.base()?.to_string()), false);
     if let Some(gift) = repos::receive(cx, &journey.to)? {
         (new.repo, new.from) = (gift.path.clone(), gift.path);

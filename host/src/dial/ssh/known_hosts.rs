@@ -171,3 +171,22 @@ fn hashed(name: &str, salt: &[u8]) -> String {
     let hash = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, salt), name.as_bytes());
     format!("|1|{}|{}", STANDARD.encode(salt), STANDARD.encode(hash))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fuzzed_line_vouches_only_for_a_key_that_it_spells_and_never_past_a_marker() {
+        let samples = towline_fuzz::fixture_lines("ssh/known_hosts");
+        let read = |line: &str| entry(line, "box.example", String::new);
+        assert_eq!(samples.iter().filter_map(|line| read(line)).count(), 5);
+        towline_fuzz::cases(|case| {
+            let line = case.text(&samples);
+            let Some(Entry { marker, key, .. }) = read(&line) else { return };
+            let spelled = PublicKey::from(key).to_openssh().unwrap();
+            assert!(spelled.split(' ').all(|word| line.contains(word)), "{spelled}");
+            assert_eq!(marker == Marker::Plain, !line.trim_ascii_start().starts_with(['@', '#']));
+        });
+    }
+}

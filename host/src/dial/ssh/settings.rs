@@ -307,4 +307,32 @@ mod tests {
         );
         assert!(Settings::parse("Include more", "box").is_err());
     }
+
+    #[test]
+    fn a_fuzzed_destination_that_passes_has_nothing_for_ssh_or_a_shell_to_act_on() {
+        towline_fuzz::cases(|case| {
+            let destination = case.text(&["me@box.example", "ssh://me@[::1]:2222/", "CORP\\me@box"]);
+            if check_destination(&destination).is_ok() {
+                let (user, host, _) = split(&destination);
+                assert!([&destination, user.unwrap_or("me"), host].iter().all(|it| !it.starts_with('-')));
+                assert!(
+                    !destination.contains(|c: char| c.is_whitespace() || "\"'`$;&|<>(){}*?!".contains(c))
+                );
+            }
+        });
+    }
+
+    #[test]
+    fn a_fuzzed_config_is_refused_or_yields_to_the_destination() {
+        let samples = [towline_fuzz::fixture("ssh/config")];
+        towline_fuzz::cases(|case| match Settings::parse(&case.text(&samples), "ssh://me@box:7") {
+            Err(refusal) => assert_eq!(refusal.code, Code::InvalidConfig),
+            Ok(settings) => {
+                assert_eq!((settings.text("user"), settings.port()), (Some("me"), Ok(7)));
+                assert!(settings.files("identityfile").len() <= settings.all("identityfile").count());
+                let has_list = settings.text("userknownhostsfile").is_some();
+                assert_eq!(!settings.file_list("userknownhostsfile").is_empty(), has_list);
+            }
+        });
+    }
 }

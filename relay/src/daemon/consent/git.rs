@@ -47,10 +47,10 @@ impl Asked {
 
 /// Whatever a plan's tasks may start from.
 fn bases_of(plan: &str) -> Option<BTreeSet<String>> {
-let plan: toml::Table = plan.parse().ok()?;
-let entries = plan.get("tasks")?.as_table()?.values().chain(plan.get("defaults"));
-let named = entries.filter_map(|entry| entry.get("base_branch").or(entry.get("base-branch"))?.as_str());
-Some(named.chain(["HEAD"]).map(String::from).collect())
+    let plan: toml::Table = plan.parse().ok()?;
+    let entries = plan.get("tasks")?.as_table()?.values().chain(plan.get("defaults"));
+    let named = entries.filter_map(|entry| entry.get("base_branch").or(entry.get("base-branch"))?.as_str());
+    Some(named.chain(["HEAD"]).map(String::from).collect())
 }
 
 impl GitWish {
@@ -61,11 +61,11 @@ impl GitWish {
             WorkerStart::VERB | ChatStart::VERB | TerminalCreate::VERB => None,
             RepoAdd::VERB | WorktreeList::VERB | WorktreeCurrent::VERB | WorktreeFetch::VERB => None,
             PlanApply::VERB => {
-let (cwd, bases) = (cwd()?, bases_of(&parse::<PlanApply>(call)?.plan)?);
-let resolve = |revision| Self::Resolve { cwd: cwd.clone(), revision };
-return Some([Self::Look].into_iter().chain(bases.into_iter().map(resolve)).collect());
-}
-WorktreeCreate::VERB => {
+                let (cwd, bases) = (cwd()?, bases_of(&parse::<PlanApply>(call)?.plan)?);
+                let resolve = |revision| Self::Resolve { cwd: cwd.clone(), revision };
+                return Some([Self::Look].into_iter().chain(bases.into_iter().map(resolve)).collect());
+            }
+            WorktreeCreate::VERB => {
                 let WorktreeCreate { on, name, base_branch: base, .. } = parse(call)?;
                 is_here(&on).then(|| Self::Make(Asked { cwd: cwd(), name, base }))
             }

@@ -18,7 +18,12 @@ fn launch_of(actor: &Actor) -> Option<LaunchId> {
 }
 
 fn consent(home: &Path) -> Consent {
-    Consent { machine: "laptop".parse().unwrap(), folder: home.join(FOLDER), wishes: Mutex::default() }
+    Consent {
+        machine: "laptop".parse().unwrap(),
+        grants: Grants::new(home.join(FOLDER)),
+        folder: home.join(FOLDER),
+        wishes: Mutex::default(),
+    }
 }
 
 impl Consent {

@@ -88,7 +88,8 @@ impl Grants {
     }
 
     fn standing(&self) -> Result<Vec<(Grant, Time)>> {
-        let (now, stored) = (Time::from(SystemTime::now()), versioned::read(&self.folder.join(FILE), VERSION)?);
+        let (now, stored) =
+            (Time::from(SystemTime::now()), versioned::read(&self.folder.join(FILE), VERSION)?);
         let grants = stored.map(|stored: Granted| stored.grants).unwrap_or_default();
         Ok(grants.into_iter().filter(|(_, until)| *until > now).collect())
     }
@@ -140,9 +141,10 @@ impl Grants {
                 }
                 _ => false,
             }),
-            Q::Holds { depot, .. } | Q::Known { depot, .. } | Q::Write { depot, .. } | Q::Unpack { depot, .. } => {
-                fetches(&depot.folder) || receives(&depot.folder)
-            }
+            Q::Holds { depot, .. }
+            | Q::Known { depot, .. }
+            | Q::Write { depot, .. }
+            | Q::Unpack { depot, .. } => fetches(&depot.folder) || receives(&depot.folder),
             Q::Merge { depot, furnish, .. } => !furnish && receives(&depot.folder),
             Q::Branch { depot, .. } => fetches(&depot.folder),
             // It tells only a commit's id, which `worktree list` does too, and changes no branch.

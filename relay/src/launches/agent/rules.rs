@@ -53,4 +53,23 @@ mod tests {
             assert!(!is_plain_call(line), "{line}");
         }
     }
+
+    #[test]
+    #[cfg(unix)]
+    fn a_fuzzed_line_that_passes_is_one_call_with_literal_words_to_a_real_shell() {
+        let samples =
+            ["towline send --subject \"It's done; really\" --body '$x `y`\n\"'", "towline check --ack a=b"];
+        let folder = tempfile::tempdir().unwrap();
+        towline_fuzz::cases_costing(2, |case| {
+            let line = case.text(&samples);
+            if !is_plain_call(&line) || line.contains('\0') || line.len() > 50_000 {
+                return;
+            }
+            let mut shell = std::process::Command::new("/bin/sh");
+            shell.args(["-c", &format!("set -C; towline() {{ printf '%s\\0' towline \"$@\"; }}; {line}")]);
+            let ran = shell.env_clear().env("PATH", folder.path()).current_dir(&folder).output().unwrap();
+            let words = shlex::split(&line).unwrap().join("\0") + "\0";
+            assert_eq!((String::from_utf8(ran.stdout).unwrap(), ran.stderr), (words, Vec::new()));
+        });
+    }
 }

@@ -48,4 +48,15 @@ mod tests {
         assert_eq!(merged(&child, true).unwrap(), "GOPATH/l:WT_SESSION:TOWLINE_TERMINAL_HANDLE");
         assert_eq!(merged(&[(WSLENV, "TOWLINE_TERMINAL_HANDLE/u")], false), None);
     }
+
+    #[test]
+    fn a_fuzzed_list_ends_with_the_childs_identity_and_merges_to_itself() {
+        towline_fuzz::cases(|case| {
+            let given = case.text(&["GOPATH/l:towline_terminal_handle/w::TOWLINE_TERMINAL_HANDLE:A"]);
+            let once = merged(&[(WSLENV, &given), (TERMINAL, "term_1")], true).unwrap();
+            let mut ours = once.split(':').skip_while(|entry| entry.split('/').next() != Some(TERMINAL));
+            assert_eq!([ours.next(), ours.next()], [Some(TERMINAL), None]);
+            assert_eq!(merged(&[(WSLENV, &once), (TERMINAL, "term_1")], true).unwrap(), once);
+        });
+    }
 }

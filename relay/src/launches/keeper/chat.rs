@@ -3,6 +3,8 @@
 mod acp;
 mod claude;
 mod codex;
+#[cfg(test)]
+mod fuzz;
 mod json;
 mod lines;
 mod pi;

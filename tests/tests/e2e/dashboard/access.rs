@@ -72,8 +72,12 @@ impl Visit {
     }
 
     fn send(&self, line: &str, body: &str) -> Reply {
-        let headers: String = self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-        let request = format!("{line} HTTP/1.1\r\n{headers}connection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+        let headers: String =
+            self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+        let request = format!(
+            "{line} HTTP/1.1\r\n{headers}connection: close\r\ncontent-length: {}\r\n\r\n{body}",
+            body.len()
+        );
         let (mut stream, mut reply) = (TcpStream::connect(&self.address).unwrap(), String::new());
         stream.write_all(request.as_bytes()).and_then(|()| stream.read_to_string(&mut reply)).unwrap();
         let (head, body) = reply.split_once("\r\n\r\n").unwrap();
@@ -116,7 +120,8 @@ fn a_link_works_once_and_no_secret_is_kept() {
 fn a_call_needs_the_cookie_the_key_the_host_and_the_origin() {
     let world = World::new();
     world.new_run();
-    let gate = world.ok(["gate-create", "--task", &world.new_task(""), "--question", "Ship?"]).text("gate.id");
+    let gate =
+        world.ok(["gate-create", "--task", &world.new_task(""), "--question", "Ship?"]).text("gate.id");
     let (visit, other) = (Visit::signed_in(&world), Visit::signed_in(&world));
     let resolve = |visit: &Visit| visit.call("gate-resolve", json!({"id": gate, "resolution": "yes"}));
     let named = |host: &str| visit.with("host", host).with("origin", &format!("http://{host}"));
@@ -185,7 +190,12 @@ fn a_port_that_is_taken_is_refused_and_one_that_was_lost_signs_everybody_out() {
     let visit = Visit::signed_in(&world);
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap();
-    assert!(world.refused("io_failed", format!("dashboard --no-open --listen {address}")).text("message").contains("in use"));
+    assert!(
+        world
+            .refused("io_failed", format!("dashboard --no-open --listen {address}"))
+            .text("message")
+            .contains("in use")
+    );
     assert_eq!(visit.status(), 200);
 
     world.ok("host stop");
@@ -211,7 +221,8 @@ fn no_chat_or_terminal_gets_a_link() {
 
     // Without its variables, a restricted agent passes for a person until the relay looks.
     let bot = r#"env -i TOWLINE_HOME="$TOWLINE_HOME" "$TOWLINE_CLI_COMMAND" dashboard --stop 2>&1; exec cat"#;
-    world.write("host/towline/config.toml", format!("[agents.bot]\ncommand = '{}'", world.script("bot", bot)));
+    world
+        .write("host/towline/config.toml", format!("[agents.bot]\ncommand = '{}'", world.script("bot", bot)));
     let chat = world.ok("chat start --agent bot").text("chat.address");
     crate::agents::shows(&world, &chat, "a restricted agent cannot open the dashboard");
 
@@ -225,14 +236,16 @@ fn no_chat_or_terminal_gets_a_link() {
 fn a_page_of_another_origin_can_neither_call_nor_frame_the_dashboard() {
     let (world, elsewhere) = (World::new(), World::new());
     world.new_run();
-    let gate = world.ok(["gate-create", "--task", &world.new_task(""), "--question", "Ship?"]).text("gate.id");
+    let gate =
+        world.ok(["gate-create", "--task", &world.new_task(""), "--question", "Ship?"]).text("gate.id");
     let mut browser = Browser::signed_in(&world);
     let (origin, key) = (browser.origin.clone(), browser.evaluate("localStorage['towline-key']"));
     assert_eq!(browser.evaluate("[document.cookie, location.hash]"), json!(["", ""]));
 
     // Another port of the same address, so the cookie goes with its requests. It is even given the key.
     browser.step(json!(["open", super::visuals::Bystander::start().url]));
-    let body = json!(json!({"verb": "gate-resolve", "arguments": {"id": gate, "resolution": "yes"}}).to_string());
+    let body =
+        json!(json!({"verb": "gate-resolve", "arguments": {"id": gate, "resolution": "yes"}}).to_string());
     let post = |options: &str| {
         format!(
             "fetch('{origin}/api/call', {{method: 'POST', credentials: 'include', body: {body}, {options}}})

@@ -28,7 +28,8 @@ impl Browser {
         let folder = String::from_utf8(found.stdout).unwrap().trim_end().to_owned();
         let node = shell.running(format!("{folder}/node")).inside(folder);
         let node = node.with("CHROMIUM", which::which("chromium").expect("chromium on PATH"));
-        let mut command = node.with("LIMIT_MS", LIMIT.as_millis().to_string()).command(["-e", include_str!("browser.js")]);
+        let mut command =
+            node.with("LIMIT_MS", LIMIT.as_millis().to_string()).command(["-e", include_str!("browser.js")]);
         let mut driver = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let answers = BufReader::new(driver.stdout.take().unwrap());
         let mut browser = Self { driver, answers, origin: link.split_once("/enter/").unwrap().0.to_owned() };

@@ -32,7 +32,10 @@ fn a_remote_workers_question_is_answered_and_a_gate_resolved() {
 
     browser.click("button:text-is('yes')");
     browser.sees("main", "Nothing needs you");
-    assert_eq!(world.ok("gate-list").pick("gates.0.resolution gates.0.resolved_by"), json!(["yes", "lead@host"]));
+    assert_eq!(
+        world.ok("gate-list").pick("gates.0.resolution gates.0.resolved_by"),
+        json!(["yes", "lead@host"])
+    );
     assert_eq!(world.task(&task)["status"], "ready");
 }
 
@@ -54,7 +57,9 @@ fn a_remote_chat_and_terminal_are_read_steered_and_stopped() {
     browser.sees(".assistant", "Once more");
     assert_eq!(browser.count(".assistant td"), 1);
 
-    let worker = world.ok("worker-start --spec Count --on box -- sh -c 'echo $$; while read -r n; do echo $((n * 2)); done'");
+    let worker = world.ok(
+        "worker-start --spec Count --on box -- sh -c 'echo $$; while read -r n; do echo $((n * 2)); done'",
+    );
     let dispatch = worker.text("dispatchId");
     browser.go("overview");
     browser.click("a.name:text-is('Count') >> nth=-1");

@@ -58,11 +58,27 @@ fn markup_is_shown_as_text() {
         places.iter().for_each(|(selector, what)| browser.sees(selector, &marked(what)));
         assert_eq!(browser.count(".injected, main script, a[href^=javascript]"), 0);
     };
-    let places = [(".run header", "objective"), (".node", "spec"), ("td", "spec"), (".asked", "question"), ("button", "option")];
+    let places = [
+        (".run header", "objective"),
+        (".node", "spec"),
+        ("td", "spec"),
+        (".asked", "question"),
+        ("button", "option"),
+    ];
     shows(&mut browser, "overview", &places);
     shows(&mut browser, &format!("session/{chat}"), &[(".user", "turn"), (".assistant", "turn")]);
     shows(&mut browser, &format!("worker/{}", worker.dispatch), &[("h1", "spec"), (".output", "typed")]);
-    worker.ok(["send", "--type", "worker_done", "--outcome", "succeeded", "--subject", &marked("subject"), "--body", &marked("body")]);
+    worker.ok([
+        "send",
+        "--type",
+        "worker_done",
+        "--outcome",
+        "succeeded",
+        "--subject",
+        &marked("subject"),
+        "--body",
+        &marked("body"),
+    ]);
     let places = [("h1", "objective"), (".field", "spec"), (".field", "subject"), (".field", "body")];
     shows(&mut browser, &format!("run/{run}/{}", worker.task), &places);
 
@@ -87,7 +103,10 @@ fn a_refusal_at_the_boundary_is_one_click_from_the_log() {
     browser.sees(".empty", "No refusals at the boundary");
 
     machine.refused("forbidden", "host stop");
-    machine.without("TOWLINE_ACTOR").with(SESSION, &chat.env[SESSION]).refused("session_caller_host_boundary", "check");
+    machine
+        .without("TOWLINE_ACTOR")
+        .with(SESSION, &chat.env[SESSION])
+        .refused("session_caller_host_boundary", "check");
     browser.sees("tbody tr:has-text('box')", "session_caller_host_boundary");
     assert_eq!(browser.count("tbody tr"), 1);
     browser.click("a:text-is('Refusals')");
@@ -101,7 +120,15 @@ fn it_is_used_by_keyboard_in_the_dark_and_on_a_phone() {
     let run = world.ok(["run-create", "--objective", &"Long".repeat(60)]).text("run.id");
     let worker = world.worker(["--spec", &"Wide".repeat(60)]);
     let next = world.ok(["task-create", "--spec", "Next", "--deps", &worker.task]).text("task.id");
-    world.ok(["gate-create", "--task", &next, "--question", &"Why".repeat(60), "--options", &"Yes".repeat(40)]);
+    world.ok([
+        "gate-create",
+        "--task",
+        &next,
+        "--question",
+        &"Why".repeat(60),
+        "--options",
+        &"Yes".repeat(40),
+    ]);
     let mut browser = Browser::signed_in(&world);
 
     browser.sees(".node", "Next");
@@ -151,7 +178,10 @@ fn one_change_among_a_thousand_tasks_touches_little_of_the_page() {
     let mut browser = Browser::signed_in(&world);
     browser.go(&format!("run/{run}"));
     browser.sees("h2", "1,000 tasks");
-    assert_eq!((browser.count(".node"), browser.count(".node.next"), browser.count("tbody tr")), (1000, 25, 50));
+    assert_eq!(
+        (browser.count(".node"), browser.count(".node.next"), browser.count("tbody tr")),
+        (1000, 25, 50)
+    );
 
     browser.evaluate(
         "window.touched = 0;

@@ -4,8 +4,8 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, UdpSocket};
 use std::os::unix::fs::symlink;
-use std::sync::mpsc::{self, Receiver};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver};
 use std::thread;
 
 use serde_json::json;
@@ -100,7 +100,9 @@ fn a_file_that_is_swapped_for_a_link_meanwhile_is_never_followed() {
         });
         let reading = scope.spawn(|| {
             wait_until("reads of both kinds", || {
-                seen.push(world.json(["chat", "visual", &chat, "page.html"]).document()["result"]["html"].take());
+                seen.push(
+                    world.json(["chat", "visual", &chat, "page.html"]).document()["result"]["html"].take(),
+                );
                 seen.len() >= 30 && seen.contains(&json!("own")) && seen.contains(&json!(null))
             })
         });
@@ -125,9 +127,13 @@ fn a_remote_chats_visual_is_drawn_in_its_transcript() {
     browser.go(&format!("session/{chat}"));
     let say = |text: &str| world.ok(["chat", "send", &chat, "--text", text]);
 
-    say("Here:\n::towline-visual{file=\"chart.html\" title=\"Chart\"}\n```\n::towline-visual{file=\"fenced.html\"}\n```");
+    say(
+        "Here:\n::towline-visual{file=\"chart.html\" title=\"Chart\"}\n```\n::towline-visual{file=\"fenced.html\"}\n```",
+    );
     browser.sees(&(inside("Chart") + "rect"), "");
-    wait_until("the frame to fit", || browser.evaluate("document.querySelector('iframe').offsetHeight >= 300") == true);
+    wait_until("the frame to fit", || {
+        browser.evaluate("document.querySelector('iframe').offsetHeight >= 300") == true
+    });
     browser.click(&(inside("Chart") + "button"));
     browser.sees(".assistant pre", "fenced.html");
 
@@ -144,7 +150,8 @@ fn a_hostile_visual_gets_no_secret_and_reaches_nothing() {
     let world = World::new();
     world.add_machine("box");
     world.new_run();
-    let gate = world.ok(["gate-create", "--task", &world.new_task(""), "--question", "Ship?"]).text("gate.id");
+    let gate =
+        world.ok(["gate-create", "--task", &world.new_task(""), "--question", "Ship?"]).text("gate.id");
     let (chat, scratch) = parrot(&world, "--on box");
     let (bystander, stun) = (Bystander::start(), UdpSocket::bind("127.0.0.1:0").unwrap());
     let mut browser = Browser::signed_in(&world);
@@ -153,7 +160,8 @@ fn a_hostile_visual_gets_no_secret_and_reaches_nothing() {
         "dashboard": browser.origin, "key": browser.evaluate("localStorage['towline-key']"), "gate": gate,
         "outside": bystander.url, "stun": format!("stun:{}", stun.local_addr().unwrap()),
     });
-    let hostile = format!("<body><script type=module>const known = {known};\n{}</script>", include_str!("hostile.js"));
+    let hostile =
+        format!("<body><script type=module>const known = {known};\n{}</script>", include_str!("hostile.js"));
     fs::write(scratch.join("hostile.html"), hostile).unwrap();
     let leaving = format!("<button onclick=\"location = '{}/left'\">Leave</button>", bystander.url);
     fs::write(scratch.join("leaving.html"), leaving).unwrap();

@@ -14,7 +14,8 @@ const CAP: usize = 4;
 
 /// A repository with no remote, whose one commit holds what `script` makes.
 fn repository(shell: &Shell, script: &str) -> Shell {
-    let made = format!("mkdir app && cd app && git init -q && {script} && git add . && {GIT} commit -qm first");
+    let made =
+        format!("mkdir app && cd app && git init -q && {script} && git add . && {GIT} commit -qm first");
     shell.sh(&made).exits(0);
     shell.inside(shell.user_home().join("app"))
 }
@@ -62,10 +63,12 @@ impl Night {
         );
         let work = world.script("work", &work);
         let mut plan =
-            "version = 1\nname = 'night'\n[defaults]\non = ['alpha', 'beta', 'gamma']\nreport_exit = true\n".to_owned();
+            "version = 1\nname = 'night'\n[defaults]\non = ['alpha', 'beta', 'gamma']\nreport_exit = true\n"
+                .to_owned();
         for task in 0..TASKS {
             let deps = json!(Vec::from_iter(deps(task).iter().map(|dep| format!("t{dep}"))));
-            plan += &format!("[tasks.t{task}]\nspec = 'Work'\ndeps = {deps}\ncommand = ['{work}', '{task}']\n");
+            plan +=
+                &format!("[tasks.t{task}]\nspec = 'Work'\ndeps = {deps}\ncommand = ['{work}', '{task}']\n");
         }
         let repo = repository(&world, "echo mine >unpushed");
         repo.ok(["plan", "apply", &world.write("plan.toml", plan)]);
@@ -113,7 +116,8 @@ impl Night {
             }
             *load += 1;
             peak.entry(words[1]).and_modify(|peak| *peak = (*peak).max(*load)).or_insert(*load);
-            let seen: BTreeSet<usize> = words[3..].iter().map(|it| it["did-".len()..].parse().unwrap()).collect();
+            let seen: BTreeSet<usize> =
+                words[3..].iter().map(|it| it["did-".len()..].parse().unwrap()).collect();
             assert_eq!(seen, ancestors(task), "the commits that task {task} started from");
             ran.push(task);
         }
@@ -181,10 +185,15 @@ fn the_example_plan_runs_to_its_gate_and_then_to_its_end() {
     );
     let config = format!("[agents.codex]\nprotocol = 'lines'\ncommand = '{}'", world.script("agent", &agent));
     fs::write(world.home().join("config.toml"), config).unwrap();
-    let check = world.script("check", &format!(r#"echo "${{PWD##*/}}$*" $(ls ./*.txt | wc -l) >>{}"#, world.path("checks")));
+    let check = world.script(
+        "check",
+        &format!(r#"echo "${{PWD##*/}}$*" $(ls ./*.txt | wc -l) >>{}"#, world.path("checks")),
+    );
     let repo = repository(&world, &format!("cp {check} run-tests"));
 
-    let run = repo.ok(["plan", "apply", concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/examples/plan.toml")]).text("runId");
+    let run = repo
+        .ok(["plan", "apply", concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/examples/plan.toml")])
+        .text("runId");
     let stall = first_told(&world, "run_stalled");
     assert!(stall.text("subject").ends_with("waits at a gate: Mention it in the release notes?"), "{stall}");
     world.ok(["gate-resolve", "--id", &world.ok("gate-list").text("gates.0.id"), "--resolution", "yes"]);
@@ -202,7 +211,8 @@ fn the_example_plan_runs_to_its_gate_and_then_to_its_end() {
 fn a_plan_starts_from_the_commit_that_it_was_applied_on_and_its_brief_names_a_conflict() {
     let world = World::new();
     let repo = repository(&world, "echo first >file");
-    let edit = |name: &str| format!("[tasks.{name}]\nspec = 'x'\ncommand = ['sh', '-c', 'echo {name} >file']\n");
+    let edit =
+        |name: &str| format!("[tasks.{name}]\nspec = 'x'\ncommand = ['sh', '-c', 'echo {name} >file']\n");
     let plan = format!(
         "version = 1\nname = 'p'\n[defaults]\nreport_exit = true\n{}{}\
          [tasks.join]\nspec = 'x'\ndeps = ['left', 'right']\ncommand = ['sh', '-c', 'towline brief >brief']",
@@ -227,9 +237,11 @@ fn a_plan_starts_from_the_commit_that_it_was_applied_on_and_its_brief_names_a_co
 fn a_laptop_that_accepts_no_work_can_apply_a_plan_for_other_machines() {
     let world = World::new();
     world.listen();
-    let (laptop, _desk) = (world.teammate("ana", "laptop", ""), world.teammate("ana", "desk", "--accept-work"));
+    let (laptop, _desk) =
+        (world.teammate("ana", "laptop", ""), world.teammate("ana", "desk", "--accept-work"));
     let repo = repository(&laptop, "echo mine >unpushed");
-    let plan = "version = 1\nname = 'p'\n[tasks.a]\nspec = 'x'\nreport_exit = true\ncommand = ['cat', 'unpushed']\n";
+    let plan =
+        "version = 1\nname = 'p'\n[tasks.a]\nspec = 'x'\nreport_exit = true\ncommand = ['cat', 'unpushed']\n";
     repo.with_stdin(plan).refused("forbidden", "plan apply -");
     repo.with_stdin(format!("{plan}on = 'desk'")).ok("plan apply -");
     assert_eq!(first_told(&laptop, "run_finished")["subject"], "Run finished: 1 of 1 tasks completed");

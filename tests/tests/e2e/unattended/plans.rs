@@ -27,15 +27,24 @@ fn version_1_makes_its_graph_and_a_dry_run_makes_nothing() {
     assert_eq!(world.ok("run-list")["runs"], json!([]));
 
     let applied = world.ok(["plan", "apply", &file]);
-    assert_eq!(world.ok("run-current")["run"].pick("id objective"), json!([applied["runId"], "Every key of version 1"]));
+    assert_eq!(
+        world.ok("run-current")["run"].pick("id objective"),
+        json!([applied["runId"], "Every key of version 1"])
+    );
     let (ids, tasks) = (applied.each("tasks", "taskId"), world.ok("task-list"));
     assert_eq!(tasks.each("tasks", "display_name"), ["first", "left", "right", "last"]);
     assert_eq!(tasks.each("tasks", "status"), ["ready", "pending", "pending", "blocked"]);
-    assert_eq!(tasks.each("tasks", "spec"), ["First", "Left", r"Right, in C:\src", "First line, café.\nSecond line."]);
+    assert_eq!(
+        tasks.each("tasks", "spec"),
+        ["First", "Left", r"Right, in C:\src", "First line, café.\nSecond line."]
+    );
     assert_eq!(tasks.embedded("tasks.3.deps"), json!(ids[1..3]));
     assert_eq!(tasks.pick("tasks.3.task_title tasks.3.when_ready.on"), json!(["Put it together", ["host"]]));
     assert!(tasks["tasks"][0].get("when_ready").is_none());
-    assert_eq!(applied.pick("tasks.1.agent tasks.1.command tasks.2.command"), json!(["codex", [], ["make", "all"]]));
+    assert_eq!(
+        applied.pick("tasks.1.agent tasks.1.command tasks.2.command"),
+        json!(["codex", [], ["make", "all"]])
+    );
     assert_eq!(world.ok("gate-list").each("gates", "options"), ["[]", r#"["here","there"]"#]);
 }
 
@@ -84,7 +93,12 @@ fn an_error_names_its_line_and_changes_nothing() {
         (tasks("command = 'make test'"), InvalidArgument, 8, "an array of strings"),
         (tasks("agent = 'codex'\ncommand = ['x']"), InvalidArgument, 9, "not both"),
         (tasks("deps = ['fine']"), InvalidDependency, 8, "fine -> fine"),
-        (tasks("[tasks.a]\nspec = 'x'\ndeps = [\n'fine',\n'fien',\n]"), InvalidDependency, 12, "did you mean fine?"),
+        (
+            tasks("[tasks.a]\nspec = 'x'\ndeps = [\n'fine',\n'fien',\n]"),
+            InvalidDependency,
+            12,
+            "did you mean fine?",
+        ),
         (tasks(cycle), InvalidDependency, 13, "cycle: a -> b -> c -> a"),
         (tasks("[tasks.a]\nspec = 'x'\non = ['host', 'gone']"), MachineNotFound, 10, "task a: no machine"),
         (tasks("[tasks.a]\nspec = 'x'\nagent = 'gone'"), AgentNotFound, 10, "task a: there is no agent"),
@@ -94,7 +108,10 @@ fn an_error_names_its_line_and_changes_nothing() {
     for (plan, code, line, words) in cases {
         for plan in [plan.replace('\n', "\r\n"), plan] {
             let error = rig.call(LEAD, "plan apply", json!({"plan": plan})).unwrap_err();
-            assert!(error.message.starts_with(&format!("line {line} of")) && error.message.contains(words), "{error}");
+            assert!(
+                error.message.starts_with(&format!("line {line} of")) && error.message.contains(words),
+                "{error}"
+            );
             assert_eq!(error.code, code, "{error}");
         }
     }
@@ -133,10 +150,15 @@ fn a_plan_runs_anew_once_its_run_is_closed_or_reset() {
     let (mut rig, plan) = (Rig::new(1), "[tasks.a]\nspec = 'A'");
     let empty = rig.call(LEAD, "run-create", json!({"objective": "Mine"})).unwrap()["run"]["id"].take();
     let mut runs = Vec::new();
-    for (verb, body) in [("reset", json!({"tasks": true, "yes": true})), ("run-close", json!({})), ("run-close", json!({}))] {
+    for (verb, body) in
+        [("reset", json!({"tasks": true, "yes": true})), ("run-close", json!({})), ("run-close", json!({}))]
+    {
         runs.push(apply(&mut rig, plan)["runId"].take());
         rig.call(&rig.running()[0], "send", json!({"type": "worker_done", "outcome": "succeeded"})).unwrap();
-        assert_eq!((apply(&mut rig, plan).text("tasks.0.status"), rig.running()), ("completed".into(), vec![]));
+        assert_eq!(
+            (apply(&mut rig, plan).text("tasks.0.status"), rig.running()),
+            ("completed".into(), vec![])
+        );
         rig.call(LEAD, verb, body).unwrap();
     }
     assert!(runs[0] == empty && runs[1] == empty && runs[2] != empty, "{runs:?}");

@@ -134,7 +134,11 @@ fn a_cause_that_may_pass_is_a_stall_only_once_it_has_lasted() {
     assert!(run.told("run_stalled").is_empty());
     run.0.advance(1);
     assert_eq!(run.told("run_stalled")[0]["subject"], "Run stalled: after waits: host is at its cap of 0");
-    assert_eq!(run.ok("worker-list", json!({}))["counts"], json!({"reclaimable": 1}), "it was started by hand");
+    assert_eq!(
+        run.ok("worker-list", json!({}))["counts"],
+        json!({"reclaimable": 1}),
+        "it was started by hand"
+    );
     run.ok("machine set", json!({"name": "host", "unlimited": true}));
     assert_eq!(run.statuses(), ["completed", "dispatched"]);
 }
@@ -144,7 +148,8 @@ fn a_question_that_nobody_answers_is_a_stall() {
     let mut run = Run::new();
     run.queue("curious", &[]);
     for stalls in 0..2 {
-        let asked = run.0.call(&run.only_worker(), "ask", json!({"question": "Which?"})).unwrap().text("messageId");
+        let asked =
+            run.0.call(&run.only_worker(), "ask", json!({"question": "Which?"})).unwrap().text("messageId");
         run.0.advance(MINUTE);
         assert_eq!(run.told("run_stalled").len(), stalls);
         (0..10).for_each(|_| run.0.advance(MINUTE));
@@ -190,7 +195,11 @@ fn what_a_person_took_away_is_not_started_again_unasked() {
         };
         run.ok(verb, body);
         run.0.restart();
-        assert_eq!((run.statuses(), run.0.running().len()), (vec![status.to_owned()], left_running), "{verb}");
+        assert_eq!(
+            (run.statuses(), run.0.running().len()),
+            (vec![status.to_owned()], left_running),
+            "{verb}"
+        );
         assert_eq!(run.told("run_stalled").len(), 1, "{verb}");
         run.ok("task-update", json!({"id": task, "status": "ready"}));
         assert_eq!(run.statuses(), ["dispatched"], "{verb}");
@@ -244,7 +253,9 @@ fn a_start_is_its_askers_and_ends_with_their_hold_on_the_run() {
     assert!(run.0.running().is_empty());
     let stall = notices(&run.0.call("ann@host", "inbox", json!({})).unwrap(), "run_stalled").remove(0);
     assert!(stall.text("body").contains("lead@host is not the coordinator"), "{stall}");
-    run.0.call("ann@host", "worker-start", json!({"task": task, "whenReady": true, "command": ["true"]})).unwrap();
+    run.0
+        .call("ann@host", "worker-start", json!({"task": task, "whenReady": true, "command": ["true"]}))
+        .unwrap();
     assert_eq!(run.0.running().len(), 1);
 }
 

@@ -117,7 +117,8 @@ fn a_restricted_agent_asks_for_no_more_than_it_could_start_and_takes_its_starts_
 #[test]
 fn values_of_env_stay_out_of_the_store_and_their_loss_is_told() {
     let world = World::new();
-    let job = format!("--env TOKEN=hunter2 --report-exit -- {}", world.script("job", r#"[ "${#TOKEN}" = 7 ]"#));
+    let job =
+        format!("--env TOKEN=hunter2 --report-exit -- {}", world.script("job", r#"[ "${#TOKEN}" = 7 ]"#));
     world.ok("machine set host --max-workers 0");
     queue(&world, &job);
     world.ok("machine set host --unlimited");
@@ -139,7 +140,8 @@ fn a_removed_machines_worker_is_not_doubled_and_its_queue_moves_on() {
     let machine = world.add_machine("box");
     world.ok("machine set box --max-workers 1");
     world.ok("machine set host --max-workers 0");
-    let [lost, stranded, moved] = ["box,host", "box", "box,host"].map(|on| queue(&world, &format!("--on {on} -- cat")));
+    let [lost, stranded, moved] =
+        ["box,host", "box", "box,host"].map(|on| queue(&world, &format!("--on {on} -- cat")));
     machine.cut();
     world.ok("machine remove box --force");
     world.ok("machine set host --unlimited");

@@ -29,7 +29,8 @@ fn a_branch_that_was_never_pushed_reaches_a_checkout_and_only_what_it_lacks_is_s
     let arrived = events.list("events").iter().find(|it| it["kind"] == "base_arrived").expect("an event");
     assert!((1..10_000).contains(&arrived["data"]["bytes"].as_u64().unwrap()), "{arrived}");
 
-    let create = |base| app.ok(format!("worktree create --on box --base-branch {base}")).text("worktree.head");
+    let create =
+        |base| app.ok(format!("worktree create --on box --base-branch {base}")).text("worktree.head");
     assert_eq!(create("theirs"), shared, "a name that the caller lacks is looked up there");
     let later = commit(&app, "file", "later");
     assert_eq!([create("HEAD"), create("main~1")], [later, unpushed]);
@@ -49,7 +50,10 @@ fn a_machine_with_no_checkout_is_given_one_even_of_a_repository_with_no_origin()
     assert!(machine.user_home().join("prepared").exists());
     let given = app.worker("--spec x --on box");
     assert!(given.cwd.starts_with(machine.user_home().join("towline-checkouts")));
-    assert_eq!([read(&given, "src/file"), git(&given, "status --porcelain"), git(&given, "remote")], ["one", "", ""]);
+    assert_eq!(
+        [read(&given, "src/file"), git(&given, "status --porcelain"), git(&given, "remote")],
+        ["one", "", ""]
+    );
 
     fs::remove_dir_all(&given.cwd).unwrap();
     assert_eq!(app.ok("worktree create --on box --base-branch main").text("worktree.head"), head(&app));
@@ -76,7 +80,10 @@ fn results_of_several_machines_are_merged_and_the_worker_is_told_which_were_not(
     assert_eq!(git(&joiner, "status --porcelain"), "");
     let brief = joiner.ok("brief").text("preamble");
     let (held, left) = brief.split_once("NOT in your worktree").expect("a result was left out");
-    assert!(held.contains(&lexer.task) && held.contains(&parser.task) && !held.contains(&rival.task), "{brief}");
+    assert!(
+        held.contains(&lexer.task) && held.contains(&parser.task) && !held.contains(&rival.task),
+        "{brief}"
+    );
     assert!(left.contains(&rival.task) && left.contains("Merge conflict in src/file"), "{brief}");
     assert!(left.contains(&head(&rival)), "{brief}");
     assert_eq!(git(&joiner, &format!("show {}:src/file", head(&rival))), "rival");
@@ -96,7 +103,8 @@ fn a_start_waits_for_the_machine_that_has_its_base_until_it_is_stopped_or_that_i
     let [first, second] = ["one", "two"].map(|text| finished(&app, on("box", "main"), "file", text));
     let start = |task: &str| {
         let flags = on("host", &format!("task:{task}"));
-        let started = app.json(format!("worker-start {flags} --timeout-ms 1 -- cp file {}", world.path("got")));
+        let started =
+            app.json(format!("worker-start {flags} --timeout-ms 1 -- cp file {}", world.path("got")));
         started.exits(1).result().text("dispatchId")
     };
     machine.cut();

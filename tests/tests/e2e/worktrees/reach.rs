@@ -30,7 +30,10 @@ fn a_confined_machine_fetches_only_what_its_own_dispatches_need() {
         caller.refused("git_failed", ["worktree", "create", "--base-branch", &private]);
         caller.refused("forbidden", "worktree create --on host --base-branch HEAD");
     }
-    person.refused("task_not_found", format!("worker-start {} -- true", on("box", &format!("task:{}", secret.task))));
+    person.refused(
+        "task_not_found",
+        format!("worker-start {} -- true", on("box", &format!("task:{}", secret.task))),
+    );
     assert!(!holds(&worker, &head(&needed)));
     let fetched = worker.ok(["worktree", "fetch", "--run", &worker.run]);
     assert_eq!(fetched.each("branches", "commit"), [head(&needed)]);

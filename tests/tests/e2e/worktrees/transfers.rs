@@ -120,7 +120,9 @@ fn a_damaged_bundle_makes_no_branch() {
     let (app, machine) = (repository(&world, "app", ORIGIN), world.add_forger("box", ""));
     let worker = super::finished(&app, on("box", "main"), "file", "two");
     machine.forge_messages(|message| {
-        if let (Some(TravelAnswer::Chunk { mut bytes }), Up::Answer { answer, .. }) = (travel_answer(message), message) {
+        if let (Some(TravelAnswer::Chunk { mut bytes }), Up::Answer { answer, .. }) =
+            (travel_answer(message), message)
+        {
             let place = bytes.len() - 30;
             bytes[place] ^= 1;
             *answer = Json::new(&Ok(Answer::Travel { answer: TravelAnswer::Chunk { bytes } }));

@@ -152,13 +152,13 @@ fn node(cx: &Cx, caller: &Caller, task: &TaskRecord) -> Result<Finding> {
 fn own_causes(cx: &Cx, caller: &Caller, task: &TaskRecord) -> Result<Finding> {
     let id = &task.id;
     if let Some(wait) = schedule::wait(cx, task)? {
-let found = Finding::reason(format!("it {}", wait.what));
-return Ok(match wait.may_pass {
-true => found.meanwhile("See its machines", wait.remedy),
-false => found.remedy("Ask for it again", wait.remedy),
-});
-}
-let latest = task.dispatch.as_ref().map(|id| dispatches::linked(cx, id)).transpose()?;
+        let found = Finding::reason(format!("it {}", wait.what));
+        return Ok(match wait.may_pass {
+            true => found.meanwhile("See its machines", wait.remedy),
+            false => found.remedy("Ask for it again", wait.remedy),
+        });
+    }
+    let latest = task.dispatch.as_ref().map(|id| dispatches::linked(cx, id)).transpose()?;
     let failed = latest.as_ref().filter(|dispatch| dispatch.last_failure.is_some());
     let reopen =
         |found: Finding| found.remedy("Open it again", format!("task-update --id {id} --status pending"));

@@ -7,7 +7,7 @@ use towline_proto::records::{Liveness, TaskStatus, TerminalState, WorkerState};
 use super::finding::{Finding, outage};
 use crate::core::caller::Caller;
 use crate::core::dispatches::{self, DispatchRecord, Start};
-use crate::core::launches::{self, LaunchRecord};
+use crate::core::launches::LaunchRecord;
 use crate::core::mail::{self, Mailbox};
 use crate::core::scope::{Cx, one_line};
 use crate::core::{access, actors, proofs, questions, reports, runs, tasks, travel};
@@ -50,11 +50,11 @@ fn causes(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord) -> Result<Finding
     let mut found = outage(cx, caller, &dispatch.machine)?.unwrap_or_default();
     if let Some(launch) = &launch {
         found.add(0, prompts(cx, caller, dispatch, launch)?);
-if let Some(doing) = travel::standing(cx, &launch.id)? {
-let source = travel::awaited(cx, &launch.id).map(|id| outage(cx, caller, id)).transpose()?;
-let waiting = Finding::reason(format!("it waits for the commits to start from. {doing}"));
-found.add(0, waiting.because(source.flatten().unwrap_or_default()));
-}
+        if let Some(doing) = travel::standing(cx, &launch.id)? {
+            let source = travel::awaited(cx, &launch.id).map(|id| outage(cx, caller, id)).transpose()?;
+            let waiting = Finding::reason(format!("it waits for the commits to start from. {doing}"));
+            found.add(0, waiting.because(source.flatten().unwrap_or_default()));
+        }
     }
     found.add(0, open_questions(cx, caller, dispatch)?);
     if !found.causes.is_empty() {

@@ -92,4 +92,15 @@ mod tests {
     fn a_deep_folder_is_reached_by_a_short_name() {
         assert!(wired("", &"/deep".repeat(30)).0.len() < LONGEST_SOCKET);
     }
+
+    #[test]
+    fn of_fuzzed_arguments_the_server_gets_only_settings() {
+        let samples =
+            ["-c a=1 --sandbox=read-only -m big resume ID -- -s", "--yolo --enable x -a never -c tui.a=1"];
+        towline_fuzz::cases(|case| {
+            let arguments = Vec::from_iter(case.text(&samples).split(' ').map(String::from));
+            let Some((server, _)) = split(&arguments) else { return };
+            assert!(server.chunks(2).all(|pair| pair.len() == 2 && pair[0] == "-c"), "{server:?}");
+        });
+    }
 }

@@ -77,3 +77,9 @@ fn mail_goes_to_the_thread_that_codex_shows() {
     assert_eq!(hear(&mut view, json!({"peer": 2})), []);
     assert_eq!(hear(&mut view, json!({"peer": 1})), [Signal::Away]);
 }
+
+#[test]
+fn fuzzed_hooks_and_views_tell_the_host_nothing_twice_or_without_bound() {
+    super::super::fuzz::stream("hooks", || Hooks::new(false));
+    super::super::fuzz::stream("codex-view", || CodexView::new(AgentPlan::default(), false));
+}

@@ -1,0 +1,169 @@
+//! `tests/fixtures/store/v1` and `backup/v1`: a host's home and its backup, which every later version
+//! must open.
+
+use std::fs;
+
+use serde_json::json;
+use towline_tests::github::{Github, Hitch, TOKEN};
+use towline_tests::{Fields, Shell, World, processes, wait_for, wait_until};
+
+use super::{sorted, stop_host};
+
+/// Saves its environment and its turns.
+const AGENT: &str = r#"cd "${0%/*}"; env -0 >env; echo $$ >new; mv new pid; exec cat >turns"#;
+
+const STORE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/store/v1");
+const BACKUP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/backup/v1");
+
+fn open_fixture(world: &World) {
+    world.running("cp").run(["-R", STORE, &world.path("host/towline")]).exits(0);
+}
+
+/// A GitHub with the fixture's issues and pull request, which a host started from the shell watches.
+fn watch(world: &World, revivals: u32) -> (Github, Shell) {
+    let (github, agent) = (Github::start(), world.script("bot/agent", AGENT));
+    github.state().open_issue(1, "reporter", "It spins the wrong way.");
+    github.state().open_pull(2);
+    github.state().open_issue(3, "reporter", "It squeaks.");
+    let config = format!(
+        "[agents.bot]\ncommand = '{agent}'\nunrestricted = true\n\
+         [github]\nbot = 'towbot'\nallow = ['ana']\napi_url = '{}'\npoll_seconds = 1\nrevivals = {revivals}\n\
+         [[github.repos]]\nname = 'acme/widgets'\nagent = 'bot'\npath = '/'\n",
+        github.url
+    );
+    world.write("host/towline/config.toml", config);
+    (github, world.with("GITHUB_TOKEN", TOKEN))
+}
+
+fn add_work(world: &World) {
+    // The machine's command exists only here, so a host that opens the fixture reaches nothing.
+    world.script("bin/towline-fixture-link", r#"exec "$@""#);
+    world.ok(format!("machine add box --remote-home {} -- towline-fixture-link", world.path("box")));
+    world.ok("run-create --objective 'Ship the parser'");
+    let create = |words: &str| world.ok(format!("task-create --task-title {words}")).text("task.id");
+    let lexer = create("lexer --spec 'Write the lexer'");
+    create(&format!("parser --deps {lexer} --spec {}", "0".repeat(5000)));
+    let release = create("release --spec 'Release it'");
+    world.ok(format!("gate-create --task {release} --question Today? --options yes,no"));
+    let worker = world.worker(["--task", &lexer, "--on", "box"]);
+    worker.ok("send --type worker_done --outcome succeeded --subject 'Lexer done'");
+    world.ok("check --wait");
+    world.ok(["worker-release", "--dispatch", &worker.dispatch]);
+    world.ok("actor add ana");
+    world.ok("send --to ana --subject Unread --body 'For Ana' --retry-request fixture");
+}
+
+fn add_team(world: &World) {
+    world.listen();
+    world.teammate("bob", "bob-laptop", "");
+    world.invite("eve --role viewer");
+    world.ok("run-share --with bob --role answer");
+    world.ok("machine share box --with bob");
+    // A host that opens the fixture must take no port.
+    world.ok("team listen --off");
+}
+
+/// Leaves a run with a pull request and a comment that is held, and a run with a post that waits.
+fn add_github(world: &World) {
+    stop_host(world);
+    let (github, shell) = watch(world, 0);
+    shell.ok("host start");
+    world.until("status", "github.0.state", "watching");
+    let coordinate = |issue, work: &dyn Fn(Shell)| {
+        let ends = || world.ok("events --kind process_ended").list("events").len();
+        let before = ends();
+        github.state().comment(issue, "ana", "@towbot please fix this");
+        wait_for("its first post", || github.posts(issue).pop());
+        let pid = wait_for("a coordinator", || fs::read_to_string(world.path("bot/pid")).ok());
+        fs::remove_file(world.path("bot/pid")).unwrap();
+        work(world.of_actor(world.path("bot/env").as_ref()).0);
+        processes::kill(pid.trim().parse().unwrap());
+        wait_until("the host to hear of the exit", || ends() > before);
+    };
+    coordinate(1, &|coordinator| _ = coordinator.ok("run-link --pr 2"));
+    github.state().comment(1, "ana", "@towbot are you there");
+    world.until("pending", "comments.0.body", "@towbot are you there");
+    github.state().hitch = Some(Hitch::Stall);
+    coordinate(3, &drop);
+    stop_host(world);
+}
+
+fn assert_reads_and_takes_work(world: &World) {
+    let run = world.ok("run-current");
+    assert_eq!(run.text("run.objective"), "Ship the parser");
+    let tasks = world.ok("task-list");
+    assert_eq!(tasks.each("tasks", "task_title"), ["lexer", "parser", "release"]);
+    assert_eq!(tasks.each("tasks", "status"), ["completed", "ready", "blocked"]);
+    assert_eq!(tasks.text("tasks.1.spec"), "0".repeat(5000));
+    assert_eq!(world.ok("gate-list").each("gates", "question"), ["Today?"]);
+    assert_eq!(world.ok("worker-list").each("workers", "machine"), ["box"]);
+    assert_eq!(sorted(world.ok("machine list").each("machines", "name")), ["box", "host"]);
+    assert!(!world.ok("events").list("events").is_empty());
+    let delivery = world.ok("check --take");
+    assert_eq!(delivery["replayed"], true);
+    assert_eq!(delivery.each("messages", "subject"), ["Lexer done"]);
+    assert_eq!(world.named("ana").ok("check").each("messages", "body"), ["For Ana"]);
+    assert_eq!(world.ok("pending").each("comments", "body"), ["@towbot are you there"]);
+
+    let team = world.ok("team list");
+    assert_eq!(team.each("members", "name"), ["admin", "bob", "eve"]);
+    assert_eq!(team.each("members", "role"), ["admin", "member", "viewer"]);
+    assert_eq!(team.text("members.1.machines.0.name"), "bob-laptop");
+    let shares = world.ok("run-share --with eve")["shares"].take();
+    assert!(shares.as_array().unwrap().contains(&json!({"member": "bob", "role": "answer"})), "{shares}");
+    assert_eq!(world.ok("machine share box --with bob --off")["sharedWith"], json!([]));
+    assert_eq!(world.ok("team revoke bob")["machines"], json!(["bob-laptop"]));
+    assert_eq!(world.ok("host verify")["ok"], true);
+
+    let worker = world.worker(["--task", &tasks.text("tasks.1.id")]);
+    worker.ok("send --type worker_done --outcome succeeded --subject 'Parser done'");
+    assert_eq!(world.take_mail()[0].text("subject"), "Parser done");
+}
+
+#[test]
+fn a_store_of_the_first_format_opens_and_takes_work() {
+    let world = World::new();
+    open_fixture(&world);
+    assert_reads_and_takes_work(&world);
+}
+
+#[test]
+#[ignore = "needs tests/install-openapi"]
+fn a_store_of_the_first_format_goes_on_with_its_github_issues() {
+    let world = World::new();
+    open_fixture(&world);
+    let (github, shell) = watch(&world, 1);
+    shell.ok("host start");
+    let heard = |turns: &String| turns.contains("are you there");
+    let prompt = wait_for("a revival", || fs::read_to_string(world.path("bot/turns")).ok().filter(heard));
+    assert!(prompt.contains("It spins the wrong way.") && prompt.contains("please fix this"), "{prompt}");
+    assert!(wait_for("the post", || github.posts(3).pop()).contains("has started work"));
+    assert_eq!(github.posts(1), [""; 0]);
+}
+
+#[test]
+fn a_backup_of_the_first_format_is_restored_and_takes_work() {
+    let world = World::new();
+    world.ok(["host", "restore", BACKUP]);
+    assert_reads_and_takes_work(&world);
+}
+
+/// With `UPDATE_FIXTURES=1`, this home and its backup replace the fixtures. A released fixture is never
+/// made again: a new format gets a new name.
+#[test]
+#[ignore = "needs tests/install-openapi"]
+fn a_store_that_is_made_today_reads_as_the_fixtures_do() {
+    let world = World::new();
+    add_work(&world);
+    add_team(&world);
+    add_github(&world);
+    // So that a host that opens a fixture polls nothing.
+    fs::remove_file(world.home().join("config.toml")).unwrap();
+    if std::env::var_os("UPDATE_FIXTURES").is_some() {
+        let script = r#"rm -r "$1" && mkdir "$1" && cp -R "$0/store" "$0/store.mark" "$1" &&
+            sed 's/"computer": ".*"/"computer": "fixture"/' "$0/home.json" >"$1/home.json""#;
+        world.running("sh").run(["-c", script, &world.path("host/towline"), STORE]).exits(0);
+        world.ok(["host", "backup", BACKUP]);
+    }
+    assert_reads_and_takes_work(&world);
+}
