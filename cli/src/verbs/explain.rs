@@ -50,8 +50,8 @@ fn steps(steps: &[Milestone], page: &mut Page) {
 fn took(ms: u128) -> String {
     match ms {
         ..1000 => format!("+{ms}ms"),
-        ..120_000 => format!("+{:.1}s", ms as f64 / 1000.0),
-        ..7_200_000 => format!("+{}m", ms / 60_000),
+        1000..120_000 => format!("+{:.1}s", ms as f64 / 1000.0),
+        120_000..7_200_000 => format!("+{}m", ms / 60_000),
         _ => format!("+{}h", ms / 3_600_000),
     }
 }
