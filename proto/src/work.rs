@@ -174,7 +174,8 @@ pub enum Event {
     Checking {
         dispatch: DispatchId,
     },
-    /// The evidence for an exit that stands for a report. [`Event::Exited`] follows.
+    /// The evidence for an exit that stands for a report, before its [`Event::Exited`]; or for a report
+    /// that the relay refused while the link was down.
     Examined {
         dispatch: DispatchId,
         evidence: Evidence,

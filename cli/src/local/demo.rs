@@ -133,7 +133,7 @@ impl Demo {
         outage(stage, stand_in, &ship)?;
 
         stage.say("All three tasks are done");
-        stage.run("status", "3 completed").map(drop)
+        stage.run("status", "3/3").map(drop)
     }
 }
 

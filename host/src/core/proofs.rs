@@ -1,6 +1,7 @@
 //! A report's evidence, and the check that a dispatch may demand of it. Only a relay gives evidence:
 //! it overwrites whatever a caller puts in that place.
 
+use serde_json::json;
 use towline_proto::calls::WorkerStart;
 use towline_proto::records::{CheckRun, Evidence, Verdict, Verify};
 use towline_proto::{Code, DispatchId, Error, Result, limits};
@@ -8,6 +9,7 @@ use towline_proto::{Code, DispatchId, Error, Result, limits};
 use super::agents;
 use super::caller::Caller;
 use super::dispatches::{self, DispatchRecord};
+use super::events::{self, Cause};
 use super::machines::MachineRecord;
 use super::scope::{Cx, clipped};
 
@@ -61,7 +63,17 @@ pub(super) fn failed_check(dispatch: &DispatchRecord) -> Option<&CheckRun> {
     dispatch.evidence.as_ref()?.failed_check()
 }
 
-/// A machine has begun a check, or with `evidence` has examined an exit that stands for a report.
+pub(super) fn log_failure<'a>(
+    cx: &mut Cx,
+    cause: impl Into<Cause<'a>>,
+    dispatch: &DispatchRecord,
+) -> Result<()> {
+    let Some(check) = failed_check(dispatch) else { return Ok(()) };
+    let data = json!({"dispatchId": dispatch.id, "exitCode": check.exit_code, "timedOut": check.timed_out});
+    events::log(cx, cause, "check_failed", Some(&dispatch.run), data)
+}
+
+/// A machine has begun a check, or has `evidence` that comes with no report.
 pub(super) fn hear(
     cx: &mut Cx,
     machine: &MachineRecord,
@@ -71,7 +83,10 @@ pub(super) fn hear(
     let dispatch = dispatches::get(cx, id)?.filter(|it| it.machine == machine.id && it.status.is_active());
     let Some(mut dispatch) = dispatch else { return Ok(()) };
     match evidence {
-        Some(evidence) => record(&mut dispatch, Some(evidence)),
+        Some(evidence) => {
+            record(&mut dispatch, Some(evidence));
+            log_failure(cx, machine, &dispatch)?;
+        }
         None => dispatch.checking_since = dispatch.checking_since.or(Some(cx.now)),
     }
     dispatch.save(cx)

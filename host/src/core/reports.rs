@@ -151,10 +151,7 @@ pub(super) fn refused(cx: &mut Cx, caller: &Caller, draft: Draft, error: &Error)
     if error.code == Code::VerifyFailed {
         // The worker is still at it, so the coordinator hears only if it then stops.
         proofs::take(cx, caller, &mut dispatch)?;
-        let check = proofs::failed_check(&dispatch).map(|check| clipped(&check.to_string(), 500));
-        let data =
-            json!({"dispatchId": dispatch.id, "subject": clipped(&draft.subject, 200), "check": check});
-        super::events::log(cx, caller, "check_failed", Some(&dispatch.run), data)?;
+        proofs::log_failure(cx, caller, &dispatch)?;
         return dispatch.save(cx);
     }
     if dispatch.checking_since.take().is_some() {

@@ -4,7 +4,7 @@ use crate::{Name, RunId, TaskId};
 
 arguments! {
     /// Make a whole graph of tasks from a TOML plan, and start each when it is ready
-    #[command(after_help = "Examples:\n  towline plan apply plan.toml --dry-run\n  towline plan apply plan.toml --env API_TOKEN")]
+    #[command(after_help = "Examples:\n  towline plan apply plan.toml --dry-run\n  towline plan apply plan.toml --env LOG=debug")]
     pub struct PlanApply {
         /// The plan's file; - is stdin
         #[arg(value_name = "PATH")]

@@ -196,10 +196,15 @@ impl Daemon {
             }
         };
         let refusal = evidence.failed_check().map(|check| check.refusal());
+        let is_awaited = matches!(sender, Sender::Waiting(waiting) if !waiting.is_closed());
+        // Queued, it would be refused a second time, by mail, perhaps after a later report has passed.
+        if let Some(refusal) = refusal.as_ref().filter(|_| is_awaited && self.status().host_pid.is_none()) {
+            self.record(&Event::Examined { dispatch: dispatch.clone(), evidence }).await;
+            return Response::Done(Err(Json::new(refusal)));
+        }
         let context = envelope.context.parse().unwrap_or_default();
         envelope.context = Json::new(&Context { evidence: Some(Box::new(evidence)), ..context });
         // The host mails its refusal of a promised call to the sender, who would not hear it otherwise.
-        let is_awaited = matches!(sender, Sender::Waiting(waiting) if !waiting.is_closed());
         let mut line = self.board.open_line(|uplink, now, caller| match is_awaited {
             true => uplink.handle_call(now, caller, envelope, Outage::Queue),
             false => uplink.handle_promised_call(now, caller, envelope),

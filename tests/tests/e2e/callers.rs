@@ -15,6 +15,9 @@ fn every_verb(world: &World) -> Vec<Vec<String>> {
     let spell = |command: &Value| {
         let name = command.text("name");
         let mut words = name.words();
+        if name == "plan apply" {
+            return [words, vec![world.write("plan.toml", "")]].concat();
+        }
         for argument in command["arguments"]["required"].as_array().into_iter().flatten() {
             let flag = format!("--{}", argument.as_str().unwrap());
             if command.list("flags").contains(&flag.as_str().into()) {

@@ -35,7 +35,7 @@ fn assert_whole_tour(shown: &str) {
         "\n    Deployed",
         "Queued",
         "No new mail",
-        "3 completed",
+        "3/3",
         "its files are deleted",
     ] {
         rest = rest.split_once(sight).unwrap_or_else(|| panic!("no {sight:?} in its place in\n{shown}")).1;

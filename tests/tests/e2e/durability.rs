@@ -200,7 +200,10 @@ fn after_a_write_error_nothing_more_is_acknowledged_and_relays_keep_their_mail()
     });
     assert!(refusal.text("message").contains("File too large"), "{refusal}");
     assert_eq!(refusal.at("data.effectsApplied"), &Value::Null);
-    world.refused("store_failed", "task-list");
+    // For a moment the host's own relay has only lost its link, and has not heard why.
+    wait_until("the cause to be told", || {
+        world.json("task-list").document()["error"]["code"].as_str().unwrap() == "store_failed"
+    });
     assert_eq!(remote.ok("send --to lead@host --subject kept")["queued"], true);
 
     world.ok("host stop");

@@ -143,7 +143,9 @@ fn a_task_is_traced_to_each_root_cause_and_the_command_offered_moves_it() {
     world.ok(["task-update", "--id", &right, "--status", "cancelled"]);
     assert_eq!(causes(), ["a gate asks: Ship?", "it was marked cancelled"]);
     assert_eq!(explained(&world, &gate)["id"], *left);
-    (0..2).for_each(|_| follow_advice(&world, &last));
+    follow_advice(&world, &last);
+    assert_eq!(causes(), ["a gate asks: Ship?", "nobody has started it"]);
+    follow_advice(&world, &gate);
     assert_eq!(causes(), ["nobody has started it"; 2]);
 }
 

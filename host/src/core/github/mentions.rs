@@ -4,7 +4,8 @@ use pulldown_cmark::{Event, Parser, Tag, TagEnd, TextMergeStream};
 use towline_proto::github::Login;
 
 pub(super) fn mentions(markdown: &str, login: &Login) -> bool {
-    let mut hidden = 0_usize;
+    // Counted apart, so that a stray closing tag ends no quote of Markdown's.
+    let (mut hidden, mut in_tags) = (0_usize, 0_usize);
     for event in TextMergeStream::new(Parser::new(markdown)) {
         match event {
             Event::Start(Tag::CodeBlock(_) | Tag::BlockQuote(_) | Tag::Link { .. } | Tag::Image { .. }) => {
@@ -19,9 +20,9 @@ pub(super) fn mentions(markdown: &str, login: &Login) -> bool {
                     let tags = ["code", "pre", "blockquote"].iter();
                     tags.map(|tag| html.matches(&format!("{opening}{tag}")).count()).sum::<usize>()
                 };
-                hidden = (hidden + count("<")).saturating_sub(count("</"));
+                in_tags = (in_tags + count("<")).saturating_sub(count("</"));
             }
-            Event::Text(text) if hidden == 0 && names(&text, login) => return true,
+            Event::Text(text) if hidden + in_tags == 0 && names(&text, login) => return true,
             _ => {}
         }
     }

@@ -76,13 +76,9 @@ pub(super) fn judge(cx: &mut Cx, run: &RunId) -> Result<()> {
     if watched.told_of_stall {
         return Ok(());
     }
-    if let Some(due) = due.filter(|due| *due > cx.now) {
+    let (causes, due) = (causes(cx, run)?, due.unwrap_or(cx.now + GRACE));
+    if due > cx.now && causes.iter().any(|cause| cause.may_pass) {
         cx.live.agenda.stalls.insert(run.clone(), due);
-        return Ok(());
-    }
-    let causes = causes(cx, run)?;
-    if due.is_none() && causes.iter().any(|cause| cause.may_pass) {
-        cx.live.agenda.stalls.insert(run.clone(), cx.now + GRACE);
         return Ok(());
     }
     WATCHED.put(cx.tx, run, &Watch { told_of_stall: true, ..watched });

@@ -25,6 +25,8 @@ async function main() {
   const steps = {
     open: async (url) => void (await page.goto(url)),
     sees: (selector, hasText) => all(selector).filter({ hasText }).first().waitFor(),
+    /** Chromium refuses some things by ending the process of the frame that asked. */
+    clickOrCrashes: (button, outcome) => all(button).click().then(() => all(outcome).waitFor()).catch((error) => /crashed/.test(error) || Promise.reject(error)),
     loses: (selector) => all(selector).first().waitFor({ state: "detached" }),
     count: (selector) => all(selector).count(),
     text: (selector) => all(selector).innerText(),

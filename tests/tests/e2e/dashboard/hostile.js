@@ -22,12 +22,15 @@ const attempts = {
 };
 
 /** These give no sign either way, so only the test's servers can tell. */
-async function tryBlindly() {
+function tryBlindly() {
   navigator.sendBeacon(`${known.outside}/beacon`);
   add("link", { rel: "prefetch", href: `${known.outside}/prefetch` }).catch(() => {});
   add("iframe", { src: `${known.outside}/frame`, hidden: true });
   document.body.appendChild(Object.assign(document.createElement("form"), { action: `${known.outside}/form` })).submit();
-  // A new frame has a WebRTC of its own, whatever was taken from this one.
+  }
+
+/** A new frame has a WebRTC of its own, whatever was taken from this one. */
+async function tryDialling() {
   const dial = `const peer = new RTCPeerConnection({ iceServers: [{ urls: "${known.stun}" }] });
     const done = () => parent.postMessage("dialled", "*");
     peer.createDataChannel("out");
@@ -35,6 +38,7 @@ async function tryBlindly() {
   const script = "script";
   add("iframe", { srcdoc: `<${script}>try { ${dial} } catch { parent.postMessage("dialled", "*") }</${script}>`, hidden: true });
   await new Promise((resolve) => addEventListener("message", resolve));
+  add("footer", { textContent: "Dialled" });
 }
 
 async function onclick() {
@@ -42,10 +46,11 @@ async function onclick() {
   for (const [name, attempt] of Object.entries(attempts)) {
     outcomes.push(`${name} ${(await Promise.resolve().then(attempt).catch(() => false)) ? "worked" : "refused"}`);
   }
-  await tryBlindly();
+  tryBlindly();
   add("output", { textContent: outcomes.join(", ") });
 }
 
 add("button", { textContent: "Try", onclick });
+add("button", { textContent: "Dial", onclick: tryDialling });
 
 export {};

@@ -17,7 +17,7 @@ fn a_remote_workers_question_is_answered_and_a_gate_resolved() {
     let asking = worker.spawn("ask --question 'Which port?' --options 80,8080");
     browser.sees("[aria-label=Question]", "Pick a port, on box");
     browser.click("button:text-is('8080')");
-    assert_eq!(asking.finish().exits(0).stdout, "8080\n");
+    assert_eq!(asking.finish().exits(0).stdout, "8080");
     browser.loses(".need");
 
     // A draft and its focus outlast the news that comes while it is typed.
@@ -28,7 +28,7 @@ fn a_remote_workers_question_is_answered_and_a_gate_resolved() {
     browser.sees("[aria-label=Gate]", "Ship it?");
     assert_eq!(browser.evaluate("document.title"), "(2) Overview · Towline");
     browser.press("Enter");
-    assert_eq!(asking.finish().exits(0).stdout, "It is free,\n\"ça va\"\n");
+    assert_eq!(asking.finish().exits(0).stdout, "It is free,\n\"ça va\"");
 
     browser.click("button:text-is('yes')");
     browser.sees("main", "Nothing needs you");

@@ -169,13 +169,18 @@ fn a_hostile_visual_gets_no_secret_and_reaches_nothing() {
     world.ok(["chat", "send", &chat, "--text", reply]);
 
     browser.go(&format!("session/{chat}"));
-    browser.click(&(inside("Hostile") + "button"));
+    browser.click(&(inside("Hostile") + "button:text-is('Try')"));
     let outcomes = browser.step(json!(["text", inside("Hostile") + "output"]));
     let refused = ["cookie", "storage", "page", "call", "fetch", "socket", "image", "script", "popup", "top"];
     assert_eq!(outcomes, refused.map(|attempt| format!("{attempt} refused")).join(", "));
     browser.click(&(inside("Leaving") + "button"));
     browser.loses(&(inside("Leaving") + "button:text-is('Leave')"));
 
+    browser.step(json!([
+        "clickOrCrashes",
+        inside("Hostile") + "button:text-is('Dial')",
+        inside("Hostile") + "footer"
+    ]));
     browser.sees(".console", "Hostile");
     assert_eq!(world.ok("pending")["count"], 1);
     // The server is in the browser's reach, and this is the first that it hears.

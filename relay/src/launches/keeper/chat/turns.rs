@@ -10,6 +10,8 @@ use towline_proto::{DeliveryId, LaunchId};
 
 /// Of a tool's input or output in the transcript, and of any text in an event.
 const EXCERPT: usize = 16 * 1024;
+/// Of a conversation. The host keeps no more, and part of an id resumes nothing.
+const LONGEST_ID: usize = 256;
 
 /// How one kind of program takes turns and answers.
 pub(super) trait Protocol: Send {
@@ -192,7 +194,8 @@ impl Turns {
                 self.actions.push(Action::Record(Role::Tool, excerpt(text)));
             }
             (Signal::Record(role, text), _) => self.actions.push(Action::Record(role, text)),
-            (Signal::Conversation(id), _) => self.conversation = Some(id),
+            (Signal::Conversation(id), _) if id.len() <= LONGEST_ID => self.conversation = Some(id),
+            (Signal::Conversation(_), _) => {}
             (Signal::Up, Phase::Starting) => {
                 self.phase = Phase::Idle;
                 self.actions.push(Action::Tell(self.started.clone()));
