@@ -10,7 +10,7 @@ arguments! {
     }
 
     /// Print a page that a chat has written into its scratch folder
-    #[command(after_help = "Example:\n  towline chat visual session:3f9a chart.html > chart.html")]
+    #[command(after_help = "Example:\n  towline chat visual session:3f9a chart.html")]
     pub struct ChatVisual {
         /// The chat's id or address
         pub id: String,

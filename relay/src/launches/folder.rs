@@ -161,6 +161,16 @@ pub(super) struct RelayProcess {
     pub(super) pid: u32,
 }
 
+impl RelayProcess {
+    /// In place and at one length, so that a relay can start on a full disk.
+    pub(super) fn save(&self, file: &Path) -> std::io::Result<()> {
+        let mut line = encode(self);
+        line.resize(64, b' ');
+        let mut file = std::fs::File::options().create(true).write(true).truncate(false).open(file)?;
+        std::io::Write::write_all(&mut file, &line)
+    }
+}
+
 #[derive(Serialize)]
 struct Versioned<'a, T> {
     version: u32,

@@ -96,7 +96,8 @@ impl Ledger {
         for folder in [&running, &root.join("actors")] {
             fs::create_dir_all(folder).map_err(cannot("make", folder))?;
         }
-        folder::save(&root.join(RELAY_FILE), &RelayProcess { pid: std::process::id() })?;
+        let file = root.join(RELAY_FILE);
+        RelayProcess { pid: std::process::id() }.save(&file).map_err(cannot("write", &file))?;
         sync(home)?;
         let mut ledger = Self { root, running: BTreeMap::new(), standings: HashMap::new() };
         for entry in fs::read_dir(&running).map_err(cannot("list", &running))? {

@@ -35,11 +35,11 @@ pub(super) fn show(stage: &mut Stage, no_open: bool) -> Result<()> {
     let start = |stage: &mut Stage, task: &str, how: &str| {
         stage.run(&format!("worker-start --task {task} {how}"), "Started").map(drop)
     };
-    start(stage, &profile, "--on box --agent scripted")?;
+    start(stage, &profile, "--on box --cwd . --agent scripted")?;
     stage.run(super::WAIT, "clones")?;
     start(stage, &corpus, "--report-exit -- echo '412 files'")?;
     stage.run(super::WAIT, "succeeded")?;
-    start(stage, &recover, "--on box --agent scripted")?;
+    start(stage, &recover, "--on box --cwd . --agent scripted")?;
     start(stage, &snapshots, "--agent scripted")?;
     start(stage, &fuzz, &format!("--on box -- sh -c '{FUZZER}'"))?;
     let gate = format!(

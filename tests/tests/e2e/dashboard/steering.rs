@@ -26,7 +26,7 @@ fn a_remote_workers_question_is_answered_and_a_gate_resolved() {
     let task = world.new_task("");
     world.ok(["gate-create", "--task", &task, "--question", "Ship it?", "--options", "yes,no"]);
     browser.sees("[aria-label=Gate]", "Ship it?");
-    assert_eq!(browser.evaluate("document.title"), "(2) Overview · Towline");
+    wait_until("the title to count both", || browser.evaluate("document.title") == "(2) Overview · Towline");
     browser.press("Enter");
     assert_eq!(asking.finish().exits(0).stdout, "It is free,\n\"ça va\"");
 

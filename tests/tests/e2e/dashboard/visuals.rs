@@ -183,8 +183,8 @@ fn a_hostile_visual_gets_no_secret_and_reaches_nothing() {
     ]));
     browser.sees(".console", "Hostile");
     assert_eq!(world.ok("pending")["count"], 1);
-    // The server is in the browser's reach, and this is the first that it hears.
-    browser.step(json!(["open", format!("{}/control", bystander.url)]));
+    // The server is in a browser's reach, and this is the first that it hears.
+    Browser::signed_in(&world).step(json!(["open", format!("{}/control", bystander.url)]));
     assert_eq!(bystander.requests.recv().unwrap(), "GET /control HTTP/1.1");
     stun.set_nonblocking(true).unwrap();
     assert!(stun.recv(&mut [0; 64]).is_err(), "WebRTC got out");

@@ -46,7 +46,7 @@ fn as_root_a_relay_starts_on_a_full_disk_and_drains_its_outbox() {
     assert_eq!(machine.ok("send --to lead@host --subject kept")["queued"], true);
     processes::kill(machine.relay_pid());
     disk.fill(&world);
-    assert_eq!(machine.json("run-list").document()["error"]["code"], "link_down");
+    machine.refused("link_down", "run-list");
     machine.restore();
     assert_eq!(world.take_mail()[0].text("subject"), "kept");
 }
