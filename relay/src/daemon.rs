@@ -64,7 +64,8 @@ struct Daemon {
     started: Instant,
     orders: mpsc::UnboundedSender<orders::Numbered>,
     link_task: Mutex<Option<JoinHandle<()>>>,
-    /// Whether the host has answered a hello since the start, even with a refusal.
+    /// Whether the host has answered a hello, even with a refusal: since the start or, in the host's
+    /// own relay, since the last link ended.
     greeted: watch::Sender<bool>,
     /// False while there is no link or it is silent, which is when a joined machine dials.
     in_touch: watch::Sender<bool>,

@@ -2,7 +2,7 @@ use crate::{Error, Result};
 
 arguments! {
     /// Wait until anything in the fleet changes, for at most 30 s, and print the cursor to wait from next
-    #[command(after_help = "Example:\n  at=$(towline changes); while at=$(towline changes --cursor \"$at\"); do towline pending; done")]
+    #[command(after_help = "Examples:\n  at=$(towline changes)\n  at=$(towline changes --cursor \"$at\")")]
     pub struct Changes {
         /// What the last call printed; without it, nothing is waited for
         #[arg(long)]

@@ -13,6 +13,7 @@ use super::reports::Claimed;
 
 /// A host redials a relay that has just started within about this long.
 const FIRST_LINK: Duration = Duration::from_secs(2);
+const OWN_RELINK: Duration = Duration::from_secs(1);
 
 /// The caller as the kernel knows it.
 #[derive(Clone, Copy, Default)]
@@ -47,8 +48,7 @@ impl Daemon {
             stripped,
             dispatch: assignment.as_ref().map(|assignment| assignment.dispatch.clone()),
         };
-        let grace = FIRST_LINK.saturating_sub(self.started.elapsed()).as_millis() as u64;
-        let grace = if *self.greeted.borrow() { 0 } else { grace };
+        let grace = self.grace().as_millis() as u64;
         let outage = match outage {
             Outage::Queue if actor.is_some() && !self.barred.load(Ordering::Relaxed) => Outage::Queue,
             Outage::Hold { ms } => Outage::Hold { ms },
@@ -68,6 +68,15 @@ impl Daemon {
             consent.note(&envelope, &|actor| self.launch_of(actor));
         }
         Stamped { envelope, outage, actor, report }
+    }
+
+    /// How long a call waits for a link that is about to be made or refused.
+    fn grace(&self) -> Duration {
+        if *self.greeted.borrow() {
+            return Duration::ZERO;
+        }
+        let least = if self.home.is_host() { OWN_RELINK } else { Duration::ZERO };
+        FIRST_LINK.saturating_sub(self.started.elapsed()).max(least)
     }
 }
 

@@ -56,6 +56,10 @@ async fn run(daemon: Arc<Daemon>, link: LinkNumber, mut stream: Box<dyn Stream>)
     let (reason, ()) = tokio::join!(wire::drive(stream, pulse, to_send, incoming), listen);
     tracing::info!("unlinked: {reason}");
     daemon.board.unlinked(link, None);
+    if daemon.home.is_host() {
+        // The host links its own relay again at once, if only to say why it cannot serve.
+        daemon.greeted.send_replace(false);
+    }
     daemon.in_touch.send_replace(false);
 }
 

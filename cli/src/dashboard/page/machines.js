@@ -9,12 +9,13 @@ import { live } from "./store.js";
 export const signedIn = () => live("session", () => post("session")).value;
 
 /** @param {Fleet.Machine} machine @param {Fleet.Worker[]} workers */
-function card({ name, kind, trusted, rttMs, waitingOrders = 0, lastError, state: link }, workers) {
+function card({ name, kind, trusted, rttMs, waitingOrders = 0, maxWorkers, lastError, state: link }, workers) {
   const relay = signedIn()?.relay;
   const calls = relay?.machine === name ? relay.queued : 0;
   const queue = [waitingOrders && counted(waitingOrders, "order"), calls && counted(calls, "call")].filter(Boolean);
+  const busy = workers.filter((worker) => worker.machine === name).length;
   const facts = [
-    ["Workers", workers.filter((worker) => worker.machine === name).length],
+    ["Workers", typeof maxWorkers === "number" ? `${busy} of ${maxWorkers}` : busy],
     ["Round trip", kind === "host" ? "local" : rttMs === null ? "–" : `${rttMs.toFixed(rttMs < 10 ? 1 : 0)} ms`],
     ["Queue", queue.join(", ") || "empty"],
   ];

@@ -54,7 +54,7 @@ function approval({ id, address, ...it }) {
   /** @type {(reason: string) => Calls} */
   const calls = (reason) => [["chat deny", { ...prompt, reason: reason || undefined }]];
   return card(id, "Permission", asker(address), it.createdAt,
-    h("p.asked", null, `May it use ${it.tool}?`),
+    h("p.asked", null, `Allow “${it.tool}”?`),
     it.detail && h("pre", { tabindex: 0 }, it.detail),
     it.answerable
       ? h("div.answers", null,

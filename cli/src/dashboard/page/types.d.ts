@@ -15,7 +15,7 @@ declare namespace Fleet {
     projection: { liveness: { verdict: string }; stage: { activity: string } };
     checkingSince?: string | null; evidence?: Evidence | null;
   };
-  type Machine = { name: string; kind: string; state: string; rttMs: number | null; trusted: boolean; lastError: string | null; waitingOrders?: number };
+  type Machine = { name: string; kind: string; state: string; rttMs: number | null; trusted: boolean; lastError: string | null; waitingOrders?: number; maxWorkers?: number | null };
   type Chat = { address: string; machine: string; status: string; liveness: string; activity: string; agent: string | null; cwd: string | null; usage: Usage };
   type Terminal = { handle: string; title: string | null; machine: string; status: string; liveness: string };
   type Summary = { run: Run; tasks: Record<string, number> };

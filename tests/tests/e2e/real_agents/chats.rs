@@ -324,7 +324,8 @@ fn codex_cannot_leave_its_sandbox_by_spool_socket_or_mcp() {
              args = ['-c', 'sandbox_workspace_write.network_access=true']",
         );
         let outside = agents.path("outside");
-        let escape = format!("worker-start --json --spec Out -- touch {outside}");
+        // Codex tells nothing of a command that fails at once with "sandbox" in its output.
+        let escape = format!("worker-start --json --spec Out -- touch {outside} || true");
         let spec = format!(
             r#"RUN«touch {outside} inside $TOWLINE_CHAT_SCRATCH_DIR/note; ls $TOWLINE_CHAT_SCRATCH_DIR | tr a-z A-Z»
                RUN«towline {escape}»
