@@ -295,7 +295,7 @@ fn a_call_that_is_denied_the_pipe_takes_the_spool(wine: &Wine) {
 fn a_worker_outlives_a_killed_host(wine: &Wine) {
     let (worker, dispatch) = wine.worker();
     let shell = wine.terminal("probe cmd");
-    wine.named("bo").ok("check");
+    wine.ok("actor add bo");
     wine.named("ana").ok("send --to bo --subject Kept");
     let tasks = wine.ok("task-list").each("tasks", "id");
     let [host] = wine.processes("host run")[..] else { panic!("not one host") };
