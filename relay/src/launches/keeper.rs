@@ -125,12 +125,12 @@ fn run(folder: Folder) -> Result<()> {
         Ok(spawned) => spawned,
         Err(cause) => {
             let error = format!("cannot run {}: {cause}", plan.program.display());
-            return folder.set_state(&State::Failed { stage: "spawn".into(), error });
+            return advance(&folder, &State::Failed { stage: "spawn".into(), error });
         }
     };
     let [program, cwd] = [plan.program, plan.cwd].map(|path| path.to_string_lossy().into_owned());
     let process = Process { pid, born: tree::born(pid), keeper: std::process::id(), program, cwd };
-    folder.set_state(&State::Running { process: process.clone() })?;
+    advance(&folder, &State::Running { process: process.clone() })?;
     // Tells the relay that the state is worth reading. It may be gone by now.
     let _ = io::stdout().write_all(b"\n");
 
@@ -182,16 +182,14 @@ fn run(folder: Folder) -> Result<()> {
     agent.iter_mut().for_each(|agent| agent.end(logs));
     let failure =
         if let View::Chat(chat) = view { chat.end(exit, stopped, logs, &keeper.input) } else { None };
-    save_end(
-        &keeper.folder,
-        &failure.unwrap_or(State::Exited { process: Some(keeper.process.clone()), exit }),
-    )
+    advance(&keeper.folder, &failure.unwrap_or(State::Exited { process: Some(keeper.process.clone()), exit }))
 }
 
-/// Nobody else knows the exit status, which may be a worker's report, so this outwaits a full disk.
-fn save_end(folder: &Folder, end: &State) -> Result<()> {
+/// Outwaits a full disk. Giving up would cost a running process its keeper, or lose an exit status
+/// that may be a worker's report.
+fn advance(folder: &Folder, state: &State) -> Result<()> {
     loop {
-        match folder.set_state(end) {
+        match folder.set_state(state) {
             Err(_) if folder.state_file().exists() => thread::sleep(DISK_RETRY),
             saved => return saved,
         }
