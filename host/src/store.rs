@@ -3,6 +3,7 @@
 mod chunks;
 mod disk;
 mod folder;
+mod journal;
 mod memory;
 mod packs;
 mod snapshot;

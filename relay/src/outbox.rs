@@ -13,6 +13,13 @@ pub(crate) use journal::Journal;
 pub(crate) use marks::Marks;
 
 pub(crate) const FOLDER: &str = "outbox";
+const ENTRIES: &str = "entries";
+
+/// The records of an outbox that is in use.
+pub(crate) fn read(home: &Home) -> Result<Vec<Record>> {
+    let path = home.path.join(FOLDER).join(ENTRIES);
+    journal::read(&path).map_err(Error::io(format!("cannot read {}", path.display())))
+}
 
 /// Opens the home's outbox as a new incarnation.
 pub(crate) fn open(home: &Home) -> Result<(Marks, Journal, Vec<Record>)> {
@@ -21,7 +28,7 @@ pub(crate) fn open(home: &Home) -> Result<(Marks, Journal, Vec<Record>)> {
         .and_then(|()| sys::sync_folder(&home.path))
         .map_err(Error::io(format_args!("cannot make {}", folder.display())))?;
     let marks = Marks::open(&folder.join("marks.json"))?;
-    let (journal, records) = Journal::open(&folder.join("entries"))?;
+    let (journal, records) = Journal::open(&folder.join(ENTRIES))?;
     marks.update(|marks| marks.incarnation = marks.incarnation.saturating_add(1))?;
     Ok((marks, journal, records))
 }

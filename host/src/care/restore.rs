@@ -53,11 +53,11 @@ fn fill_store(file: &Path, home: Home, by: Name) -> Result<RestoreReply> {
         batch.insert(key, Some(record));
         if bytes > BATCH_BYTES {
             bytes = 0;
-            disk.commit(&std::mem::take(&mut batch)).map_err(Fault::into_error)?;
+            disk.commit(std::mem::take(&mut batch)).map_err(Fault::into_error)?;
         }
         Ok(())
     })?;
-    disk.commit(&batch).map_err(Fault::into_error)?;
+    disk.commit(batch).map_err(Fault::into_error)?;
 
     let mut seed = [0; 32];
     getrandom::fill(&mut seed).map_err(Error::io("cannot get random bytes"))?;
@@ -71,6 +71,6 @@ fn fill_store(file: &Path, home: Home, by: Name) -> Result<RestoreReply> {
     let mut tx = Tx::new(&disk);
     let reply = core::begin_epoch(&mut tx, SystemTime::now().into(), setup, by)?;
     let batch = tx.finish()?;
-    disk.commit(&batch).map_err(Fault::into_error)?;
+    disk.commit(batch).map_err(Fault::into_error)?;
     Ok(RestoreReply { records, ..reply })
 }

@@ -234,7 +234,7 @@ fn transact<T>(
         Ok((rules(&mut tx, &mut outputs)?, tx.finish()?))
     }));
     let (value, batch) = ruled.unwrap_or_else(|panic| Err(bug("a rule", panic))).map_err(Fault::Clean)?;
-    catch_unwind(AssertUnwindSafe(|| disk.commit(&batch))).unwrap_or_else(|panic| {
+    catch_unwind(AssertUnwindSafe(|| disk.commit(batch))).unwrap_or_else(|panic| {
         let mut error = bug("the store", panic);
         error.data.effects_applied = None;
         Err(Fault::Broken(error))

@@ -171,9 +171,9 @@ fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 /// Makes a file that is either whole or absent after a power cut.
-fn place(file: &Path, text: String) -> io::Result<()> {
+pub(super) fn place(file: &Path, contents: impl AsRef<[u8]>) -> io::Result<()> {
     let draft = file.with_extension("new");
-    fs::write(&draft, text)?;
+    fs::write(&draft, contents)?;
     sync(&draft)?;
     fs::rename(&draft, file)?;
     file.parent().map_or(Ok(()), sync)

@@ -1,6 +1,6 @@
 //! The store as it was at one commit, readable from any thread while writes go on.
 //!
-//! sled has no snapshots, so each commit first gives every live one the records that it replaces.
+//! sled has no snapshots, so each write to it first gives every live one the records that it replaces.
 
 use std::io;
 use std::ops::Bound::Excluded;
@@ -31,8 +31,9 @@ fn locked(earlier: &Earlier) -> MutexGuard<'_, Batch> {
 }
 
 impl Snapshots {
-    pub(super) fn take(&mut self, live: Box<dyn Source + Send>) -> Snapshot {
-        let earlier = Arc::default();
+    /// `recent` is what has been committed and is not in `live` yet.
+    pub(super) fn take(&mut self, live: Box<dyn Source + Send>, recent: Batch) -> Snapshot {
+        let earlier = Arc::new(Mutex::new(recent));
         self.0.push(Arc::downgrade(&earlier));
         Snapshot { live, earlier }
     }

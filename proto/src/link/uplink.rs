@@ -9,6 +9,7 @@ mod outbox;
 mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::time::Duration;
 
 use super::{Envelope, Item, Note, Outcome, Up};
@@ -34,8 +35,9 @@ pub enum DiskJob {
         records: Vec<Record>,
         sync: bool,
     },
-    /// Replaces the whole file in one step, and syncs it.
+    /// Replaces the whole file in one step, by its own entries in `kept` and then `records`, and syncs it.
     Replace {
+        kept: Range<u64>,
         records: Vec<Record>,
     },
 }
@@ -189,10 +191,16 @@ impl Uplink {
         }
     }
 
+    /// Whether a host at this mark has forgotten entries that only the file still has.
+    pub fn needs_file(&self, outbox_mark: u64) -> bool {
+        self.outbox.keeps_any_after(outbox_mark)
+    }
+
     /// The host has welcomed a new link. Any older one has been through [`Uplink::handle_unlinked`].
-    pub fn handle_linked(&mut self, outbox_mark: u64) {
+    /// `file` may be empty unless [`Uplink::needs_file`].
+    pub fn handle_linked(&mut self, outbox_mark: u64, file: Vec<Record>) {
         self.link = Link::Up;
-        self.outbox.rewind(outbox_mark);
+        self.outbox.rewind(outbox_mark, file);
     }
 
     /// `refusal` is the host's reason for not taking a link, which callers get in place of `link_down`.
@@ -306,7 +314,10 @@ impl Uplink {
         let optional = replace && !self.damaged;
         self.job = Some(Job { through: outbox.last, mark: outbox.mark, sync: sync || replace, optional });
         Some(match replace {
-            true => DiskJob::Replace { records: outbox.all_records() },
+            true => {
+                let (kept, records) = outbox.rewrite();
+                DiskJob::Replace { kept, records }
+            }
             false => DiskJob::Append { records: outbox.unwritten_records(), sync },
         })
     }

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use towline_proto::link::{Down, Hello, HostHello, RelayHello};
+use towline_proto::link::{Down, Hello, HostHello, Record, RelayHello};
 use towline_proto::{Code, Error, Result, limits};
 
 use super::orders::Numbered;
 use super::switchboard::LinkNumber;
 use super::{Daemon, queries};
-use crate::locked;
 use crate::wire::{self, Heard, Pulse, Stream};
+use crate::{locked, outbox};
 
 const HELLO: Duration = Duration::from_secs(60);
 
@@ -27,23 +27,24 @@ pub(super) fn replace(daemon: &Arc<Daemon>, stream: Box<dyn Stream>) {
 
 async fn run(daemon: Arc<Daemon>, link: LinkNumber, mut stream: Box<dyn Stream>) {
     let greeted = tokio::time::timeout(HELLO, greet(&daemon, &mut stream)).await;
-    let host = match greeted.unwrap_or_else(|_| Err(Error::new(Code::LinkDown, "the host said no hello"))) {
-        Ok(host) => host,
-        Err(refusal) => {
-            tracing::warn!("no link: {refusal}");
-            // Noise on a link is nothing that a caller did, so it stays `link_down`.
-            let reason =
-                Some(refusal).filter(|why| !matches!(why.code, Code::LinkDown | Code::InvalidArgument));
-            daemon.board.unlinked(link, reason);
-            daemon.in_touch.send_replace(false);
-            daemon.greeted.send_replace(true);
-            return;
-        }
-    };
+    let (host, file) =
+        match greeted.unwrap_or_else(|_| Err(Error::new(Code::LinkDown, "the host said no hello"))) {
+            Ok(greeted) => greeted,
+            Err(refusal) => {
+                tracing::warn!("no link: {refusal}");
+                // Noise on a link is nothing that a caller did, so it stays `link_down`.
+                let reason =
+                    Some(refusal).filter(|why| !matches!(why.code, Code::LinkDown | Code::InvalidArgument));
+                daemon.board.unlinked(link, reason);
+                daemon.in_touch.send_replace(false);
+                daemon.greeted.send_replace(true);
+                return;
+            }
+        };
     tracing::info!(host_pid = host.pid, "linked");
     let (outgoing, to_send) = mpsc::unbounded_channel();
     let (incoming, mut heard) = mpsc::channel(256);
-    daemon.board.linked(link, host.outbox_mark, host.pid, outgoing);
+    daemon.board.linked(link, &host, file, outgoing);
     daemon.greeted.send_replace(true);
     let pulse = if daemon.home.is_host() { Pulse::Unwatched } else { Pulse::Watched };
     let mut queries = JoinSet::new();
@@ -63,7 +64,8 @@ async fn run(daemon: Arc<Daemon>, link: LinkNumber, mut stream: Box<dyn Stream>)
     daemon.in_touch.send_replace(false);
 }
 
-async fn greet(daemon: &Daemon, stream: &mut Box<dyn Stream>) -> Result<HostHello> {
+/// Gives the host's hello, and the outbox's records if the host has forgotten some.
+async fn greet(daemon: &Daemon, stream: &mut Box<dyn Stream>) -> Result<(HostHello, Vec<Record>)> {
     let (home, marks) = (&daemon.home, daemon.marks.get());
     let ours = RelayHello {
         host: home.host.clone(),
@@ -94,7 +96,11 @@ async fn greet(daemon: &Daemon, stream: &mut Box<dyn Stream>) -> Result<HostHell
         });
         raise.await?;
     }
-    Ok(host)
+    if !daemon.board.with(|uplink, _| uplink.needs_file(host.outbox_mark)) {
+        return Ok((host, Vec::new()));
+    }
+    let home = home.clone();
+    Ok((host, crate::blocking(move || outbox::read(&home)).await?))
 }
 
 fn hear(daemon: &Arc<Daemon>, link: LinkNumber, heard: Heard<Down>, queries: &mut JoinSet<()>) {

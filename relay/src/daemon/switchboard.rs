@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use tokio::sync::{Notify, mpsc};
 use tokio::time::Instant;
-use towline_proto::link::{CallerId, DiskJob, Up, Uplink};
+use towline_proto::link::{CallerId, DiskJob, HostHello, Record, Up, Uplink};
 use towline_proto::local::Response;
 use towline_proto::{Error, Result, Time};
 
@@ -162,10 +162,16 @@ impl Switchboard {
         self.step(|state, now| (state.link == link).then(|| act(state, now)));
     }
 
-    pub(super) fn linked(&self, link: LinkNumber, mark: u64, pid: u32, outgoing: mpsc::UnboundedSender<Up>) {
+    pub(super) fn linked(
+        &self,
+        link: LinkNumber,
+        host: &HostHello,
+        file: Vec<Record>,
+        outgoing: mpsc::UnboundedSender<Up>,
+    ) {
         self.step_link(link, |state, _| {
-            (state.outgoing, state.host_pid) = (Some(outgoing), Some(pid));
-            state.uplink.handle_linked(mark);
+            (state.outgoing, state.host_pid) = (Some(outgoing), Some(host.pid));
+            state.uplink.handle_linked(host.outbox_mark, file);
         });
     }
 

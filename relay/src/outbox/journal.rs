@@ -2,7 +2,7 @@
 //! record as a frame followed by the frame's CRC-32.
 
 use std::fs::{self, File};
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use towline_proto::link::{DiskFault, DiskJob, Record};
@@ -12,6 +12,7 @@ use crate::{sys, versioned};
 
 const MAGIC: [u8; 4] = *b"TLOB";
 const VERSION: u32 = 1;
+const HEAD: u64 = 8;
 
 pub(crate) struct Journal {
     path: PathBuf,
@@ -25,7 +26,7 @@ impl Journal {
     pub(super) fn open(path: &Path) -> Result<(Self, Vec<Record>)> {
         let failed = || Error::io(format!("cannot open {}", path.display()));
         if !path.exists() {
-            replace(path, &[]).and_then(|_| sync_name(path)).map_err(failed())?;
+            replace(path, []).and_then(|_| sync_name(path)).map_err(failed())?;
         }
         let bytes = fs::read(path).map_err(failed())?;
         let Some((version, mut rest)) = bytes.strip_prefix(&MAGIC).and_then(<[u8]>::split_first_chunk) else {
@@ -33,7 +34,8 @@ impl Journal {
         };
         versioned::check(path, u32::from_be_bytes(*version), VERSION)?;
         let mut records = Vec::new();
-        while let Some((record, after)) = split_record(rest) {
+        let mut after = rest;
+        while let Some(record) = next_record(&mut after).map_err(failed())? {
             records.push(record);
             rest = after;
         }
@@ -69,9 +71,12 @@ impl Journal {
                 }
                 if *sync { self.file.sync_data() } else { Ok(()) }
             }
-            DiskJob::Replace { records } => {
-                (self.file, self.length) =
-                    replace(&self.path, records).map_err(|cause| DiskFault::Unwritten(explain(cause)))?;
+            DiskJob::Replace { kept, records } => {
+                // The host has all of the kept entries, so a bad old file must not prevent a new one.
+                let old = stream(&self.path, self.length).into_iter().flatten().map_while(io::Result::ok);
+                let all = old.filter(|record| record.is_entry_in(kept)).chain(records.iter().cloned());
+                let replaced = replace(&self.path, all);
+                (self.file, self.length) = replaced.map_err(|cause| DiskFault::Unwritten(explain(cause)))?;
                 sync_name(&self.path)
             }
         }
@@ -89,24 +94,47 @@ fn encode(records: &[Record]) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn split_record(bytes: &[u8]) -> Option<(Record, &[u8])> {
-    let length = codec::body_length(*bytes.first_chunk()?, limits::FRAME).ok()?;
-    let (frame, rest) = bytes.split_at_checked(codec::HEADER + length)?;
-    let (checksum, rest) = rest.split_first_chunk()?;
-    let whole = crc32fast::hash(frame) == u32::from_be_bytes(*checksum);
-    Some((whole.then(|| codec::decode(&frame[codec::HEADER..]).ok())??, rest))
+/// None at the end, and at a record that is not whole.
+fn next_record(from: &mut impl Read) -> io::Result<Option<Record>> {
+    let mut frame = Vec::new();
+    from.take(codec::HEADER as u64).read_to_end(&mut frame)?;
+    let Some(Ok(length)) = frame.first_chunk().map(|header| codec::body_length(*header, limits::FRAME))
+    else {
+        return Ok(None);
+    };
+    from.take(length as u64 + 4).read_to_end(&mut frame)?;
+    let whole = frame
+        .split_at_checked(codec::HEADER + length)
+        .filter(|(frame, checksum)| crc32fast::hash(frame).to_be_bytes() == *checksum);
+    Ok(whole.and_then(|(frame, _)| codec::decode(&frame[codec::HEADER..]).ok()))
+}
+
+/// The records in the first `length` bytes of a file that has been opened before.
+fn stream(path: &Path, length: u64) -> io::Result<impl Iterator<Item = io::Result<Record>> + use<>> {
+    let mut file = File::open(path)?;
+    file.seek(SeekFrom::Start(HEAD))?;
+    let mut file = BufReader::new(file.take(length - HEAD));
+    Ok(std::iter::from_fn(move || next_record(&mut file).transpose()))
+}
+
+pub(super) fn read(path: &Path) -> io::Result<Vec<Record>> {
+    stream(path, u64::MAX)?.collect()
 }
 
 /// Gives the new file and its length.
-fn replace(path: &Path, records: &[Record]) -> io::Result<(File, u64)> {
+fn replace(path: &Path, records: impl IntoIterator<Item = Record>) -> io::Result<(File, u64)> {
     let draft = path.with_extension("new");
     let write = || {
-        let bytes = [&MAGIC[..], &VERSION.to_be_bytes(), &encode(records)?].concat();
-        let mut file = File::create(&draft)?;
-        file.write_all(&bytes)?;
+        let mut file = BufWriter::new(File::create(&draft)?);
+        file.write_all(&[MAGIC, VERSION.to_be_bytes()].concat())?;
+        for record in records {
+            file.write_all(&encode(&[record])?)?;
+        }
+        let mut file = file.into_inner()?;
+        let length = file.stream_position()?;
         file.sync_all()?;
         fs::rename(&draft, path)?;
-        Ok((file, bytes.len() as u64))
+        Ok((file, length))
     };
     write().inspect_err(|_| drop(fs::remove_file(&draft)))
 }
@@ -165,8 +193,10 @@ mod tests {
         let (_folder, path) = holding(&version_1());
         let (mut journal, records) = Journal::open(&path).unwrap();
         assert_eq!(records, sample());
-        journal.run(&DiskJob::Replace { records: records[..1].to_vec() }).unwrap();
-        journal.run(&DiskJob::Append { records: records[1..].to_vec(), sync: true }).unwrap();
+        let first = 3 << 32 | 1;
+        journal.run(&DiskJob::Replace { kept: first..first + 1, records: records[1..2].to_vec() }).unwrap();
+        assert_eq!(read(&path).unwrap(), records[..2]);
+        journal.run(&DiskJob::Append { records: records[2..].to_vec(), sync: true }).unwrap();
         assert_eq!(fs::read(&path).unwrap(), version_1());
     }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use towline_relay::Home;
 use towline_tests::processes::{self, Signal};
 use towline_tests::{Fields, Output, Shell, World, wait_for, wait_until};
@@ -175,6 +175,27 @@ fn a_full_disk_is_a_clear_refusal_and_passes_unaided_as_root() {
     stop_host(&shell);
 }
 
+#[test]
+#[ignore = "needs root, to mount a small file system"]
+fn a_keeper_outwaits_a_disk_that_fills_as_its_process_starts_as_root() {
+    let world = World::new();
+    // Two blocks: the filler's, and one for the state that is written before the start.
+    let _disk = world.mount("disk", "-t tmpfs -o nr_blocks=2 towline");
+    let (filler, folder) = (world.write("disk/filler", "x"), world.path("disk/launch_1"));
+    fs::create_dir(&folder).unwrap();
+    let text = |text: &str| json!({"Unix": text.as_bytes()});
+    let program = world.script("program", &format!(": >{}; exit 7", world.path("ran")));
+    let plan = json!({"version": 1, "program": text(&program), "arguments": [], "cwd": text("/"),
+        "environment": [], "wiring": "piped", "attended": false});
+    let plan = world.write("plan", plan.to_string());
+    let keeper = world.running("/bin/sh").spawn(["-c", &format!("exec towline relay keep {folder} <{plan}")]);
+    wait_until("the process to run", || Path::new(&world.path("ran")).exists());
+    fs::remove_file(filler).unwrap();
+    keeper.finish().exits(0);
+    let state: Value = serde_json::from_slice(&fs::read(format!("{folder}/state.json")).unwrap()).unwrap();
+    assert_eq!(state["exit"]["code"], 7, "{state}");
+}
+
 fn sorted(mut texts: Vec<String>) -> Vec<String> {
     texts.sort();
     texts
@@ -200,10 +221,7 @@ fn after_a_write_error_nothing_more_is_acknowledged_and_relays_keep_their_mail()
     });
     assert!(refusal.text("message").contains("File too large"), "{refusal}");
     assert_eq!(refusal.at("data.effectsApplied"), &Value::Null);
-    // For a moment the host's own relay has only lost its link, and has not heard why.
-    wait_until("the cause to be told", || {
-        world.json("task-list").document()["error"]["code"].as_str().unwrap() == "store_failed"
-    });
+    world.refused("store_failed", "task-list");
     assert_eq!(remote.ok("send --to lead@host --subject kept")["queued"], true);
 
     world.ok("host stop");
@@ -245,6 +263,10 @@ fn edit(file: PathBuf, change: impl FnOnce(&mut Vec<u8>)) {
     fs::write(file, bytes).unwrap();
 }
 
+fn flip(bytes: &mut [u8], within: &[u8]) {
+    bytes[bytes.windows(within.len()).position(|bytes| bytes == within).unwrap()] ^= 1;
+}
+
 #[test]
 fn a_damaged_vanished_or_newer_store_is_refused_and_left_untouched() {
     let world = World::new();
@@ -253,12 +275,15 @@ fn a_damaged_vanished_or_newer_store_is_refused_and_left_untouched() {
     for spec in ["first", "marked-for-damage", "last"] {
         world.ok(["task-create", "--spec", spec]);
     }
+    // A start moves the journal's commits into sled.
+    stop_host(&world);
+    world.ok("task-create --spec only-in-journal");
     stop_host(&world);
     let store = world.home().join("store");
     let sound = contents(&store);
 
     type Damage = fn(&Path);
-    let cases: [(&str, Damage, &str); 8] = [
+    let cases: [(&str, Damage, &str); 10] = [
         ("store_failed", |store| fs::remove_dir_all(store).unwrap(), "`db` is missing"),
         ("store_failed", |store| fs::remove_file(store.join("conf")).unwrap(), "`conf` is missing"),
         ("store_failed", |store| edit(store.join("db"), Vec::clear), "untouched"),
@@ -266,13 +291,18 @@ fn a_damaged_vanished_or_newer_store_is_refused_and_left_untouched() {
         ("store_failed", |store| edit(store.join("conf"), |bytes| bytes.fill(0x5a)), "untouched"),
         (
             "store_failed",
-            |store| {
-                edit(store.join("db"), |bytes| {
-                    let at = bytes.windows(17).position(|bytes| bytes == b"marked-for-damage").unwrap();
-                    bytes[at] ^= 1;
-                });
-            },
+            |store| edit(store.join("db"), |bytes| flip(bytes, b"marked-for-damage")),
             "commits can be read; it is untouched",
+        ),
+        (
+            "store_failed",
+            |store| fs::remove_file(store.join("journal")).unwrap(),
+            "can be read; it is untouched",
+        ),
+        (
+            "store_failed",
+            |store| edit(store.join("journal"), |bytes| flip(bytes, b"only-in-journal")),
+            "can be read; it is untouched",
         ),
         ("store_failed", |store| edit(store.join("format"), |bytes| bytes.reverse()), "garbled"),
         (
@@ -292,7 +322,7 @@ fn a_damaged_vanished_or_newer_store_is_refused_and_left_untouched() {
         fs::create_dir_all(&store).unwrap();
         sound.iter().for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
     }
-    assert_eq!(world.ok("task-list")["count"], 3);
+    assert_eq!(world.ok("task-list")["count"], 4);
 }
 
 #[test]

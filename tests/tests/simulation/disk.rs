@@ -5,7 +5,7 @@ use towline_proto::link::{DiskFault, DiskJob, Record};
 
 #[derive(Default)]
 pub(crate) struct Disk {
-    records: Vec<Record>,
+    pub(crate) records: Vec<Record>,
     /// How many of them a power cut spares for certain.
     synced: usize,
     /// A failed sync has dropped what was not synced by then, and no later one brings it back.
@@ -27,8 +27,10 @@ impl Disk {
                 }
                 if sync && sync_fails { Err(DiskFault::Unsynced("an I/O error".into())) } else { Ok(()) }
             }
-            DiskJob::Replace { records } => {
-                (self.synced, self.holed, self.records) = (records.len(), false, records);
+            DiskJob::Replace { kept, records } => {
+                self.records.retain(|record| record.is_entry_in(&kept));
+                self.records.extend(records);
+                (self.synced, self.holed) = (self.records.len(), false);
                 Ok(())
             }
         })

@@ -116,7 +116,10 @@ impl Simulation {
         let Some(frame) = connection.and_then(|connection| connection.down.pop_front()) else { return false };
         self.trace(format_args!("  relay gets {frame:?}"));
         match frame {
-            ToRelay::Hello(hello) => self.uplink(|uplink, _| uplink.handle_linked(hello.outbox_mark)),
+            ToRelay::Hello(hello) => {
+                let file = self.relay.disk.records.clone();
+                self.uplink(|uplink, _| uplink.handle_linked(hello.outbox_mark, file));
+            }
             ToRelay::Message(Down::Settled { seq, outcome }) => {
                 self.uplink(|uplink, now| uplink.handle_settled(now, seq, outcome));
             }

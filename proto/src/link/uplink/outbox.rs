@@ -1,6 +1,7 @@
 //! The numbered entries, and how far each has come on its way to the disk and to the host.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,8 @@ const KEPT_BYTES: u64 = 16 << 20;
 /// A file with less than this to gain is not rewritten.
 const LITTLE_WASTE: u64 = 4 << 20;
 const MARK_BYTES: u64 = 20;
+/// Room for more entries than this is given back once a backlog has gone.
+const USUAL_OPEN: usize = 256;
 /// How much may be sent and not yet settled.
 const WINDOW: u64 = 8 << 20;
 
@@ -29,6 +32,21 @@ pub enum Record {
     Settled {
         mark: u64,
     },
+}
+
+impl Record {
+    pub fn is_entry_in(&self, numbers: &Range<u64>) -> bool {
+        matches!(self, Self::Entry { seq, .. } if numbers.contains(seq))
+    }
+}
+
+/// A settled entry. Its item is in the file, so that a busy day costs a relay little memory.
+struct Kept {
+    seq: u64,
+    at: Time,
+    size: u64,
+    /// The item, if the disk did not take it.
+    unwritten: Option<Box<Item>>,
 }
 
 pub(super) struct Entry {
@@ -56,7 +74,7 @@ impl Entry {
 
 #[derive(Default)]
 pub(super) struct Outbox {
-    kept: VecDeque<Entry>,
+    kept: VecDeque<Kept>,
     open: VecDeque<Entry>,
     kept_bytes: u64,
     open_bytes: u64,
@@ -94,6 +112,7 @@ impl Outbox {
         }
         let mark = outbox.written_mark;
         outbox.open.iter_mut().for_each(|entry| entry.settled = entry.seq <= mark);
+        outbox.written = outbox.last;
         outbox.retire(now);
         let last = outbox.last.max(u64::from(incarnation) << 32);
         Self { last, released: last, written: last, synced: last, mark, ..outbox }
@@ -119,12 +138,23 @@ impl Outbox {
         self.open.partition_point(|entry| entry.seq <= seq)
     }
 
+    pub(super) fn keeps_any_after(&self, seq: u64) -> bool {
+        self.kept.back().is_some_and(|kept| kept.seq > seq)
+    }
+
     /// Starts over for a new link, with whatever the host has forgotten.
-    pub(super) fn rewind(&mut self, host_mark: u64) {
-        while let Some(entry) = self.kept.pop_back_if(|entry| entry.seq > host_mark) {
-            self.kept_bytes -= entry.size;
-            self.open_bytes += entry.size;
-            self.open.push_front(entry);
+    pub(super) fn rewind(&mut self, host_mark: u64, file: Vec<Record>) {
+        let mut items = BTreeMap::from_iter(file.into_iter().filter_map(|record| match record {
+            Record::Entry { seq, item, .. } => Some((seq, item)),
+            Record::Settled { .. } => None,
+        }));
+        while let Some(Kept { seq, at, size, unwritten }) = self.kept.pop_back_if(|kept| kept.seq > host_mark)
+        {
+            self.kept_bytes -= size;
+            if let Some(item) = unwritten.map(|item| *item).or_else(|| items.remove(&seq)) {
+                self.open_bytes += size;
+                self.open.push_front(Entry { seq, item, refusable: false, at, size, settled: false });
+            }
         }
         self.open.iter_mut().for_each(|entry| entry.settled = false);
         self.mark = self.mark.min(host_mark);
@@ -162,12 +192,21 @@ impl Outbox {
     }
 
     fn retire(&mut self, now: Time) {
-        while let Some(entry) = self.open.pop_front_if(|entry| entry.settled) {
-            self.mark = entry.seq;
-            self.open_bytes -= entry.size;
-            self.kept_bytes += entry.size;
+        while let Some(Entry { seq, item, at, size, .. }) = self.open.pop_front_if(|entry| entry.settled) {
+            self.mark = seq;
+            self.open_bytes -= size;
+            self.kept_bytes += size;
             // The day counts from now: a backup is older than the host's commit, not than the call.
-            self.kept.push_back(Entry { at: if self.sent == 0 { entry.at } else { now }, ..entry });
+            let at = if self.sent == 0 { at } else { now };
+            self.kept.push_back(Kept {
+                seq,
+                at,
+                size,
+                unwritten: (seq > self.written).then(|| Box::new(item)),
+            });
+        }
+        if self.open.is_empty() {
+            self.open.shrink_to(USUAL_OPEN);
         }
         while let Some(entry) =
             self.kept.pop_front_if(|entry| self.kept_bytes > KEPT_BYTES || now.since(entry.at) > KEPT_FOR)
@@ -197,9 +236,11 @@ impl Outbox {
         self.open.range(self.index_after(self.written)..).map(Entry::record).chain(mark).collect()
     }
 
-    pub(super) fn all_records(&mut self) -> Vec<Record> {
+    /// For a new file: the numbers of the entries to take over from the old one, and what follows them.
+    pub(super) fn rewrite(&mut self) -> (Range<u64>, Vec<Record>) {
         self.waste = 0;
-        let entries = self.kept.iter().chain(&self.open).map(Entry::record);
-        entries.chain([Record::Settled { mark: self.mark }]).collect()
+        let kept =
+            self.kept.front().zip(self.kept.back()).map_or(0..0, |(first, last)| first.seq..last.seq + 1);
+        (kept, self.open.iter().map(Entry::record).chain([Record::Settled { mark: self.mark }]).collect())
     }
 }

@@ -22,8 +22,13 @@ impl Bench {
 
     fn linked() -> Self {
         let mut bench = Self::new();
-        bench.uplink.handle_linked(0);
+        bench.link(0);
         bench
+    }
+
+    fn link(&mut self, mark: u64) {
+        let file = if self.uplink.needs_file(mark) { self.file.clone() } else { Vec::new() };
+        self.uplink.handle_linked(mark, file);
     }
 
     fn restart(&mut self, incarnation: u32) {
@@ -73,7 +78,10 @@ impl Bench {
                     self.file.extend(records);
                     self.syncs += usize::from(sync);
                 }
-                DiskJob::Replace { records } => self.file = records,
+                DiskJob::Replace { kept, records } => {
+                    self.file.retain(|record| record.is_entry_in(&kept));
+                    self.file.extend(records);
+                }
             }
             self.uplink.handle_disk(self.now, self.fault.clone().map_or(Ok(()), Err));
         }
@@ -162,7 +170,7 @@ fn ten_thousand_queued_calls_share_a_sync_and_go_out_together_ahead_of_a_later_c
     }
     bench.call(Outage::Hold { ms: 1000 });
     assert_eq!((bench.heard().len(), bench.syncs), (10_000, 1));
-    bench.uplink.handle_linked(0);
+    bench.link(0);
     let sent = bench.sent();
     assert_eq!(sent.iter().position(|up| matches!(up, Up::Call { .. })), Some(10_000));
 }
@@ -188,7 +196,7 @@ fn link_down_means_never_sent() {
     assert_eq!(bench.heard(), ["operation_unknown", "link_down"]);
     bench.wait(Duration::from_millis(500));
     assert_eq!(bench.heard(), ["link_down"]);
-    bench.uplink.handle_linked(0);
+    bench.link(0);
     assert_eq!(bench.sent(), []);
 }
 
@@ -214,7 +222,7 @@ fn only_a_refusal_that_nobody_heard_is_reported_and_before_it_is_forgotten() {
     let mut bench = Bench::new();
     bench.call(Outage::Queue);
     assert_eq!(bench.heard(), ["queued"]);
-    bench.uplink.handle_linked(0);
+    bench.link(0);
     bench.call(Outage::Queue);
     let unheard = Item::Event(Json::new(&Event::Unheard { seq: bench.settle(&refused())[0] }));
     assert_eq!(bench.heard(), ["forbidden"]);
@@ -230,7 +238,7 @@ fn a_number_lost_in_a_crash_is_not_used_again() {
     let lost = bench.settle(&done());
     bench.file.clear();
     bench.restart(2);
-    bench.uplink.handle_linked(0);
+    bench.link(0);
     bench.call(Outage::Queue);
     assert!(bench.settle(&done()) > lost);
 }
@@ -247,7 +255,7 @@ fn a_restored_host_gets_the_last_days_settled_entries_again() {
     bench.work_disk();
     bench.restart(2);
     for (mark, resent) in [(numbers[3], &[][..]), (numbers[2], &numbers[3..]), (0, &numbers[1..])] {
-        bench.uplink.handle_linked(mark);
+        bench.link(mark);
         assert_eq!(bench.settle(&done()), resent);
     }
 }
@@ -260,6 +268,9 @@ fn the_file_does_not_grow_with_history() {
         bench.settle(&done());
     }
     assert!(bench.file.iter().filter(|record| matches!(record, Record::Entry { .. })).count() <= 33);
+    bench.link(0);
+    let resent: Vec<_> = (0..3).flat_map(|_| bench.settle(&done())).collect();
+    assert_eq!(resent, Vec::from_iter((86..=100).map(|number| 1 << 32 | number)));
 }
 
 #[test]
@@ -272,7 +283,7 @@ fn a_full_outbox_refuses_calls_but_takes_events() {
     bench.uplink.limit = 0;
     bench.event();
     assert_eq!(bench.heard(), ["queued"]);
-    bench.uplink.handle_linked(0);
+    bench.link(0);
     assert_eq!(bench.sent().len(), 2);
 }
 
@@ -294,7 +305,7 @@ fn a_full_disk_refuses_a_call_for_good_and_keeps_an_event_for_later() {
     bench.wait(DISK_RETRY);
     assert_eq!(bench.heard(), ["queued"]);
     bench.restart(2);
-    bench.uplink.handle_linked(0);
+    bench.link(0);
     assert!(matches!(bench.sent()[..], [Up::Entry { item: Item::Event(_), .. }]));
 }
 
@@ -315,5 +326,5 @@ fn after_a_failed_sync_nothing_is_promised_until_the_file_is_rewritten() {
     bench.call(Outage::Queue);
     assert_eq!(bench.heard(), ["operation_unknown"]);
     bench.call(Outage::Queue);
-    assert!(matches!(bench.uplink.poll_disk(), Some(DiskJob::Replace { records }) if records.len() == 3));
+    assert!(matches!(bench.uplink.poll_disk(), Some(DiskJob::Replace { records, .. }) if records.len() == 3));
 }
