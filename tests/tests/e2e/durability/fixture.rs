@@ -53,6 +53,13 @@ fn add_work(world: &World) {
     world.ok("send --to ana --subject Unread --body 'For Ana' --retry-request fixture");
 }
 
+/// A plan, whose one task waits at a gate to be started.
+fn apply_plan(world: &World) {
+    let plan = "version = 1\nname = 'night'\n[tasks.only]\nspec = 'Sweep'\ngates = ['Now?']\ncwd = '/'\n\
+                command = ['true']\nreport_exit = true\nverify = 'true'";
+    world.named("planner").with_stdin(plan).ok("plan apply -");
+}
+
 fn add_team(world: &World) {
     world.listen();
     world.teammate("bob", "bob-laptop", "");
@@ -118,13 +125,21 @@ fn assert_reads_and_takes_work(world: &World) {
     let worker = world.worker(["--task", &tasks.text("tasks.1.id")]);
     worker.ok("send --type worker_done --outcome succeeded --subject 'Parser done'");
     assert_eq!(world.take_mail()[0].text("subject"), "Parser done");
+
+    let planner = world.named("planner");
+    assert_eq!(planner.ok("task-list").at("tasks.0.when_ready.on"), &json!(["host"]));
+    apply_plan(world);
+    assert_eq!(planner.ok("task-list").each("tasks", "status"), ["blocked"]);
 }
 
 #[test]
 fn a_store_of_the_first_format_opens_and_takes_work() {
     let world = World::new();
     open_fixture(&world);
+    let planner = world.named("planner");
     assert_reads_and_takes_work(&world);
+    planner.ok(["gate-resolve", "--id", &planner.ok("gate-list").text("gates.0.id"), "--resolution", "Yes"]);
+    planner.until("task-list", "tasks.0.status", "completed");
 }
 
 #[test]
@@ -155,6 +170,7 @@ fn a_backup_of_the_first_format_is_restored_and_takes_work() {
 fn a_store_that_is_made_today_reads_as_the_fixtures_do() {
     let world = World::new();
     add_work(&world);
+    apply_plan(&world);
     add_team(&world);
     add_github(&world);
     // So that a host that opens a fixture polls nothing.
