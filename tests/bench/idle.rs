@@ -9,9 +9,8 @@ use crate::{Setup, Table, gauges, host};
 
 /// Longer than the threads that a start leaves take to end.
 const SETTLING: Duration = Duration::from_secs(12);
-/// Each second the relay sends a ping, and hears the answer and the host's ping. tokio's timer wheel
-/// wakes once more, shortly before a timer of that length is due.
-const PULSE: f64 = 4.0;
+/// Each second the relay sends a ping, and hears the answer and the host's ping.
+const PULSE: f64 = 3.0;
 
 pub(crate) fn rest(setup: &Setup, table: &mut Table) {
     let world = host();
@@ -31,6 +30,6 @@ pub(crate) fn rest(setup: &Setup, table: &mut Table) {
         [0, 1, 2].map(|at| (after[at] - before[at]) as f64 / seconds as f64);
     let measured = format!("The relay {relay_rate:.1} a second, the keeper {keeper_rate:.1}");
     let holds = relay_rate.round() <= PULSE && keeper_rate == 0.0;
-    table.target("Their wake-ups", "No polling: only the link's pings, 4 a second", measured, holds);
+    table.target("Their wake-ups", "No polling: only the link's pings, 3 a second", measured, holds);
     table.figure("An idle host with one link", format!("{host:.1} MB, and {host_rate:.1} wake-ups a second"));
 }
