@@ -33,7 +33,13 @@ pub(super) fn check_destination(destination: &str) -> Result<()> {
             && !part.ends_with('\\')
             && part.chars().all(|c| c.is_alphanumeric() || "._-+:%/=#".contains(c) || more.contains(c))
     };
-    if plain(host, "") && user.is_none_or(|user| plain(user, "@\\")) && plain(destination, "@\\[]") {
+    // ssh would look the whole of `box:2222` up as a name.
+    let has_port = host.split_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    if !has_port
+        && plain(host, "")
+        && user.is_none_or(|user| plain(user, "@\\"))
+        && plain(destination, "@\\[]")
+    {
         return Ok(());
     }
     Err(Error::invalid(format!("{destination:?} is not an SSH destination"))
@@ -286,6 +292,7 @@ mod tests {
             "`x`@box",
             "a\nb",
             "me@",
+            "me@box:2222",
         ] {
             assert_eq!(check_destination(bad).unwrap_err().code, Code::InvalidArgument, "{bad:?}");
         }
