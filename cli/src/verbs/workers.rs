@@ -79,7 +79,8 @@ impl Verb for WorkerStart {
         ]);
         match reply.state {
             WorkerState::Failed => {
-                page.next("Try again", format!("worker-start --task {task_id} --retry-of {id} -- COMMAND"));
+                let program = if launch.requested.agent.is_some() { "--agent ID" } else { "-- COMMAND" };
+                page.next("Try again", format!("worker-start --task {task_id} --retry-of {id} {program}"));
             }
             WorkerState::OutcomeUnknown => page.next("Look", format!("worker-show --dispatch {id}")),
             _ => page.next("Wait for it", "check --wait --take"),
