@@ -183,7 +183,9 @@ fn the_example_plan_runs_to_its_gate_and_then_to_its_end() {
         r#"read -r _; echo done >"${{PWD##*/}}.txt" && git add . && {GIT} commit -qm work
         towline send --type worker_done --outcome succeeded --subject Done; exec cat"#
     );
-    let config = format!("[agents.codex]\nprotocol = 'lines'\ncommand = '{}'", world.script("agent", &agent));
+    let agent = world.script("agent", &agent);
+    let config =
+        format!("[agents.codex]\nprotocol = 'lines'\ncommand = '{agent}'\n[agents.codex.profiles.auto]");
     fs::write(world.home().join("config.toml"), config).unwrap();
     let check = world.script(
         "check",
