@@ -15,3 +15,15 @@ pub(crate) use windows::*;
 pub use windows::{Job, sync_path};
 #[cfg(unix)]
 pub(crate) use {unix::*, unix_folder::Folder};
+
+/// By default glibc spreads threads over eight heaps a core, and each keeps what it has freed. As blocking
+/// threads come and go, a daemon then grows for hours around a live heap that does not.
+pub(crate) fn keep_heap_small() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: these take plain numbers, and only steer where later allocations go.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 2);
+        // Left to adapt, this rises until a QUIC endpoint's 3 MB buffer comes from the heap at each dial.
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+    }
+}
