@@ -167,7 +167,7 @@ fn as_root_nothing_acknowledged_is_lost_doubled_or_miscredited_whatever_fails() 
     });
     for ((name, then), now) in MACHINES.iter().zip(before).zip(at_rest()) {
         println!("{name} at rest, before and after:\n  {then:?}\n  {now:?}");
-        let most_mib = if *name == "host" { 250 } else { 64 };
+        let most_mib = if *name == "host" { 250 } else { 16 };
         assert!(now.memory_kib < most_mib << 10, "{name} has grown past {most_mib} MiB");
     }
 
