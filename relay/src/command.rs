@@ -122,6 +122,7 @@ fn run(path: &Path, dashboard: &'static dyn Dashboard) -> Result<()> {
         let message = format!("{} is a host's home, not a relay's", home.path.display());
         return Err(Error::new(Code::InvalidHome, message).next("towline host run"));
     }
+    crate::sys::keep_heap_small();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(Error::io("cannot start the runtime"))?;
     let result = runtime.block_on(async {

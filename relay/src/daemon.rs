@@ -83,7 +83,6 @@ impl Relay {
     /// Takes the home's lock, naming the holder if there is one, starts the log, adopts the
     /// keepers and listens. Calls that come before the first link wait briefly for it.
     pub async fn start(home: Home, dashboard: &'static dyn Dashboard) -> Result<Self> {
-        sys::keep_heap_small();
         let lock = home.lock()?;
         log::start(&home);
         home.config()?;

@@ -17,7 +17,8 @@ pub use windows::{Job, sync_path};
 pub(crate) use {unix::*, unix_folder::Folder};
 
 /// By default glibc spreads threads over eight heaps a core, and each keeps what it has freed. As blocking
-/// threads come and go, a daemon then grows for hours around a live heap that does not.
+/// threads come and go, a relay then grows around a live heap that does not. The host goes without this: its
+/// busy threads would share a heap's lock, which costs concurrent senders an eighth of their rate.
 pub(crate) fn keep_heap_small() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: these take plain numbers, and only steer where later allocations go.
