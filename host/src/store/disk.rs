@@ -3,11 +3,12 @@
 #[cfg(test)]
 mod tests;
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io;
 use std::ops::Bound::Excluded;
 use std::panic::catch_unwind;
 use std::path::Path;
+use std::time::Duration;
 
 use towline_proto::{Error, Result};
 
@@ -61,6 +62,7 @@ impl Disk {
     pub(crate) fn open(home: &Path) -> Result<Self> {
         let folder = Folder::of(home);
         folder.check_room(ROOM_TO_OPEN)?;
+        await_release(&folder);
         let known = folder.inspect()?;
         let spare = folder.make_spare();
         let (db, commits, replayed) = match recover(&folder, known) {
@@ -157,6 +159,19 @@ fn sled_batch(packs: &Packs, batch: &Batch, number: u64) -> io::Result<sled::Bat
     let mut writes = packs.writes(batch)?;
     writes.insert(COMMITS, &number.to_be_bytes());
     Ok(writes)
+}
+
+/// sled's own threads keep its file locked for a moment after it is dropped. A lock that outlasts this
+/// is left for sled to report.
+fn await_release(folder: &Folder) {
+    let Ok(file) = File::open(folder.path.join("db")) else { return };
+    for _ in 0..200 {
+        if !matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let _ = file.unlock();
 }
 
 /// Opens sled. Gives the number of commits that it and the journal hold, which must reach `known`, and

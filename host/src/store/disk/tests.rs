@@ -51,6 +51,19 @@ fn random_batches_read_back_as_they_do_from_memory() {
 }
 
 #[test]
+fn opening_waits_for_a_store_that_is_still_closing() {
+    let home = tempfile::tempdir().unwrap();
+    let closing = Disk::open(home.path()).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            std::thread::sleep(Duration::from_millis(100));
+            drop(closing);
+        });
+        assert_eq!(Disk::open(home.path()).err(), None);
+    });
+}
+
+#[test]
 fn small_records_share_entries_and_read_back_while_pages_split_and_merge() {
     let home = tempfile::tempdir().unwrap();
     let (mut disk, mut memory) = (Disk::open(home.path()).unwrap(), Memory::default());
