@@ -84,3 +84,13 @@ pub struct AgentLaunch {
     /// The host's table for it. Its `env` may hold secrets, so it is added only as the order is sent.
     pub config: Option<AgentConfig>,
 }
+
+/// An agent's use of its shell or of an MCP tool, which may not get the result to its model.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ToolCall {
+    /// Printed after the result. A keeper that finds it in what the model was given confirms it.
+    pub receipt: Option<crate::DeliveryId>,
+    /// How much longer the tool waits for the result, if it ever gives up.
+    pub patience_ms: Option<u64>,
+}

@@ -1,46 +1,23 @@
 //! What the host has a machine do, and what it hears back. All of it travels as JSON: a field
 //! added after a release needs a default.
 
+mod event;
+mod order;
+
 use serde::{Deserialize, Serialize};
 
+pub use self::event::*;
+pub use self::order::*;
 use crate::agents::AgentLaunch;
 use crate::git::{Checkout, GitQuery, NewWorktree};
-use crate::records::{Activity, Check, Evidence, Mode, Turn, Usage, Verify};
-use crate::travel::{Arrival, TravelAnswer, TravelQuery};
-use crate::{Actor, DeliveryId, DispatchId, Error, LaunchId, RunId, TaskId, codec};
+use crate::records::{Check, Mode, Turn, Verify};
+use crate::travel::{TravelAnswer, TravelQuery};
+use crate::{Actor, DispatchId, Error, LaunchId, RunId, TaskId, codec};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Size {
     pub rows: u16,
     pub cols: u16,
-}
-
-/// Waits in the store until its machine has carried it out. Safe to repeat.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Order {
-    /// Leads to [`Event::Announced`] and [`Event::Started`], or to [`Event::StartFailed`].
-    Start(Box<Launch>),
-    /// Gives an existing actor a dispatch: its calls are stamped with it from then on. With
-    /// `inject`, that happens once the brief is given to it, a chat as a turn and a terminal as
-    /// a paste when it is idle, and [`Event::Injected`] follows.
-    Assign { actor: Actor, assignment: Assignment, inject: bool },
-    /// A turn for a chat, given at most once.
-    Turn { launch: LaunchId, text: String },
-    /// Ends the whole process tree. [`Event::Exited`] follows, unless it was sent before.
-    Stop { launch: LaunchId },
-    /// Deletes an ended launch's folder and output.
-    Forget { launch: LaunchId },
-    /// Runs a name's wake command through the shell, detached, as that name.
-    Wake { actor: Actor, command: String },
-    /// Mail for an agent that was idle, as a turn of its own, given at most once and never by typing.
-    /// [`Event::Receipt`] follows, unless the launch ends first.
-    Mail { launch: LaunchId, delivery: DeliveryId, text: String },
-    /// Answers the prompt of an [`Event::Approval`].
-    Decide { launch: LaunchId, approval: String, allow: bool, reason: Option<String> },
-    /// Ends the wait of a launch whose worktree `awaits` its base, or says why it has none. `brief`
-    /// replaces that of its assignment.
-    Proceed { launch: LaunchId, arrival: Result<Arrival, String>, brief: Option<String> },
 }
 
 /// One process to start under a keeper.
@@ -105,93 +82,6 @@ pub struct Assignment {
     pub report_exit: bool,
 }
 
-/// Goes up through the outbox, in order with the calls.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Event {
-    /// Sent as soon as it exists, whatever becomes of the launch.
-    WorktreeMade {
-        launch: LaunchId,
-        path: String,
-    },
-    /// Sent before the process is spawned, so before its first call.
-    Announced {
-        launch: LaunchId,
-        secret_hash: String,
-    },
-    Started {
-        launch: LaunchId,
-        pid: u32,
-        program: String,
-        cwd: String,
-    },
-    /// No process is left. `stage` is `transfer`, `worktree`, `setup`, `folder`, `command`, `environment` or `spawn`.
-    StartFailed {
-        launch: LaunchId,
-        stage: String,
-        error: String,
-    },
-    Injected {
-        dispatch: DispatchId,
-    },
-    /// `done` means idle and able to take [`Order::Mail`], so a plain command never says it.
-    Activity {
-        launch: LaunchId,
-        activity: Activity,
-    },
-    /// An agent's own id for its conversation, whenever that changes.
-    Conversation {
-        launch: LaunchId,
-        id: String,
-    },
-    /// An agent's turn is over and it is idle. `error` is the provider's, and `usage` is the sum for
-    /// this launch so far. Comes after the calls made in the turn.
-    TurnEnded {
-        launch: LaunchId,
-        error: Option<String>,
-        usage: Usage,
-    },
-    /// Whether the agent itself confirmed that it took in an [`Order::Mail`].
-    Receipt {
-        launch: LaunchId,
-        delivery: DeliveryId,
-        taken: bool,
-    },
-    /// An agent waits at a permission prompt. `id` is unique within the launch. Unless `answerable`,
-    /// only a person at its terminal can answer.
-    Approval {
-        launch: LaunchId,
-        id: String,
-        tool: String,
-        detail: String,
-        answerable: bool,
-    },
-    ApprovalClosed {
-        launch: LaunchId,
-        id: String,
-    },
-    /// A report is held while its check runs.
-    Checking {
-        dispatch: DispatchId,
-    },
-    /// The evidence for an exit that stands for a report, before its [`Event::Exited`]; or for a report
-    /// that the relay refused while the link was down.
-    Examined {
-        dispatch: DispatchId,
-        evidence: Evidence,
-    },
-    /// Comes after all of the launch's calls, and only on evidence.
-    Exited {
-        launch: LaunchId,
-        exit: Exit,
-        tail: Vec<String>,
-    },
-    /// The host refused the entry `seq` after its sender had been told that it was queued.
-    Unheard {
-        seq: u64,
-    },
-}
-
 /// How a process ended. Both are unknown if its keeper went with it, as in a reboot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Exit {
@@ -243,6 +133,8 @@ pub enum Query {
     Visual { chat: crate::SessionId, file: String },
     /// [`Answer::Health`].
     Health,
+    /// [`Answer::Health`], of the presets and of these agents of the host's config.
+    Agents { agents: std::collections::BTreeMap<String, crate::agents::AgentConfig> },
     /// [`Answer::Done`]; then the relay stops its launches and ends. Unless `force`, it refuses
     /// while calls are queued. With `purge` it deletes its home.
     Retire { force: bool, purge: bool },

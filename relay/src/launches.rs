@@ -5,6 +5,7 @@
 mod agent;
 mod anchor;
 mod checks;
+mod deliveries;
 mod environment;
 mod events;
 mod folder;
@@ -19,6 +20,7 @@ mod log;
 #[cfg_attr(windows, path = "launches/windows/login.rs")]
 mod login;
 mod orca;
+mod orders;
 mod output;
 mod placing;
 mod plain;
@@ -44,7 +46,7 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
 use towline_proto::records::Mode;
-use towline_proto::work::{Assignment, Event, Launch, Order};
+use towline_proto::work::{Assignment, Event, Launch};
 use towline_proto::{Actor, Error, LaunchId, Result, secret_hash};
 
 pub(crate) use self::anchor::hold;
@@ -53,7 +55,6 @@ pub(crate) use self::hook::hook;
 pub(crate) use self::keeper::keep;
 use self::ledger::{Delivery, Ledger, Record, Standing};
 use self::plan::Planner;
-use self::protocol::Decision;
 use self::supervisor::{Supervisor, random_hex};
 #[cfg(unix)]
 use self::unix as os;
@@ -99,43 +100,6 @@ impl Launches {
         }
         tokio::spawn(scratch::keep_swept(home.path.clone()));
         Ok(launches)
-    }
-
-    /// Returns once the order will be carried out even if the relay is killed. Called in order,
-    /// so it never waits on a process.
-    pub(crate) async fn obey(&self, order: Order) -> Result<()> {
-        match order {
-            Order::Start(launch) => self.start(*launch).await,
-            Order::Assign { actor, assignment, inject } => self.assign(actor, assignment, inject).await,
-            Order::Turn { launch, text } => {
-                let turn = Delivery::Turn { key: random_hex()?, text };
-                self.change(launch, |record| record.deliveries.push_back(turn)).await
-            }
-            Order::Mail { launch, delivery, text } => {
-                self.change(launch, |record| record.deliveries.push_back(Delivery::Mail { delivery, text }))
-                    .await
-            }
-            Order::Decide { launch, approval, allow, reason } => {
-                self.change(launch, move |record| {
-                    record.decisions.push_back(Decision { approval, allow, reason })
-                })
-                .await
-            }
-            Order::Proceed { launch, arrival, brief } => self.proceed(launch, arrival, brief).await,
-            Order::Stop { launch } => self.stop(launch).await,
-            Order::Forget { launch } => self.forget(launch).await,
-            Order::Wake { actor, command } => {
-                let launches = self.clone();
-                tokio::spawn(async move {
-                    match launches.0.planner.wake(&actor, &command).await {
-                        Ok(status) if status.success() => {}
-                        Ok(status) => tracing::warn!("the wake command of {actor:?} ended with {status}"),
-                        Err(error) => tracing::warn!("the wake command of {actor:?} did not run: {error}"),
-                    }
-                });
-                Ok(())
-            }
-        }
     }
 
     /// The latest launch of a chat or terminal that this relay launched, with its secret's hash.

@@ -150,7 +150,11 @@ impl Rig {
                 self.delivered.extend(start.assignment.map(|given| (address.clone(), given.dispatch)));
                 let secret_hash = format!("hash of {address}");
                 assert!(self.running.insert(address, launch.clone()).is_none(), "started twice");
-                let announced = self.event(Event::Announced { launch: launch.clone(), secret_hash });
+                let announced = self.event(Event::Announced {
+                    launch: launch.clone(),
+                    secret_hash,
+                    warnings: Vec::new(),
+                });
                 vec![
                     announced,
                     self.event(Event::Started { launch, pid: 2, program: "true".into(), cwd: "/".into() }),

@@ -1,6 +1,7 @@
 //! What machines say of their processes.
 
 use serde_json::json;
+use towline_proto::calls::Warning;
 use towline_proto::records::{Activity, DispatchStatus, Mode, ProcessStatus, TerminalState, WorkerState};
 use towline_proto::work::Event;
 use towline_proto::{ActorKind, Result};
@@ -9,7 +10,14 @@ use super::dispatches::{self, DispatchRecord, End, Start};
 use super::launches::{self, LaunchRecord};
 use super::machines::MachineRecord;
 use super::scope::{Cx, clipped};
-use super::{actors, approvals, events, proofs, questions, reports, starting, turns};
+use super::{actors, approvals, events, proofs, questions, reports, stalls, starting, turns};
+
+const MOST_WARNINGS: usize = 20;
+const WARNING_BYTES: usize = 2000;
+
+fn cut(warning: &str) -> String {
+    warning[..warning.floor_char_boundary(WARNING_BYTES)].to_owned()
+}
 
 /// An event from `machine`. It speaks only for its own launches, and may repeat itself.
 pub(super) fn hear(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Result<()> {
@@ -38,7 +46,10 @@ pub(super) fn hear(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Result
     let launch = launches::get(cx, id)?.filter(|launch| launch.machine == machine.id && !launch.has_ended());
     let Some(mut launch) = launch else { return Ok(()) };
     match event {
-        Event::Announced { secret_hash, .. } => {
+        Event::Announced { secret_hash, warnings, .. } => {
+            let kept =
+                |Warning { code, message }: &Warning| Warning { code: cut(code), message: cut(message) };
+            launch.warnings = warnings.iter().take(MOST_WARNINGS).map(kept).collect();
             launch.secret_hash = Some(clipped(&secret_hash, 128));
             launch.outbox = cx.live.links.outbox(&machine.id).map(String::from);
         }
@@ -70,7 +81,7 @@ pub(super) fn hear(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Result
             let active =
                 dispatch_of(cx, &launch)?.filter(|dispatch| dispatch.status == DispatchStatus::Dispatched);
             return active
-                .map_or(Ok(()), |dispatch| reports::turn_ended(cx, machine, dispatch, error, goes_on));
+                .map_or(Ok(()), |dispatch| stalls::turn_ended(cx, machine, dispatch, error, goes_on));
         }
         Event::Receipt { delivery, taken, .. } => turns::close(cx, &mut launch, Some(&delivery), taken)?,
         Event::Approval { id, tool, detail, answerable, .. } => {

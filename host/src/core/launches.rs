@@ -1,6 +1,7 @@
 //! Processes, as far as the host knows of them. Only evidence ends one.
 
 use serde::{Deserialize, Serialize};
+use towline_proto::calls::Warning;
 use towline_proto::records::{Activity, Liveness, Mode, ProcessStatus, Usage};
 use towline_proto::work::{Exit, Order};
 use towline_proto::{Code, Error, LaunchId, MachineId, Result};
@@ -46,6 +47,9 @@ pub(super) struct LaunchRecord {
     /// It is being stopped so that this launch can show its chat in a terminal.
     pub(super) gives_way_to: Option<LaunchId>,
     pub(super) offshoot: Option<Offshoot>,
+    /// What its machine said that its place lacks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) warnings: Vec<Warning>,
 }
 
 impl LaunchRecord {
@@ -78,6 +82,7 @@ impl LaunchRecord {
             refused_offers: 0,
             gives_way_to: None,
             offshoot,
+            warnings: Vec::new(),
         };
         record.save(cx);
         OPEN.put(cx.tx, In(&actor.machine, id), id);

@@ -13,7 +13,7 @@ use super::machines::MachineRecord;
 use super::mail::{self, Draft, MessageRecord, Recipient};
 use super::scope::{Cx, clipped};
 use super::tasks::{self, TaskRecord};
-use super::{passage, proofs, questions, recipients, runs};
+use super::{passage, proofs, recipients, runs};
 
 /// The dispatch that a report or heartbeat is about: the one that it names, or else its sender's.
 fn subject_of(cx: &Cx, caller: &Caller, payload: &Value) -> Result<Option<DispatchRecord>> {
@@ -61,7 +61,7 @@ fn lifecycle(dispatch: &DispatchRecord, action: &str, duplicate: bool) -> Option
     Some(Lifecycle { action: action.into(), task_id, dispatch_id, duplicate })
 }
 
-fn coordinator_of(cx: &Cx, dispatch: &DispatchRecord) -> Result<Recipient> {
+pub(super) fn coordinator_of(cx: &Cx, dispatch: &DispatchRecord) -> Result<Recipient> {
     Ok(recipients::run(&runs::linked(cx, &dispatch.run)?))
 }
 
@@ -121,7 +121,7 @@ fn settle<'a>(
 }
 
 /// A payload with the ids of its task and dispatch.
-fn about(dispatch: &DispatchRecord, payload: Option<Value>) -> Value {
+pub(super) fn about(dispatch: &DispatchRecord, payload: Option<Value>) -> Value {
     let mut payload = payload.filter(Value::is_object).unwrap_or_else(|| json!({}));
     payload["taskId"] = json!(dispatch.task);
     payload["dispatchId"] = json!(dispatch.id);
@@ -177,7 +177,7 @@ pub(super) fn refused(cx: &mut Cx, caller: &Caller, draft: Draft, error: &Error)
 }
 
 /// What the host says in a worker's name.
-fn on_behalf(machine: &MachineRecord, dispatch: &DispatchRecord, kind: MessageType) -> Draft {
+pub(super) fn on_behalf(machine: &MachineRecord, dispatch: &DispatchRecord, kind: MessageType) -> Draft {
     Draft {
         from: Some(dispatch.assignee.clone()),
         from_handle: dispatch.assignee_handle.clone(),
@@ -209,46 +209,6 @@ pub(super) fn never_started(
         ..on_behalf(machine, dispatch, MessageType::Escalation)
     };
     mail::post(cx, draft, coordinator_of(cx, dispatch)?).map(drop)
-}
-
-/// An agent has gone idle with its dispatch still open. The coordinator hears of each cause once.
-pub(super) fn turn_ended(
-    cx: &mut Cx,
-    machine: &MachineRecord,
-    mut dispatch: DispatchRecord,
-    error: Option<String>,
-    goes_on: bool,
-) -> Result<()> {
-    let mut expects_mail = goes_on || !questions::asked_by(cx, &dispatch.assignee)?.is_empty();
-    for run in runs::held_by(cx, &dispatch.assignee)? {
-        expects_mail |= !dispatches::active(cx, run)?.is_empty();
-    }
-    let refused = proofs::failed_check(&dispatch)
-        .map(|check| format!(" Its report was refused: the check {}", check.account()));
-    let (told, subject, why) = match error {
-        Some(error) => (&mut dispatch.told_error, "Worker's provider gave an error", clipped(&error, 4000)),
-        None if expects_mail => return Ok(()),
-        None => (
-            &mut dispatch.told_idle,
-            "Worker stopped without a report",
-            format!("Its turn has ended.{}", refused.unwrap_or_default()),
-        ),
-    };
-    if std::mem::replace(told, true) {
-        return Ok(());
-    }
-    dispatch.save(cx)?;
-    let id = &dispatch.id;
-    let draft = Draft {
-        subject: format!("{subject}: {}", tasks::linked(cx, &dispatch.task)?.label),
-        body: format!(
-            "{why}\nIt is idle and still holds its task.\nRead it: towline worker-read --dispatch {id}\n\
-             Wake it: towline send --to dispatch:{id} --subject TEXT"
-        ),
-        payload: Some(about(&dispatch, None)),
-        ..on_behalf(machine, &dispatch, MessageType::Escalation)
-    };
-    mail::post(cx, draft, coordinator_of(cx, &dispatch)?).map(drop)
 }
 
 /// The process of an active dispatch has ended.

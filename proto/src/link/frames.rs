@@ -53,6 +53,9 @@ pub struct Context {
     /// For a call that can be queued: when the relay of a machine other than the host's took it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queued_at: Option<Time>,
+    /// Set if the result goes to a model, through one of its agent's tools.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool_call: Option<crate::agents::ToolCall>,
 }
 
 /// A call's result, or why it was refused.

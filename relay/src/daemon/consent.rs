@@ -208,6 +208,8 @@ Query::Retire { purge, .. } => !purge,
             // A visual is part of a transcript.
             Query::Visual { .. } => true,
             Query::Read { .. } | Query::Watch { .. } | Query::Idle { .. } | Query::Health => true,
+            // The host's tables name programs, which the check would run.
+            Query::Agents { agents } => agents.is_empty(),
         };
         if allowed { Ok(()) } else { Err(self.refusal()) }
     }

@@ -1,5 +1,7 @@
 //! This machine's part of `machine doctor`.
 
+mod git;
+
 use std::ffi::OsStr;
 
 use towline_proto::records::Check;
@@ -14,7 +16,10 @@ pub(super) async fn checks(daemon: &Daemon) -> Vec<Check> {
     let version = format!("Towline {BUILD} on {} {}", std::env::consts::OS, std::env::consts::ARCH);
     let mut checks = vec![passed("relay", version), disk(daemon)];
     match daemon.launches.login_path().await {
-        Ok(path) => checks.extend(programs(&path)),
+        Ok(path) => {
+            checks.push(git::check(daemon, &path).await);
+            checks.extend(agents(&path));
+        }
         Err(cause) => {
             checks.push(failed("shell", cause.message, "Make the login shell's profile end without waiting"));
         }
@@ -44,16 +49,14 @@ fn disk(daemon: &Daemon) -> Check {
     failed("disk", detail, &format!("Free {needed} there, so that the outbox can fill"))
 }
 
-fn programs(path: &OsStr) -> Vec<Check> {
-    let find = |name: &str, needed: bool| match which::which_in(name, Some(path), "/") {
+fn agents(path: &OsStr) -> [Check; 4] {
+    AGENTS.map(|name| match which::which_in(name, Some(path), "/") {
         Ok(found) => passed(name, found.display().to_string()),
-        Err(_) if needed => failed(name, "not on the login PATH".into(), &format!("Install {name}")),
         Err(_) => {
             let remedy = format!("To run {name} here, install it and put it on the login shell's PATH");
             Check { ok: true, ..failed(name, "not on the login PATH".into(), &remedy) }
         }
-    };
-    [find("git", true)].into_iter().chain(AGENTS.map(|agent| find(agent, false))).collect()
+    })
 }
 
 #[cfg(test)]
@@ -61,11 +64,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn missing_git_fails_but_a_missing_agent_only_has_a_remedy() {
+    fn a_missing_agent_only_has_a_remedy() {
         let folder = tempfile::tempdir().unwrap();
         std::os::unix::fs::symlink("/bin/sh", folder.path().join("codex")).unwrap();
-        let checks = programs(folder.path().as_os_str());
+        let checks = agents(folder.path().as_os_str());
         let found: Vec<_> = checks.iter().map(|c| (c.name.as_str(), c.ok, c.remedy.is_some())).collect();
-        assert_eq!(found[..3], [("git", false, true), ("claude", true, true), ("codex", true, false)]);
+        assert_eq!(found[..2], [("claude", true, true), ("codex", true, false)]);
     }
 }

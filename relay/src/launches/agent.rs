@@ -1,5 +1,6 @@
 //! An agent as this machine runs it: its preset, under the host's config, under this relay's.
 
+mod command;
 mod flags;
 pub(super) mod rules;
 pub(super) mod terminal;
@@ -9,6 +10,7 @@ use std::path::Path;
 
 use towline_proto::agents::{AgentConfig, AgentLaunch, CommandLine, Protocol};
 
+pub(super) use self::command::as_agent;
 pub(super) use self::flags::Reach;
 use super::environment::Variables;
 

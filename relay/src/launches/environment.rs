@@ -16,7 +16,7 @@ pub(super) type Variables = BTreeMap<OsString, OsString>;
 
 const PREFIXES: [&str; 2] = ["TOWLINE_", "ORCA_"];
 /// After either prefix, what says who a process is or names a folder of its own.
-const PERSONAL: [&str; 14] = [
+const PERSONAL: [&str; 15] = [
     "ACTOR",
     "AGENT_LAUNCH_TOKEN",
     "AGENT_SESSION_ID",
@@ -30,6 +30,7 @@ const PERSONAL: [&str; 14] = [
     "STRUCTURED_SESSION",
     "TAB_ID",
     "TERMINAL_HANDLE",
+    "WORKSPACE",
     "WORKTREE_ID",
 ];
 

@@ -10,11 +10,10 @@ use towline_proto::records::Mode;
 use towline_proto::work::{Launch, Program, Size};
 use towline_proto::{Actor, Error, MachineKind, Result};
 
-use super::agent::terminal::{self, View};
-use super::agent::{self, Agent, Kind, Reach};
+use super::agent::{Agent, as_agent};
 use super::environment::{Child, Variables, without_identity};
 use super::folder::{Folder, State};
-use super::protocol::{AgentPlan, Plan, Wiring};
+use super::protocol::{Plan, Wiring};
 use super::{login, orca, os, scratch};
 use crate::Home;
 
@@ -114,8 +113,10 @@ impl Planner {
                 Wiring::Terminal(launch.screen.unwrap_or(SCREEN))
             }
         };
-        let (words, agent) =
-            as_agent(launch, agent, &environment, folder).map_err(|why| failed("command", why))?.unzip();
+        let (words, agent) = as_agent(launch, agent, &mut environment, &cwd, folder)
+            .await
+            .map_err(|why| failed("command", why))?
+            .unzip();
         let shell = || login::shell(&environment).into_os_string();
         let arguments: Vec<OsString> = match &launch.program {
             Program::Command(given) => words.as_ref().unwrap_or(given).iter().map(Into::into).collect(),
@@ -165,42 +166,6 @@ impl Planner {
         os::detach(command.as_std_mut());
         command.status().await.map_err(Error::io("cannot run the shell"))
     }
-}
-
-/// An agent's command, and what its keeper must know. None if the launch is no agent.
-fn as_agent(
-    launch: &Launch,
-    agent: Option<(Agent, &AgentLaunch)>,
-    environment: &Variables,
-    folder: &Folder,
-) -> Result<Option<(Vec<String>, AgentPlan)>, String> {
-    let mut plan = AgentPlan { reach: Reach::of(environment), ..AgentPlan::default() };
-    let view = View { reach: &plan.reach, folder };
-    let (words, terminal) = match (agent, terminal::typed(launch), &launch.program) {
-        (Some((agent, asked)), ..) => {
-            plan.restricted = asked.restricted;
-            plan.conversation =
-                asked.conversation.clone().filter(|id| agent::is_value(id) && !folder.starts_afresh());
-            [plan.model, plan.effort] =
-                [&asked.model, &asked.effort].map(|value| value.clone().filter(|_| agent.kind == Kind::Acp));
-            let conversation = plan.conversation.as_deref();
-            if launch.mode == Mode::Chat {
-                return Ok(Some((agent.chat_command(&plan.reach, conversation), plan)));
-            }
-            if cfg!(windows) {
-                return Err(
-                    "on Windows an agent runs only as a chat: use --mode chat, or a WSL machine".into()
-                );
-            }
-            let brief = std::fs::read_to_string(folder.brief())
-                .map_err(|cause| format!("cannot read the brief: {cause}"))?;
-            let is_due = launch.resumes.is_none() && !brief.is_empty();
-            view.of_agent(&agent, conversation, is_due.then_some(&brief))?
-        }
-        (None, Some(kind), Program::Command(words)) if cfg!(unix) => view.of_command(kind, words)?,
-        _ => return Ok(None),
-    };
-    Ok(Some((words, AgentPlan { terminal: Some(terminal), ..plan })))
 }
 
 fn user_home() -> PathBuf {

@@ -73,7 +73,7 @@ impl Launches {
             }
             Query::Git { query } => self.answer_git(query).await,
             Query::Travel { query } => self.answer_travel(query).await,
-            Query::Visual { .. } | Query::Health | Query::Retire { .. } => {
+            Query::Visual { .. } | Query::Health | Query::Agents { .. } | Query::Retire { .. } => {
                 Err(Error::invalid("that query is not about a launch"))
             }
         }

@@ -1,7 +1,6 @@
 //! The life of one launch, from its record to its reported end. Every step is decided by what is
 //! on disk, so a relay that starts afresh carries on where a killed one was.
 
-use std::convert::Infallible;
 use std::fs::TryLockError;
 use std::process::Stdio;
 use std::time::Duration;
@@ -15,7 +14,7 @@ use towline_proto::{Code, Error, LaunchId, Result, secret_hash};
 use super::agent::terminal;
 use super::events::Events;
 use super::folder::{self, FORGOTTEN, Folder, Process, State};
-use super::ledger::{Delivery, Ledger, Record, Standing};
+use super::ledger::{Ledger, Record, Standing};
 use super::plan::failed;
 use super::protocol::{Plan, Reply, Request};
 use super::queries::{ask, tail};
@@ -151,7 +150,7 @@ impl Supervisor {
             };
             self.launches.write(renew).await?;
         }
-        self.report(Event::Announced { launch: self.id.clone(), secret_hash }).await?;
+        self.report(Event::Announced { launch: self.id.clone(), secret_hash, warnings: Vec::new() }).await?;
         let Err(cause) = self.spawn_keeper(&plan, &lock).await else { return Ok(()) };
         if self.folder.state()?.is_some() {
             return Ok(());
@@ -211,60 +210,6 @@ impl Supervisor {
         };
         let Err(error) = attend.await;
         error
-    }
-
-    async fn deliver_all(&self, events: Option<&Events<'_>>) -> Result<Infallible> {
-        loop {
-            let next = self.when(|record| record.deliveries.front().cloned()).await;
-            if self.deliver(&next, events).await? {
-                let done = move |record: &mut Record| record.deliveries.retain(|waiting| *waiting != next);
-                self.launches.change(self.id.clone(), done).await?;
-            }
-        }
-    }
-
-    async fn decide_all(&self) -> Result<Infallible> {
-        loop {
-            self.insist(&Request::Decide(self.when(|record| record.decisions.front().cloned()).await)).await;
-            self.launches.change(self.id.clone(), |record| drop(record.decisions.pop_front())).await?;
-        }
-    }
-
-    /// False if it must be tried again.
-    async fn deliver(&self, delivery: &Delivery, events: Option<&Events<'_>>) -> Result<bool> {
-        let Some(launch) = &self.launch else { return Ok(true) };
-        // The sweep may have taken it from a chat that was long idle.
-        if let Err(error) = super::scratch::provide(&self.launches.0.planner.home.path, &launch.actor).await {
-            tracing::warn!("{error}");
-        }
-        let request = match delivery.clone() {
-            Delivery::Turn { key, text } => Request::Give { key, text },
-            Delivery::Mail { delivery, text } => Request::Mail { delivery, text },
-            Delivery::Brief { assignment } => {
-                if self.insist(&Request::Idle { wait_ms: 60_000 }).await != (Reply::Idle { idle: true }) {
-                    return Ok(false);
-                }
-                // The end of the turn before must not be taken for the end of this one.
-                if let Some(events) = events {
-                    events.pass_on().await?;
-                }
-                // Before the process can see the brief, so that its first call is already for it.
-                let (id, actor, delivery) = (self.id.clone(), launch.actor.clone(), delivery.clone());
-                let given = assignment.clone();
-                let assign = move |ledger: &mut Ledger| {
-                    let wanted =
-                        ledger.running.get(&id).is_some_and(|record| record.deliveries.contains(&delivery));
-                    if wanted { ledger.assign(&actor, &given).map(|()| true) } else { Ok(false) }
-                };
-                if !self.launches.write(assign).await? {
-                    return Ok(false);
-                }
-                self.report(Event::Injected { dispatch: assignment.dispatch.clone() }).await?;
-                Request::Give { key: assignment.dispatch.to_string(), text: assignment.brief }
-            }
-        };
-        self.insist(&request).await;
-        Ok(true)
     }
 
     /// Asks until the keeper agrees. Its end cuts this short.

@@ -176,9 +176,10 @@ impl Simulation {
         let Process { launch, stage, .. } = &self.relay.processes[process];
         let launch = launch.clone();
         let (event, next) = match stage {
-            Stage::Recorded => {
-                (Event::Announced { secret_hash: launch.to_string(), launch }, Some(Stage::Running))
-            }
+            Stage::Recorded => (
+                Event::Announced { secret_hash: launch.to_string(), launch, warnings: Vec::new() },
+                Some(Stage::Running),
+            ),
             Stage::Running => {
                 (Event::Started { launch, pid: 2, program: "sh".into(), cwd: "/".into() }, None)
             }

@@ -148,7 +148,11 @@ impl Scene {
             Output::Down { link, message: Down::Order { order, .. } } => {
                 let Ok(Order::Start(launch)) = order.parse() else { return Vec::new() };
                 let events = [
-                    Event::Announced { launch: launch.id.clone(), secret_hash: "hash".into() },
+                    Event::Announced {
+                        launch: launch.id.clone(),
+                        secret_hash: "hash".into(),
+                        warnings: Vec::new(),
+                    },
                     Event::Started { launch: launch.id, pid: 2, program: "x".into(), cwd: "/".into() },
                 ];
                 let entry = |event| Up::Entry { seq: self.next(), item: Item::Event(Json::new(&event)) };

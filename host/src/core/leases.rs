@@ -1,0 +1,1 @@
+//! Mail that an agent has been handed, and has yet to confirm.

@@ -1,0 +1,100 @@
+//! What a machine tells the host of its processes.
+
+use serde::{Deserialize, Serialize};
+
+use super::Exit;
+#[cfg(doc)]
+use super::Order;
+use crate::calls::Warning;
+use crate::records::{Activity, Evidence, Usage};
+use crate::{DeliveryId, DispatchId, LaunchId};
+
+/// Goes up through the outbox, in order with the calls.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Event {
+    /// Sent as soon as it exists, whatever becomes of the launch.
+    WorktreeMade {
+        launch: LaunchId,
+        path: String,
+    },
+    /// Sent before the process is spawned, so before its first call.
+    Announced {
+        launch: LaunchId,
+        secret_hash: String,
+        /// What its place lacks, though it can start.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        warnings: Vec<Warning>,
+    },
+    Started {
+        launch: LaunchId,
+        pid: u32,
+        program: String,
+        cwd: String,
+    },
+    /// No process is left. `stage` is `transfer`, `worktree`, `setup`, `folder`, `command`, `environment` or `spawn`.
+    StartFailed {
+        launch: LaunchId,
+        stage: String,
+        error: String,
+    },
+    Injected {
+        dispatch: DispatchId,
+    },
+    /// `done` means idle and able to take [`Order::Mail`], so a plain command never says it.
+    Activity {
+        launch: LaunchId,
+        activity: Activity,
+    },
+    /// An agent's own id for its conversation, whenever that changes.
+    Conversation {
+        launch: LaunchId,
+        id: String,
+    },
+    /// An agent's turn is over and it is idle. `error` is the provider's, and `usage` is the sum for
+    /// this launch so far. Comes after the calls made in the turn.
+    TurnEnded {
+        launch: LaunchId,
+        error: Option<String>,
+        usage: Usage,
+    },
+    /// Whether the agent itself confirmed that it took in an [`Order::Mail`].
+    Receipt {
+        launch: LaunchId,
+        delivery: DeliveryId,
+        taken: bool,
+    },
+    /// An agent waits at a permission prompt. `id` is unique within the launch. Unless `answerable`,
+    /// only a person at its terminal can answer.
+    Approval {
+        launch: LaunchId,
+        id: String,
+        tool: String,
+        detail: String,
+        answerable: bool,
+    },
+    ApprovalClosed {
+        launch: LaunchId,
+        id: String,
+    },
+    /// A report is held while its check runs.
+    Checking {
+        dispatch: DispatchId,
+    },
+    /// The evidence for an exit that stands for a report, before its [`Event::Exited`]; or for a report
+    /// that the relay refused while the link was down.
+    Examined {
+        dispatch: DispatchId,
+        evidence: Evidence,
+    },
+    /// Comes after all of the launch's calls, and only on evidence.
+    Exited {
+        launch: LaunchId,
+        exit: Exit,
+        tail: Vec<String>,
+    },
+    /// The host refused the entry `seq` after its sender had been told that it was queued.
+    Unheard {
+        seq: u64,
+    },
+}

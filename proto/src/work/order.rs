@@ -1,0 +1,37 @@
+//! What the host has a machine do.
+
+use serde::{Deserialize, Serialize};
+
+#[cfg(doc)]
+use super::Event;
+use super::{Assignment, Launch};
+use crate::travel::Arrival;
+use crate::{Actor, DeliveryId, LaunchId};
+
+/// Waits in the store until its machine has carried it out. Safe to repeat.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Order {
+    /// Leads to [`Event::Announced`] and [`Event::Started`], or to [`Event::StartFailed`].
+    Start(Box<Launch>),
+    /// Gives an existing actor a dispatch: its calls are stamped with it from then on. With
+    /// `inject`, that happens once the brief is given to it, a chat as a turn and a terminal as
+    /// a paste when it is idle, and [`Event::Injected`] follows.
+    Assign { actor: Actor, assignment: Assignment, inject: bool },
+    /// A turn for a chat, given at most once.
+    Turn { launch: LaunchId, text: String },
+    /// Ends the whole process tree. [`Event::Exited`] follows, unless it was sent before.
+    Stop { launch: LaunchId },
+    /// Deletes an ended launch's folder and output.
+    Forget { launch: LaunchId },
+    /// Runs a name's wake command through the shell, detached, as that name.
+    Wake { actor: Actor, command: String },
+    /// Mail for an agent that was idle, as a turn of its own, given at most once and never by typing.
+    /// [`Event::Receipt`] follows, unless the launch ends first.
+    Mail { launch: LaunchId, delivery: DeliveryId, text: String },
+    /// Answers the prompt of an [`Event::Approval`].
+    Decide { launch: LaunchId, approval: String, allow: bool, reason: Option<String> },
+    /// Ends the wait of a launch whose worktree `awaits` its base, or says why it has none. `brief`
+    /// replaces that of its assignment.
+    Proceed { launch: LaunchId, arrival: Result<Arrival, String>, brief: Option<String> },
+}

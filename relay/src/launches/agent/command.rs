@@ -1,0 +1,50 @@
+//! From an agent that was asked for to the command that its keeper runs.
+
+use std::path::Path;
+
+use towline_proto::agents::AgentLaunch;
+use towline_proto::records::Mode;
+use towline_proto::work::{Launch, Program};
+
+use super::terminal::{self, View};
+use super::{Agent, Kind, Reach, is_value};
+use crate::launches::environment::Variables;
+use crate::launches::folder::Folder;
+use crate::launches::protocol::AgentPlan;
+
+/// An agent's command, and what its keeper must know. None if the launch is no agent.
+pub(in crate::launches) async fn as_agent(
+    launch: &Launch,
+    agent: Option<(Agent, &AgentLaunch)>,
+    environment: &mut Variables,
+    _cwd: &Path,
+    folder: &Folder,
+) -> Result<Option<(Vec<String>, AgentPlan)>, String> {
+    let mut plan = AgentPlan { reach: Reach::of(environment), ..AgentPlan::default() };
+    let view = View { reach: &plan.reach, folder };
+    let (words, terminal) = match (agent, terminal::typed(launch), &launch.program) {
+        (Some((agent, asked)), ..) => {
+            plan.restricted = asked.restricted;
+            plan.conversation =
+                asked.conversation.clone().filter(|id| is_value(id) && !folder.starts_afresh());
+            [plan.model, plan.effort] =
+                [&asked.model, &asked.effort].map(|value| value.clone().filter(|_| agent.kind == Kind::Acp));
+            let conversation = plan.conversation.as_deref();
+            if launch.mode == Mode::Chat {
+                return Ok(Some((agent.chat_command(&plan.reach, conversation), plan)));
+            }
+            if cfg!(windows) {
+                return Err(
+                    "on Windows an agent runs only as a chat: use --mode chat, or a WSL machine".into()
+                );
+            }
+            let brief = std::fs::read_to_string(folder.brief())
+                .map_err(|cause| format!("cannot read the brief: {cause}"))?;
+            let is_due = launch.resumes.is_none() && !brief.is_empty();
+            view.of_agent(&agent, conversation, is_due.then_some(&brief))?
+        }
+        (None, Some(kind), Program::Command(words)) if cfg!(unix) => view.of_command(kind, words)?,
+        _ => return Ok(None),
+    };
+    Ok(Some((words, AgentPlan { terminal: Some(terminal), ..plan })))
+}

@@ -1,0 +1,48 @@
+//! Carrying out the host's orders.
+
+use towline_proto::Result;
+use towline_proto::work::Order;
+
+use super::Launches;
+use super::ledger::Delivery;
+use super::protocol::Decision;
+use super::supervisor::random_hex;
+
+impl Launches {
+    /// Returns once the order will be carried out even if the relay is killed. Called in order,
+    /// so it never waits on a process.
+    pub(crate) async fn obey(&self, order: Order) -> Result<()> {
+        match order {
+            Order::Start(launch) => self.start(*launch).await,
+            Order::Assign { actor, assignment, inject } => self.assign(actor, assignment, inject).await,
+            Order::Turn { launch, text } => {
+                let turn = Delivery::Turn { key: random_hex()?, text };
+                self.change(launch, |record| record.deliveries.push_back(turn)).await
+            }
+            Order::Mail { launch, delivery, text } => {
+                self.change(launch, |record| record.deliveries.push_back(Delivery::Mail { delivery, text }))
+                    .await
+            }
+            Order::Decide { launch, approval, allow, reason } => {
+                self.change(launch, move |record| {
+                    record.decisions.push_back(Decision { approval, allow, reason })
+                })
+                .await
+            }
+            Order::Proceed { launch, arrival, brief } => self.proceed(launch, arrival, brief).await,
+            Order::Stop { launch } => self.stop(launch).await,
+            Order::Forget { launch } => self.forget(launch).await,
+            Order::Wake { actor, command } => {
+                let launches = self.clone();
+                tokio::spawn(async move {
+                    match launches.0.planner.wake(&actor, &command).await {
+                        Ok(status) if status.success() => {}
+                        Ok(status) => tracing::warn!("the wake command of {actor:?} ended with {status}"),
+                        Err(error) => tracing::warn!("the wake command of {actor:?} did not run: {error}"),
+                    }
+                });
+                Ok(())
+            }
+        }
+    }
+}

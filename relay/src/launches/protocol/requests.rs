@@ -1,0 +1,73 @@
+//! What a relay asks of a running keeper, and the replies.
+
+use serde::{Deserialize, Serialize};
+use towline_proto::work::Size;
+use towline_proto::{DeliveryId, codec};
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub(in crate::launches) enum Request {
+    /// [`Reply::Done`], once the log goes past `cursor` or the time is up.
+    /// `attached` is set for one who passes every byte on to a terminal or pipe.
+    Await {
+        cursor: u64,
+        wait_ms: u64,
+        attached: bool,
+    },
+    /// [`Reply::Screen`].
+    Screen,
+    /// [`Reply::Idle`], once a chat has no turn or a terminal is quiet.
+    Idle {
+        wait_ms: u64,
+    },
+    Type {
+        #[serde(with = "codec::bytes")]
+        bytes: Vec<u8>,
+        size: Option<Size>,
+    },
+    /// A turn for a chat, a paste for a terminal. A repeated `key` gives nothing.
+    Give {
+        key: String,
+        text: String,
+    },
+    /// The keeper ends once the whole tree has.
+    Stop,
+    /// [`Reply::Done`], once the events go past `cursor` or the time is up.
+    Events {
+        cursor: u64,
+        wait_ms: u64,
+    },
+    /// As [`Request::Give`], and a receipt follows among the events.
+    Mail {
+        delivery: DeliveryId,
+        text: String,
+    },
+    Decide(Decision),
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub(in crate::launches) enum Reply {
+    Done,
+    Idle {
+        idle: bool,
+    },
+    Screen {
+        #[serde(with = "codec::bytes")]
+        redraw: Vec<u8>,
+        /// Only while a program has the whole screen, when its log would not read as lines.
+        rows: Option<Vec<String>>,
+        cursor: u64,
+    },
+    Refused {
+        message: String,
+    },
+}
+
+/// The answer to a permission prompt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(in crate::launches) struct Decision {
+    pub(in crate::launches) approval: String,
+    pub(in crate::launches) allow: bool,
+    pub(in crate::launches) reason: Option<String>,
+}
