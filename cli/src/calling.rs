@@ -2,6 +2,8 @@
 
 mod caller;
 mod context;
+mod environment;
+mod project;
 mod waits;
 
 use std::marker::PhantomData;
@@ -158,6 +160,26 @@ impl Client {
         on_note: &mut dyn FnMut(Note) -> Option<String>,
     ) -> Result<Answer<C>> {
         call.check()?;
+        if self.caller.is_signed_in() {
+            return self.deliver(call, id, outage, Context { project: None, ..context }, on_note);
+        }
+        let environment = environment::save(call, self.caller.claim(), &id.text, &self.home)?;
+        let answer =
+            self.deliver(call, id, outage, Context { environment: environment.clone(), ..context }, on_note);
+        if let Some(saved) = environment.filter(|_| environment::is_spent(C::VERB, answer.as_ref().err())) {
+            towline_relay::environments::discard(&self.home, &saved);
+        }
+        answer
+    }
+
+    fn deliver<C: Call>(
+        &self,
+        call: &C,
+        id: &RequestId,
+        outage: Outage,
+        context: Context,
+        on_note: &mut dyn FnMut(Note) -> Option<String>,
+    ) -> Result<Answer<C>> {
         let request = Request::Call(Box::new(LocalCall {
             verb: C::VERB.to_owned(),
             request_id: id.text.clone(),

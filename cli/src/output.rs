@@ -52,7 +52,9 @@ impl Console {
     pub(crate) fn command(&self, line: &str) -> String {
         let is_name = |from: &&String| matches!(from.parse(), Ok(towline_proto::Address::Name { .. }));
         let Some(from) = self.from.as_ref().filter(is_name) else { return format!("towline {line}") };
-        match line.split_once(" -- ") {
+        let mut splits = line.match_indices(" -- ").map(|(at, mark)| (&line[..at], &line[at + mark.len()..]));
+        // One inside quotes is part of a value.
+        match splits.find(|(flags, _)| shlex::split(flags).is_some()) {
             Some((flags, program)) => format!("towline {flags} --from {from} -- {program}"),
             None => format!("towline {line} --from {from}"),
         }

@@ -47,6 +47,8 @@ pub enum Code {
     InactiveDispatch,
     TaskDispatchMismatch,
     VerifyFailed,
+    ResultFailed,
+    ConflictsOpen,
 
     DispatchNotFound,
     NestedWorkerDepthExceeded,

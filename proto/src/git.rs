@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::calls::{Confinement, Warning};
 use crate::travel::{Commit, base_tasks};
-use crate::{Error, Result};
+use crate::{EnvironmentId, Error, Result};
 
 /// In the user's home and never in Towline's, so that removing Towline removes no work.
 pub const WORKTREES_FOLDER: &str = "towline-worktrees";
@@ -13,7 +14,15 @@ pub const WORKTREES_FOLDER: &str = "towline-worktrees";
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum GitQuery {
     /// One answer for each folder, in order.
-    Locate { folders: Vec<String>, guarded: bool },
+    Locate {
+        folders: Vec<String>,
+        guarded: bool,
+        /// Each answer is to have its `rules`.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        with_rules: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        approval: Option<Approval>,
+    },
     /// As `Locate` for one folder, with what `revision` means there as the answer's `resolved`.
     Resolve { folder: String, revision: String, guarded: bool },
     /// The new worktree is the answer's `current`. The same key gives the same worktree. An error
@@ -23,8 +32,21 @@ pub enum GitQuery {
     Remove { repo: String, path: String, force: bool },
 }
 
+impl GitQuery {
+    pub fn locate(folders: Vec<String>, guarded: bool) -> Self {
+        Self::Locate { folders, guarded, with_rules: false, approval: None }
+    }
+}
+
+/// A person's `repo add`, which vouches for the filters that the repository's config now has.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Approval {
+    /// How restricted agents' checks are to run there from now on. None leaves that as it is.
+    pub checks: Option<Confinement>,
+}
+
 /// The repository that a folder is in. A plain folder is one whose only worktree is itself.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Checkout {
     /// The folder that was asked about, with its links resolved.
     pub folder: String,
@@ -38,6 +60,27 @@ pub struct Checkout {
     pub current: Option<Tree>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resolved: Option<Commit>,
+    /// Given with `resolved`, and on request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rules: Option<AddRules>,
+    /// What a worktree that was just made lacks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Warning>,
+}
+
+/// What governs `git add` in a checkout, and is in none of its commits. It goes along with a base,
+/// so that a result made on another machine holds nothing that the user's own git would keep out.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AddRules {
+    /// The lines of `core.excludesFile` and `info/exclude`.
+    pub ignored: String,
+    /// The names of its clean filters. Their commands stay where they are.
+    pub filters: Vec<String>,
+}
+
+impl AddRules {
+    pub const LARGEST: usize = 256 * 1024;
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -65,22 +108,58 @@ pub struct NewWorktree {
     /// Its base is still on its way, and is named by [`Order::Proceed`](crate::work::Order::Proceed).
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub awaits: bool,
+    /// The folder below its top in which its launch runs, with `/` between the parts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subfolder: Option<String>,
+    /// Those of the caller's checkout, if that is on another machine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rules: Option<AddRules>,
+    /// The commits whose conflicts its base has laid out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conflicting: Vec<Commit>,
+    /// The caller's environment, for the setup command of `worktree create`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<EnvironmentId>,
 }
 
 impl NewWorktree {
     pub fn validate(&self) -> Result<()> {
-        let is_part = |part: &str| {
-            part.starts_with(|first: char| first.is_ascii_alphanumeric())
-                && part.chars().all(|it| it.is_ascii_alphanumeric() || "._-".contains(it))
-                && !(part.contains("..") || part.ends_with('.') || part.ends_with(".lock"))
-        };
-        if self.name.len() > 100 || self.name == "HEAD" || !self.name.split('/').all(is_part) {
-            return Err(Error::invalid(
-                "--name must be a branch's name of up to 100 letters, digits and ._-/, such as fix-lexer",
-            ));
+        if self.name != branch_name(&self.name) {
+            return Err(Error::invalid("a new worktree's name must be one that a branch can have"));
         }
         self.base.as_deref().map_or(Ok(()), validate_base)
     }
+}
+
+/// `text` as a name that git takes for a branch, and that every system takes for a folder.
+pub fn branch_name(text: &str) -> String {
+    const LONGEST: usize = 100;
+    let is_kept = |it: char| it.is_alphanumeric() || "._-+@#".contains(it) || is_mark(it);
+    let part = |part: &str| {
+        let mut part = Vec::from_iter(part.split(|it| !is_kept(it)).filter(|it| !it.is_empty())).join("-");
+        while part.contains("..") {
+            part = part.replace("..", ".");
+        }
+        let part = part.trim_start_matches(['.', '-', '@', '#', '+']).trim_end_matches('.');
+        part.strip_suffix(".lock").map_or_else(|| part.to_owned(), |stem| format!("{stem}-lock"))
+    };
+    let name = Vec::from_iter(text.split(['/', '\\']).map(part).filter(|it| !it.is_empty())).join("/");
+    match name.as_str() {
+        "" => "work".into(),
+        "HEAD" => "HEAD-2".into(),
+        long if long.len() > LONGEST => branch_name(&long[..long.floor_char_boundary(LONGEST)]),
+        _ => name,
+    }
+}
+
+/// An accent that follows its letter, as macOS spells them, or a sign of an Indic or Thai syllable.
+fn is_mark(it: char) -> bool {
+    matches!(it, '\u{300}'..='\u{36f}' | '\u{900}'..='\u{e7f}' | '\u{3099}'..='\u{309a}')
+}
+
+/// What a new worktree starts from with no `--base-branch`, as the caller's repository names it.
+pub fn default_base(is_child: bool) -> &'static str {
+    if is_child { "HEAD" } else { "main-worktree/HEAD" }
 }
 
 pub fn validate_base(base: &str) -> Result<()> {
@@ -102,4 +181,28 @@ pub fn folder_name(path: &str) -> &str {
 pub fn is_within(path: &str, folder: &str) -> bool {
     let rest = path.strip_prefix(folder.trim_end_matches(['/', '\\']));
     rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '\\']))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_text_gives_a_branch_name_that_needs_no_second_cleaning() {
+        let long = "é".repeat(80);
+        for (text, name) in [
+            ("fix/lexer", "fix/lexer"),
+            ("Fix the lexer!", "Fix-the-lexer"),
+            ("--force", "force"),
+            ("../up", "up"),
+            ("a//b.lock/c.", "a/b-lock/c"),
+            ("größe/修正", "größe/修正"),
+            ("x@{1}", "x@-1"),
+            ("HEAD", "HEAD-2"),
+            ("?", "work"),
+            (&long, &long[..100]),
+        ] {
+            assert_eq!([branch_name(text), branch_name(name)], [name, name]);
+        }
+    }
 }

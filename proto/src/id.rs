@@ -60,6 +60,8 @@ ids! {
     TerminalId "term_";
     /// One process of a chat or terminal.
     LaunchId "launch_";
+    /// A caller's variables, as they are saved on its own machine.
+    EnvironmentId "env_";
     /// Records hold this rather than the name, so a reused name inherits nothing.
     MachineId "machine_";
     /// Names a store for life, across restarts and restores.

@@ -28,8 +28,8 @@ pub use address::{Actor, ActorKind, Address, Group, Name};
 pub use error::{Code, Error, Result};
 pub use evidence::{Claim, MachineKind, Origin, Stamp, secret_hash};
 pub use id::{
-    DeliveryId, DispatchId, GateId, HostId, LaunchId, MachineId, MessageId, RunId, SessionId, TaskId,
-    TerminalId, fresh_request_id, request_time,
+    DeliveryId, DispatchId, EnvironmentId, GateId, HostId, LaunchId, MachineId, MessageId, RunId, SessionId,
+    TaskId, TerminalId, fresh_request_id, request_time,
 };
 pub use list::List;
 pub use quoting::quoted;

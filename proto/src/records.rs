@@ -5,7 +5,7 @@ mod proof;
 
 use serde_json::{Map, Value};
 
-pub use self::proof::{CheckRun, Evidence, Verify};
+pub use self::proof::{CheckRun, Evidence, LeftOut, Verify};
 use crate::{
     ActorKind, DispatchId, GateId, MachineKind, MessageId, Name, Origin, RunId, SessionId, TaskId,
     TerminalId, Time,

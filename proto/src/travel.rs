@@ -8,6 +8,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::records::LeftOut;
 use crate::{DispatchId, Error, Result, TaskId, codec};
 
 /// Where a machine that had no checkout gets one, in the user's home.
@@ -61,8 +62,9 @@ pub fn base_tasks(base: &str) -> Option<Vec<TaskId>> {
 
 /// `text` as one part of a path or of a branch's name, on any system.
 pub fn plain_name(text: &str) -> String {
-    let words = text.split(|it: char| !it.is_ascii_alphanumeric() && it != '_').filter(|it| !it.is_empty());
-    let name = format!("{:.100}", words.collect::<Vec<_>>().join("-"));
+    let words = text.split(|it: char| !it.is_alphanumeric() && it != '_').filter(|it| !it.is_empty());
+    let mut name = words.collect::<Vec<_>>().join("-");
+    name.truncate(name.floor_char_boundary(100));
     if name.is_empty() { "work".into() } else { name }
 }
 
@@ -79,12 +81,16 @@ pub struct Depot {
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum TravelQuery {
     /// [`TravelAnswer::Work`]: what a worker's folder holds now.
-    Examine { depot: Depot },
+    Examine {
+        depot: Depot,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        task: Option<TaskId>,
+    },
     /// [`TravelAnswer::Founded`]: an empty repository for commits such as `like`, unless it exists.
     Found { kin: String, name: String, like: Commit },
     /// [`TravelAnswer::Holds`]: whether the commit is there with all that it needs.
     Holds { depot: Depot, commit: Commit },
-    /// [`TravelAnswer::Commits`]: a sample of them. The sender offers and the receiver picks, so
+    /// [`TravelAnswer::Commits`]: a sample of them, with the first. The sender offers and the receiver picks, so
     /// that a sender learns no id that it did not have.
     Ancestors { depot: Depot, commit: Commit },
     /// [`TravelAnswer::Commits`]: those that are there.
@@ -106,7 +112,14 @@ pub enum TravelQuery {
     /// [`TravelAnswer::Done`]. Deletes a packed bundle.
     Discard { key: String },
     /// [`TravelAnswer::Merged`]. With `furnish`, an empty checkout is filled from the outcome.
-    Merge { depot: Depot, parts: Vec<Part>, furnish: bool },
+    /// With `keeps_conflicts`, they are laid out in the files for a worker to resolve.
+    Merge {
+        depot: Depot,
+        parts: Vec<Part>,
+        furnish: bool,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        keeps_conflicts: bool,
+    },
     /// [`TravelAnswer::Branched`]: `towline/<name>`, with a number added if that is somebody else's.
     Branch { depot: Depot, dispatch: DispatchId, name: String, commit: Commit },
 }
@@ -149,11 +162,28 @@ pub enum TravelAnswer {
     Merged {
         commit: Commit,
         left: Vec<(usize, String)>,
+        #[serde(default, skip_serializing_if = "Conflicts::is_empty")]
+        conflicts: Conflicts,
     },
     Branched {
         branch: String,
         change: BranchChange,
     },
+}
+
+/// What a merge has laid out in its commit.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Conflicts {
+    /// The files that have markers.
+    pub files: Vec<String>,
+    /// The commits that those markers name.
+    pub sides: Vec<Commit>,
+}
+
+impl Conflicts {
+    pub fn is_empty(&self) -> bool {
+        self.sides.is_empty()
+    }
 }
 
 /// A commit, and where it is on its machine.
@@ -166,6 +196,8 @@ pub struct Work {
     pub is_snapshot: bool,
     /// The folder holds more that was not committed.
     pub is_partial: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<LeftOut>,
 }
 
 /// What a launch that waited for its commits starts from.
@@ -174,6 +206,9 @@ pub struct Arrival {
     pub base: Commit,
     /// The checkout that its machine was given.
     pub repo: Option<String>,
+    /// The commits whose conflicts are laid out in `base`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conflicting: Vec<Commit>,
 }
 
 words! {

@@ -12,7 +12,7 @@ use crate::agents::AgentLaunch;
 use crate::git::{Checkout, GitQuery, NewWorktree};
 use crate::records::{Check, Mode, Turn, Verify};
 use crate::travel::{TravelAnswer, TravelQuery};
-use crate::{Actor, DispatchId, Error, LaunchId, RunId, TaskId, codec};
+use crate::{Actor, DispatchId, EnvironmentId, Error, LaunchId, RunId, TaskId, codec};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Size {
@@ -31,7 +31,7 @@ pub struct Launch {
     pub cwd: Option<String>,
     /// Set over the machine's own environment. Never identity.
     pub env: Vec<Variable>,
-    /// `env` is the whole environment, as for `exec`.
+    /// `env` is the whole environment, as for the `exec` of a version 1 relay.
     pub env_is_whole: bool,
     /// Whoever attaches has no terminal: no echo, and line ends are left alone.
     pub piped: bool,
@@ -48,6 +48,9 @@ pub struct Launch {
     /// To be made first, and used in place of `cwd`. [`Event::WorktreeMade`] follows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worktree: Option<NewWorktree>,
+    /// The caller's, which never left this machine. Without one it gets the login environment.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<EnvironmentId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

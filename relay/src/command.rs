@@ -10,6 +10,7 @@ use clap::{Args, Parser};
 use towline_proto::link::{Hello, RelayHello};
 use towline_proto::{Code, Error, HostId, MachineId, MachineKind, Name, Result, codec};
 
+use crate::confinement::Sandbox;
 use crate::{Dashboard, Home, Relay, attach, launches};
 
 /// Commands that Towline runs for itself
@@ -37,6 +38,13 @@ enum Command {
     },
     /// Keep one launch's process
     Keep { folder: PathBuf },
+    /// Run a restricted agent's check in its sandbox
+    Confine {
+        #[command(flatten)]
+        sandbox: Sandbox,
+        #[arg(last = true)]
+        command: Vec<OsString>,
+    },
     /// Tell a launch's keeper what its agent's hook was told
     Hook {
         folder: PathBuf,
@@ -86,6 +94,7 @@ pub fn relay_command(args: Vec<OsString>, dashboard: &'static dyn Dashboard) -> 
     let result = match Command::parse_from(args) {
         Command::Keep { folder } => return launches::keep(&folder),
         Command::Hook { folder, wait } => return launches::hook(&folder, wait),
+        Command::Confine { sandbox, command } => Err(sandbox.enter(&command)),
         Command::Run { home, json: false } => run(&home, dashboard),
         Command::Run { home, json: true } => run(&home, dashboard).inspect_err(|error| {
             let _ = writeln!(io::stdout(), "{:#}", serde_json::json!({"ok": false, "error": error}));

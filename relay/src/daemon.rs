@@ -122,6 +122,7 @@ impl Relay {
         let mut tasks = JoinSet::new();
         tasks.spawn(daemon.board.clone().keep_time());
         tasks.spawn(forward_reports(daemon.clone(), Spools::start(daemon.clone()), reports));
+        tasks.spawn(sweep_environments(daemon.clone()));
         tasks.spawn(orders::obey_all(daemon.clone(), ordered));
         tasks.spawn(edge::serve_calls(daemon.clone(), edge::listen(&daemon.home.socket())?));
         if !daemon.home.is_host() {
@@ -196,6 +197,19 @@ impl Daemon {
     fn record(&self, event: &Event) -> impl Future<Output = ()> + use<> {
         let mut line = self.board.open_line(|uplink, now, caller| uplink.handle_event(now, caller, event));
         async move { drop(line.next().await) }
+    }
+}
+
+/// Only while the host is in reach, since an order that needs one may be waiting for the link.
+async fn sweep_environments(daemon: Arc<Daemon>) {
+    const PERIOD: Duration = Duration::from_secs(10 * 60);
+    let mut was_linked = false;
+    loop {
+        tokio::time::sleep(PERIOD).await;
+        let is_linked = daemon.board.host_pid().is_some();
+        if std::mem::replace(&mut was_linked, is_linked) && is_linked {
+            crate::environments::sweep(&daemon.home.path);
+        }
     }
 }
 

@@ -14,6 +14,7 @@ mod formats;
 #[cfg(test)]
 mod fuzz;
 mod hook;
+mod inheritance;
 mod keeper;
 mod ledger;
 mod log;
@@ -61,7 +62,7 @@ use self::unix as os;
 #[cfg(windows)]
 use self::windows as os;
 use crate::worktrees::Worktrees;
-use crate::{Home, blocking};
+use crate::{Home, blocking, environments};
 
 /// An event for the outbox. `stored` fires once it is on disk, and is dropped if it cannot be.
 pub(crate) struct Report {
@@ -99,6 +100,7 @@ impl Launches {
             launches.supervise(id, record.launch, None);
         }
         tokio::spawn(scratch::keep_swept(home.path.clone()));
+        launches.0.worktrees.sweep();
         Ok(launches)
     }
 
@@ -124,9 +126,19 @@ impl Launches {
         self.ledger().folder(launch).spool()
     }
 
-    /// The PATH that this machine's workers get. The error shows the output of a profile that hangs.
+    /// The PATH that this machine's workers get. The error says why the profile gave none.
     pub(crate) async fn login_path(&self) -> Result<OsString> {
-        Ok(self.0.planner.base().await?.remove(OsStr::new("PATH")).unwrap_or_else(|| os::PLAIN_PATH.into()))
+        match self.0.planner.inheritance.login().await {
+            (_, Some(lack)) => Err(Error::new(towline_proto::Code::LaunchFailed, lack)),
+            (mut login, None) => {
+                Ok(login.variables.remove(OsStr::new("PATH")).unwrap_or_else(|| os::PLAIN_PATH.into()))
+            }
+        }
+    }
+
+    /// `pid` has brought a link from the host.
+    pub(crate) fn note_link(&self, pid: u32) {
+        self.0.planner.inheritance.note_link(pid);
     }
 
     /// Returns once their ends are in the outbox, or after half a minute if it takes none.
@@ -177,6 +189,7 @@ impl Launches {
     async fn start(&self, mut launch: Launch) -> Result<()> {
         let (assignment, secret) = (launch.assignment.take(), random_hex()?);
         let (launches, hash) = (self.clone(), secret_hash(&secret));
+        let home = self.0.planner.home.clone();
         let record = move |ledger: &mut Ledger| {
             let (id, actor) = (launch.id.clone(), launch.actor.clone());
             if ledger.record(&id)?.is_some() {
@@ -190,6 +203,12 @@ impl Launches {
             let assignment = assignment.or_else(|| ledger.standing(&actor).assignment.clone());
             // The record comes last: it alone makes the launch exist.
             ledger.make_folder(&id, assignment.as_ref().map_or("", |assignment| &assignment.brief))?;
+            // If it is missing, the start fails at the stage that needs it.
+            if let Some(Ok(callers)) =
+                launch.environment.as_ref().map(|id| environments::load(&home.path, id))
+            {
+                callers.write(&ledger.folder(&id).environment())?;
+            }
             if matches!(actor, Actor::Chat(_)) {
                 let known =
                     launch.resumes.clone().filter(|earlier| matches!(ledger.record(earlier), Ok(Some(_))));
@@ -203,7 +222,9 @@ impl Launches {
             }
             record.launch = Some(resume::without_values(&launch));
             ledger.set_standing(&actor, Standing { launch: Some((id.clone(), hash)), assignment })?;
-            ledger.save(&id, record).map(|()| Some(launch))
+            ledger.save(&id, record)?;
+            launch.environment.iter().for_each(|id| environments::discard(&home, id));
+            Ok(Some(launch))
         };
         // A task of its own, so that a caller who gives up leaves no launch unattended.
         let start = async move {
@@ -216,6 +237,12 @@ impl Launches {
     }
 
     async fn assign(&self, actor: Actor, assignment: Assignment, inject: bool) -> Result<()> {
+        let running = self.ledger().running_as(&actor);
+        if let Some(folder) = running.and_then(|id| self.working_folder(&id))
+            && let Err(error) = self.begin_task(&folder, &assignment).await
+        {
+            tracing::warn!("{}: {error}", assignment.dispatch);
+        }
         self.write(move |ledger| {
             if ledger.standing(&actor).assignment.as_ref() == Some(&assignment) {
                 return Ok(());

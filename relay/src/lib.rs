@@ -8,8 +8,10 @@ mod attach;
 pub mod client;
 mod command;
 mod config;
+mod confinement;
 mod daemon;
 mod dashboard;
+pub mod environments;
 mod home;
 mod launches;
 mod outbox;
@@ -29,7 +31,7 @@ pub use dashboard::Dashboard;
 pub use home::Home;
 #[cfg(windows)]
 pub use sys::Job;
-pub use sys::sync_path;
+pub use sys::{real_path, sync_path};
 
 /// A panic in one call must not take the daemon's other callers with it.
 fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

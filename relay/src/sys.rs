@@ -8,11 +8,11 @@ mod unix_folder;
 mod windows;
 
 #[cfg(unix)]
-pub use unix::sync_path;
+pub use unix::{real_path, sync_path};
 #[cfg(windows)]
 pub(crate) use windows::*;
 #[cfg(windows)]
-pub use windows::{Job, sync_path};
+pub use windows::{Job, real_path, sync_path};
 #[cfg(unix)]
 pub(crate) use {unix::*, unix_folder::Folder};
 

@@ -12,7 +12,14 @@ pub const CLI_COMMAND: &str = "TOWLINE_CLI_COMMAND";
 pub const BRIEF_FILE: &str = "TOWLINE_BRIEF_FILE";
 pub const SPOOL: &str = "TOWLINE_SPOOL";
 pub const SCRATCH: &str = "TOWLINE_CHAT_SCRATCH_DIR";
+/// Set for a link's command: a [`mark`] for each variable that it has only because the host does.
+pub const INHERITED: &str = "TOWLINE_INHERITED";
 
 /// Where each agent puts its own conversation id, with the agent's name.
 pub const CONVERSATIONS: [(&str, &str); 3] =
     [("CLAUDE_CODE_SESSION_ID", "claude"), ("CODEX_THREAD_ID", "codex"), ("PI_SESSION_ID", "pi")];
+
+/// Tells one variable with its value from others, and is too short to give a value away.
+pub fn mark(name: &std::ffi::OsStr, value: &std::ffi::OsStr) -> String {
+    format!("{:.6}", towline_proto::secret_hash(&format!("{}={}", name.display(), value.display())))
+}

@@ -2,27 +2,40 @@
 //! which of them Towline made.
 
 mod apart;
-mod examining;
+mod baseline;
+mod bounds;
+mod checking_out;
+mod conflicts;
+mod filters;
+mod fingerprints;
 mod git;
+mod lfs;
 mod locating;
 mod making;
+mod notes;
 mod origin;
+mod progress;
 mod register;
 mod removal;
+mod selecting;
+mod setup;
 mod snapshot;
+mod staging;
+mod submodules;
 mod travel;
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 
 use towline_proto::Result;
 use towline_proto::git::{Checkout, GitQuery};
 
+pub(crate) use self::bounds::Bounds;
 use self::git::Git;
 use self::register::Register;
 pub(crate) use self::removal::Occupant;
+use crate::environments::Environment;
 use crate::{Home, locked};
 
 type Turn = tokio::sync::Mutex<()>;
@@ -31,28 +44,36 @@ pub(crate) struct Worktrees {
     home: PathBuf,
     /// Held while the register or a repository's list of worktrees changes.
     changing: Turn,
-    /// By key, held while a worktree's setup command runs or a bundle's file is in use.
+    /// Held while a repository's filters are judged.
+    judging: Turn,
+    /// By key, held while a worktree is made or set up, or a bundle's file is in use.
     setups: Mutex<BTreeMap<String, Weak<Turn>>>,
 }
 
-/// The worktrees, with the environment in which git and setup commands run.
+/// The worktrees, with the environment in which git runs.
 pub(crate) struct Workshop<'a> {
     worktrees: &'a Worktrees,
-    environment: BTreeMap<OsString, OsString>,
+    environment: Environment,
+    git_version: tokio::sync::OnceCell<String>,
 }
 
 impl Worktrees {
     pub(crate) fn new(home: &Home) -> Self {
-        Self { home: home.path.clone(), changing: Turn::default(), setups: Mutex::default() }
+        Self {
+            home: home.path.clone(),
+            changing: Turn::default(),
+            judging: Turn::default(),
+            setups: Mutex::default(),
+        }
     }
 
-    pub(crate) fn with(&self, mut environment: BTreeMap<OsString, OsString>) -> Workshop<'_> {
-        // A daemon started from a git hook has variables that would send git to another repository.
+    pub(crate) fn with(&self, mut environment: Environment) -> Workshop<'_> {
+        // Others could send git to another repository.
         let kept = ["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_EXEC_PATH", "GIT_SSH", "GIT_SSH_COMMAND"];
-        environment.retain(|name, _| {
+        environment.variables.retain(|name, _| {
             !name.to_str().is_some_and(|name| name.starts_with("GIT_") && !kept.contains(&name))
         });
-        Workshop { worktrees: self, environment }
+        Workshop { worktrees: self, environment, git_version: Default::default() }
     }
 
     fn turn(&self, key: &str) -> Arc<Turn> {
@@ -65,17 +86,25 @@ impl Worktrees {
 }
 
 impl Workshop<'_> {
-    /// `occupants` gives the processes that run on this machine.
+    /// `occupants` gives the processes that run on this machine, and `setup` what a setup command runs in.
     pub(crate) async fn answer(
         &self,
         query: GitQuery,
         occupants: impl FnOnce() -> Vec<Occupant>,
+        setup: &Environment,
     ) -> Vec<Result<Checkout>> {
         match query {
-            GitQuery::Locate { folders, guarded } => {
+            GitQuery::Locate { folders, guarded, with_rules, approval } => {
                 let mut found = Vec::new();
                 for folder in folders {
-                    found.push(self.locate(&folder, guarded).await);
+                    let answer = async {
+                        let checkout = self.locate(&folder, guarded).await?;
+                        if let Some(approval) = approval {
+                            self.approve(&checkout, approval).await?;
+                        }
+                        if with_rules { self.with_rules(checkout, guarded).await } else { Ok(checkout) }
+                    };
+                    found.push(answer.await);
                 }
                 found
             }
@@ -84,14 +113,19 @@ impl Workshop<'_> {
             }
             GitQuery::Make { key, worktree } => {
                 let made = async {
-                    let path = self.make(&key, &worktree).await?;
-                    self.set_up(&key, &worktree).await?;
-                    self.locate(&path, false).await
+                    let (path, warnings) = self.make(&key, &worktree).await?;
+                    self.set_up(&key, &worktree, setup).await?;
+                    Ok(Checkout { warnings, ..self.locate(&path, false).await? })
                 };
                 vec![made.await]
             }
             GitQuery::Remove { repo, path, force } => vec![self.remove(&repo, &path, force, occupants).await],
         }
+    }
+
+    /// Fails if it is too old.
+    pub(crate) async fn git_version(&self) -> Result<&String> {
+        self.git_version.get_or_try_init(async || self.git("/").version().await).await
     }
 
     fn git(&self, folder: impl AsRef<Path>) -> Git {

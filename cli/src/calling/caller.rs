@@ -3,7 +3,11 @@ use towline_relay::variables::{ACTOR, CONVERSATIONS, LAUNCH, SESSION, SESSION_MA
 
 /// Who this process acts as. Only [`Caller::pick`] makes one, or a link that a picked name asked for.
 #[derive(Clone, Debug)]
-pub(crate) struct Caller(Claim);
+pub(crate) struct Caller {
+    claim: Claim,
+    /// It is a browser, so this process's folder and variables are not its own.
+    is_signed_in: bool,
+}
 
 impl Caller {
     /// `flags` are the values of the caller flags that were given.
@@ -22,23 +26,27 @@ impl Caller {
 
     /// A browser acts as the name that asked for its link.
     pub(crate) fn signed_in(name: String) -> Self {
-        Self(Claim { name: Some(name), ..Claim::default() })
+        Self { claim: Claim { name: Some(name), ..Claim::default() }, is_signed_in: true }
+    }
+
+    pub(super) fn is_signed_in(&self) -> bool {
+        self.is_signed_in
     }
 
     pub(crate) fn is_name(&self) -> bool {
-        self.0.name.is_some()
+        self.claim.name.is_some()
     }
 
     /// The name alone, if it is one.
     pub(crate) fn name(&self) -> Option<Name> {
-        match self.0.name.as_ref()?.parse() {
+        match self.claim.name.as_ref()?.parse() {
             Ok(Address::Name { name, .. }) => Some(name),
             _ => None,
         }
     }
 
     pub(super) fn claim(&self) -> &Claim {
-        &self.0
+        &self.claim
     }
 }
 
@@ -81,7 +89,7 @@ fn pick(flags: &[String], environment: &dyn Fn(&str) -> Option<String>) -> Resul
     } else {
         claim.name = Some(named.next().cloned().unwrap_or_else(|| default_name(&variable).to_string()));
     }
-    Ok(Caller(claim))
+    Ok(Caller { claim, is_signed_in: false })
 }
 
 fn default_name(variable: &dyn Fn(&str) -> Option<String>) -> Name {
@@ -105,7 +113,7 @@ mod tests {
         let flags: Vec<String> = flags.iter().map(|flag| flag.to_string()).collect();
         let variable =
             |name: &str| environment.iter().find(|(key, _)| *key == name).map(|(_, v)| v.to_string());
-        pick(&flags, &variable).map(|caller| caller.0).map_err(|error| error.code)
+        pick(&flags, &variable).map(|caller| caller.claim).map_err(|error| error.code)
     }
 
     #[test]

@@ -8,11 +8,10 @@ use towline_relay::variables::{CONVERSATIONS, SESSION};
 pub(super) fn of(verb: &str) -> Context {
     let place = || Context {
         cwd: env::current_dir().ok().and_then(|folder| folder.into_os_string().into_string().ok()),
-        path: env::var("PATH").ok(),
         ..Context::default()
     };
     let needed = match verb {
-        WorkerStart::VERB | PlanApply::VERB | TerminalCreate::VERB | ChatStart::VERB => place(),
+        WorkerStart::VERB | PlanApply::VERB | TerminalCreate::VERB | ChatStart::VERB | Exec::VERB => place(),
         RepoAdd::VERB
         | WorktreeCreate::VERB
         | WorktreeList::VERB
@@ -23,16 +22,16 @@ pub(super) fn of(verb: &str) -> Context {
             Context { ssh_agent: env::var("SSH_AUTH_SOCK").ok(), ..place() }
         }
         // For a report's evidence. It goes no further than the relay.
-        SendMail::VERB => Context { path: None, ..place() },
-        Exec::VERB => {
-            let variables = env::vars_os()
-                .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-            Context { env: Some(variables.collect()), ..place() }
-        }
+        SendMail::VERB => place(),
         _ => Context::default(),
     };
     // Only one that stands where the session id belongs is any of the host's business.
     let session = env::var(SESSION).ok();
     let conversations = CONVERSATIONS.iter().filter_map(|(name, _)| env::var(name).ok());
-    Context { conversations: conversations.filter(|id| Some(id) == session.as_ref()).collect(), ..needed }
+    let project = env::current_dir().ok().and_then(|folder| super::project::of(&folder));
+    Context {
+        conversations: conversations.filter(|id| Some(id) == session.as_ref()).collect(),
+        project: project.map(|path| path.to_string_lossy().into_owned()),
+        ..needed
+    }
 }

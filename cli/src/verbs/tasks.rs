@@ -51,9 +51,10 @@ fn drawing(tasks: &[Task]) -> Option<Vec<[String; 5]>> {
 fn changed(done: &str, task: &Task, page: &mut Page) {
     page.line(format!("{done} {}  {}  {}", task.id, task.status, title(task)));
     page.fields([("Waits for", obstacles(task))]);
-    if task.status == TaskStatus::Ready && task.when_ready.is_none() {
-        page.next("Start it", format!("worker-start --task {} -- COMMAND", task.id));
-    }
+}
+
+fn awaits_a_start(task: &Task) -> bool {
+    task.status == TaskStatus::Ready && task.when_ready.is_none()
 }
 
 impl Verb for TaskCreate {
@@ -61,6 +62,9 @@ impl Verb for TaskCreate {
 
     fn render(&self, reply: &TaskReply, page: &mut Page) {
         changed("Created", &reply.task, page);
+        if awaits_a_start(&reply.task) {
+            page.next("Start it", format!("worker-start --task {} -- COMMAND", reply.task.id));
+        }
     }
 
     fn ids(reply: &TaskReply) -> Option<Vec<String>> {
@@ -128,5 +132,9 @@ impl Verb for TaskUpdate {
 
     fn render(&self, reply: &TaskReply, page: &mut Page) {
         changed("Updated", &reply.task, page);
+        // Only the host knows where it ran before.
+        if awaits_a_start(&reply.task) {
+            page.next("See how to start it", format!("explain {}", reply.task.id));
+        }
     }
 }

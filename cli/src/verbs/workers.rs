@@ -78,10 +78,10 @@ impl Verb for WorkerStart {
             ("Left over", left.join(", ")),
         ]);
         match reply.state {
-            WorkerState::Failed => {
-                let program = if launch.requested.agent.is_some() { "--agent ID" } else { "-- COMMAND" };
-                page.next("Try again", format!("worker-start --task {task_id} --retry-of {id} {program}"));
-            }
+            WorkerState::Failed => match &reply.retry {
+                Some(line) => page.next("Try again", line),
+                None => page.next("Look", format!("explain {task_id}")),
+            },
             WorkerState::OutcomeUnknown => page.next("Look", format!("worker-show --dispatch {id}")),
             _ => page.next("Wait for it", "check --wait --take"),
         }

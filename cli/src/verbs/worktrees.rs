@@ -1,5 +1,6 @@
-use towline_proto::Result;
 use towline_proto::calls::*;
+use towline_proto::records::LeftOut;
+use towline_proto::{Code, Result};
 
 use super::{Verb, attended, conclude, ids, or_blank};
 use crate::commands::{Invocation, Topic};
@@ -23,6 +24,7 @@ impl Verb for RepoAdd {
             ("Id", repo.id.clone()),
             ("Origin", or_blank(&repo.origin)),
             ("Setup", or_blank(&repo.setup)),
+            ("Checks", or_blank(&repo.unconfined_checks.then_some(Confinement::Unconfined))),
         ]);
         if repo.origin.is_none() {
             page.line(format!(
@@ -61,7 +63,7 @@ impl Verb for RepoList {
 impl Verb for WorktreeCreate {
     const TOPIC: Topic = Topic::Worktrees;
 
-    fn render(&self, WorktreeReply { worktree }: &WorktreeReply, page: &mut Page) {
+    fn render(&self, WorktreeReply { worktree, .. }: &WorktreeReply, page: &mut Page) {
         page.line(format!("Made {} on {}", worktree.path, worktree.machine));
         details(worktree, page);
         page.next(
@@ -103,7 +105,7 @@ impl Verb for WorktreeList {
 impl Verb for WorktreeCurrent {
     const TOPIC: Topic = Topic::Worktrees;
 
-    fn render(&self, WorktreeReply { worktree }: &WorktreeReply, page: &mut Page) {
+    fn render(&self, WorktreeReply { worktree, .. }: &WorktreeReply, page: &mut Page) {
         page.line(format!("{} on {}", worktree.path, worktree.machine));
         details(worktree, page);
     }
@@ -116,7 +118,7 @@ impl Verb for WorktreeCurrent {
 impl Verb for WorktreeRm {
     const TOPIC: Topic = Topic::Worktrees;
 
-    fn render(&self, WorktreeReply { worktree }: &WorktreeReply, page: &mut Page) {
+    fn render(&self, WorktreeReply { worktree, .. }: &WorktreeReply, page: &mut Page) {
         page.line(format!("Removed {} on {}", worktree.path, worktree.machine));
         details(worktree, page);
     }
@@ -141,15 +143,18 @@ impl Verb for WorktreeFetch {
             page.line("* Towline's commit of files that the worker had not committed");
         }
         for it in reply.branches.iter().filter(|it| it.is_partial) {
-            page.aside(format!(
-                "warning: {} lacks uncommitted files that are in its worker's folder",
-                it.branch
-            ));
+            let files = if it.left_out.is_empty() {
+                String::new()
+            } else {
+                format!(": {}", LeftOut::listed(&it.left_out))
+            };
+            page.aside(format!("warning: {} lacks files that are in its worker's folder{files}", it.branch));
         }
         for missed in &reply.missed {
             page.aside(format!("Not fetched, {}: {}", missed.task_id, missed.message));
         }
-        if let Some(missed) = reply.missed.first() {
+        // Naming its dispatch would bring another repository's history into this one.
+        if let Some(missed) = reply.missed.iter().find(|it| it.code != Code::RepoNotFound) {
             page.next("Try one again", format!("worktree fetch --dispatch {}", missed.dispatch_id));
         }
     }

@@ -1,5 +1,6 @@
 //! Chats, terminals and names.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
@@ -59,7 +60,11 @@ pub(super) struct ActorRecord {
     pub(super) wake: Option<String>,
     /// Its latest process.
     pub(super) launch: Option<LaunchId>,
+    /// The run that it made or used last, anywhere.
     pub(super) current_run: Option<RunId>,
+    /// The same in each repository, by [`Caller::project`](super::caller::Caller::project).
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) project_runs: BTreeMap<String, RunId>,
     /// Its latest dispatch, active or not.
     pub(super) dispatch: Option<DispatchId>,
     /// Of the worker that it was started as, or by; 0 for neither.
@@ -89,6 +94,7 @@ impl ActorRecord {
             wake: None,
             launch: None,
             current_run: None,
+            project_runs: BTreeMap::new(),
             dispatch: None,
             depth: 0,
             started_as_worker: false,

@@ -4,14 +4,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use towline_proto::link::{Context, Envelope};
 use towline_proto::{
-    Actor, Address, Code, DispatchId, Error, MachineId, MachineKind, Origin, Result, SessionId, Stamp,
-    TerminalId,
+    Actor, Address, Code, DispatchId, EnvironmentId, Error, MachineId, MachineKind, Origin, Result,
+    SessionId, Stamp, TerminalId,
 };
 
 use super::actors::{self, ActorId, ActorRecord};
 use super::dispatches::{self, DispatchRecord};
 use super::machines::MachineRecord;
-use super::scope::{Cx, clipped};
+use super::scope::{Cx, clipped, digest};
 use super::{distro, events, launches, machines};
 
 /// Who is calling. Only [`resolve`] makes one, and [`Asker::recall`] makes that one again.
@@ -30,6 +30,11 @@ pub(super) struct Caller {
 impl Caller {
     pub(super) fn is_name(&self) -> bool {
         matches!(self.actor, Actor::Name(_))
+    }
+
+    /// The repository that it is in, as no other machine's is known.
+    pub(super) fn project(&self) -> Option<String> {
+        self.context.project.as_ref().map(|path| digest(&[self.machine.id.as_str(), path]))
     }
 
     /// Its record as it is now; a name may have none saved.
@@ -62,10 +67,14 @@ pub(super) struct Asker {
     actor: Actor,
     id: ActorId,
     address: String,
-    machine: MachineId,
+    pub(super) machine: MachineId,
     origin: Origin,
     cwd: Option<String>,
+    /// From a relay of version 1.
     path: Option<String>,
+    /// Set for as long as its machine keeps it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) environment: Option<EnvironmentId>,
     dispatch: Option<DispatchId>,
 }
 
@@ -79,6 +88,7 @@ impl Asker {
             origin: caller.origin.clone(),
             cwd: caller.context.cwd.clone(),
             path: caller.context.path.clone(),
+            environment: None,
             dispatch: caller.stamped_dispatch.clone(),
         }
     }
@@ -94,7 +104,12 @@ impl Asker {
             machine: machine.ok_or_else(gone)?,
             origin: self.origin.clone(),
             request_id: String::new(),
-            context: Context { cwd: self.cwd.clone(), path: self.path.clone(), ..Context::default() },
+            context: Context {
+                cwd: self.cwd.clone(),
+                path: self.path.clone(),
+                environment: self.environment.clone(),
+                ..Context::default()
+            },
             actor: self.actor.clone(),
             stamped_dispatch: self.dispatch.clone(),
         })

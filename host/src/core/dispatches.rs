@@ -59,7 +59,19 @@ pub(super) struct DispatchRecord {
     pub(super) start: Start,
     pub(super) requested: LaunchSettings,
     pub(super) report_exit: bool,
+    /// The flags that put a worker where this one was to run, from whichever folder they are given in.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) placement: Vec<String>,
+    /// Who started it may choose no folder.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_by_restricted: bool,
+    /// Of its latest round.
     pub(super) report: Option<(Verdict, MessageId)>,
+    /// A digest of what that report said.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) wording: Option<String>,
+    #[serde(default)]
+    pub(super) earlier_rounds: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) verify: Option<Verify>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -154,7 +166,7 @@ impl DispatchRecord {
         self.save(cx)
     }
 
-    /// Ends an active dispatch and moves its task, in one step.
+    /// Ends an active dispatch, or another round of one, and moves its task, in one step.
     pub(super) fn end<'a>(
         &mut self,
         cx: &mut Cx,
@@ -164,6 +176,7 @@ impl DispatchRecord {
         use {DispatchStatus as D, TaskStatus as T, WorkerState as W};
         let mut task = tasks::linked(cx, &self.task)?;
         task.crashes += u32::from(matches!(end, End::Crashed(_)));
+        let was_active = self.status.is_active();
         let to;
         (self.status, self.state, self.last_failure, to) = match end {
             End::Reported(Verdict::Succeeded) => {
@@ -184,8 +197,10 @@ impl DispatchRecord {
         self.failure_count = task.crashes;
         self.completed_at = Some(cx.now);
         self.checking_since = None;
-        self.terminal_state =
-            if self.retained { TerminalState::Retained } else { TerminalState::Reclaimable };
+        if was_active {
+            self.terminal_state =
+                if self.retained { TerminalState::Retained } else { TerminalState::Reclaimable };
+        }
         self.save(cx)?;
         cx.live.agenda.dispatch_ended(&self.id);
         task.move_to(cx, to)?;
@@ -283,7 +298,11 @@ pub(super) fn open(
         start: Start::Unconfirmed,
         requested: LaunchSettings::default(),
         report_exit: false,
+        placement: Vec::new(),
+        is_by_restricted: false,
         report: None,
+        wording: None,
+        earlier_rounds: 0,
         verify: None,
         checking_since: None,
         evidence: None,

@@ -68,6 +68,7 @@ pub(super) fn hear(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Result
             launch.pid = Some(pid);
             (launch.program, launch.cwd) = (Some(clipped(&program, 4096)), Some(clipped(&cwd, 4096)));
             if let Some(mut dispatch) = dispatch_of(cx, &launch)? {
+                reports::lacking(cx, machine, &dispatch, &launch.warnings)?;
                 dispatch.confirm(cx)?;
             }
         }

@@ -6,7 +6,7 @@ mod later;
 mod offshoot;
 
 use towline_proto::calls::SetupChoice;
-use towline_proto::git::{Checkout, GitQuery, Tree, is_within, validate_base};
+use towline_proto::git::{Checkout, GitQuery, Tree, default_base, is_within, validate_base};
 use towline_proto::travel::base_tasks;
 use towline_proto::work::{Answer, Query};
 use towline_proto::{Code, Error, MachineId, Result, limits};
@@ -82,6 +82,14 @@ impl<'a> Selector<'a> {
     }
 }
 
+/// What a new worktree is to start from. Its machine has the default too, if it is the caller's own.
+pub(super) fn base_of(flags: Flags<'_>) -> Option<&str> {
+    match flags.worktree.map(Selector::parse) {
+        Some(Ok(Selector::New { is_child })) => flags.base.or(Some(default_base(is_child))),
+        _ => None,
+    }
+}
+
 /// Finds the place of `call` and goes `on` with it. Call it again when the flow resumes with [`MEMO`].
 pub(super) fn then<C: Flow>(
     call: &C,
@@ -111,15 +119,17 @@ pub(super) fn then<C: Flow>(
     }
 }
 
-/// Asks the caller's machine for the checkout that the caller is in, and for the commit that `base`
-/// means there.
+/// Asks the caller's machine for the checkout that the caller is in. With `base`, also for the commit
+/// that it means there, and for what that checkout keeps out of a commit.
 pub(super) fn ask_own<R>(cx: &Cx, caller: &Caller, base: Option<&str>) -> Result<Step<R>> {
     let folder = own_folder(cx, caller)?
         .ok_or_else(|| Error::new(Code::RepoNotFound, "the caller is in no folder").next("Give --repo"))?;
     let guarded = agents::restriction(cx, caller)?.is_some();
     let query = match base.filter(|base| base_tasks(base).is_none()) {
         Some(revision) => GitQuery::Resolve { folder, revision: revision.to_owned(), guarded },
-        None => GitQuery::Locate { folders: vec![folder], guarded },
+        None => {
+            GitQuery::Locate { folders: vec![folder], guarded, with_rules: base.is_some(), approval: None }
+        }
     };
     Ok(ask(&caller.machine.id, query))
 }
@@ -187,6 +197,7 @@ impl<'a> Search<'a> {
                 "--name, --base-branch and --setup go with --worktree new-child or new-top-level",
             ));
         }
+        limits::check("the name", flags.name.unwrap_or_default(), limits::SUBJECT)?;
         flags.base.map(validate_base).transpose()?;
         if flags.repo.is_some() && matches!(selector, Some(Selector::Current | Selector::Path { .. })) {
             return Err(Error::invalid("--repo goes with a new worktree or with branch:NAME"));
@@ -222,8 +233,8 @@ impl<'a> Search<'a> {
                 self.repo.clone().map_or_else(|| repos::on(cx, &self.machine.id), |it| Ok(vec![it]))?;
             Ok(repos.into_iter().map(|repo| repo.path).collect())
         };
-        let locate = |machine, folders| Ok(ask(machine, GitQuery::Locate { folders, guarded: self.guarded }));
-        let base = self.flags.base.filter(|base| !self.is_here && base_tasks(base).is_none());
+        let locate = |machine, folders| Ok(ask(machine, GitQuery::locate(folders, self.guarded)));
+        let base = base_of(self.flags).filter(|_| !self.is_here);
         let place = match (self.selector, answers) {
             (None, _) if self.flags.cwd.is_some() => self.at(self
                 .flags
@@ -299,7 +310,7 @@ impl<'a> Search<'a> {
             Some(_) => error,
         };
         match own.is_git && !self.guarded {
-            true => error.next("Or send yours: --worktree new-child --base-branch HEAD"),
+            true => error.next("Or send yours: --worktree new-child"),
             false => error,
         }
     }

@@ -12,9 +12,9 @@ use super::caller::Caller;
 use super::runs::{self, RunRecord};
 use super::scope::Cx;
 use super::table::{In, Table};
-use super::{access, dispatches};
+use super::{access, dispatches, schedule};
 
-/// The run that each was last applied to, by who can see it and the plan's name. That run may be gone.
+/// The run that each was last applied to, by who can see it, its repository and its name. That run may be gone.
 const RUNS: Table<RunId> = Table::new("plan-run");
 /// By run, plan and name.
 const APPLIED: Table<Applied> = Table::new("plan-task");
@@ -29,14 +29,34 @@ pub(super) struct Applied {
     pub(super) settings: String,
 }
 
-pub(super) fn open_run(cx: &Cx, caller: &Caller, plan: &str) -> Result<Option<RunRecord>> {
-    let id = RUNS.get(cx.tx, In(dispatches::scope_of(caller), plan))?;
-    let run = id.map(|id| runs::get(cx, &id)).transpose()?.flatten();
-    Ok(run.filter(|run| run.closed_at.is_none() && access::sees_run(caller, run)))
+/// No plan's name has a space.
+fn key(project: Option<String>, plan: &str) -> String {
+    project.map_or_else(|| plan.to_owned(), |project| format!("{project} {plan}"))
 }
 
-pub(super) fn bind(cx: &mut Cx, caller: &Caller, plan: &str, run: &RunId) {
-    RUNS.put(cx.tx, In(dispatches::scope_of(caller), plan), run);
+pub(super) fn open_run(cx: &Cx, caller: &Caller, plan: &str) -> Result<Option<RunRecord>> {
+    let find = |project| -> Result<_> {
+        let id = RUNS.get(cx.tx, In(dispatches::scope_of(caller), key(project, plan)))?;
+        let run = id.map(|id| runs::get(cx, &id)).transpose()?.flatten();
+        Ok(run.filter(|run| run.closed_at.is_none() && access::sees_run(caller, run)))
+    };
+    let (own, Some(path)) = (find(caller.project())?, &caller.context.project) else {
+        return find(None);
+    };
+    // It may have been applied with no repository on record. Its starts then show where that was.
+    let Some(run) = find(None)?.filter(|run| own.is_none() && run.project.is_none()) else { return Ok(own) };
+    for Applied { task, .. } in applied(cx, &run.id, plan)? {
+        if schedule::asked_from(cx, &task)?.is_some_and(|it| it.replace('\\', "/") != path.replace('\\', "/"))
+        {
+            return Ok(None);
+        }
+    }
+    Ok(Some(run))
+}
+
+pub(super) fn bind(cx: &mut Cx, caller: &Caller, plan: &str, run: &RunId) -> Result<()> {
+    RUNS.put(cx.tx, In(dispatches::scope_of(caller), key(caller.project(), plan)), run);
+    runs::settle_in(cx, caller, run)
 }
 
 pub(super) fn applied(cx: &Cx, run: &RunId, plan: &str) -> Result<Vec<Applied>> {

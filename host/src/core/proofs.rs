@@ -3,7 +3,7 @@
 
 use serde_json::json;
 use towline_proto::calls::WorkerStart;
-use towline_proto::records::{CheckRun, Evidence, Verdict, Verify};
+use towline_proto::records::{CheckRun, Evidence, LeftOut, Verdict, Verify};
 use towline_proto::{Code, DispatchId, Error, Result, limits};
 
 use super::agents;
@@ -11,7 +11,7 @@ use super::caller::Caller;
 use super::dispatches::{self, DispatchRecord};
 use super::events::{self, Cause};
 use super::machines::MachineRecord;
-use super::scope::{Cx, clipped};
+use super::scope::{Cx, clipped, one_line};
 
 /// Whether the caller may ask for the start's check, if it has one.
 pub(super) fn admit(cx: &Cx, caller: &Caller, call: &WorkerStart) -> Result<()> {
@@ -34,28 +34,45 @@ pub(super) fn demand(cx: &mut Cx, call: &WorkerStart, dispatch: &mut DispatchRec
     dispatch.save(cx)
 }
 
-/// Takes in what came with the caller's report. It counts only for the dispatch that the relay
-/// examined, which is the one on the call's stamp.
-pub(super) fn take(cx: &Cx, caller: &Caller, dispatch: &mut DispatchRecord) -> Result<()> {
+/// What came with the caller's report. It counts only for the dispatch that the relay examined, which
+/// is the one on the call's stamp.
+pub(super) fn offered(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord) -> Result<Option<Evidence>> {
     let is_examined = caller.dispatch(cx)?.is_some_and(|stamped| stamped.id == dispatch.id);
-    record(dispatch, caller.context.evidence.as_deref().cloned().filter(|_| is_examined));
+    let evidence = caller.context.evidence.as_deref().cloned().filter(|_| is_examined);
+    Ok(evidence.and_then(|evidence| bounded(evidence, dispatch.verify.as_ref())))
+}
+
+pub(super) fn take(cx: &Cx, caller: &Caller, dispatch: &mut DispatchRecord) -> Result<()> {
+    (dispatch.evidence, dispatch.checking_since) = (offered(cx, caller, dispatch)?, None);
     Ok(())
 }
 
-/// Refuses a success whose check did not pass.
-pub(super) fn require_passed(dispatch: &DispatchRecord, verdict: Verdict) -> Result<()> {
-    let Some(verify) = dispatch.verify.as_ref().filter(|_| verdict == Verdict::Succeeded) else {
+/// Whether an error is one that a worker can mend, and then report again.
+pub(super) fn is_about_evidence(error: &Error) -> bool {
+    matches!(error.code, Code::VerifyFailed | Code::ResultFailed | Code::ConflictsOpen)
+}
+
+/// Refuses a success that has no whole result, or whose check did not pass.
+pub(super) fn require_passed(cx: &Cx, dispatch: &DispatchRecord, verdict: Verdict) -> Result<()> {
+    if verdict != Verdict::Succeeded {
         return Ok(());
-    };
-    match dispatch.evidence.as_ref().and_then(|evidence| evidence.check.as_ref()) {
-        Some(check) if check.passed => Ok(()),
-        Some(check) => Err(check.refusal()),
-        None => {
-            let message = format!("the report was refused: the check `{}` was not run", verify.command);
-            Err(Error::new(Code::VerifyFailed, message)
-                .next("Send it again with no ids; if that fails too, upgrade Towline on this machine"))
-        }
     }
+    let evidence = dispatch.evidence.clone().unwrap_or_default();
+    if let Some(refusal) = evidence.refusal() {
+        return Err(refusal);
+    }
+    let has_worktree = dispatch.process(cx)?.is_some_and(|launch| launch.offshoot.is_some());
+    let (code, why) = match &dispatch.verify {
+        Some(verify) if evidence.check.is_none() => {
+            (Code::VerifyFailed, format!("the check `{}` was not run", verify.command))
+        }
+        _ if has_worktree && evidence.result().is_none() => {
+            (Code::ResultFailed, "no result was taken from its worktree".into())
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::new(code, format!("the report was refused: {why}"))
+        .next("Send it again with no ids; if that fails too, upgrade Towline on this machine"))
 }
 
 /// The check that refused the dispatch's latest report.
@@ -84,7 +101,8 @@ pub(super) fn hear(
     let Some(mut dispatch) = dispatch else { return Ok(()) };
     match evidence {
         Some(evidence) => {
-            record(&mut dispatch, Some(evidence));
+            (dispatch.evidence, dispatch.checking_since) =
+                (bounded(evidence, dispatch.verify.as_ref()), None);
             log_failure(cx, machine, &dispatch)?;
         }
         None => dispatch.checking_since = dispatch.checking_since.or(Some(cx.now)),
@@ -92,23 +110,41 @@ pub(super) fn hear(
     dispatch.save(cx)
 }
 
-fn record(dispatch: &mut DispatchRecord, evidence: Option<Evidence>) {
-    let bounded = evidence.map(|evidence| bounded(evidence, dispatch.verify.as_ref()));
-    dispatch.evidence = bounded.filter(|evidence| *evidence != Evidence::default());
-    dispatch.checking_since = None;
-}
-
-/// A machine's word is stored and later given to git, so it is held to its shape.
-fn bounded(evidence: Evidence, verify: Option<&Verify>) -> Evidence {
+/// A machine's word is stored and later given to git, so it is held to its shape. None if it says nothing.
+fn bounded(evidence: Evidence, verify: Option<&Verify>) -> Option<Evidence> {
     let is_commit = |id: &String| matches!(id.len(), 40 | 64) && id.bytes().all(|it| it.is_ascii_hexdigit());
     let check = evidence.check.filter(|check| verify.is_some_and(|verify| verify.command == check.command));
-    Evidence {
+    let bounded = Evidence {
         commit: evidence.commit.filter(is_commit),
         branch: evidence.branch.map(|branch| clipped(&branch, 256)),
         dirty: evidence.dirty,
         repo: evidence.repo.filter(|repo| repo.len() <= 4 * limits::SUBJECT),
         snapshot: evidence.snapshot.filter(is_commit),
         is_partial: evidence.is_partial,
-        check: check.map(|check| CheckRun { output: clipped(&check.output, CheckRun::OUTPUT), ..check }),
-    }
+        left_out: left_out(evidence.left_out),
+        is_unchanged: evidence.is_unchanged,
+        conflicts: paths(&evidence.conflicts),
+        failure: evidence.failure.map(|why| one_line(&why, 2000)),
+        check: check.map(|check| CheckRun {
+            output: clipped(&check.output, CheckRun::OUTPUT),
+            changed_scripts: paths(&check.changed_scripts),
+            ..check
+        }),
+    };
+    (bounded != Evidence::default()).then_some(bounded)
+}
+
+const LONGEST_PATH: usize = 300;
+
+/// The first few, each on one line.
+pub(super) fn paths(all: &[String]) -> Vec<String> {
+    const MOST: usize = 50;
+    let rest = all.len().checked_sub(MOST).filter(|rest| *rest > 0).map(|rest| format!("and {rest} more"));
+    all.iter().take(MOST).map(|path| one_line(path, LONGEST_PATH)).chain(rest).collect()
+}
+
+pub(super) fn left_out(all: Vec<LeftOut>) -> Vec<LeftOut> {
+    let short =
+        |it: LeftOut| LeftOut { path: one_line(&it.path, LONGEST_PATH), reason: one_line(&it.reason, 200) };
+    LeftOut::bounded(all).into_iter().map(short).collect()
 }

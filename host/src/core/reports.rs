@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use towline_proto::calls::{Lifecycle, SendReply, Warning};
-use towline_proto::records::{MessageType, TaskStatus, Verdict};
+use towline_proto::records::{Evidence, MessageType, TaskStatus, Verdict};
 use towline_proto::{Code, DispatchId, Error, Result, TaskId};
 
 use super::caller::Caller;
@@ -11,9 +11,10 @@ use super::events::Cause;
 use super::launches::LaunchRecord;
 use super::machines::MachineRecord;
 use super::mail::{self, Draft, MessageRecord, Recipient};
+use super::rounds::Sequel;
 use super::scope::{Cx, clipped};
 use super::tasks::{self, TaskRecord};
-use super::{passage, proofs, recipients, runs};
+use super::{hints, passage, proofs, recipients, rounds, runs};
 
 /// The dispatch that a report or heartbeat is about: the one that it names, or else its sender's.
 fn subject_of(cx: &Cx, caller: &Caller, payload: &Value) -> Result<Option<DispatchRecord>> {
@@ -69,7 +70,9 @@ pub(super) fn report(cx: &mut Cx, caller: &Caller, draft: Draft, verdict: Verdic
     let mut dispatch = own_subject(cx, caller, &draft.payload.clone().unwrap_or_default())?;
     let action =
         if verdict == Verdict::Succeeded { TaskStatus::Completed } else { TaskStatus::Failed }.as_str();
-    if let Some((_, first)) = dispatch.report.as_ref().filter(|(earlier, _)| *earlier == verdict) {
+    let found = proofs::offered(cx, caller, &dispatch)?;
+    let sequel = rounds::judge(cx, &dispatch, &draft, verdict, found.as_ref())?;
+    if let (Some(Sequel::Repeat), Some((_, first))) = (&sequel, &dispatch.report) {
         let message = format!("{} had already reported this; nothing new was sent", dispatch.id);
         return Ok(SendReply {
             message: mail::get(cx, first)?.map(|first| first.view(cx)).transpose()?,
@@ -78,9 +81,16 @@ pub(super) fn report(cx: &mut Cx, caller: &Caller, draft: Draft, verdict: Verdic
             ..SendReply::default()
         });
     }
-    require_active(&dispatch)?;
+    if sequel != Some(Sequel::Round) {
+        require_active(&dispatch)?;
+    }
+    let earlier = dispatch.evidence.take().filter(|_| sequel.is_some());
     proofs::take(cx, caller, &mut dispatch)?;
-    proofs::require_passed(&dispatch, verdict)?;
+    if let Some((evidence, earlier)) = dispatch.evidence.as_mut().zip(earlier) {
+        evidence.is_unchanged =
+            evidence.result() == earlier.result() && evidence.left_out == earlier.left_out;
+    }
+    proofs::require_passed(cx, &dispatch, verdict)?;
     let record = settle(cx, caller, &mut dispatch, draft, verdict)?;
     passage::sent(cx, caller, record.id());
     let message = Some(record.view(cx)?);
@@ -96,6 +106,8 @@ fn settle<'a>(
 ) -> Result<MessageRecord> {
     /// The message has the rest.
     const RESULT_BODY: usize = 16_000;
+    dispatch.wording = Some(rounds::wording(&draft));
+    dispatch.earlier_rounds += u32::from(dispatch.report.is_some());
     let mut payload = about(dispatch, draft.payload.take());
     payload["outcome"] = json!(verdict);
     let mut result = json!({
@@ -108,6 +120,16 @@ fn settle<'a>(
     });
     // The payload is the worker's own, so nothing in it may pass for evidence.
     payload.as_object_mut().map(|fields| fields.shift_remove("evidence"));
+    if dispatch.earlier_rounds > 0 {
+        let round = json!(dispatch.earlier_rounds + 1);
+        (payload["round"], result["round"]) = (round.clone(), round);
+        let is_new = dispatch.evidence.as_ref().is_some_and(|evidence| !evidence.is_unchanged);
+        if let outdated @ [_, ..] = &rounds::outdated(cx, &dispatch.task)?[..]
+            && is_new
+        {
+            payload["startedFromEarlierRound"] = json!(outdated);
+        }
+    }
     if let Some(evidence) = &dispatch.evidence {
         (payload["evidence"], result["evidence"]) = (json!(evidence), json!(evidence));
     }
@@ -148,7 +170,7 @@ pub(super) fn refused(cx: &mut Cx, caller: &Caller, draft: Draft, error: &Error)
     let payload = draft.payload.clone().unwrap_or_default();
     let dispatch = subject_of(cx, caller, &payload)?.filter(|dispatch| dispatch.assignee == caller.id);
     let Some(mut dispatch) = dispatch else { return Ok(()) };
-    if error.code == Code::VerifyFailed {
+    if proofs::is_about_evidence(error) && dispatch.status.is_active() {
         // The worker is still at it, so the coordinator hears only if it then stops.
         proofs::take(cx, caller, &mut dispatch)?;
         proofs::log_failure(cx, caller, &dispatch)?;
@@ -185,14 +207,8 @@ pub(super) fn on_behalf(machine: &MachineRecord, dispatch: &DispatchRecord, kind
     }
 }
 
-/// What follows `towline` to give the dispatch's task another try.
-pub(super) fn retry_line(DispatchRecord { id, task, verify, .. }: &DispatchRecord) -> String {
-    let verify = verify.as_ref().map(|it| format!(" --verify {}", towline_proto::quoted(&it.command)));
-    format!("worker-start --task {task} --retry-of {id}{} --agent ID", verify.unwrap_or_default())
-}
-
-fn retry_advice(dispatch: &DispatchRecord, task: &TaskRecord) -> String {
-    format!("The task is now {}. To try again: towline {}", task.status(), retry_line(dispatch))
+fn retry_advice(cx: &Cx, dispatch: &DispatchRecord, task: &TaskRecord) -> Result<String> {
+    Ok(format!("The task is now {}. To try again: towline {}", task.status(), hints::retry(cx, dispatch)?))
 }
 
 pub(super) fn never_started(
@@ -204,9 +220,29 @@ pub(super) fn never_started(
 ) -> Result<()> {
     let draft = Draft {
         subject: format!("Worker failed to start: {}", task.label),
-        body: format!("{why}\n{}", retry_advice(dispatch, task)),
+        body: format!("{why}\n{}", retry_advice(cx, dispatch, task)?),
         payload: Some(about(dispatch, None)),
         ..on_behalf(machine, dispatch, MessageType::Escalation)
+    };
+    mail::post(cx, draft, coordinator_of(cx, dispatch)?).map(drop)
+}
+
+/// A worker has started without something that it should have. Whoever waits on the start is told there.
+pub(super) fn lacking(
+    cx: &mut Cx,
+    machine: &MachineRecord,
+    dispatch: &DispatchRecord,
+    warnings: &[Warning],
+) -> Result<()> {
+    let is_heard = !cx.live.waits.watching(dispatch.id.to_string()).is_empty();
+    if warnings.is_empty() || is_heard || dispatch.start != Start::Unconfirmed {
+        return Ok(());
+    }
+    let draft = Draft {
+        subject: format!("Worker started with warnings: {}", tasks::linked(cx, &dispatch.task)?.label),
+        body: Vec::from_iter(warnings.iter().map(|warning| warning.message.as_str())).join("\n"),
+        payload: Some(about(dispatch, None)),
+        ..on_behalf(machine, dispatch, MessageType::Status)
     };
     mail::post(cx, draft, coordinator_of(cx, dispatch)?).map(drop)
 }
@@ -228,7 +264,8 @@ pub(super) fn exited(
 
     let status = exit.status().filter(|_| dispatch.report_exit && !launch.stop_ordered);
     let verdict = status.map(|status| if status == 0 { Verdict::Succeeded } else { Verdict::Failed });
-    if let Some(verdict) = verdict.filter(|verdict| proofs::require_passed(&dispatch, *verdict).is_ok()) {
+    let refusal = verdict.and_then(|verdict| proofs::require_passed(cx, &dispatch, verdict).err());
+    if let Some(verdict) = verdict.filter(|_| refusal.is_none()) {
         let subject = format!("{}: {exit}", tasks::linked(cx, &dispatch.task)?.label);
         let draft = Draft {
             subject,
@@ -238,19 +275,26 @@ pub(super) fn exited(
         };
         return settle(cx, machine, &mut dispatch, draft, verdict).map(drop);
     }
-    let (subject, why, check) = match proofs::failed_check(&dispatch) {
-        Some(check) => (
-            "Worker exited with its check failing",
-            format!("its check {check}, and its process {exit}"),
-            format!("\n\nThe check {}", check.account()),
-        ),
-        None => ("Worker exited without a report", format!("its process {exit}"), String::new()),
-    };
+    let fault = dispatch.evidence.as_ref().and_then(Evidence::fault).map(|(_, why)| why);
+    let (subject, why, check) =
+        match (proofs::failed_check(&dispatch), fault.or(refusal.map(|it| it.message))) {
+            (Some(check), _) => (
+                "Worker exited with its check failing",
+                format!("its check {check}, and its process {exit}"),
+                format!("\n\nThe check {}", check.account()),
+            ),
+            (None, Some(fault)) => (
+                "Worker exited with no whole result",
+                format!("{fault}, and its process {exit}"),
+                format!("\n\nIts work does not count: {fault}"),
+            ),
+            (None, None) => ("Worker exited without a report", format!("its process {exit}"), String::new()),
+        };
     let task = dispatch.end(cx, machine, End::Crashed(why))?;
     let output = if output.is_empty() { output } else { format!("\n\nLast output:\n{output}") };
     let draft = Draft {
         subject: format!("{subject}: {}", task.label),
-        body: format!("Its process {exit}.\n{}{check}{output}", retry_advice(&dispatch, &task)),
+        body: format!("Its process {exit}.\n{}{check}{output}", retry_advice(cx, &dispatch, &task)?),
         payload,
         ..on_behalf(machine, &dispatch, MessageType::Escalation)
     };
@@ -270,7 +314,7 @@ pub(super) fn orphaned(
     let task = dispatch.end(cx, machine, End::Fenced { state, why: why.clone(), task: tasks::Move::Open })?;
     let draft = Draft {
         subject: format!("Worker abandoned: {}", task.label),
-        body: format!("{} was given up: {why}.\n{}", dispatch.id, retry_advice(&dispatch, &task)),
+        body: format!("{} was given up: {why}.\n{}", dispatch.id, retry_advice(cx, &dispatch, &task)?),
         payload: Some(about(&dispatch, None)),
         ..Draft::notice(caller.origin.clone(), MessageType::Escalation)
     };

@@ -28,6 +28,9 @@ pub(super) struct RepoRecord {
     /// Set if its machine was given it: the [`RepoRecord::kin`] of the checkout that it came from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) given: Option<String>,
+    /// As its machine was last told. That machine's own record decides.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) unconfined_checks: bool,
 }
 
 /// The worktree that a launch was to have made for it.
@@ -61,6 +64,7 @@ impl RepoRecord {
             setup: None,
             added: false,
             given: None,
+            unconfined_checks: false,
         }))
     }
 
@@ -86,9 +90,19 @@ impl RepoRecord {
     }
 
     pub(super) fn view(&self, machine: &MachineRecord) -> Repo {
-        let Self { path, is_git, origin, setup, added, .. } = self.clone();
+        let Self { path, is_git, origin, setup, added, unconfined_checks, .. } = self.clone();
         let (id, name) = (self.id(), folder_name(&path).to_owned());
-        Repo { id, name, machine: machine.name.clone(), path, is_git, origin, setup, added }
+        Repo {
+            id,
+            name,
+            machine: machine.name.clone(),
+            path,
+            is_git,
+            origin,
+            setup,
+            added,
+            unconfined_checks,
+        }
     }
 
     fn is_called(&self, text: &str) -> bool {
@@ -170,8 +184,17 @@ pub(super) fn receive(cx: &mut Cx, to: &Destination) -> Result<Option<RepoRecord
     let (machine, path) = (to.machine.clone(), to.depot.folder.clone());
     let stored = on(cx, &machine)?.into_iter().find(|repo| repo.path == path);
     let (seq, origin, setup, given) = (Seq::default(), gift.origin, gift.setup, Some(gift.kin));
-    let mut repo =
-        stored.unwrap_or(RepoRecord { seq, machine, path, is_git: true, origin, setup, added: true, given });
+    let mut repo = stored.unwrap_or(RepoRecord {
+        seq,
+        machine,
+        path,
+        is_git: true,
+        origin,
+        setup,
+        added: true,
+        given,
+        unconfined_checks: false,
+    });
     repo.remember(cx)?;
     Ok(Some(repo))
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use towline_proto::calls::RunRole;
 use towline_proto::records::Run;
-use towline_proto::{Code, Error, MachineId, Result, RunId, limits};
+use towline_proto::{ActorKind, Code, Error, MachineId, Result, RunId, limits};
 
 use super::access::{self, MemberId};
 use super::actors::{ActorId, ActorRecord};
@@ -37,6 +37,9 @@ pub(super) struct RunRecord {
     pub(super) outcome: Option<String>,
     #[serde(default)]
     pub(super) shares: BTreeMap<MemberId, RunRole>,
+    /// The repository in which it was made, or else in which it first got a task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) project: Option<String>,
 }
 
 impl RunRecord {
@@ -68,7 +71,15 @@ impl RunRecord {
 
     /// Makes the caller its coordinator, and it the caller's current run.
     pub(super) fn bind(&mut self, cx: &mut Cx, caller: &Caller) -> Result<()> {
-        self.hand_to(cx, &mut caller.record(cx)?)
+        let mut actor = caller.record(cx)?;
+        if let Some(project) = caller.project() {
+            for (project, id) in std::mem::take(&mut actor.project_runs) {
+                let is_open = get(cx, &id)?.is_some_and(|run| run.closed_at.is_none());
+                actor.project_runs.extend(is_open.then_some((project, id)));
+            }
+            actor.project_runs.insert(project, self.id.clone());
+        }
+        self.hand_to(cx, &mut actor)
     }
 
     pub(super) fn hand_to(&mut self, cx: &mut Cx, actor: &mut ActorRecord) -> Result<()> {
@@ -94,6 +105,7 @@ impl RunRecord {
 pub(super) fn create(cx: &mut Cx, caller: &Caller, objective: &String) -> Result<RunRecord> {
     limits::check("the objective", objective, limits::BODY)?;
     let mut run = record(cx, &caller.machine, &caller.record(cx)?, objective)?;
+    run.project = caller.project();
     run.bind(cx, caller)?;
     events::log(cx, caller, "run_created", Some(&run.id), json!({}))?;
     Ok(run)
@@ -119,6 +131,7 @@ pub(super) fn record(
         closed_at: None,
         outcome: None,
         shares: BTreeMap::new(),
+        project: None,
     };
     OBJECTIVES.put(cx.tx, &run.id, objective);
     BY_AGE.put(cx.tx, run.seq, &run.id);
@@ -142,9 +155,32 @@ pub(super) fn visible(cx: &Cx, caller: &Caller, id: &RunId) -> Result<RunRecord>
     get(cx, id)?.filter(|run| access::sees_run(caller, run)).ok_or_else(|| not_found(id))
 }
 
-/// The run that the caller last made or used, even if another has taken it over.
+/// A run that is of no repository becomes one of the caller's, as it gets a task there.
+pub(super) fn settle_in(cx: &mut Cx, caller: &Caller, id: &RunId) -> Result<()> {
+    let (mut run, mut actor) = (linked(cx, id)?, caller.record(cx)?);
+    let Some(project) = caller.project().filter(|_| run.project.is_none()) else { return Ok(()) };
+    run.project = Some(project.clone());
+    run.save(cx);
+    if actor.current_run.as_ref() != Some(id) {
+        return Ok(());
+    }
+    actor.project_runs.insert(project, id.clone());
+    actor.save(cx)
+}
+
+/// The run that the caller last made or used in its repository, even if another has taken it over.
+/// A chat is one conversation, and has one wherever it is.
 fn last_used(cx: &Cx, caller: &Caller) -> Result<Option<RunRecord>> {
-    Ok(caller.record(cx)?.current_run.map(|id| get(cx, &id)).transpose()?.flatten())
+    let actor = caller.record(cx)?;
+    let find = |id: Option<&RunId>| id.map(|id| get(cx, id)).transpose().map(Option::flatten);
+    let latest = find(actor.current_run.as_ref())?;
+    let Some(project) = caller.project().filter(|_| actor.actor.kind() != ActorKind::Chat) else {
+        return Ok(latest);
+    };
+    match latest.filter(|run| run.project.as_ref().is_none_or(|its| *its == project)) {
+        None => Ok(find(actor.project_runs.get(&project))?.filter(|run| run.closed_at.is_none())),
+        latest => Ok(latest),
+    }
 }
 
 pub(super) fn current(cx: &Cx, caller: &Caller) -> Result<Option<RunRecord>> {

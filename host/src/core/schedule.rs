@@ -9,7 +9,7 @@ mod progress;
 mod queue;
 
 pub(super) use agenda::Agenda;
-pub(super) use queue::{Launching, Values, clear, forget, record, retry, view, wait};
+pub(super) use queue::{Launching, Values, asked_from, can_repeat, clear, forget, record, retry, view, wait};
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 

@@ -16,7 +16,7 @@ use super::repos::Offshoot;
 use super::scope::Cx;
 use super::table::Table;
 use super::travel::{self, Journey};
-use super::{access, agents, dispatches, events, links, machines, orders};
+use super::{access, agents, dispatches, environments, events, links, machines, orders};
 
 /// What each chat runs and where, to resume it.
 const PROGRAMS: Table<(Program, Option<String>)> = Table::new("chat-program");
@@ -34,7 +34,7 @@ pub(super) struct Wanted<'a> {
 pub(super) struct Planned {
     pub(super) actor: ActorRecord,
     pub(super) launch: Launch,
-    /// The caller's own, on its own machine. Unlike `--env`, a launch can do without it.
+    /// The caller's own, from a relay of version 1. Unlike `--env`, a launch can do without it.
     path: Option<String>,
     offshoot: Option<Offshoot>,
     journey: Option<Journey>,
@@ -67,8 +67,12 @@ pub(super) fn plan(cx: &mut Cx, caller: &Caller, wanted: Wanted) -> Result<Plann
     };
     links::require(cx, &machine.id)?;
 
-    let gives_path = machine.id == caller.machine.id && agents::restriction(cx, caller)?.is_none();
-    let path = caller.context.path.clone().filter(|_| gives_path);
+    let is_shared = environments::is_shared(cx, caller, &machine.id)?;
+    let (path, environment) =
+        (caller.context.path.clone().filter(|_| is_shared), environments::given(cx, caller, &machine.id)?);
+    if environment.is_none() {
+        environments::decline(cx, caller)?;
+    }
     if agent.is_some() && cwd.is_none() {
         let message = format!("an agent needs a folder to work in on {}", machine.name);
         return Err(Error::new(Code::RepoNotFound, message)
@@ -82,7 +86,15 @@ pub(super) fn plan(cx: &mut Cx, caller: &Caller, wanted: Wanted) -> Result<Plann
     let id = LaunchId::mint(cx.random());
     let (worktree, offshoot, journey) =
         new.map(|new| (Some(new.worktree), Some(new.offshoot), new.journey)).unwrap_or_default();
-    let launch = Launch { cwd, env, worktree, ..bare(cx, id, actor.clone(), wanted.mode, wanted.program) };
+    // A command cannot be asked to resolve them.
+    let journey = journey.map(|journey| journey.keeping_conflicts(agent.is_some()));
+    let launch = Launch {
+        cwd,
+        env,
+        worktree,
+        environment,
+        ..bare(cx, id, actor.clone(), wanted.mode, wanted.program)
+    };
     let mut actor = ActorRecord::new(actor, &machine, cx.now);
     actor.made_from = caller.machine.id.clone();
     actor.depth = access::depth(cx, caller)?;
@@ -135,6 +147,7 @@ fn bare(cx: &Cx, id: LaunchId, actor: Actor, mode: Mode, program: Program) -> La
         resumes: None,
         orca_compat: cx.live.config.orca_compat,
         worktree: None,
+        environment: None,
     }
 }
 

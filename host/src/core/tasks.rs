@@ -264,6 +264,7 @@ pub(super) fn create(cx: &mut Cx, caller: &Caller, run: &RunRecord, call: &TaskC
     if let Some(parent) = &call.parent {
         get(cx, parent)?.filter(|parent| parent.run == run.id).ok_or_else(|| not_found(parent))?;
     }
+    runs::settle_in(cx, caller, &run.id)?;
     let mut task = TaskRecord {
         id: TaskId::mint(cx.random()),
         seq: cx.next_seq()?,
@@ -315,6 +316,10 @@ pub(super) fn coordinated(
     let run = runs::linked(cx, &task.run)?;
     access::require_coordinator(caller, &run)?;
     Ok((task, run))
+}
+
+pub(super) fn dependants(task: &TaskId) -> Range<TaskId> {
+    DEPENDANTS.within(task)
 }
 
 pub(super) fn of_run(run: &RunId, status: Option<TaskStatus>) -> Range<TaskId> {

@@ -35,6 +35,9 @@ pub(super) struct Leg {
     pub(super) of: Option<(TaskId, DispatchId)>,
     /// Why it is not brought, or not merged.
     pub(super) missed: Option<Error>,
+    /// Nothing on record shows that it is of the repository that it goes to.
+    #[serde(default)]
+    is_doubtful: bool,
 }
 
 /// Where the commits go.
@@ -68,9 +71,11 @@ impl Leg {
                 branch: None,
                 is_snapshot: false,
                 is_partial: false,
+                left_out: Vec::new(),
             }),
             of: None,
             missed: None,
+            is_doubtful: false,
         }
     }
 
@@ -79,7 +84,11 @@ impl Leg {
         let work = reported(dispatch);
         let depot = match &work {
             Some(work) => Depot { folder: work.repo.clone(), guarded: false },
-            None if dispatch.report.is_some() && dispatch.evidence.is_some() => return Ok(None),
+            None if dispatch.report.is_some()
+                && dispatch.evidence.as_ref().is_some_and(|it| it.failure.is_none()) =>
+            {
+                return Ok(None);
+            }
             None => {
                 let launch = dispatch.process(cx)?;
                 let launch = launch.filter(|launch| launch.pid.is_some());
@@ -96,19 +105,24 @@ impl Leg {
             work,
             of: Some((task.id, dispatch.id.clone())),
             missed: None,
+            is_doubtful: false,
         }))
     }
 
-    /// Leaves it out if it is known to be of another repository than the one with this origin.
-    pub(super) fn require_origin(&mut self, cx: &Cx, origin: Option<&str>) -> Result<()> {
-        let repo = repos::on(cx, &self.from)?.into_iter().find(|repo| repo.path == self.depot.folder);
-        if let Some((theirs, ours)) = repo.and_then(|repo| repo.origin).zip(origin)
-            && theirs != ours
-        {
-            let message = format!("it is of another repository, {theirs}");
-            self.missed = Some(Error::new(Code::RepoNotFound, message));
+    /// Leaves it out if it is known to be of another repository than `ours`. If that is not known
+    /// either way, the two histories must meet.
+    pub(super) fn require_kinship(&mut self, cx: &Cx, ours: &RepoRecord) -> Result<()> {
+        let theirs = repos::on(cx, &self.from)?.into_iter().find(|repo| repo.path == self.depot.folder);
+        match theirs.as_ref().and_then(|repo| repo.origin.as_ref()).zip(ours.origin.as_ref()) {
+            Some((theirs, ours)) if theirs != ours => self.miss_as_foreign(theirs),
+            Some(_) => {}
+            None => self.is_doubtful = theirs.is_none_or(|theirs| theirs.kin() != ours.kin()),
         }
         Ok(())
+    }
+
+    fn miss_as_foreign(&mut self, repo: &str) {
+        self.missed = Some(Error::new(Code::RepoNotFound, format!("it is of another repository, {repo}")));
     }
 
     /// The worker's own branch, unless it had none to itself.
@@ -134,6 +148,7 @@ fn reported(dispatch: &DispatchRecord) -> Option<Work> {
         branch: evidence.branch.clone(),
         is_snapshot: evidence.snapshot.is_some(),
         is_partial: evidence.is_partial,
+        left_out: evidence.left_out.clone(),
     })
 }
 

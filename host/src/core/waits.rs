@@ -6,6 +6,7 @@ use std::time::Duration;
 use towline_proto::Time;
 
 use super::actors::ActorId;
+use super::caller::Caller;
 use super::calls::Job;
 use super::io::{LinkId, Ticket};
 
@@ -40,7 +41,8 @@ pub(super) struct Waits {
     by_topic: BTreeSet<(String, Ticket)>,
     by_deadline: BTreeSet<(Time, Ticket)>,
     by_origin: BTreeMap<(LinkId, u64), Ticket>,
-    for_mail: BTreeMap<ActorId, Ticket>,
+    /// An actor has at most one in each repository.
+    for_mail: BTreeSet<(ActorId, Ticket)>,
 }
 
 impl Waits {
@@ -55,7 +57,7 @@ impl Waits {
             self.by_topic.extend(topics.iter().map(|topic| (topic.clone(), ticket)));
             self.by_deadline.insert((*until, ticket));
             if *for_mail {
-                self.for_mail.insert(parked.job.caller.id.clone(), ticket);
+                self.for_mail.insert((parked.job.caller.id.clone(), ticket));
             }
         }
         self.by_origin.extend(parked.job.reply_to.map(|origin| (origin, ticket)));
@@ -69,9 +71,7 @@ impl Waits {
                 self.by_topic.remove(&(topic.clone(), ticket));
             }
             self.by_deadline.remove(&(*until, ticket));
-            if self.for_mail(&parked.job.caller.id) == Some(ticket) {
-                self.for_mail.remove(&parked.job.caller.id);
-            }
+            self.for_mail.remove(&(parked.job.caller.id.clone(), ticket));
         }
         if let Some(origin) = parked.job.reply_to {
             self.by_origin.remove(&origin);
@@ -108,7 +108,21 @@ impl Waits {
     }
 
     pub(super) fn for_mail(&self, actor: &ActorId) -> Option<Ticket> {
-        self.for_mail.get(actor).copied()
+        self.all_for_mail(actor).next_back()
+    }
+
+    /// The wait that another by this caller replaces. A name may wait in two repositories at once.
+    pub(super) fn rival(&self, caller: &Caller) -> Option<Ticket> {
+        let is_apart = |other: &Caller| {
+            let projects = other.context.project.as_ref().zip(caller.context.project.as_ref());
+            caller.is_name() && projects.is_some_and(|(theirs, ours)| theirs != ours)
+        };
+        self.all_for_mail(&caller.id).rfind(|ticket| !is_apart(&self.parked[ticket].job.caller))
+    }
+
+    fn all_for_mail(&self, actor: &ActorId) -> impl DoubleEndedIterator<Item = Ticket> {
+        let range = (actor.clone(), Ticket(0))..=(actor.clone(), Ticket(u64::MAX));
+        self.for_mail.range(range).map(|(_, ticket)| *ticket)
     }
 
     pub(super) fn made_as(&self, link: LinkId, id: u64) -> Option<Ticket> {

@@ -8,7 +8,7 @@ use tokio::process::Command;
 use tokio::time::timeout;
 use towline_proto::github::TOKEN_VARIABLES;
 use towline_proto::{Code, Error, Result};
-use towline_relay::variables::CONVERSATIONS;
+use towline_relay::variables::{self, CONVERSATIONS};
 
 use super::os::Family;
 use super::shell::{Carrier, GRACE, Shell};
@@ -39,6 +39,8 @@ pub(super) fn program(name: impl AsRef<OsStr>) -> Command {
             command.env_remove(variable);
         }
     }
+    let marks = Vec::from_iter(std::env::vars_os().map(|(name, value)| variables::mark(&name, &value)));
+    command.env(variables::INHERITED, marks.join(" "));
     command
 }
 

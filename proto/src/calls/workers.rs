@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use super::SetupChoice;
+use super::{SetupChoice, Warning};
 use crate::records::{Dispatch, Mode, ProcessStatus, TerminalState, Turn, Verify, Worker, WorkerState};
 use crate::{DispatchId, List, Name, RunId, TaskId};
 
@@ -74,7 +74,7 @@ arguments! {
         #[arg(long)]
         #[serde(default)]
         pub report_exit: bool,
-        /// Accept a report of success only if this passes in the worker's folder; it runs outside any sandbox
+        /// Accept a report of success only if this passes in the worker's folder; a restricted agent's runs in a sandbox
         #[arg(long, value_name = "CMD")]
         pub verify: Option<String>,
         /// How long that check may run [default: 1800000]
@@ -274,6 +274,12 @@ shapes! {
         pub failed_stage: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
         pub last_error: Option<String>,
+        /// What the worker lacks, such as LFS files or its login profile's variables.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub warnings: Vec<Warning>,
+        /// After a failure: what follows `towline` to try the same start again.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub retry: Option<String>,
     }
 
     pub struct LaunchReport {

@@ -1,4 +1,5 @@
-use crate::records::DispatchStatus;
+use super::Warning;
+use crate::records::{DispatchStatus, LeftOut};
 use crate::travel::BranchChange;
 use crate::{Code, DispatchId, Name, RunId, TaskId};
 
@@ -14,6 +15,9 @@ arguments! {
         /// A shell command that prepares each new worktree; an empty one removes it
         #[arg(long, value_name = "TEXT")]
         pub setup: Option<String>,
+        /// Whether a restricted agent's --verify command runs in a sandbox there [default: as it was; at first confined]
+        #[arg(long)]
+        pub checks: Option<Confinement>,
     }
 
     /// List repositories
@@ -39,7 +43,7 @@ arguments! {
         /// A repository's id, name, path or origin [default: the one that you are in]
         #[arg(long)]
         pub repo: Option<String>,
-        /// A branch or commit of yours, or task:ID for a task's result [default: your commit; on another machine, that of its checkout]
+        /// A branch or commit of yours, or task:ID for a task's result [default: your commit]
         #[arg(long, value_name = "REF")]
         pub base_branch: Option<String>,
         /// Start from the main checkout's commit rather than yours
@@ -117,6 +121,11 @@ impl WorktreeFetch {
 }
 
 words! {
+    pub enum Confinement {
+        Confined = "confined",
+        Unconfined = "unconfined",
+    }
+
     pub enum SetupChoice {
         Run = "run",
         Skip = "skip",
@@ -137,6 +146,9 @@ shapes! {
         pub setup: Option<String>,
         /// By `repo add`, or given to its machine. Any other is known only because a worktree was made of it.
         pub added: bool,
+        /// A person has let restricted agents' checks run outside a sandbox.
+        #[serde(default)]
+        pub unconfined_checks: bool,
     }
 
     pub struct Worktree {
@@ -161,6 +173,9 @@ shapes! {
         pub is_snapshot: bool,
         /// Some uncommitted files are only in the worker's folder.
         pub is_partial: bool,
+        /// Those files.
+        #[serde(default)]
+        pub left_out: Vec<LeftOut>,
         pub task_id: TaskId,
         pub title: String,
         pub dispatch_id: DispatchId,
@@ -193,6 +208,9 @@ shapes! {
 
     pub struct WorktreeReply {
         pub worktree: Worktree,
+        /// What a new worktree lacks, such as a submodule.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub warnings: Vec<Warning>,
     }
 
     pub struct WorktreeListReply {

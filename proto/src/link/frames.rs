@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::codec::Json;
 use crate::records::Evidence;
 use crate::work::{Answer, Event, Order, Query, Size};
-use crate::{Claim, Error, Stamp, Time};
+use crate::{Claim, EnvironmentId, Error, Stamp, Time};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Frame<T> {
@@ -34,11 +34,18 @@ pub struct Envelope {
 pub struct Context {
     /// The caller chose the request id.
     pub keyed: bool,
-    /// For calls that start a process: the caller's folder and `PATH`. A `send` gives its relay the folder.
+    /// For calls that start a process: the caller's folder. A `send` gives it to its relay.
     pub cwd: Option<String>,
+    /// The main checkout of the git repository that the caller is in. Each has its own current run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
+    /// For calls that start a process: the caller's environment, as it is saved on its own machine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub environment: Option<EnvironmentId>,
+    /// In place of that, a relay of version 1 sends the caller's `PATH`, and for `exec` all its variables.
     pub path: Option<String>,
-    /// For `exec`: the caller's whole environment, and its terminal if it has one.
     pub env: Option<Vec<(String, String)>>,
+    /// For `exec`: the caller's terminal, if it has one.
     pub screen: Option<Size>,
     /// For `machine add` and `machine connect`: the caller's SSH agent, and whether a person can
     /// answer a [`Note::Prompt`].

@@ -13,6 +13,12 @@ shapes! {
         pub timeout_ms: u64,
     }
 
+    /// A file of the worker's folder that its result lacks.
+    pub struct LeftOut {
+        pub path: String,
+        pub reason: String,
+    }
+
     /// What the relay found on the worker's machine when it reported. A worker has no say in it.
     #[derive(Default)]
     #[serde(default)]
@@ -28,6 +34,17 @@ shapes! {
         pub snapshot: Option<String>,
         /// Some uncommitted files are in neither commit.
         pub is_partial: bool,
+        /// Those files. The last entry stands for the rest if there are more than 50.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        pub left_out: Vec<LeftOut>,
+        /// The result holds the same files as the task, or this round of it, began with.
+        pub is_unchanged: bool,
+        /// Files in which a merge is still to be finished. A success is refused while there are any.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        pub conflicts: Vec<String>,
+        /// Why no result could be taken. A success is then refused.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub failure: Option<String>,
         pub check: Option<CheckRun>,
     }
 
@@ -43,6 +60,11 @@ shapes! {
         pub duration_ms: u64,
         /// The end of what it wrote to stdout and stderr.
         pub output: String,
+        /// It ran in a sandbox, as a restricted agent's check does.
+        pub confined: bool,
+        /// The scripts that its command names, and that the worker changed.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        pub changed_scripts: Vec<String>,
     }
 }
 
@@ -60,11 +82,40 @@ impl Evidence {
         self.check.as_ref().filter(|check| !check.passed)
     }
 
-    /// The commit as people read it, such as `3f9a1c2e on fix-lexer, with uncommitted changes`.
+    /// Why the result cannot stand for a success, whatever its check would say.
+    pub fn fault(&self) -> Option<(Code, String)> {
+        match (&self.failure, self.conflicts.as_slice()) {
+            (Some(why), _) => Some((Code::ResultFailed, format!("its result could not be taken: {why}"))),
+            (None, []) => None,
+            (None, files) => {
+                Some((Code::ConflictsOpen, format!("conflicts are still open in {}", files.join(", "))))
+            }
+        }
+    }
+
+    /// What a worker is told if this evidence refuses its report of success.
+    pub fn refusal(&self) -> Option<Error> {
+        let fault = self.fault().map(|(code, why)| refused(code, why));
+        fault.or_else(|| self.failed_check().map(CheckRun::refusal))
+    }
+
+    /// The result as people read it, such as `3f9a1c2e on fix-lexer, with uncommitted changes`.
     pub fn revision(&self) -> Option<String> {
-        let branch = self.branch.as_ref().map(|branch| format!(" on {branch}")).unwrap_or_default();
-        let dirt = if self.dirty == Some(true) { ", with uncommitted changes" } else { "" };
-        Some(format!("{:.8}{branch}{dirt}", self.commit.as_ref()?))
+        if let Some((_, why)) = self.fault().filter(|_| self.failure.is_some()) {
+            return Some(format!("none: {why}"));
+        }
+        let mut text = format!("{:.8}", self.result()?);
+        text.extend(self.branch.as_ref().map(|branch| format!(" on {branch}")));
+        text += match (self.is_unchanged, &self.snapshot) {
+            (true, _) => "; no file was changed",
+            (false, Some(_)) => ", with uncommitted changes",
+            (false, None) => "",
+        };
+        text.extend(self.fault().map(|(_, why)| format!("; {why}")));
+        if !self.left_out.is_empty() {
+            text += &format!("; left out: {}", LeftOut::listed(&self.left_out));
+        }
+        Some(text)
     }
 }
 
@@ -79,10 +130,38 @@ impl CheckRun {
 
     /// What a worker is told when this run refuses its report.
     pub fn refusal(&self) -> Error {
-        Error::new(Code::VerifyFailed, format!("the report was refused: the check {}", self.account()))
-            .next("The task is still yours: fix the cause, then report again")
-            .next("If you cannot, report --outcome failed")
-            .with("check", serde_json::json!(self))
+        let error = refused(Code::VerifyFailed, format!("the check {}", self.account()));
+        let error = error.with("check", serde_json::json!(self));
+        if !self.confined {
+            return error;
+        }
+        error.next(
+            "If the sandbox is the cause, a person can lift it: towline repo add PATH --checks unconfined",
+        )
+    }
+}
+
+fn refused(code: Code, why: String) -> Error {
+    Error::new(code, format!("the report was refused: {why}"))
+        .next("The task is still yours: fix the cause, then report again")
+        .next("If you cannot, report --outcome failed")
+}
+
+impl LeftOut {
+    const MOST: usize = 50;
+
+    /// The first few of `all`, and one entry for the rest.
+    pub fn bounded(mut all: Vec<Self>) -> Vec<Self> {
+        if all.len() > Self::MOST + 1 {
+            let rest = all.split_off(Self::MOST).len();
+            all.push(Self { path: "…".into(), reason: format!("and {rest} more") });
+        }
+        all
+    }
+
+    /// Such as `heap.dump (over 50 MiB), db.lock (cannot be read)`.
+    pub fn listed(all: &[Self]) -> String {
+        Vec::from_iter(all.iter().map(|it| format!("{} ({})", it.path, it.reason))).join(", ")
     }
 }
 
@@ -97,6 +176,13 @@ impl fmt::Display for CheckRun {
             _ if self.timed_out => write!(f, "was ended at its time limit, after {took}"),
             Some(code) => write!(f, "failed with status {code} after {took}"),
             None => f.write_str("did not run to its end"),
+        }?;
+        if self.confined {
+            f.write_str(", in a sandbox")?;
+        }
+        match self.changed_scripts.as_slice() {
+            [] => Ok(()),
+            scripts => write!(f, "; the worker changed {}", scripts.join(", ")),
         }
     }
 }

@@ -12,6 +12,8 @@ use crate::{Actor, DeliveryId, LaunchId};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Order {
+    /// Keeps a caller's saved environment for starts that come later, or else deletes it.
+    Environment { id: crate::EnvironmentId, keep: bool },
     /// Leads to [`Event::Announced`] and [`Event::Started`], or to [`Event::StartFailed`].
     Start(Box<Launch>),
     /// Gives an existing actor a dispatch: its calls are stamped with it from then on. With

@@ -16,7 +16,7 @@ use std::sync::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use towline_proto::calls::*;
-use towline_proto::git::{GitQuery, NewWorktree};
+use towline_proto::git::{GitQuery, NewWorktree, is_within};
 use towline_proto::link::Envelope;
 use towline_proto::records::Verify;
 use towline_proto::work::{Launch, Order, Program, Query};
@@ -191,7 +191,9 @@ impl Consent {
             // Its start was judged with `awaits`. Only a checkout that was given would move it elsewhere.
             Order::Proceed { arrival, .. } => !arrival.as_ref().is_ok_and(|arrival| arrival.repo.is_some()),
             // Mail is open to others by design, and ending a process runs nothing.
-            Order::Mail { .. } | Order::Stop { .. } | Order::Forget { .. } => true,
+            Order::Mail { .. } | Order::Environment { .. } | Order::Stop { .. } | Order::Forget { .. } => {
+                true
+            }
         };
         if allowed { Ok(order) } else { Err(self.refusal()) }
     }
@@ -204,7 +206,7 @@ impl Consent {
             Query::Git { query: GitQuery::Make { worktree, .. } } if !self.allows_setup(worktree) => false,
             Query::Git { query } => self.spend(|wish| matches!(wish, Wish::Git(wish) if wish.is(query))),
             Query::Travel { query } => self.grants.allow(query)?,
-Query::Retire { purge, .. } => !purge,
+            Query::Retire { purge, .. } => !purge,
             // A visual is part of a transcript.
             Query::Visual { .. } => true,
             Query::Read { .. } | Query::Watch { .. } | Query::Idle { .. } | Query::Health => true,
@@ -227,7 +229,8 @@ Query::Retire { purge, .. } => !purge,
             let allowed = same.is_some() && follows && start::is_bare_resumption(launch);
             // Only a chat that was given a new worktree has no folder on record.
             let made = self.folder.parent().map(worktrees::made_through).transpose()?.unwrap_or_default();
-            let worktree = launch.cwd.take().filter(|cwd| made.contains(cwd));
+            let is_made = |cwd: &String| made.iter().any(|top| is_within(cwd, top)) && !cwd.contains("..");
+            let worktree = launch.cwd.take().filter(is_made);
             launch.cwd = same.and_then(|standing| standing.cwd).or(worktree);
             return Ok(allowed);
         }

@@ -51,9 +51,12 @@ fn admit(socket: &AsyncSocket) -> Result<Peer> {
 pub(super) async fn serve_links(daemon: Arc<Daemon>, listener: AsyncListener) {
     loop {
         let socket = accept(&listener).await;
-        match admit(&socket).and_then(|peer| daemon.launches.restriction(peer.pid)) {
-            Ok(None) => link::replace(&daemon, Box::new(socket)),
-            Ok(Some(_)) => tracing::warn!("refused a link from a restricted launch"),
+        match admit(&socket).and_then(|peer| Ok((peer.pid, daemon.launches.restriction(peer.pid)?))) {
+            Ok((pid, None)) => {
+                pid.inspect(|pid| daemon.launches.note_link(*pid));
+                link::replace(&daemon, Box::new(socket));
+            }
+            Ok((_, Some(_))) => tracing::warn!("refused a link from a restricted launch"),
             Err(refusal) => tracing::warn!("refused a link: {refusal}"),
         }
     }

@@ -119,10 +119,10 @@ impl Daemon {
         let cwd = context.cwd.take();
         envelope.context = Json::new(&Context { evidence: None, ..context });
         let (actor, Assignment { task, dispatch, verify, .. }) = worker?;
-        let succeeded = verdict(envelope)? == Verdict::Succeeded;
+        let is_success = verdict(envelope)? == Verdict::Succeeded;
         let key = call_key(&envelope.claim, &envelope.request_id, envelope.body.as_str());
-        let exam =
-            Exam { key, task, launch: self.launch_of(actor), cwd, verify: verify.filter(|_| succeeded) };
+        let (launch, verify) = (self.launch_of(actor), verify.filter(|_| is_success));
+        let exam = Exam { key, task, launch, cwd, verify, is_success };
         Some(Claimed { actor: actor.clone(), dispatch, exam })
     }
 
@@ -195,7 +195,7 @@ impl Daemon {
                 examining.await
             }
         };
-        let refusal = evidence.failed_check().map(|check| check.refusal());
+        let refusal = exam.refusal(&evidence);
         let is_awaited = matches!(sender, Sender::Waiting(waiting) if !waiting.is_closed());
         // Queued, it would be refused a second time, by mail, perhaps after a later report has passed.
         if let Some(refusal) = refusal.as_ref().filter(|_| is_awaited && self.status().host_pid.is_none()) {
@@ -249,9 +249,13 @@ impl Daemon {
     ) -> impl Future<Output = ()> + use<> {
         let exam = match &event {
             Event::Exited { exit, .. } => self.launches.reported_by_exit(launch).map(|assignment| {
-                let verify = assignment.verify.filter(|_| exit.status() == Some(0));
+                let is_success = exit.status() == Some(0);
+                let verify = assignment.verify.filter(|_| is_success);
                 let (key, launch) = (key(launch), Some(launch.clone()));
-                (assignment.dispatch, Exam { key, task: assignment.task, launch, cwd: None, verify })
+                (
+                    assignment.dispatch,
+                    Exam { key, task: assignment.task, launch, cwd: None, verify, is_success },
+                )
             }),
             _ => None,
         };

@@ -1,6 +1,8 @@
 //! Gathering a report's evidence. Its check runs under a keeper of its own, in a folder beside the
 //! launches', so it outlives a relay that is killed and the next one takes up its result.
 
+mod planning;
+
 use std::fs::TryLockError;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
@@ -10,14 +12,14 @@ use towline_proto::records::{CheckRun, Evidence, Mode, Verify};
 use towline_proto::work::{Assignment, Program};
 use towline_proto::{Actor, Error, LaunchId, Result, TaskId, Time};
 
-use super::environment::{Variables, without_identity};
 use super::folder::{self, Folder, State};
-use super::protocol::{Plan, Wiring};
 use super::supervisor::{Supervisor, keeper_gone};
-use super::{Launches, blocking, log, login, os, output, resume};
-use crate::variables;
+use super::{Launches, blocking, log, output};
+use crate::confinement;
 
 const OUTPUT_LINES: usize = 80;
+/// Of the folder of a check's keeper.
+pub(super) const PREFIX: &str = "check_";
 
 /// What is to be examined, and how.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,6 +31,16 @@ pub(crate) struct Exam {
     pub(crate) launch: Option<LaunchId>,
     pub(crate) cwd: Option<String>,
     pub(crate) verify: Option<Verify>,
+    /// The report claims success. One with a check always does.
+    #[serde(default)]
+    pub(crate) is_success: bool,
+}
+
+impl Exam {
+    /// What the worker is told if `evidence` refuses its report.
+    pub(crate) fn refusal(&self, evidence: &Evidence) -> Option<Error> {
+        evidence.refusal().filter(|_| self.is_success || self.verify.is_some())
+    }
 }
 
 /// `check.json`, on disk before the check starts.
@@ -39,6 +51,11 @@ pub(super) struct Begun {
     pub(super) found: Evidence,
     /// Set before it is ended, so that no exit status that it then gives passes for its verdict.
     pub(super) cut: Option<Cut>,
+    /// Set if it runs in a sandbox: the restricted worker as which its calls count.
+    #[serde(default)]
+    pub(super) confined_as: Option<LaunchId>,
+    #[serde(default)]
+    changed_scripts: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -78,8 +95,19 @@ impl Launches {
         self.assignment(&actor).filter(|assignment| is_latest && assignment.report_exit)
     }
 
-    /// A check that cannot be run has failed, with the cause as its output.
     pub(crate) async fn examine(&self, exam: &Exam) -> Evidence {
+        let mut evidence = self.look_and_check(exam).await;
+        if let Some(folder) = self.workplace(exam).await.filter(|_| evidence.result().is_some())
+            && exam.refusal(&evidence).is_none()
+            && let Err(error) = self.workshop().await.remember(&folder, &exam.task, &evidence).await
+        {
+            evidence.failure = Some(error.message);
+        }
+        evidence
+    }
+
+    /// A check that cannot be run has failed, with the cause as its output.
+    async fn look_and_check(&self, exam: &Exam) -> Evidence {
         let Some(verify) = &exam.verify else { return self.look(exam).await };
         match self.check(exam, verify).await {
             Ok(evidence) => evidence,
@@ -98,27 +126,36 @@ impl Launches {
     pub(crate) async fn clear_exam(&self, exam: &Exam) {
         if exam.verify.is_some() {
             let _ = tokio::fs::remove_dir_all(self.checker(exam).folder.0).await;
+            let _ = tokio::fs::remove_dir_all(confinement::temporary_folder(&exam.key)).await;
         }
     }
 
-    fn workplace(&self, exam: &Exam) -> Option<PathBuf> {
+    async fn workplace(&self, exam: &Exam) -> Option<PathBuf> {
         let Some(id) = &exam.launch else { return exam.cwd.as_ref().map(PathBuf::from) };
         let folder = self.ledger().folder(id);
-        Some(folder.state().ok()??.process()?.cwd.as_str().into())
+        // A process can report before its keeper has written down that it runs.
+        while matches!(folder.state(), Ok(Some(State::Spawning))) && self.actor_of(id).is_some() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        self.working_folder(id)
+    }
+
+    /// A launch that is no longer known may have been.
+    fn is_restricted(&self, exam: &Exam) -> bool {
+        let is_restricted = |id| self.ledger().running.get(id).is_none_or(|record| record.is_restricted());
+        exam.launch.as_ref().is_some_and(is_restricted)
     }
 
     async fn look(&self, exam: &Exam) -> Evidence {
-        let is_restricted = |id| self.ledger().running.get(id).is_none_or(|record| record.is_restricted());
-        let guarded = exam.launch.as_ref().is_some_and(is_restricted);
-        let Some(folder) = self.workplace(exam) else { return Evidence::default() };
-        match self.0.planner.base().await {
-            Ok(variables) => self.0.worktrees.with(variables).examine(&folder, guarded).await,
-            Err(_) => Evidence::default(),
-        }
+        let Some(folder) = self.workplace(exam).await else {
+            let failure = exam.launch.as_ref().map(|_| "the worker's folder is not known".to_owned());
+            return Evidence { failure, ..Evidence::default() };
+        };
+        self.workshop().await.examine(&folder, &exam.task, self.is_restricted(exam)).await
     }
 
     fn checker(&self, exam: &Exam) -> Supervisor {
-        let id = LaunchId::from(format!("check_{}", exam.key).as_str());
+        let id = LaunchId::from(format!("{PREFIX}{}", exam.key).as_str());
         let folder = self.ledger().folder(&id);
         Supervisor { launches: self.clone(), id, folder, launch: None, secret: None }
     }
@@ -133,7 +170,11 @@ impl Launches {
         };
         // One that lost its keeper while no relay watched, as in a reboot, says nothing of the work.
         if !is_running && folder.state()?.and_then(|state| state.exit()).is_none() {
-            self.begin(&checker, exam, verify).await?;
+            let found = self.look(exam).await;
+            if found.fault().is_some() {
+                return Ok(found);
+            }
+            self.begin(&checker, exam, verify, found).await?;
             is_running = true;
         }
         let begun: Option<Begun> = folder::load(&folder.begun())?;
@@ -171,47 +212,22 @@ impl Launches {
     }
 
     /// Starts the check from nothing.
-    async fn begin(&self, checker: &Supervisor, exam: &Exam, verify: &Verify) -> Result<()> {
+    async fn begin(&self, checker: &Supervisor, exam: &Exam, verify: &Verify, found: Evidence) -> Result<()> {
         if let Some(state) = checker.folder.state()? {
             checker.sweep(&state).await?;
         }
         self.clear_exam(exam).await;
-        let plan = self.plan_check(&checker.folder, exam, verify).await?;
-        let (found, lock) = (self.look(exam).await, checker.lock_file()?);
+        let (plan, confined_as) = self.plan_check(&checker.folder, exam, verify).await?;
+        let changed_scripts =
+            self.workshop().await.changed_scripts(plan.cwd.as_ref(), &exam.task, verify).await;
+        let lock = checker.lock_file()?;
         lock.try_lock().map_err(Error::io("cannot lock the check"))?;
-        checker.folder.set_begun(Begun { at: SystemTime::now().into(), found, cut: None }).await?;
+        let begun = Begun { at: SystemTime::now().into(), found, cut: None, confined_as, changed_scripts };
+        checker.folder.set_begun(begun).await?;
         match checker.spawn_keeper(&plan, &lock).await {
             Err(cause) if checker.folder.state()?.is_none() => Err(Error::io("cannot start a keeper")(cause)),
             _ => Ok(()),
         }
-    }
-
-    /// In the worker's folder and with its variables, but as nobody.
-    async fn plan_check(&self, folder: &Folder, exam: &Exam, verify: &Verify) -> Result<Plan> {
-        let worker = exam.launch.as_ref().zip(self.workplace(exam));
-        let (launch, cwd) = worker.ok_or_else(|| Error::invalid("the worker's folder is not known"))?;
-        if !cwd.is_dir() {
-            return Err(Error::invalid(format!("the worker's folder {} is gone", cwd.display())));
-        }
-        let mut environment = self.0.planner.base().await?;
-        let worker = self.ledger().folder(launch);
-        let kept = resume::kept_variables(&worker)?.into_iter();
-        environment.extend(kept.filter_map(|variable| Some((variable.name.into(), variable.value?.into()))));
-        let mut environment = without_identity(environment);
-        environment.insert("PWD".into(), cwd.clone().into());
-        // No such folder is made. The variable is what marks a keeper's processes once they stray.
-        environment.insert(variables::SPOOL.into(), folder.spool().into());
-        let shell = login::shell(&Variables::new()).into_os_string();
-        let line = os::LINE_FLAGS.into_iter().chain([verify.command.as_str()]).map(Into::into);
-        Ok(Plan {
-            arguments: [shell.clone()].into_iter().chain(line).collect(),
-            program: shell,
-            cwd: cwd.into(),
-            environment: environment.into_iter().collect(),
-            wiring: Wiring::Batch,
-            attended: false,
-            agent: None,
-        })
     }
 }
 
@@ -242,5 +258,7 @@ fn outcome(folder: &Folder, begun: &Begun, command: String) -> Result<CheckRun> 
         timed_out: begun.cut == Some(Cut::TimeLimit),
         duration_ms: ended.since(begun.at).as_millis() as u64,
         output,
+        confined: begun.confined_as.is_some(),
+        changed_scripts: begun.changed_scripts.clone(),
     })
 }

@@ -2,7 +2,6 @@
 
 mod wslenv;
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
@@ -10,13 +9,12 @@ use towline_proto::{Actor, MachineKind};
 
 use super::folder::Folder;
 use super::{os, scratch};
+pub(super) use crate::environments::Variables;
 use crate::{Home, variables};
-
-pub(super) type Variables = BTreeMap<OsString, OsString>;
 
 const PREFIXES: [&str; 2] = ["TOWLINE_", "ORCA_"];
 /// After either prefix, what says who a process is or names a folder of its own.
-const PERSONAL: [&str; 15] = [
+const PERSONAL: [&str; 16] = [
     "ACTOR",
     "AGENT_LAUNCH_TOKEN",
     "AGENT_SESSION_ID",
@@ -24,6 +22,7 @@ const PERSONAL: [&str; 15] = [
     "CHAT_SCRATCH_DIR",
     "CHAT_VISUALS_DIR",
     "CLI_COMMAND",
+    "INHERITED",
     "LAUNCH",
     "PANE_KEY",
     "SPOOL",

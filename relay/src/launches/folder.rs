@@ -125,6 +125,11 @@ impl Folder {
         self.0.join("env.json")
     }
 
+    /// The environment of the person who asked for it, for as long as something may start in it.
+    pub(super) fn environment(&self) -> PathBuf {
+        self.0.join("environment.json")
+    }
+
     pub(super) fn state_file(&self) -> PathBuf {
         self.0.join("state.json")
     }

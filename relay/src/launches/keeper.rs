@@ -206,6 +206,7 @@ struct Spawned {
 fn spawn(plan: &Plan) -> io::Result<Spawned> {
     let mut command = os::command(&plan.program, &plan.arguments);
     command.current_dir(&plan.cwd).env_clear().envs(plan.environment.clone());
+    plan.umask.inspect(|mask| crate::sys::set_umask(&mut command, *mask));
     let (input, outputs) = match plan.wiring {
         Wiring::Terminal(size) => {
             let size = screen::bounded(size);

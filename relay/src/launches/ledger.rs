@@ -164,6 +164,11 @@ impl Ledger {
         let Some(record) = self.running.remove(id) else { return Ok(()) };
         if let Some(launch) = &record.launch {
             self.standings.remove(&launch.actor);
+            // Only a chat is started again.
+            if !matches!(launch.actor, Actor::Chat(_)) {
+                let _ = [Folder::environment, Folder::variables]
+                    .map(|file| fs::remove_file(file(&self.folder(id))));
+            }
         }
         let path = self.running_record(id);
         if !record.forget && record.launch.is_some() {

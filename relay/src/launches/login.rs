@@ -1,5 +1,6 @@
-//! The user's login environment. A relay is started by sshd or the like, without the PATH that
-//! the user's profile builds.
+//! Reading the environment of an interactive login, whatever the user's profile does on the way.
+
+mod seed;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -8,40 +9,97 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
-use towline_proto::{Code, Error, Result};
 
+pub(super) use self::seed::{profiles, seed};
 use super::environment::Variables;
 use super::{plain, unix};
+use crate::environments::Environment;
 
 pub(super) const PATIENCE: Duration = Duration::from_secs(20);
 const MARK: &str = "towline-login-environment";
+/// Carries the umask out among the variables.
+const UMASK: &str = "TOWLINE_LOGIN_UMASK";
 /// A profile that writes more than this is left to block.
 const MOST_OUTPUT: u64 = 4 * 1024 * 1024;
+/// Bash takes the first for a function. The others tell a profile that it is in a multiplexer already.
+const STAYING: [(&str, &str); 4] =
+    [("BASH_FUNC_exec%%", "() { :; }"), ("TMUX", "/dev/null,0,0"), ("STY", "0.towline"), ("ZELLIJ", "0")];
+
+/// A way to ask the shell. They are tried in this order.
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    Argument,
+    /// For a profile that ends in `exec fish`: the new shell reads the question.
+    Input,
+    /// For one that ends in `exec tmux`: it is kept from replacing the shell.
+    Staying,
+    /// It skips the part of the profile that is for people.
+    NotInteractive,
+}
+
+struct Silence {
+    is_hung: bool,
+    output: Vec<String>,
+}
 
 pub(super) fn shell(variables: &Variables) -> PathBuf {
     let named = variables.get(OsStr::new("SHELL")).filter(|shell| !shell.is_empty());
     named.map_or_else(|| unix::PLAIN_SHELL.into(), PathBuf::from)
 }
 
-/// Runs the login shell in `own` and gives what it ends up with.
-pub(super) async fn probe(own: Variables, patience: Duration) -> Result<Variables> {
-    let shell = shell(&own);
-    // The same words in every shell.
-    let script = format!("echo {MARK}; /usr/bin/env -0; echo {MARK}\n");
-    // These take -l only as their sole argument.
-    let reads_stdin = shell.file_name().is_some_and(|name| name == "csh" || name == "tcsh");
-    let mut command = Command::new(&shell);
-    command.arg("-l").env_clear().envs(&own).stdout(Stdio::piped()).stderr(Stdio::piped());
-    command.current_dir(
-        own.get(OsStr::new("HOME")).map(Path::new).filter(|home| home.is_dir()).unwrap_or("/".as_ref()),
-    );
-    if reads_stdin {
-        command.stdin(Stdio::piped());
-    } else {
-        command.args(["-c", &script]).stdin(Stdio::null());
+/// Runs the login shell in `seed` and gives what it ends up with, and what that lacks if it is not all.
+pub(super) async fn probe(seed: Environment, patience: Duration) -> (Environment, Option<String>) {
+    let shell = shell(&seed.variables);
+    // An account may have no login shell, as in many containers.
+    let is_none = ["false", "nologin"].iter().any(|name| shell.ends_with(name));
+    if is_none || which::which_in(&shell, seed.variables.get(OsStr::new("PATH")), "/").is_err() {
+        return (seed, None);
     }
+    let mut first: Option<Silence> = None;
+    let mut is_hung = false;
+    for way in [Way::Argument, Way::Input, Way::Staying, Way::NotInteractive] {
+        if is_hung && way != Way::NotInteractive {
+            continue;
+        }
+        match ask(&shell, &seed, way, patience).await {
+            Ok(found) if way == Way::NotInteractive => {
+                return (
+                    found,
+                    first.map(|it| it.account(&shell, patience, "its part for interactive shells")),
+                );
+            }
+            Ok(found) => return (found, None),
+            Err(silence) => {
+                is_hung = silence.is_hung;
+                first = first.filter(|_| !is_hung).or(Some(silence));
+            }
+        }
+    }
+    (seed, first.map(|it| it.account(&shell, patience, "it")))
+}
+
+async fn ask(shell: &Path, seed: &Environment, way: Way, patience: Duration) -> Result<Environment, Silence> {
+    // The same words in every shell. A space in front keeps them out of most histories.
+    let listing = format!("echo {MARK}; {UMASK}=$(umask) /usr/bin/env -0; echo {MARK}");
+    let script = format!(" /bin/sh -c '{listing}'\n");
+    let mut command = Command::new(shell);
+    seed.give_to(command.as_std_mut());
+    let home = seed.variables.get(OsStr::new("HOME")).map(Path::new).filter(|home| home.is_dir());
+    command.current_dir(home.unwrap_or("/".as_ref())).stdout(Stdio::piped()).stderr(Stdio::piped());
+    // These take -l only as their sole argument.
+    let is_csh = shell.ends_with("csh") || shell.ends_with("tcsh");
+    match way {
+        _ if is_csh => command.arg("-l"),
+        Way::NotInteractive => command.args(["-l", "-c", &script]),
+        _ => command.args(["-l", "-i", "-c", &script]),
+    };
+    if way == Way::Staying {
+        command.envs(STAYING);
+    }
+    command.stdin(if is_csh || way == Way::Input { Stdio::piped() } else { Stdio::null() });
     unix::detach(command.as_std_mut());
-    let Ok(mut child) = command.spawn() else { return Ok(unchanged(&shell, own)) };
+    let unheard = |cause: std::io::Error| Silence { is_hung: false, output: vec![cause.to_string()] };
+    let mut child = command.spawn().map_err(unheard)?;
     if let Some(mut stdin) = child.stdin.take() {
         let _ = stdin.write_all(script.as_bytes()).await;
     }
@@ -53,9 +111,13 @@ pub(super) async fn probe(own: Variables, patience: Duration) -> Result<Variable
     let listen = async {
         loop {
             tokio::select! {
+                biased;
                 Ok(1..) = stdout.read_buf(&mut said) => {}
                 Ok(1..) = stderr.read_buf(&mut complained) => continue,
-                else => return None,
+                // Its last output may not have been noticed yet.
+                _ = async { (child.wait().await, tokio::time::sleep(Duration::from_millis(100)).await) } => {
+                    return None;
+                }
             }
             if let Some(found) = between_marks(&said) {
                 return Some(found);
@@ -63,26 +125,20 @@ pub(super) async fn probe(own: Variables, patience: Duration) -> Result<Variable
         }
     };
     let heard = tokio::time::timeout(patience, listen).await;
-    match heard {
-        Ok(Some(found)) => {
-            tokio::spawn(async move { child.wait().await });
-            Ok(found)
-        }
-        Ok(None) if tokio::time::timeout(patience, child.wait()).await.is_ok() => Ok(unchanged(&shell, own)),
-        _ => {
-            if let Some(leader) = child.id() {
-                unix::signal_group(leader, unix::Signal::KILL);
-            }
-            let _ = child.wait().await;
-            Err(hung(&shell, patience, &[said, complained]))
-        }
+    if let (Err(_), Some(leader)) = (&heard, child.id()) {
+        unix::signal_group(leader, unix::Signal::KILL);
     }
-}
-
-/// An account may have no usable login shell, as in many containers.
-fn unchanged(shell: &Path, own: Variables) -> Variables {
-    tracing::warn!("{} gave no login environment, so workers get the relay's", shell.display());
-    own
+    tokio::spawn(async move { child.wait().await });
+    let Ok(Some(mut variables)) = heard else {
+        let last = |bytes: &Vec<u8>| plain::lines(&bytes[bytes.len().saturating_sub(512)..]);
+        return Err(Silence {
+            is_hung: heard.is_err(),
+            output: [said, complained].iter().flat_map(last).collect(),
+        });
+    };
+    variables.retain(|name, _| STAYING.iter().all(|(set, _)| name != set));
+    let umask = variables.remove(OsStr::new(UMASK));
+    Ok(Environment { variables, umask: umask.and_then(|it| u32::from_str_radix(it.to_str()?, 8).ok()) })
 }
 
 fn between_marks(said: &[u8]) -> Option<Variables> {
@@ -98,62 +154,94 @@ fn between_marks(said: &[u8]) -> Option<Variables> {
     None
 }
 
-fn hung(shell: &Path, patience: Duration, outputs: &[Vec<u8>]) -> Error {
-    let last = |bytes: &Vec<u8>| plain::lines(&bytes[bytes.len().saturating_sub(2048)..]);
-    let lines: Vec<_> = outputs.iter().flat_map(last).collect();
-    let output = if lines.is_empty() { " nothing".to_owned() } else { format!(":\n{}", lines.join("\n")) };
-    let (shell, seconds) = (shell.display(), patience.as_secs());
-    let message =
-        format!("the login shell {shell} did not finish its profile within {seconds} s. It printed{output}");
-    Error::new(Code::LaunchFailed, message)
-        .next("Make the profile finish when it has no terminal, then try again")
+impl Silence {
+    fn account(self, shell: &Path, patience: Duration, lost: &str) -> String {
+        let fault = match self.is_hung {
+            true => format!("did not finish within {} s", patience.as_secs()),
+            false => "ends or replaces the shell when there is no terminal".into(),
+        };
+        let output = if self.output.is_empty() { "nothing".into() } else { self.output.join("; ") };
+        format!(
+            "the login profile of {} {fault}, so workers lack what {lost} sets. It printed: {output}",
+            shell.display()
+        )
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    async fn log_in(shell: &str, profile: (&str, &str), patience: Duration) -> Result<Variables> {
+    async fn log_in(shell: &str, profile: (&str, &str), patience: Duration) -> (Environment, Option<String>) {
         let home = tempfile::tempdir().unwrap();
         let path = home.path().join(profile.0);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, format!("echo Welcome; echo A=banner\n{}\n", profile.1)).unwrap();
         let own = [("SHELL", shell), ("HOME", home.path().to_str().unwrap()), ("PATH", unix::PLAIN_PATH)];
-        probe(own.map(|(name, value)| (name.into(), value.into())).into(), patience).await
+        let variables = own.map(|(name, value)| (name.into(), value.into())).into();
+        probe(Environment { variables, umask: Some(0o022) }, patience).await
     }
 
-    async fn gives_its_path(shell: &str, profile: (&str, &str)) {
-        let found = log_in(shell, profile, 3 * PATIENCE).await.unwrap();
-        assert!(found[OsStr::new("PATH")].to_str().unwrap().starts_with("/my tools:"), "{shell}: {found:?}");
-        assert!(!found.keys().any(|name| name == "A" || name.to_string_lossy().contains("Welcome")));
+    /// Each profile sets PATH and the umask, and then does `last`.
+    async fn gives_all(shell: &str, file: &str, last: &str) {
+        let path = match shell {
+            "fish" => "set -x PATH '/my tools' $PATH",
+            "tcsh" => r#"setenv PATH "/my tools:$PATH""#,
+            _ => r#"PATH="/my tools:$PATH""#,
+        };
+        let profile = format!("{path}\numask 027\n{last}");
+        let (Environment { variables, umask }, lack) = log_in(shell, (file, &profile), 3 * PATIENCE).await;
+        let path = variables[OsStr::new("PATH")].to_str().unwrap();
+        assert!(path.split(':').any(|it| it == "/my tools"), "{shell}, {last}: {variables:?}");
+        assert_eq!((umask, lack), (Some(0o027), None), "{shell}, {last}");
+        let is_stray = |name: &str| {
+            ["A", "TMUX", UMASK].contains(&name) || name.contains("Welcome") || name.contains('%')
+        };
+        assert!(!variables.keys().any(|name| is_stray(&name.to_string_lossy())), "{variables:?}");
     }
 
     #[tokio::test]
-    async fn a_noisy_profile_gives_its_path() {
-        gives_its_path("/bin/sh", (".profile", r#"read -r answer; PATH="/my tools:$PATH""#)).await;
+    async fn a_profile_that_prints_reads_or_replaces_the_shell_gives_all() {
+        for last in ["read -r answer", "exec /bin/sh", r#"[ -n "$TMUX" ] || exec false"#] {
+            gives_all("/bin/sh", ".profile", last).await;
+        }
     }
 
     #[tokio::test]
     #[ignore = "needs bash, zsh, fish and tcsh"]
-    async fn every_login_shell_gives_its_path() {
-        gives_its_path("bash", (".bash_profile", r#"PATH="/my tools:$PATH""#)).await;
-        gives_its_path("zsh", (".zprofile", r#"PATH="/my tools:$PATH""#)).await;
-        gives_its_path("fish", (".config/fish/config.fish", "set -x PATH '/my tools' $PATH")).await;
-        gives_its_path("tcsh", (".login", r#"setenv PATH "/my tools:$PATH""#)).await;
+    async fn every_login_shell_gives_all() {
+        for last in ["", "exec fish", "exec false", "read -r answer; exec zsh -f"] {
+            gives_all("bash", ".bash_profile", last).await;
+        }
+        gives_all("zsh", ".zshrc", "").await;
+        gives_all("fish", ".config/fish/config.fish", "").await;
+        gives_all("tcsh", ".login", "").await;
     }
 
     #[tokio::test]
-    async fn a_profile_that_hangs_times_out_with_its_output() {
-        let profile = (".profile", "echo Unlocking the keychain >&2; sleep 600");
-        let error = log_in("/bin/sh", profile, Duration::from_secs(5)).await.unwrap_err();
-        assert!(error.message.ends_with("Welcome\nA=banner\nUnlocking the keychain"), "{error}");
+    async fn a_profile_that_hangs_for_people_gives_the_rest_and_its_output() {
+        let profile = "export EARLY=1; case $- in *i*) echo Unlocking the keychain >&2; sleep 600; esac";
+        let (found, lack) = log_in("/bin/sh", (".profile", profile), Duration::from_secs(5)).await;
+        assert_eq!(found.variables[OsStr::new("EARLY")], "1");
+        let lack = lack.unwrap();
+        assert!(
+            lack.contains("did not finish within 5 s") && lack.ends_with("Unlocking the keychain"),
+            "{lack}"
+        );
     }
 
     #[tokio::test]
-    async fn an_account_with_no_usable_shell_keeps_the_relays_environment() {
+    async fn a_profile_that_always_exits_is_named() {
+        let (found, lack) = log_in("/bin/sh", (".profile", "exit 3"), 3 * PATIENCE).await;
+        assert_eq!(found.variables[OsStr::new("PATH")], unix::PLAIN_PATH);
+        assert!(lack.unwrap().starts_with("the login profile of /bin/sh ends or replaces the shell"));
+    }
+
+    #[tokio::test]
+    async fn an_account_with_no_usable_shell_keeps_the_seed() {
         for shell in ["false", "/no/such/shell"] {
-            let found = log_in(shell, (".profile", ""), 3 * PATIENCE).await.unwrap();
-            assert_eq!(found[OsStr::new("PATH")], unix::PLAIN_PATH);
+            let (found, lack) = log_in(shell, (".profile", ""), 3 * PATIENCE).await;
+            assert_eq!((found.variables[OsStr::new("PATH")].to_str(), lack), (Some(unix::PLAIN_PATH), None));
         }
     }
 

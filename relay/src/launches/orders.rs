@@ -13,6 +13,9 @@ impl Launches {
     /// so it never waits on a process.
     pub(crate) async fn obey(&self, order: Order) -> Result<()> {
         match order {
+            Order::Environment { id, keep } => {
+                crate::environments::settle(&self.0.planner.home.path, &id, keep)
+            }
             Order::Start(launch) => self.start(*launch).await,
             Order::Assign { actor, assignment, inject } => self.assign(actor, assignment, inject).await,
             Order::Turn { launch, text } => {

@@ -1,5 +1,8 @@
 //! Where launches meet worktrees: the one that a launch is to run in, and those that launches occupy.
 
+use std::path::{Path, PathBuf};
+
+use towline_proto::calls::Warning;
 use towline_proto::git::{GitQuery, NewWorktree};
 use towline_proto::travel::{Arrival, TravelQuery};
 use towline_proto::work::{Answer, Assignment, Event, Exit, Launch};
@@ -10,6 +13,8 @@ use super::folder::State;
 use super::ledger::{Delivery, Record};
 use super::plan::failed;
 use super::supervisor::Supervisor;
+use crate::confinement;
+use crate::environments::{self, Environment};
 use crate::worktrees::{Occupant, Workshop};
 
 impl Launches {
@@ -17,7 +22,14 @@ impl Launches {
     pub(crate) async fn answer_git(&self, query: GitQuery) -> Result<Answer> {
         let launches = self.clone();
         let answer = async move {
-            let checkouts = launches.workshop().await?.answer(query, || launches.occupants()).await;
+            let (planner, mut setup) = (&launches.0.planner, Environment::default());
+            if let GitQuery::Make { worktree, .. } = &query {
+                setup = match &worktree.environment {
+                    Some(id) => planner.inheritance.fit(environments::load(&planner.home.path, id)?),
+                    None => planner.inheritance.login().await.0,
+                };
+            }
+            let checkouts = launches.workshop().await.answer(query, || launches.occupants(), &setup).await;
             Ok(Answer::Checkouts { checkouts })
         };
         tokio::spawn(answer).await.map_err(Error::io("git's work was cut short"))?
@@ -26,7 +38,7 @@ impl Launches {
     /// A task of its own too, so that the packing of a large bundle outlasts a link that keeps dropping.
     pub(super) async fn answer_travel(&self, query: TravelQuery) -> Result<Answer> {
         let launches = self.clone();
-        let answer = async move { launches.workshop().await?.answer_travel(query).await };
+        let answer = async move { launches.workshop().await.answer_travel(query).await };
         let answer = tokio::spawn(answer).await.map_err(Error::io("git's work was cut short"))??;
         Ok(Answer::Travel { answer })
     }
@@ -62,8 +74,23 @@ impl Launches {
         .await
     }
 
-    async fn workshop(&self) -> Result<Workshop<'_>> {
-        Ok(self.0.worktrees.with(self.0.planner.base().await?))
+    pub(super) async fn workshop(&self) -> Workshop<'_> {
+        self.0.worktrees.with(self.0.planner.inheritance.for_git().await)
+    }
+
+    /// Fails if this machine has no git, or one that is too old.
+    pub(crate) async fn git_version(&self) -> Result<String> {
+        self.workshop().await.git_version().await.cloned()
+    }
+
+    /// Where its process was started, once it has been.
+    pub(super) fn working_folder(&self, id: &LaunchId) -> Option<PathBuf> {
+        let folder = self.ledger().folder(id);
+        Some(folder.state().ok()??.process()?.cwd.as_str().into())
+    }
+
+    pub(super) async fn begin_task(&self, folder: &Path, given: &Assignment) -> Result<()> {
+        self.workshop().await.begin(folder, &given.task, given.verify.as_ref()).await
     }
 
     fn occupants(&self) -> Vec<Occupant> {
@@ -86,41 +113,91 @@ impl Supervisor {
         if !new.awaits {
             return Ok(new.clone());
         }
-        let Arrival { base, repo } = tokio::select! {
+        let Arrival { base, repo, conflicting } = tokio::select! {
             biased;
             arrival = self.when(|record| record.arrival.clone()) => arrival.map_err(|why| failed("transfer", why))?,
             () = self.told_to_stop() => return Err(State::Exited { process: None, exit: Exit::default() }),
         };
         let (repo, from) = repo.map_or_else(|| (new.repo.clone(), new.from.clone()), |it| (it.clone(), it));
-        Ok(NewWorktree { repo, from, base: Some(base.to_string()), ..new.clone() })
+        Ok(NewWorktree { repo, from, base: Some(base.to_string()), conflicting, ..new.clone() })
     }
 
     /// The launch with its new worktree as its folder, or else its last state.
-    pub(super) async fn place(&self, launch: &Launch) -> Result<Result<Launch, State>> {
+    pub(super) async fn place(
+        &self,
+        launch: &Launch,
+        inherited: &Environment,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<Result<Launch, State>> {
         let Some(new) = &launch.worktree else { return Ok(Ok(launch.clone())) };
         let new = &match self.arrived(new).await {
             Ok(new) => new,
             Err(state) => return Ok(Err(state)),
         };
-        let workshop = match self.launches.workshop().await {
-            Ok(workshop) => workshop,
-            Err(error) => return Ok(Err(failed("environment", error))),
-        };
+        let workshop = self.launches.workshop().await;
         // A stop does not cut this short: the host must hear of whatever was made.
         let made = workshop.make(self.id.as_str(), new).await;
         let left = |error: &Error| error.data.details.get("path")?.as_str().map(String::from);
-        if let Some(path) = made.as_ref().map_or_else(left, |path| Some(path.clone())) {
+        if let Some(path) = made.as_ref().map_or_else(left, |(path, _)| Some(path.clone())) {
             self.report(Event::WorktreeMade { launch: self.id.clone(), path }).await?;
         }
-        let path = match made {
-            Ok(path) => path,
+        let (top, lacks) = match made {
+            Ok(made) => made,
             Err(error) => return Ok(Err(failed("worktree", error))),
         };
+        warnings.extend(lacks);
         let set_up = tokio::select! {
             biased;
             () = self.told_to_stop() => Err(State::Exited { process: None, exit: Exit::default() }),
-            set_up = workshop.set_up(self.id.as_str(), new) => set_up.map_err(|error| failed("setup", error)),
+            set_up = workshop.set_up(self.id.as_str(), new, inherited) => set_up.map_err(|error| failed("setup", error)),
         };
-        Ok(set_up.map(|()| Launch { cwd: Some(path), ..launch.clone() }))
+        let inner = new.subfolder.as_ref().and_then(|subfolder| {
+            let found = below(top.as_ref(), subfolder);
+            let message =
+                format!("the new worktree has no folder {subfolder}, so the worker runs at its top");
+            warnings.extend(found.is_none().then(|| Warning { code: "subfolder_missing".into(), message }));
+            found
+        });
+        Ok(set_up.map(|()| Launch { cwd: inner.or(Some(top)), ..launch.clone() }))
     }
+
+    fn is_restricted(&self) -> bool {
+        self.launches.ledger().running.get(&self.id).is_some_and(Record::is_restricted)
+    }
+
+    /// Notes what `folder` holds before the process can change it. The error is the launch's last state.
+    pub(super) async fn enter(&self, launch: &Launch, folder: &Path) -> Result<(), State> {
+        let given = self.launches.ledger().standing(&launch.actor).assignment.clone();
+        if let Some(given) = given.filter(|_| launch.resumes.is_none()) {
+            self.launches.begin_task(folder, &given).await.map_err(|error| failed("worktree", error))?;
+            if self.is_restricted() && given.verify.is_some() && !confinement::is_available() {
+                let bounds = self.launches.workshop().await.bounds(folder, &given.task).await;
+                if !matches!(bounds, Ok(None)) {
+                    return Err(failed("spawn", confinement::unavailable()));
+                }
+            }
+        }
+        self.watch(folder, false).await;
+        Ok(())
+    }
+
+    pub(super) async fn leave(&self, state: &State) {
+        if let Some(process) = state.process() {
+            self.watch(process.cwd.as_ref(), true).await;
+        }
+    }
+
+    async fn watch(&self, folder: &Path, has_ended: bool) {
+        if self.is_restricted()
+            && let Err(error) = self.launches.workshop().await.watch(folder, &self.id, has_ended).await
+        {
+            tracing::warn!("{}: {error}", self.id);
+        }
+    }
+}
+
+/// A link in the worktree could lead out of it.
+fn below(top: &Path, subfolder: &str) -> Option<String> {
+    let found = crate::sys::real_path(&top.join(subfolder)).ok()?;
+    (found.is_dir() && found.starts_with(top)).then(|| found.to_string_lossy().into_owned())
 }

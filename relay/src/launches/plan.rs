@@ -3,32 +3,28 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use tokio::sync::OnceCell;
 use towline_proto::agents::{AgentLaunch, Protocol};
-use towline_proto::github::TOKEN_VARIABLES;
+use towline_proto::calls::Warning;
 use towline_proto::records::Mode;
 use towline_proto::work::{Launch, Program, Size};
 use towline_proto::{Actor, Error, MachineKind, Result};
 
 use super::agent::{Agent, as_agent};
-use super::environment::{Child, Variables, without_identity};
+use super::environment::{Child, Variables};
 use super::folder::{Folder, State};
+use super::inheritance::Inheritance;
 use super::protocol::{Plan, Wiring};
 use super::{login, orca, os, scratch};
 use crate::Home;
+use crate::environments::{self, Environment};
 
 const SCREEN: Size = Size { rows: 40, cols: 120 };
-/// What describes the shell or terminal that the relay happened to be started from.
-const INCIDENTAL: [&str; 10] =
-    ["_", "COLUMNS", "LINES", "OLDPWD", "PWD", "SHLVL", "STY", "TERM", "TMUX", "TMUX_PANE"];
 
 pub(super) struct Planner {
     pub(super) home: Home,
     /// `<home>/bin/towline`, which also runs the keepers.
     pub(super) cli: PathBuf,
-    /// The host was started by its user, in their environment.
-    probes_login: bool,
-    base: OnceCell<Variables>,
+    pub(super) inheritance: Inheritance,
 }
 
 pub(super) fn failed(stage: &str, error: impl ToString) -> State {
@@ -42,33 +38,39 @@ impl Planner {
         if is_host || !cli.exists() {
             os::link_to_self(&cli).map_err(Error::io(format!("cannot make {}", cli.display())))?;
         }
-        Ok(Self { home: home.clone(), cli, probes_login: !is_host, base: OnceCell::new() })
+        Ok(Self { home: home.clone(), cli, inheritance: Inheritance::new(home) })
     }
 
-    /// What every child on this machine starts from. A failure is not remembered.
-    pub(super) async fn base(&self) -> Result<Variables> {
-        let find = async || {
-            let mut base = without_identity(std::env::vars_os().collect());
-            if self.probes_login {
-                base = login::probe(base, login::PATIENCE).await?;
-            }
-            base.retain(|name, _| !INCIDENTAL.iter().any(|incidental| name == incidental));
-            Ok(base)
+    /// What the launch in `folder` inherits, and so do its setup command and its check.
+    pub(super) async fn inherited(
+        &self,
+        launch: &Launch,
+        folder: &Folder,
+    ) -> Result<(Environment, Option<Warning>)> {
+        let is_exec = launch.piped || launch.screen.is_some();
+        let callers = match (Environment::read(&folder.environment())?, &launch.environment) {
+            (None, Some(id)) => Some(environments::load(&self.home.path, id)?),
+            (copy, _) => copy,
         };
-        let mut base = self.base.get_or_try_init(find).await?.clone();
-        // A config with a mistake in it may have left an earlier one's `[github]` in force.
-        if self.home.is_host() && !self.home.config().is_ok_and(|config| config.github.is_none()) {
-            base.retain(|name, _| !TOKEN_VARIABLES.iter().any(|token| name.eq_ignore_ascii_case(token)));
-        }
-        Ok(base)
+        Ok(match callers {
+            _ if launch.env_is_whole => (Environment::default(), None),
+            Some(callers) if is_exec => (callers, None),
+            Some(callers) => (self.inheritance.fit(callers), None),
+            None => {
+                let (login, lack) = self.inheritance.login().await;
+                (login, lack.map(|message| Warning { code: "login_profile".into(), message }))
+            }
+        })
     }
 
     /// The error is the launch's last state.
-    pub(super) async fn plan(&self, launch: &Launch, folder: &Folder, secret: &str) -> Result<Plan, State> {
-        let mut inherited = Variables::new();
-        if !launch.env_is_whole {
-            inherited = self.base().await.map_err(|error| failed("environment", error))?;
-        }
+    pub(super) async fn plan(
+        &self,
+        launch: &Launch,
+        Environment { variables: mut inherited, umask }: Environment,
+        folder: &Folder,
+        secret: &str,
+    ) -> Result<Plan, State> {
         let agent = match &launch.program {
             Program::Agent(asked) => {
                 Some((self.agent(asked).map_err(|why| failed("command", why))?, &**asked))
@@ -133,6 +135,7 @@ impl Planner {
             arguments,
             cwd: cwd.into(),
             environment: environment.into_iter().collect(),
+            umask,
             wiring,
             attended: launch.screen.is_some(),
             agent,
@@ -159,9 +162,10 @@ impl Planner {
         use std::process::Stdio;
         let child = Child { actor, launch: None, home: &self.home.path, cli: &self.cli };
         let mut command = tokio::process::Command::from(crate::sys::shell_line(line));
-        let mut environment = child.environment(self.base().await?);
-        self.equip_for_orca(false, &mut environment)?;
-        command.env_clear().envs(environment);
+        let (mut environment, _) = self.inheritance.login().await;
+        environment.variables = child.environment(environment.variables);
+        self.equip_for_orca(false, &mut environment.variables)?;
+        environment.give_to(command.as_std_mut());
         command.current_dir(user_home()).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         os::detach(command.as_std_mut());
         command.status().await.map_err(Error::io("cannot run the shell"))

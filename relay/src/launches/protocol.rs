@@ -22,6 +22,8 @@ pub(super) struct Plan {
     pub(super) arguments: Vec<OsString>,
     pub(super) cwd: OsString,
     pub(super) environment: Vec<(OsString, OsString)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) umask: Option<u32>,
     pub(super) wiring: Wiring,
     /// Its owner shows all its output, from the first byte, at a terminal of their own.
     pub(super) attended: bool,

@@ -9,9 +9,9 @@ use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 use towline_proto::{Actor, Claim, Error, LaunchId, Result};
 
 use super::Launches;
-#[cfg(unix)]
-use super::folder::State;
 use super::ledger::Record;
+#[cfg(unix)]
+use super::{checks, folder};
 
 /// An ancestor may end in the middle of a walk, which gives its children another parent.
 const WALKS: usize = 3;
@@ -60,22 +60,27 @@ impl Launches {
                 && (relay == "relay" && keep == "keep")
                 && let Some(id) =
                     Path::new(folder).file_name().and_then(|name| name.to_str()).map(LaunchId::from)
-                && self.is_keeper(&id, pid.as_u32())
+                && let Some(launch) = self.served_by(&id, pid.as_u32())
             {
-                return Some(Some(id));
+                return Some(Some(launch));
             }
             next = process.parent();
         }
         Some(None)
     }
 
-    /// Any process can give itself a keeper's arguments.
+    /// The launch that `pid` acts for, if it is the keeper of `id`: any process can give itself a
+    /// keeper's arguments. A confined check acts for its worker.
     #[cfg(unix)]
-    fn is_keeper(&self, id: &LaunchId, pid: u32) -> bool {
-        let Some(restricted) = self.ledger().running.get(id).map(Record::is_restricted) else { return false };
+    fn served_by(&self, id: &LaunchId, pid: u32) -> Option<LaunchId> {
         let folder = self.ledger().folder(id);
+        let (launch, restricted) = match id.as_str().starts_with(checks::PREFIX) {
+            true => (folder::load::<checks::Begun>(&folder.begun()).ok()??.confined_as?, true),
+            false => (id.clone(), self.ledger().running.get(id)?.is_restricted()),
+        };
         // A keeper writes its id only after it has started its process.
         let state = folder.state().ok().flatten();
-        state.as_ref().and_then(State::process).map_or(restricted, |process| process.keeper == pid)
+        let process = state.as_ref().and_then(folder::State::process);
+        process.map_or(restricted, |process| process.keeper == pid).then_some(launch)
     }
 }

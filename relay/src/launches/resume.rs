@@ -9,6 +9,7 @@ use towline_proto::{Error, Result};
 
 use super::folder::{self, Folder};
 use super::log;
+use crate::environments::Environment;
 
 /// The `--env` of a chat, or of a worker whose check will need it. Its file is readable by its owner
 /// alone, and goes with the launch's folder.
@@ -17,7 +18,7 @@ struct Kept {
     env: Vec<Variable>,
 }
 
-/// Gives `launch` the transcript and the variables of the launch in `earlier`, if any, and keeps
+/// Gives `launch` the transcript, the environment and the variables of the launch in `earlier`, if any, and keeps
 /// its variables for the next.
 pub(super) fn carry(launch: &mut Launch, earlier: Option<&Folder>, folder: &Folder) -> Result<()> {
     let transcript = if launch.mode == Mode::Terminal { folder.transcript() } else { folder.log() };
@@ -25,6 +26,9 @@ pub(super) fn carry(launch: &mut Launch, earlier: Option<&Folder>, folder: &Fold
     if let Some(earlier) = earlier {
         let kept = Some(earlier.transcript()).filter(|path| path.exists()).unwrap_or_else(|| earlier.log());
         log::copy(&kept, &transcript).map_err(Error::io("cannot copy the transcript"))?;
+        if let Some(environment) = Environment::read(&earlier.environment())? {
+            environment.write(&folder.environment())?;
+        }
         if let env @ [_, ..] = &kept_variables(earlier)?[..] {
             let given = std::mem::replace(&mut launch.env, env.to_vec());
             launch.env.extend(given.into_iter().filter(|variable| variable.value.is_some()));

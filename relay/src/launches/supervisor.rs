@@ -124,7 +124,12 @@ impl Supervisor {
     async fn start(&self, lock: os::Lock) -> Result<()> {
         let never_ran = State::Exited { process: None, exit: Exit::default() };
         let Some(launch) = &self.launch else { return self.set_state(never_ran).await };
-        let launch = &match self.place(launch).await? {
+        let (inherited, lack) = match self.launches.0.planner.inherited(launch, &self.folder).await {
+            Ok(inherited) => inherited,
+            Err(error) => return self.set_state(failed("environment", error)).await,
+        };
+        let mut warnings = Vec::from_iter(lack);
+        let launch = &match self.place(launch, &inherited, &mut warnings).await? {
             Ok(placed) => placed,
             Err(state) => return self.set_state(state).await,
         };
@@ -135,7 +140,10 @@ impl Supervisor {
         let planned = tokio::select! {
             biased;
             () = self.told_to_stop() => Err(never_ran),
-            planned = self.launches.0.planner.plan(launch, &self.folder, &secret) => planned,
+            planned = async {
+                let plan = self.launches.0.planner.plan(launch, inherited, &self.folder, &secret).await?;
+                self.enter(launch, plan.cwd.as_ref()).await.map(|()| plan)
+            } => planned,
         };
         let plan = match planned {
             Ok(plan) => plan,
@@ -150,7 +158,7 @@ impl Supervisor {
             };
             self.launches.write(renew).await?;
         }
-        self.report(Event::Announced { launch: self.id.clone(), secret_hash, warnings: Vec::new() }).await?;
+        self.report(Event::Announced { launch: self.id.clone(), secret_hash, warnings }).await?;
         let Err(cause) = self.spawn_keeper(&plan, &lock).await else { return Ok(()) };
         if self.folder.state()?.is_some() {
             return Ok(());
@@ -260,6 +268,7 @@ impl Supervisor {
                 .await?;
         }
         self.launches.0.changes.send_replace(());
+        self.leave(&state).await;
         let launch = self.id.clone();
         let event = match state.clone() {
             State::Failed { stage, error } => Event::StartFailed { launch, stage, error },

@@ -1,6 +1,7 @@
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
 use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 pub(crate) use std::os::unix::net::{UnixListener as Listener, UnixStream as Socket};
 use std::os::unix::process::CommandExt;
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use etcetera::BaseStrategy;
+use rustix::fs::Mode;
 use rustix::process::{Pid, Signal};
 pub(crate) use tokio::net::{UnixListener as AsyncListener, UnixStream as AsyncSocket};
 use tokio::signal::unix::{SignalKind, signal};
@@ -49,7 +51,7 @@ pub(crate) fn open_path(path: &Path) -> io::Result<File> {
 }
 
 /// The path without links, in the form that other programs take.
-pub(crate) fn real_path(path: &Path) -> io::Result<PathBuf> {
+pub fn real_path(path: &Path) -> io::Result<PathBuf> {
     path.canonicalize()
 }
 
@@ -83,6 +85,44 @@ pub(crate) fn shell_line(line: &str) -> Command {
     let mut command = Command::new(PLAIN_SHELL);
     command.args(["-c", "--", line]);
     command
+}
+
+/// As [`shell_line`]. A shell around it keeps its stdin open, and writes two lines to `record`: its own
+/// id at the start, and the exit status at the end.
+pub(crate) fn recorded_line(line: &str, record: &Path) -> Command {
+    const OUTER: &str =
+        r#"echo $$ > "$2"; "$0" -c -- "$1" < /dev/null; status=$?; echo $status >> "$2"; exit $status"#;
+    let mut command = Command::new(PLAIN_SHELL);
+    command.args(["-c", OUTER, PLAIN_SHELL, line]).arg(record);
+    command
+}
+
+pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
+    std::ffi::OsStr::from_bytes(bytes).into()
+}
+
+pub(crate) fn is_executable(file: &fs::Metadata) -> bool {
+    file.mode() & 0o100 != 0
+}
+
+pub(crate) fn link_folder(folder: &Path, link: &Path) -> io::Result<()> {
+    std::os::unix::fs::symlink(folder, link)
+}
+
+/// This process's. No other thread may be making a file.
+pub(crate) fn umask() -> Option<u32> {
+    let mask = rustix::process::umask(Mode::RWXG | Mode::RWXO);
+    rustix::process::umask(mask);
+    Some(mask.bits() as _)
+}
+
+pub(crate) fn set_umask(command: &mut Command, mask: u32) {
+    let set = move || {
+        rustix::process::umask(Mode::from_bits_truncate(mask as _));
+        Ok(())
+    };
+    // SAFETY: it is one system call, which is safe between fork and exec.
+    unsafe { command.pre_exec(set) };
 }
 
 /// Differs between two binaries, even at one path, without reading either.

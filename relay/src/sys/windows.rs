@@ -14,13 +14,13 @@ use etcetera::BaseStrategy;
 use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_close};
 use windows_sys::Win32::Foundation::{HANDLE, INVALID_HANDLE_VALUE};
 
-pub use self::files::sync_path;
 pub(crate) use self::files::*;
+pub use self::files::{real_path, sync_path};
 pub(crate) use self::folder::Folder;
 pub(crate) use self::pipe::*;
 pub use self::process::Job;
 pub(crate) use self::process::*;
-pub(crate) use self::user::user;
+pub(crate) use self::user::{session_variables, user};
 
 /// `%LOCALAPPDATA%`, which does not roam to other computers.
 pub(crate) fn state_folder() -> Option<PathBuf> {

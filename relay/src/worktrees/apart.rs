@@ -2,7 +2,7 @@
 //! the real one's config, hooks or refs, git never reads it there.
 
 use std::ops::Deref;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use tempfile::TempDir;
 use towline_proto::travel::{Commit, Depot};
@@ -10,7 +10,6 @@ use towline_proto::{Error, Result};
 
 use super::git::Git;
 use super::{Workshop, making};
-use crate::sys;
 
 pub(super) struct Apart {
     git: Git,
@@ -49,21 +48,14 @@ impl Apart {
         .await
     }
 
-    /// A commit by Towline. Its date is its parents' latest, so that every machine makes the same one.
-    pub(super) async fn commit_tree(&self, tree: &str, parents: &[&Commit], message: &str) -> Result<Commit> {
-        let ids: Vec<_> = parents.iter().map(|parent| parent.as_str()).collect();
-        let dates =
-            self.run(&[&["rev-list", "--no-walk", "--timestamp"], &ids[..], &["--"]].concat()).await?;
-        let date = format!("@{} +0000", dates.split(' ').next().unwrap_or_default());
-        let mut git = self.git.clone();
-        for role in ["AUTHOR", "COMMITTER"] {
-            for (field, value) in [("NAME", "Towline"), ("EMAIL", "towline"), ("DATE", &date)] {
-                git = git.with(&format!("GIT_{role}_{field}"), value);
-            }
-        }
-        let mut arguments = vec!["commit-tree", "--no-gpg-sign", "-m", message, tree];
-        arguments.extend(ids.iter().flat_map(|id| ["-p", id]));
-        git.run(&arguments).await?.try_into()
+    pub(super) async fn write(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
+        let file = self.path(name);
+        crate::blocking(move || {
+            let written = std::fs::create_dir_all(file.parent().unwrap_or(&file))
+                .and_then(|()| std::fs::write(&file, bytes));
+            written.map_err(Error::io(format!("cannot write {}", file.display())))
+        })
+        .await
     }
 }
 
@@ -80,25 +72,17 @@ impl Workshop<'_> {
 
     /// `like` is any commit that the repository could hold. The user's global config still counts.
     pub(super) async fn apart(&self, real: &Git, like: &Commit) -> Result<Apart> {
+        self.apart_as(real, like.object_format()).await
+    }
+
+    /// `format` is the flag of `git init` that names its hash.
+    pub(super) async fn apart_as(&self, real: &Git, format: &str) -> Result<Apart> {
         let records = real.records().await?;
         let blank = tempfile::tempdir_in(&self.worktrees.home).map_err(Error::io("cannot make a folder"))?;
         let git = real.clone().with("GIT_DIR", blank.path());
-        git.run(&["init", "--quiet", "--bare", "--template=", like.object_format()]).await?;
+        git.run(&["init", "--quiet", "--bare", "--template=", format]).await?;
         let apart = Apart { git: git.with("GIT_OBJECT_DIRECTORY", records.join("objects")), records, blank };
         apart.borrow(apart.records.join("shallow"), "shallow").await?;
         Ok(apart)
-    }
-
-    /// Writes a commit's files into a worktree and its index.
-    pub(super) async fn check_out(&self, path: impl AsRef<Path>, base: &Commit, guarded: bool) -> Result<()> {
-        let (git, fill) = (self.git(&path).slow(), ["read-tree", "--reset", "-u", base.as_str()]);
-        if !guarded {
-            return git.without_own_filters().await?.fetching().run(&fill).await.map(drop);
-        }
-        // The repository's config can change at any moment, so git gets only its objects and index.
-        let index = git.index().await?;
-        let apart = self.apart(&git, base).await?;
-        let git = apart.clone().with("GIT_CONFIG_GLOBAL", sys::NOWHERE).with("GIT_CONFIG_NOSYSTEM", "1");
-        git.with("GIT_INDEX_FILE", index).with("GIT_WORK_TREE", path.as_ref()).run(&fill).await.map(drop)
     }
 }

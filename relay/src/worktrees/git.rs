@@ -1,17 +1,22 @@
 //! Running git and setup commands: with a time limit, and with no terminal to prompt at.
 
-use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::process::Command;
 use towline_proto::travel::Commit;
 use towline_proto::{Code, Error, Result};
 
+use crate::environments::Environment;
 use crate::sys;
 
+/// An older one ignores the settings that turn hooks and filters off.
+const OLDEST: (u32, u32) = (2, 32);
 const QUICK: Duration = Duration::from_secs(120);
 /// For what reads or writes every file of a worktree, and for a setup command.
 pub(super) const SLOW: Duration = Duration::from_secs(30 * 60);
@@ -20,19 +25,22 @@ pub(super) const SLOW: Duration = Duration::from_secs(30 * 60);
 #[derive(Clone)]
 pub(super) struct Git {
     folder: PathBuf,
-    environment: BTreeMap<OsString, OsString>,
+    environment: Environment,
+    /// Its stdin, so that the lock lasts for as long as git runs.
+    lock: Option<Arc<File>>,
     /// Passed in the environment, where any key can be spelled and outranks every file.
     settings: Vec<(String, String)>,
     patience: Duration,
 }
 
 impl Git {
-    pub(super) fn new(environment: &BTreeMap<OsString, OsString>, folder: &Path) -> Self {
+    pub(super) fn new(environment: &Environment, folder: &Path) -> Self {
         let settings =
             [("core.hooksPath", sys::NOWHERE), ("core.fsmonitor", ""), ("submodule.recurse", "false")];
         let git = Self {
             folder: folder.to_owned(),
             environment: environment.clone(),
+            lock: None,
             settings: settings.map(|(key, value)| (key.to_owned(), value.to_owned())).into(),
             patience: QUICK,
         };
@@ -43,8 +51,25 @@ impl Git {
     }
 
     pub(super) fn with(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
-        self.environment.insert(name.into(), value.as_ref().to_owned());
+        self.environment.variables.insert(name.into(), value.as_ref().to_owned());
         self
+    }
+
+    pub(super) fn without(mut self, name: &str) -> Self {
+        self.environment.variables.remove(OsStr::new(name));
+        self
+    }
+
+    pub(super) fn at(self, folder: &Path) -> Self {
+        Self { folder: folder.to_owned(), ..self }
+    }
+
+    pub(super) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub(super) fn holding(self, lock: &Arc<File>) -> Self {
+        Self { lock: Some(lock.clone()), ..self }
     }
 
     pub(super) fn setting(mut self, key: &str, value: &str) -> Self {
@@ -66,24 +91,9 @@ impl Git {
         Self { patience: SLOW, ..self }
     }
 
-    /// Turns off the filters that the repository's own config defines. The user's, such as LFS, stay.
-    pub(super) async fn without_own_filters(mut self) -> Result<Self> {
-        let listed =
-            self.find(&["config", "--show-scope", "--name-only", "--get-regexp", r"^filter\."]).await?;
-        for (scope, key) in listed.iter().flat_map(|text| text.lines()).filter_map(|it| it.split_once('\t')) {
-            if let Some((filter, _)) = key.rsplit_once('.').filter(|_| matches!(scope, "local" | "worktree"))
-            {
-                let off = [("clean", ""), ("smudge", ""), ("process", ""), ("required", "false")];
-                self.settings.extend(off.map(|(part, value)| (format!("{filter}.{part}"), value.to_owned())));
-            }
-        }
-        Ok(self)
-    }
-
     /// What it prints, without the last line end.
     pub(super) async fn run(&self, arguments: &[&str]) -> Result<String> {
-        let output = self.output(arguments, Stdio::null()).await?;
-        if output.status.success() { Ok(printed(&output)) } else { Err(self.failure(arguments, &output)) }
+        self.feed(arguments, &[]).await.map(|output| printed(&output))
     }
 
     /// As [`Git::run`], for the commands that say "there is none" with status 1.
@@ -93,22 +103,22 @@ impl Git {
 
     /// As [`Git::run`], for the commands that say "no" with status 1 and print why.
     pub(super) async fn verdict(&self, arguments: &[&str]) -> Result<(bool, String)> {
-        let output = self.output(arguments, Stdio::null()).await?;
+        let output = self.output(arguments, &[], Stdio::piped()).await?;
         match output.status.code() {
             Some(code @ (0 | 1)) => Ok((code == 0, printed(&output))),
             _ => Err(self.failure(arguments, &output)),
         }
     }
 
-    /// Gives the bytes that one command prints to another, by way of `file`.
-    pub(super) async fn pipe(&self, first: &[&str], second: &[&str], file: &Path) -> Result<()> {
-        let succeeded = |arguments, output: Output| {
-            if output.status.success() { Ok(output.stdout) } else { Err(self.failure(arguments, &output)) }
-        };
-        let bytes = succeeded(first, self.output(first, Stdio::null()).await?)?;
-        let input = tokio::fs::write(file, bytes).await.and_then(|()| std::fs::File::open(file));
-        let input = input.map_err(Error::io(format!("cannot write {}", file.display())))?;
-        succeeded(second, self.output(second, input.into()).await?).map(drop)
+    /// Gives it `input`, and fails unless it succeeds.
+    pub(super) async fn feed(&self, arguments: &[&str], input: &[u8]) -> Result<Output> {
+        let output = self.output(arguments, input, Stdio::piped()).await?;
+        if output.status.success() { Ok(output) } else { Err(self.failure(arguments, &output)) }
+    }
+
+    pub(super) async fn print_into(&self, arguments: &[&str], file: File) -> Result<()> {
+        let output = self.output(arguments, &[], file.into()).await?;
+        if output.status.success() { Ok(()) } else { Err(self.failure(arguments, &output)) }
     }
 
     /// The folder of the repository's records, which its worktrees share.
@@ -135,18 +145,70 @@ impl Git {
             .await
     }
 
-    async fn output(&self, arguments: &[&str], input: Stdio) -> Result<Output> {
+    /// A commit by Towline. Its date is its parents' latest, so that every machine makes the same one.
+    pub(super) async fn commit_tree(&self, tree: &str, parents: &[&Commit], message: &str) -> Result<Commit> {
+        let ids: Vec<_> = parents.iter().map(|parent| parent.as_str()).collect();
+        let mut dates = "1".to_owned();
+        if !ids.is_empty() {
+            dates =
+                self.run(&[&["rev-list", "--no-walk", "--timestamp"], &ids[..], &["--"]].concat()).await?;
+        }
+        let date = format!("@{} +0000", dates.split(' ').next().unwrap_or_default());
+        let mut git = self.clone();
+        for role in ["AUTHOR", "COMMITTER"] {
+            for (field, value) in [("NAME", "Towline"), ("EMAIL", "towline"), ("DATE", &date)] {
+                git = git.with(&format!("GIT_{role}_{field}"), value);
+            }
+        }
+        let mut arguments = vec!["commit-tree", "--no-gpg-sign", "-m", message, tree];
+        arguments.extend(ids.iter().flat_map(|id| ["-p", id]));
+        git.run(&arguments).await?.try_into()
+    }
+
+    pub(super) async fn tree_of(&self, commit: &Commit) -> Result<String> {
+        self.run(&["rev-parse", &format!("{commit}^{{tree}}")]).await
+    }
+
+    /// Its version, unless it is too old to be run safely.
+    pub(super) async fn version(&self) -> Result<String> {
+        let said = self.run(&["version"]).await?;
+        let version = said.split(' ').nth(2).unwrap_or_default();
+        let mut numbers = version.split('.').map(|number| number.parse().unwrap_or(0));
+        if numbers.next().zip(numbers.next()) >= Some(OLDEST) {
+            return Ok(version.to_owned());
+        }
+        let (major, minor) = OLDEST;
+        let message = format!(
+            "git {version} is too old: Towline needs {major}.{minor} or newer to keep hooks from running"
+        );
+        Err(Error::new(Code::GitFailed, message).next("Upgrade git on that machine"))
+    }
+
+    async fn output(&self, arguments: &[&str], input: &[u8], stdout: Stdio) -> Result<Output> {
         let mut command = Command::new("git");
         // Not from the folder, where a relative entry of PATH could find a `git` of the repository's.
         command.current_dir("/").arg("-C").arg(&self.folder).args(arguments);
-        command.env_clear().envs(&self.environment).env("GIT_CONFIG_COUNT", self.settings.len().to_string());
+        self.environment.give_to(command.as_std_mut());
+        command.env("GIT_CONFIG_COUNT", self.settings.len().to_string());
         for (index, (key, value)) in self.settings.iter().enumerate() {
             command
                 .env(format!("GIT_CONFIG_KEY_{index}"), key)
                 .env(format!("GIT_CONFIG_VALUE_{index}"), value);
         }
-        command.stdout(Stdio::piped()).stderr(Stdio::piped());
-        finish_reading(command, input, self.patience).await.map_err(|cause| {
+        command.stdout(stdout).stderr(Stdio::piped());
+        let run = async {
+            let stdin = match (input, &self.lock) {
+                ([], None) => Stdio::null(),
+                ([], Some(lock)) => lock.try_clone()?.into(),
+                _ => {
+                    let mut file = tempfile::tempfile()?;
+                    file.write_all(input).and_then(|()| file.rewind())?;
+                    file.into()
+                }
+            };
+            finish(command, stdin, self.patience).await
+        };
+        run.await.map_err(|cause| {
             Error::new(Code::GitFailed, format!("cannot run git in {}: {cause}", self.folder.display()))
         })
     }
@@ -168,11 +230,11 @@ pub(super) fn last_words(output: &[u8]) -> String {
 }
 
 /// Runs a command to its end. If it is late or given up on, its children end with it.
-pub(super) async fn finish(command: Command, patience: Duration) -> std::io::Result<Output> {
-    finish_reading(command, Stdio::null(), patience).await
-}
-
-async fn finish_reading(mut command: Command, input: Stdio, patience: Duration) -> std::io::Result<Output> {
+pub(super) async fn finish(
+    mut command: Command,
+    input: Stdio,
+    patience: Duration,
+) -> std::io::Result<Output> {
     struct Group(Option<u32>);
 
     impl Drop for Group {

@@ -1,10 +1,13 @@
 //! From a folder to its repository.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use towline_proto::git::{Checkout, Tree};
+use towline_proto::git::{AddRules, Checkout, Tree};
 use towline_proto::{Code, Error, Result};
 
+use super::filters::Look;
+use super::git::Git;
 use super::{Workshop, origin};
 use crate::blocking;
 
@@ -20,6 +23,9 @@ impl Workshop<'_> {
         })
         .await?;
         let git = self.git(&folder);
+        if is_git {
+            self.git_version().await?;
+        }
         let listing = if is_git { Some(git.run(&["worktree", "list", "--porcelain"]).await) } else { None };
         let listing = listing.filter(|listing| {
             !listing.as_ref().is_err_and(|error| error.message.contains("not a git repository (or any"))
@@ -27,15 +33,7 @@ impl Workshop<'_> {
         let Some(listing) = listing.transpose()? else {
             let itself = Tree { path: folder.clone(), ..Tree::default() };
             let (repo, worktrees) = (folder.clone(), vec![itself.clone()]);
-            return Ok(Checkout {
-                folder,
-                repo,
-                is_git: false,
-                origin: None,
-                worktrees,
-                current: Some(itself),
-                resolved: None,
-            });
+            return Ok(Checkout { folder, repo, worktrees, current: Some(itself), ..Checkout::default() });
         };
 
         let register = self.register().await?;
@@ -59,7 +57,7 @@ impl Workshop<'_> {
         let current = worktrees.iter().find(|tree| Some(&tree.path) == top.as_ref()).cloned();
         let url = git.find(&["config", "--get", "remote.origin.url"]).await?;
         let origin = url.as_deref().and_then(origin::normalised);
-        Ok(Checkout { folder, repo, is_git: true, origin, worktrees, current, resolved: None })
+        Ok(Checkout { folder, repo, is_git: true, origin, worktrees, current, ..Checkout::default() })
     }
 
     pub(super) async fn resolve(&self, folder: &str, revision: &str, guarded: bool) -> Result<Checkout> {
@@ -67,7 +65,44 @@ impl Workshop<'_> {
         if checkout.is_git {
             checkout.resolved = self.git(&checkout.folder).base(revision).await?;
         }
+        self.with_rules(checkout, guarded).await
+    }
+
+    pub(super) async fn with_rules(&self, mut checkout: Checkout, guarded: bool) -> Result<Checkout> {
+        if checkout.is_git {
+            let git = self.git(checkout.current.as_ref().map_or(&checkout.folder, |tree| &tree.path));
+            // A restricted agent could name any file as the one to be read.
+            checkout.rules = Some(self.add_rules(&git, !guarded).await?);
+        }
         Ok(checkout)
+    }
+
+    async fn add_rules(&self, git: &Git, trusts_config: bool) -> Result<AddRules> {
+        let scope = if trusts_config { "--includes" } else { "--global" };
+        let named = git.find(&["config", scope, "--type=path", "core.excludesFile"]).await?;
+        let variable = |name: &str| self.environment.variables.get(OsStr::new(name)).map(PathBuf::from);
+        let settings = variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")));
+        let users = named.map(|file| git.folder().join(file)).or(settings.map(|it| it.join("git/ignore")));
+        let own =
+            Some(git.records().await?.join("info/exclude")).filter(|it| trusts_config || !it.is_symlink());
+        let mut ignored = String::new();
+        for file in users.into_iter().chain(own).filter(|file| file.is_file()) {
+            let bytes =
+                tokio::fs::read(&file).await.map_err(Error::io(format!("cannot read {}", file.display())))?;
+            let text = encoding_rs::UTF_8.decode(&bytes).0;
+            let patterns = text.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+            ignored.extend(patterns.flat_map(|line| [line, "\n"]));
+        }
+        if ignored.len() > AddRules::LARGEST {
+            return Err(Error::invalid(
+                "core.excludesFile and .git/info/exclude hold more than 256 KiB of patterns",
+            ));
+        }
+        let filters = self.filters(git, Look::new(!trusts_config)).await?.0.into_iter();
+        Ok(AddRules {
+            ignored,
+            filters: filters.filter(|(_, it)| it.cleans()).map(|(name, _)| name).collect(),
+        })
     }
 }
 

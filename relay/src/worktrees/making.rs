@@ -1,61 +1,106 @@
-//! Making a worktree and running its setup command. Both are safe to repeat.
+//! Making a worktree. It is safe to repeat.
 
-use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
+use towline_proto::calls::Warning;
 use towline_proto::git::{NewWorktree, WORKTREES_FOLDER, folder_name};
 use towline_proto::{Code, Error, Result};
 
-use super::git::{self, Git};
+use super::checking_out::KEYS;
+use super::git::Git;
+use super::notes::WorktreeNote;
+use super::progress::Progress;
 use super::register::{Made, Stage};
 use super::{Workshop, locating};
 use crate::blocking;
 use crate::sys;
 
 impl Workshop<'_> {
-    /// Gives the worktree's folder. An error that leaves it behind names it in its `path`.
-    pub(crate) async fn make(&self, key: &str, new: &NewWorktree) -> Result<String> {
+    /// Gives the worktree's folder, and what it lacks. An error that leaves it behind names it in its `path`.
+    pub(crate) async fn make(&self, key: &str, new: &NewWorktree) -> Result<(String, Vec<Warning>)> {
         new.validate()?;
+        let turn = self.worktrees.turn(key);
+        let _making = turn.lock().await;
+        if let Some(made) = self.register().await?.by_key(key).filter(|made| made.stage != Stage::Named) {
+            return Ok((made.path.clone(), made.warnings.clone()));
+        }
+        let progress = self.progress(key).await?;
+        let made = async {
+            let made = self.add(key, new, &progress).await?;
+            let warnings = self.fill(&made, new, &progress).await;
+            Ok((made.path.clone(), warnings.map_err(|error| error.with("path", made.path.as_str()))?))
+        };
+        let made = made.await;
+        progress.finish().await;
+        made
+    }
+
+    /// Gives it a name, a branch and an empty folder.
+    async fn add(&self, key: &str, new: &NewWorktree, progress: &Progress) -> Result<Made> {
         let _changing = self.worktrees.changing.lock().await;
         let mut register = self.register().await?;
-        let earlier = register.by_key(key).cloned();
-        if let Some(made) = earlier.as_ref().filter(|made| made.stage != Stage::Named) {
-            return Ok(made.path.clone());
-        }
         let checkout = self.locate(&new.from, new.guarded).await?;
         if !checkout.is_git || checkout.repo != new.repo {
             let message = format!("{} is no longer in the git repository {}", new.from, new.repo);
             return Err(Error::new(Code::RepoNotFound, message));
         }
-        let mut git = self.git(&new.from);
+        let mut git = self.git(&new.from).holding(&progress.lock);
         if new.guarded {
             refuse_links(&git).await?;
             git = git.by_towline();
         }
-        let made = match earlier {
+        let made = match register.by_key(key).cloned() {
             Some(made) => made,
             None => {
                 let base = base(&git, new).await?;
                 let listed: Vec<_> = checkout.worktrees.iter().map(|tree| tree.path.as_str()).collect();
                 let (path, branch) = self.free_name(&git, new, &listed).await?;
-                let made = Made { key: key.to_owned(), path, branch, base, stage: Stage::Named };
+                let (key, stage) = (key.to_owned(), Stage::Named);
+                let made = Made { key, path, branch, base, stage, warnings: Vec::new() };
                 register.set(&made.path, Some(made.clone())).await?;
                 made
             }
         };
-        let path = made.path.clone();
-        if !checkout.worktrees.iter().any(|tree| tree.path == path)
-            && let Err(error) = add(&git, &made).await
+        let path = &made.path;
+        if checkout
+            .worktrees
+            .iter()
+            .any(|tree| tree.path == *path && tree.branch.as_ref() == Some(&made.branch))
         {
-            register.set(&path, None).await?;
+            return Ok(made);
+        }
+        if Path::new(path).exists() {
+            // Git was killed as it added this. It holds nothing yet.
+            let _ = tokio::fs::remove_file(Path::new(path).join(".git")).await;
+            let _ = tokio::fs::remove_dir(path).await;
+            let _ = git.run(&["worktree", "remove", "--force", "--force", "--", path]).await;
+        }
+        if let Err(error) = add(&git, &made).await {
+            register.set(path, None).await?;
             return Err(error);
         }
-        let filled = async {
-            self.check_out(&made.path, &made.base.clone().try_into()?, new.guarded).await?;
-            register.set(&path, Some(Made { stage: Stage::CheckedOut, ..made.clone() })).await
-        };
-        filled.await.map_err(|error| error.with("path", path.as_str()))?;
-        Ok(path)
+        Ok(made)
+    }
+
+    async fn fill(&self, made: &Made, new: &NewWorktree, progress: &Progress) -> Result<Vec<Warning>> {
+        let git = self.git(&made.path).slow().holding(&progress.lock);
+        // Whoever left these is gone, since the lock was free.
+        let index = git.index().await?;
+        for left in ["index.lock", "locked"] {
+            let _ = tokio::fs::remove_file(index.with_file_name(left)).await;
+        }
+        let mut warnings = self.check_out(&git, &made.base.clone().try_into()?, new.guarded).await?;
+        warnings.extend(self.fill_submodules(&git, made.path.as_ref(), new.from.as_ref(), new.guarded).await);
+        if new.rules.is_some() || !new.conflicting.is_empty() {
+            let (rules, conflicting) = (new.rules.clone(), new.conflicting.clone());
+            self.set_note(&made.path, WorktreeNote { rules, conflicting, ..WorktreeNote::default() }).await?;
+        } else {
+            self.remove_note::<WorktreeNote>(&made.path).await;
+        }
+        let _changing = self.worktrees.changing.lock().await;
+        let filled = Made { stage: Stage::CheckedOut, warnings: warnings.clone(), ..made.clone() };
+        self.register().await?.set(&made.path, Some(filled)).await?;
+        Ok(warnings)
     }
 
     /// A folder and a branch that nothing has yet.
@@ -75,11 +120,18 @@ impl Workshop<'_> {
         })
         .await?;
         let branches = git.run(&["for-each-ref", "--format=%(refname:strip=2)", "refs/heads"]).await?;
+        // Git keeps branches as files, on systems that may ignore case, so none can be below another.
+        let branches = branches.to_lowercase();
+        let is_below =
+            |low: &str, high: &str| low.strip_prefix(high).is_some_and(|rest| rest.starts_with('/'));
+        let is_blocked = branches.lines().any(|other| is_below(&new.name.to_lowercase(), other));
+        let name = if is_blocked { new.name.replace('/', "-") } else { new.name.clone() };
         let mut number = 1;
         loop {
-            let branch = if number == 1 { new.name.clone() } else { format!("{}-{number}", new.name) };
+            let branch = if number == 1 { name.clone() } else { format!("{name}-{number}") };
             let path = Path::new(&parent).join(branch.replace('/', "-")).display().to_string();
-            let is_taken = branches.lines().any(|other| other.eq_ignore_ascii_case(&branch))
+            let lowered = branch.to_lowercase();
+            let is_taken = branches.lines().any(|other| other == lowered || is_below(other, &lowered))
                 || listed.contains(&path.as_str())
                 || tokio::fs::symlink_metadata(&path).await.is_ok();
             if !is_taken {
@@ -87,45 +139,6 @@ impl Workshop<'_> {
             }
             number += 1;
         }
-    }
-
-    /// Runs the setup command of the worktree made for `key`, unless it has succeeded before.
-    pub(crate) async fn set_up(&self, key: &str, new: &NewWorktree) -> Result<()> {
-        let Some(line) = new.setup.as_ref().filter(|_| !new.guarded) else { return Ok(()) };
-        let turn = self.worktrees.turn(key);
-        let _setting_up = turn.lock().await;
-        let made = self.register().await?.by_key(key).filter(|made| made.stage != Stage::SetUp).cloned();
-        let Some(made) = made else { return Ok(()) };
-        let failed = |why: String| {
-            let message = format!("the setup command failed in {}: {why}", made.path);
-            Error::new(Code::SetupFailed, message).with("path", made.path.as_str())
-        };
-        match self.run_setup(line, &made.path, &new.repo).await {
-            Ok(None) => {}
-            Ok(Some(why)) => return Err(failed(why)),
-            Err(cause) => return Err(failed(cause.to_string())),
-        }
-        let _changing = self.worktrees.changing.lock().await;
-        let mut register = self.register().await?;
-        let done = register.at(&made.path).map(|made| Made { stage: Stage::SetUp, ..made.clone() });
-        register.set(&made.path, done).await
-    }
-
-    /// Gives its status and last output if it fails.
-    async fn run_setup(&self, line: &str, folder: &str, repo: &str) -> std::io::Result<Option<String>> {
-        // Not a pipe, which a server that the command leaves running would keep open.
-        let mut log = tempfile::tempfile_in(&self.worktrees.home)?;
-        let mut command = tokio::process::Command::from(sys::shell_line(line));
-        command.current_dir(folder).env_clear().envs(&self.environment);
-        command.env("TOWLINE_REPO_PATH", repo).stdout(log.try_clone()?).stderr(log.try_clone()?);
-        let status = git::finish(command, git::SLOW).await?.status;
-        if status.success() {
-            return Ok(None);
-        }
-        let mut end = Vec::new();
-        log.seek(SeekFrom::End(-4096)).or_else(|_| log.seek(SeekFrom::Start(0)))?;
-        log.take(4096).read_to_end(&mut end)?;
-        Ok(Some(format!("{status}\n{}", git::last_words(&end))))
     }
 }
 
@@ -150,9 +163,15 @@ async fn add(git: &Git, Made { path, branch, base, .. }: &Made) -> Result<()> {
 pub(super) async fn refuse_links(git: &Git) -> Result<()> {
     let records = git.records().await?;
     blocking(move || {
-        let written = ["refs", "logs", "reftable", "worktrees", "objects"];
+        let written = ["refs", "logs", "reftable", "worktrees", "objects", "lfs"];
         let mut waiting = Vec::from(written.map(|name| records.join(name)));
         while let Some(path) = waiting.pop() {
+            if path.ends_with(KEYS) && path.read_link().is_ok_and(|to| to == records.join(KEYS)) {
+                let worktrees = path.parent().and_then(Path::parent);
+                if worktrees == Some(&records.join("worktrees")) {
+                    continue;
+                }
+            }
             if path.is_symlink() {
                 let path = path.display();
                 return Err(Error::forbidden(format!(

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use towline_proto::Result;
+use towline_proto::calls::Warning;
 
 use crate::versioned;
 
@@ -28,6 +29,9 @@ pub(super) struct Made {
     /// The commit that it started from.
     pub(super) base: String,
     pub(super) stage: Stage,
+    /// What it lacked when it was checked out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) warnings: Vec<Warning>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,9 +1,13 @@
 //! Removing a worktree, and what speaks against it.
 
+use std::path::Path;
+
 use towline_proto::git::{Checkout, Tree, is_within};
 use towline_proto::{Code, Error, Result};
 
-use super::{Workshop, locating};
+use super::filters::Look;
+use super::notes::WorktreeNote;
+use super::{Workshop, locating, submodules};
 use crate::blocking;
 use crate::locked;
 
@@ -43,10 +47,17 @@ impl Workshop<'_> {
 
         let exists = tokio::fs::try_exists(path).await.unwrap_or(true);
         // Unless forced, git looks at the worktree's files again, by the worktree's own config.
-        let git = self.git(if exists && !force { path } else { repo }).slow().without_own_filters().await?;
-        let forced = if force { &["--force"][..] } else { &[] };
+        let git = self.git(if exists && !force { path } else { repo }).slow();
+        let git = self.filters(&git, Look::Plain).await?.given_to(git);
+        // It refuses any worktree with submodules, which have been looked at by now.
+        let forced = if force || !submodules::declared(&git, path.as_ref()).await.is_empty() {
+            &["--force"][..]
+        } else {
+            &[]
+        };
         git.run(&[&["worktree", "remove"], forced, &["--", path]].concat()).await?;
         register.set(path, None).await?;
+        self.remove_note::<WorktreeNote>(path).await;
         if let Some(made) = made.filter(|made| unmerged == 0 && Some(&made.branch) == tree.branch.as_ref()) {
             // It is deleted only if it is still where it was found to be merged.
             let (branch, head) =
@@ -88,11 +99,23 @@ impl Workshop<'_> {
     }
 
     async fn require_nothing_lost(&self, checkout: &Checkout, path: &str, unmerged: u64) -> Result<()> {
-        let mut changes = String::new();
+        let (mut changes, mut in_submodules) = (String::new(), 0);
         if tokio::fs::try_exists(path).await.unwrap_or(true) {
-            // Git itself refuses a worktree with submodules, so their configs need not be trusted.
+            // Git is kept out of the submodules, whose configs are not trusted.
             let status = ["status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=dirty"];
-            changes = self.git(path).slow().without_own_filters().await?.run(&status).await?;
+            let git = self.git(path).slow();
+            changes = self.filters(&git, Look::Plain).await?.given_to(git.clone()).run(&status).await?;
+            for (_, inner) in submodules::declared(&git, path.as_ref()).await {
+                let folder = Path::new(path).join(inner);
+                in_submodules += match folder.join(".git").exists() {
+                    true => {
+                        let unpushed = ["rev-list", "HEAD", "--branches", "--not", "--remotes", "--"];
+                        let commits = self.git(&folder).run(&unpushed).await?;
+                        self.changes_in_submodule(&folder).await?.len() + commits.lines().count()
+                    }
+                    false => folder.read_dir().map_or(0, Iterator::count),
+                };
+            }
         }
         let untracked = changes.lines().filter(|line| line.starts_with("??")).count();
         let inside = |other: &&Tree| other.path != path && is_within(&other.path, path);
@@ -100,6 +123,7 @@ impl Workshop<'_> {
             ("uncommitted changes", (changes.lines().count() - untracked) as u64),
             ("untracked files", untracked as u64),
             ("unmerged commits", unmerged),
+            ("changes in submodules", in_submodules as u64),
             ("worktrees inside it", checkout.worktrees.iter().filter(inside).count() as u64),
         ];
         let held: Vec<_> = counts

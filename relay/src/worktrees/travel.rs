@@ -17,8 +17,11 @@ use crate::blocking;
 impl Workshop<'_> {
     pub(crate) async fn answer_travel(&self, query: TravelQuery) -> Result<TravelAnswer> {
         use {TravelAnswer as A, TravelQuery as Q};
+        if !matches!(query, Q::Read { .. } | Q::Write { .. } | Q::Discard { .. }) {
+            self.git_version().await?;
+        }
         Ok(match query {
-            Q::Examine { depot } => A::Work { work: self.work(&depot, true).await? },
+            Q::Examine { depot, task } => A::Work { work: self.work(&depot, task.as_ref()).await? },
             Q::Found { kin, name, like } => A::Founded { path: self.found(&kin, &name, &like).await? },
             Q::Holds { depot, commit } => A::Holds { holds: self.holds(&depot, &commit).await? },
             Q::Ancestors { depot, commit } => A::Commits { commits: self.ancestors(&depot, &commit).await? },
@@ -30,7 +33,9 @@ impl Workshop<'_> {
             }
             Q::Unpack { depot, key, commit } => self.unpack(&depot, &key, &commit).await.map(|()| A::Done)?,
             Q::Discard { key } => self.discard(&key).await.map(|()| A::Done)?,
-            Q::Merge { depot, parts, furnish } => self.merge(&depot, &parts, furnish).await?,
+            Q::Merge { depot, parts, furnish, keeps_conflicts } => {
+                self.merge(&depot, &parts, furnish, keeps_conflicts).await?
+            }
             Q::Branch { depot, dispatch, name, commit } => {
                 self.branch(&depot, &dispatch, &name, &commit).await?
             }
@@ -63,11 +68,10 @@ impl Workshop<'_> {
         let listed = self.git(&depot.folder).slow().run(&list).await?;
         let all: Vec<_> = listed.lines().collect();
         let places = std::iter::successors(Some(1), |place| Some(place + 1 + place / 50));
-        places
-            .map_while(|place| all.get(place))
-            .take(MOST_ANCESTORS)
-            .map(|id| id.to_string().try_into())
-            .collect()
+        let mut sample = Vec::from_iter(places.map_while(|place| all.get(place)).take(MOST_ANCESTORS - 1));
+        // Two repositories of one project have at least that in common.
+        sample.extend(all[1..].last().filter(|first| sample.last() != Some(first)));
+        sample.into_iter().map(|id| id.to_string().try_into()).collect()
     }
 
     async fn known(&self, depot: &Depot, commits: &[Commit]) -> Result<Vec<Commit>> {

@@ -1,11 +1,12 @@
 //! A new worktree: its repository, its name, and the commits that must travel for it.
 
+use serde_json::json;
 use towline_proto::calls::SetupChoice;
-use towline_proto::git::{Checkout, NewWorktree, WORKTREES_FOLDER, folder_name};
+use towline_proto::git::{AddRules, Checkout, NewWorktree, WORKTREES_FOLDER, branch_name, folder_name};
 use towline_proto::travel::{Depot, base_tasks};
-use towline_proto::{Code, Error, Result};
+use towline_proto::{Code, Error, Result, limits};
 
-use super::{Place, Search};
+use super::{Place, Search, base_of};
 use crate::core::agents;
 use crate::core::repos::{self, Offshoot, RepoRecord};
 use crate::core::scope::Cx;
@@ -31,28 +32,39 @@ impl Search<'_> {
         if self.flags.setup == Some(SetupChoice::Run) && repo.setup.is_some() {
             agents::require_unrestricted(cx, self.caller, "run a setup command")?;
         }
-        let legs = self.legs(cx, own.as_ref(), &repo)?;
+        let own_record = own.as_ref().map(|own| self.own_record(cx, own)).transpose()?;
+        // `--repo` may name one that has nothing to do with the caller's folder.
+        let source =
+            own.as_ref().filter(|_| self.repo.is_none() || own_record.is_some_and(|it| is_same(&it, &repo)));
+        let base = if self.is_here { self.flags.base } else { base_of(self.flags) };
+        let legs = self.legs(cx, base, source, &repo)?;
         let awaits = legs.iter().any(|leg| leg.missed.is_none());
         if let Some(own) = own.as_ref().filter(|_| !is_there && !awaits) {
-            let (base, name) = (self.flags.base.unwrap_or_default(), &self.machine.name);
+            let (base, name) = (base.unwrap_or_default(), &self.machine.name);
             let message =
                 format!("{} has no {base:.250} to start from, and {name} has no checkout of it", own.repo);
             return Err(Error::new(Code::RepoNotFound, message));
         }
         let path = if is_there { repo.path.clone() } else { String::new() };
+        let (rules, subfolder) = (source.and_then(|own| own.rules.clone()), source.and_then(subfolder));
+        limits::check("the ignore rules", &json!(rules).to_string(), 2 * AddRules::LARGEST)?;
         // With results to start from, the caller's worktree is only the way into the repository.
         let parent = own.filter(|own| (is_child || awaits) && self.is_here && own.repo == repo.path);
         let worktree = NewWorktree {
             from: parent.and_then(|own| own.current).map_or_else(|| path.clone(), |tree| tree.path),
             repo: path,
-            name: self.flags.name.map_or_else(|| format!("work-{:06x}", cx.random() >> 104), String::from),
-            base: self.flags.base.filter(|_| awaits || legs.is_empty()).map(String::from),
+            name: self.flags.name.map_or_else(|| format!("work-{:06x}", cx.random() >> 104), branch_name),
+            base: if awaits { base } else { self.flags.base.filter(|_| legs.is_empty()) }.map(String::from),
             setup: repo
                 .setup
                 .clone()
                 .filter(|_| !self.guarded && self.flags.setup != Some(SetupChoice::Skip)),
             guarded: self.guarded,
             awaits,
+            subfolder,
+            rules: rules.filter(|_| !self.is_here),
+            conflicting: Vec::new(),
+            environment: None,
         };
         worktree.validate()?;
         if is_there {
@@ -82,8 +94,7 @@ impl Search<'_> {
         };
         match self.counterpart(cx, own)? {
             Some(repo) => Ok((repo, true)),
-            // A whole repository goes only where somebody has said that code is to go.
-            None if self.flags.base.is_some() && !self.guarded => {
+            None if own.is_git && !self.guarded => {
                 let mut giver = self.own_record(cx, own)?;
                 giver.remember(cx)?;
                 Ok((giver, false))
@@ -92,22 +103,35 @@ impl Search<'_> {
         }
     }
 
-    /// What `--base-branch` names outside of `repo`. Any other name is looked up in that.
-    fn legs(&self, cx: &Cx, own: Option<&Checkout>, repo: &RepoRecord) -> Result<Vec<Leg>> {
-        let Some(base) = self.flags.base else { return Ok(Vec::new()) };
+    /// What `base` names outside of `repo`. Any other name is looked up in that.
+    fn legs(
+        &self,
+        cx: &Cx,
+        base: Option<&str>,
+        own: Option<&Checkout>,
+        repo: &RepoRecord,
+    ) -> Result<Vec<Leg>> {
+        let Some(base) = base else { return Ok(Vec::new()) };
         if let Some(tasks) = base_tasks(base) {
             let mut legs = travel::results(cx, self.caller, &tasks)?;
-            legs.iter_mut().try_for_each(|leg| leg.require_origin(cx, repo.origin.as_deref()))?;
+            legs.iter_mut().try_for_each(|leg| leg.require_kinship(cx, repo))?;
             return Ok(legs);
         }
-        let Some((own, commit)) = own.and_then(|own| Some((own, own.resolved.clone()?))) else {
-            return Ok(Vec::new());
-        };
-        // `--repo` may name one that has nothing to do with the caller's folder.
-        let record = self.own_record(cx, own)?;
-        let is_namesake = (record.origin.is_none() || repo.origin.is_none())
-            && folder_name(&record.path) == folder_name(&repo.path);
-        let is_same = self.repo.is_none() || record.kin() == repo.kin() || is_namesake;
-        Ok(Vec::from_iter(is_same.then(|| Leg::own(self.caller, &own.repo, base, commit))))
+        let leg = own.and_then(|own| Some(Leg::own(self.caller, &own.repo, base, own.resolved.clone()?)));
+        Ok(Vec::from_iter(leg))
     }
+}
+
+fn is_same(one: &RepoRecord, other: &RepoRecord) -> bool {
+    let has_no_origin = one.origin.is_none() || other.origin.is_none();
+    one.kin() == other.kin() || has_no_origin && folder_name(&one.path) == folder_name(&other.path)
+}
+
+/// Where the caller is, below the top of its worktree.
+fn subfolder(own: &Checkout) -> Option<String> {
+    let top = &own.current.as_ref()?.path;
+    let inner = own.folder.strip_prefix(top.as_str())?.strip_prefix(['/', '\\'])?;
+    let is_windows = top.get(1..2) == Some(":");
+    Some(if is_windows { inner.replace('\\', "/") } else { inner.to_owned() })
+        .filter(|it| it.len() <= limits::SUBJECT)
 }

@@ -16,7 +16,7 @@ use crate::core::mail::{self, Draft};
 use crate::core::scope::{Cx, one_line};
 use crate::core::table::Table;
 use crate::core::tasks::{self, GATES, TaskRecord};
-use crate::core::{events, machines, questions, recipients, runs, slots, travel};
+use crate::core::{events, hints, machines, questions, recipients, runs, slots, travel};
 
 /// The runs that have recorded starts and have not finished.
 const WATCHED: Table<Watch> = Table::new("run-watch");
@@ -163,9 +163,9 @@ fn causes(cx: &Cx, run: &RunId) -> Result<Vec<Cause>> {
         }
     }
     for task in with_status(cx, run, TaskStatus::Ready)? {
-        let Wait { what, remedy, may_pass } = queue::wait(cx, &task)?.unwrap_or_else(|| Wait {
+        let Wait { what, remedy, may_pass } = queue::wait(cx, &task)?.unwrap_or(Wait {
             what: "is ready, but the host was not asked to start it".into(),
-            remedy: format!("worker-start --task {} --when-ready --agent ID", task.id),
+            remedy: hints::start(cx, &task, Some("--when-ready"))?,
             may_pass: true,
         });
         causes.push(Cause { task, what, remedy, may_pass });

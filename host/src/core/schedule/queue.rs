@@ -13,7 +13,7 @@ use crate::core::machines::{self, MachineRecord};
 use crate::core::scope::{Cx, one_line};
 use crate::core::table::{In, Range, Seq, Table, size};
 use crate::core::tasks::{self, TaskRecord};
-use crate::core::{events, slots, starting};
+use crate::core::{environments, events, hints, slots, starting};
 
 /// By task. One stays until its run is closed, so that a task that is readied again runs again.
 const STARTS: Table<StartRecord> = Table::new("start");
@@ -159,12 +159,16 @@ pub(in crate::core) fn record(
         retry_of: None,
         ..call
     };
-    let asker = Asker::of(caller);
+    let mut asker = Asker::of(caller);
+    asker.environment = environments::hold(cx, caller, &task.id, machines)?;
     if size(&call) + size(&asker) + size(&values) > LARGEST {
         let limit = limits::spelled(LARGEST);
         return Err(Error::invalid(format!("the settings of a start that waits are limited to {limit}")));
     }
-    let earlier = get(cx, &task.id)?;
+    let mut earlier = get(cx, &task.id)?;
+    if let Some(earlier) = earlier.as_mut().filter(|it| it.asker.environment != asker.environment) {
+        environments::release(cx, &mut earlier.asker, &task.id)?;
+    }
     let start = StartRecord {
         task: task.id.clone(),
         run: task.run.clone(),
@@ -184,6 +188,16 @@ pub(in crate::core) fn record(
     let names = Vec::from_iter(machines.iter().map(|machine| &machine.name));
     events::log(cx, caller, "start_queued", Some(&task.run), json!({"taskId": task.id, "machines": names}))?;
     Ok(Values(task.id.clone(), values))
+}
+
+/// Whether the host starts the task again once it is readied.
+pub(in crate::core) fn can_repeat(cx: &Cx, task: &TaskId) -> Result<bool> {
+    get(cx, task)?.map_or(Ok(false), |start| start.retry_can_help(cx))
+}
+
+/// The main checkout from which a task's start was asked for, if that is known.
+pub(in crate::core) fn asked_from(cx: &Cx, task: &TaskId) -> Result<Option<String>> {
+    Ok(get(cx, task)?.and_then(|start| Some(start.launching.own?.repo)))
 }
 
 /// Forgets why a task's start was given up, since its coordinator wants it tried again.
@@ -206,6 +220,9 @@ pub(super) fn follow_task(cx: &mut Cx, id: &TaskId) -> Result<()> {
     if task.status() == TaskStatus::Completed {
         cx.live.agenda.values.remove(id);
     }
+    if matches!(task.status(), TaskStatus::Completed | TaskStatus::Cancelled) {
+        environments::release(cx, &mut start.asker, id)?;
+    }
     if !task.is_settled() {
         progress::watch(cx, &task.run, is_ready && !start.was_ready)?;
     }
@@ -221,6 +238,7 @@ pub(super) fn follow_task(cx: &mut Cx, id: &TaskId) -> Result<()> {
 pub(in crate::core) fn forget(cx: &mut Cx, task: &TaskId) -> Result<()> {
     if let Some(mut start) = get(cx, task)? {
         start.enqueue(cx, Vec::new());
+        environments::release(cx, &mut start.asker, task)?;
         STARTS.delete(cx.tx, task);
         cx.live.agenda.task_moved(task, &start.run);
     }
@@ -260,7 +278,7 @@ pub(in crate::core) fn wait(cx: &Cx, task: &TaskRecord) -> Result<Option<Wait>> 
     let remedy = match start.retry_can_help(cx)? {
         true => format!("task-update --id {} --status ready", task.id),
         false if start.launching.from_deps => "plan apply FILE".into(),
-        false => format!("worker-start --task {} --when-ready --agent ID", task.id),
+        false => hints::start(cx, task, Some("--when-ready"))?,
     };
     Ok(Some(Wait { what: format!("is not started: {why}"), remedy, may_pass: false }))
 }

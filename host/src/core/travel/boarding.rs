@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use towline_proto::records::LeftOut;
 use towline_proto::travel::Arrival;
 use towline_proto::work::{Assignment, Order};
 use towline_proto::{DispatchId, LaunchId, Result, RunId};
@@ -71,7 +72,10 @@ pub(super) fn conclude(cx: &mut Cx, id: &LaunchId, journey: &Journey) -> Result<
     let (Some(machine), Some(mut launch), true) = (machine, launch, is_wanted(cx, id)?) else {
         return Ok(());
     };
-    let (mut arrival, mut brief) = (journey.base().map(|base| Arrival { base, repo: None }), None);
+    let (mut arrival, mut brief) = (
+        journey.base().map(|base| Arrival { base, repo: None, conflicting: journey.conflicts.sides.clone() }),
+        None,
+    );
     if let Ok(arrival) = &mut arrival {
         if let Some((gift, offshoot)) = repos::receive(cx, &journey.to)?.zip(launch.offshoot.as_mut()) {
             (offshoot.repo_id, arrival.repo) = (gift.id(), Some(gift.path));
@@ -81,7 +85,7 @@ pub(super) fn conclude(cx: &mut Cx, id: &LaunchId, journey: &Journey) -> Result<
             brief = Some(inform(cx, &dispatch, journey)?.brief);
             let left = journey.legs.iter().filter(|leg| leg.missed.is_some());
             let left: Vec<_> = left.filter_map(|leg| Some(&leg.of.as_ref()?.0)).collect();
-            let data = json!({"dispatchId": dispatch, "commit": arrival.base, "bytes": journey.carried, "unmerged": left});
+            let data = json!({"dispatchId": dispatch, "commit": arrival.base, "bytes": journey.carried, "unmerged": left, "conflicts": journey.conflicts.files});
             events::log(cx, &machine, "base_arrived", Some(&record.run), data)?;
         }
     }
@@ -96,6 +100,9 @@ fn inform(cx: &mut Cx, dispatch: &DispatchId, journey: &Journey) -> Result<Assig
         journey.legs.iter().filter_map(|leg| Some((leg, leg.of.as_ref().and(leg.work.as_ref())?)))
     {
         match &leg.missed {
+            None if !work.left_out.is_empty() => {
+                held += &format!("  {}, without {}\n", leg.label, LeftOut::listed(&work.left_out))
+            }
             None if work.is_partial => {
                 held += &format!("  {}, without some files that it did not commit\n", leg.label)
             }
@@ -109,9 +116,11 @@ fn inform(cx: &mut Cx, dispatch: &DispatchId, journey: &Journey) -> Result<Assig
     let headings = [
         (held, "Your worktree starts from the results of:"),
         (
-            left,
-            "These results are NOT in your worktree. Unless one is of another repository, its commit is\nhere: merge it with `git merge COMMIT` and resolve the conflicts, or read it with `git show`.",
+            journey.conflicts.files.iter().map(|file| format!("  {file}\n")).collect(),
+            "They conflict. Edit these files, from the top of your worktree, so that they keep what each side\n\
+             meant and have no conflict marker left. No git command is needed. Until then success is refused.",
         ),
+        (left, "These results are NOT in your worktree:"),
     ];
     let parts = headings.iter().filter(|(lines, _)| !lines.is_empty());
     let text: String = parts.map(|(lines, heading)| format!("\n{heading}\n{lines}")).collect();

@@ -2,11 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 use towline_proto::travel::{
-    BranchChange, CHUNK, Commit, LARGEST_BUNDLE, MOST_ANCESTORS, Part, TravelAnswer, TravelQuery,
+    BranchChange, CHUNK, Commit, Conflicts, LARGEST_BUNDLE, MOST_ANCESTORS, Part, TravelAnswer, TravelQuery,
 };
 use towline_proto::{Code, Error, MachineId, Result, limits};
 
 use super::{Destination, Leg};
+use crate::core::proofs;
 use crate::core::scope::{digest, one_line};
 
 /// A file may be lost or torn when its machine restarts, so a leg that fails is tried once more.
@@ -27,6 +28,11 @@ pub(in crate::core) struct Journey {
     pub(in crate::core) to: Destination,
     pub(in crate::core) legs: Vec<Leg>,
     purpose: Purpose,
+    /// Results that conflict are merged with markers, for a worker to resolve. Otherwise they fail it.
+    #[serde(default)]
+    keeps_conflicts: bool,
+    #[serde(skip)]
+    pub(super) conflicts: Conflicts,
     #[serde(skip)]
     at: usize,
     #[serde(skip)]
@@ -76,6 +82,8 @@ impl Journey {
             to,
             legs,
             purpose,
+            keeps_conflicts: false,
+            conflicts: Conflicts::default(),
             at: 0,
             stage,
             failures: 0,
@@ -90,7 +98,11 @@ impl Journey {
 
     /// As it was read from the store.
     pub(super) fn afresh(self) -> Self {
-        Self::new(self.to, self.legs, self.purpose)
+        Self::new(self.to, self.legs, self.purpose).keeping_conflicts(self.keeps_conflicts)
+    }
+
+    pub(in crate::core) fn keeping_conflicts(self, keeps_conflicts: bool) -> Self {
+        Self { keeps_conflicts, ..self }
     }
 
     fn skip_missed(&mut self) {
@@ -182,9 +194,19 @@ impl Journey {
         let depot = self.to.depot.clone();
         let Some(leg) = self.leg() else {
             let parts = self.parts().map(|(_, part)| part).collect();
-            return Q::Merge { depot, parts, furnish: self.to.gift.is_some() };
+            return Q::Merge {
+                depot,
+                parts,
+                furnish: self.to.gift.is_some(),
+                keeps_conflicts: self.keeps_conflicts,
+            };
         };
-        let Some(commit) = self.commit().cloned() else { return Q::Examine { depot: leg.depot.clone() } };
+        let Some(commit) = self.commit().cloned() else {
+            return Q::Examine {
+                depot: leg.depot.clone(),
+                task: leg.of.as_ref().map(|(task, _)| task.clone()),
+            };
+        };
         match (&self.stage, &self.to.gift) {
             (Stage::Begin, Some(gift)) if depot.folder.is_empty() => {
                 Q::Found { kin: gift.kin.clone(), name: gift.name.clone(), like: commit }
@@ -231,18 +253,19 @@ impl Journey {
         use TravelAnswer as A;
         let (is_last, is_known) = (self.leg().is_none(), self.commit().is_some());
         Ok(match (stage, answer) {
-            (_, A::Merged { commit, left }) if is_last => {
-                let places: Vec<_> = self.parts().map(|(place, _)| place).collect();
-                for (part, why) in left {
-                    let why = format!("it does not merge cleanly: {}", one_line(&why, 2000));
-                    self.legs[*places.get(part).ok_or_else(unfit)?].missed =
-                        Some(Error::new(Code::GitFailed, why));
-                }
-                self.base = Some(Ok(commit));
+            (_, A::Merged { commit, left, conflicts })
+                if is_last && conflicts.sides.len() <= 2 * self.legs.len() =>
+            {
+                self.base = Some(match left.first() {
+                    Some((part, why)) => Err(self.unmerged(*part, why)?),
+                    None => Ok(commit),
+                });
+                self.conflicts = Conflicts { files: proofs::paths(&conflicts.files), ..conflicts };
                 Stage::Begin
             }
             _ if is_last => return Err(unfit()),
-            (_, A::Work { work: Some(work) }) if !is_known => {
+            (_, A::Work { work: Some(mut work) }) if !is_known => {
+                work.left_out = proofs::left_out(work.left_out);
                 limits::check("the folder", &work.repo, 4 * limits::SUBJECT)?;
                 let leg = &mut self.legs[self.at];
                 (leg.depot.folder, leg.work) = (work.repo.clone(), Some(work));
@@ -259,6 +282,21 @@ impl Journey {
             (Stage::Begin, A::Holds { holds: false }) => Stage::Ancestors,
             (Stage::Ancestors, A::Commits { commits }) if commits.len() <= MOST_ANCESTORS => {
                 Stage::Known(commits)
+            }
+            (Stage::Known(_), A::Commits { commits })
+                if commits.is_empty() && self.legs[self.at].is_doubtful && self.to.gift.is_none() =>
+            {
+                let leg = &mut self.legs[self.at];
+                leg.miss_as_foreign(&leg.depot.folder.clone());
+                match &leg.missed {
+                    // A base is fixed as the start is ordered, so it cannot do without this one now.
+                    Some(error) if self.purpose == Purpose::Base => {
+                        let error = error.clone();
+                        self.give_up(error);
+                        Stage::Begin
+                    }
+                    _ => self.next_leg(),
+                }
             }
             (Stage::Known(offered), A::Commits { commits }) => {
                 let is_known = |commit: &Commit| !self.sends_all && commits.contains(commit);
@@ -289,6 +327,17 @@ impl Journey {
             }
             _ => return Err(unfit()),
         })
+    }
+
+    /// No worker starts from a part of its inputs.
+    fn unmerged(&self, part: usize, why: &str) -> Result<Error> {
+        let (_, Part { label, .. }) = self.parts().nth(part).ok_or_else(unfit)?;
+        let mut message =
+            format!("{label} does not merge with the results before it: {}", one_line(why, 2000));
+        if !self.keeps_conflicts {
+            message += ". Only an agent is given conflicts to resolve, so start one from these results first";
+        }
+        Ok(Error::new(Code::GitFailed, message))
     }
 
     fn arrived(&mut self) -> Stage {

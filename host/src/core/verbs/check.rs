@@ -82,7 +82,7 @@ impl Flow for CheckMail {
         if self.ack_only {
             return Ok(Step::Done(CheckReply { acknowledged: self.ack.clone(), ..CheckReply::default() }));
         }
-        if let Some(older) = cx.live.waits.for_mail(&caller.id).filter(|_| self.wait) {
+        if let Some(older) = cx.live.waits.rival(caller).filter(|_| self.wait) {
             cx.replace_wait(older);
         }
         self.resume(cx, caller, "", News::Changed)

@@ -19,7 +19,7 @@ use crate::core::rule::{News, Step};
 use crate::core::schedule::{self, Launching, Values};
 use crate::core::scope::Cx;
 use crate::core::tasks::{self, TaskRecord};
-use crate::core::{access, proofs, starting, travel};
+use crate::core::{access, environments, proofs, starting, travel};
 
 /// The machines that a start may be made on, if the caller may start it on each.
 pub(super) fn machines(cx: &Cx, caller: &Caller, call: &WorkerStart) -> Result<Vec<MachineRecord>> {
@@ -78,7 +78,7 @@ impl Owns {
             let flags = Flags { on: Some(machine.name.as_str()), ..starts::flags(call) };
             needs_own |= placing::needs_own(cx, caller, flags)?;
         }
-        let base = call.base_branch.as_deref();
+        let base = placing::base_of(starts::flags(call));
         match self.known.get(base.unwrap_or_default()) {
             _ if !needs_own => Ok(None),
             Some(Ok(_)) => Ok(None),
@@ -100,8 +100,11 @@ impl Owns {
         call: WorkerStart,
         from_deps: bool,
     ) -> Result<Values> {
-        let own =
-            self.known.get(call.base_branch.as_deref().unwrap_or_default()).cloned().and_then(Result::ok);
+        let own = self
+            .known
+            .get(placing::base_of(starts::flags(&call)).unwrap_or_default())
+            .cloned()
+            .and_then(Result::ok);
         let machines = machines(cx, caller, &call)?;
         for machine in &machines {
             let flags = Flags { on: Some(machine.name.as_str()), ..starts::flags(&call) };
@@ -134,7 +137,9 @@ pub(super) fn when_ready(
     if task.is_settled() || task.status() == TaskStatus::Dispatched {
         return Err(task.not_startable(cx)?);
     }
-    owns.record(cx, caller, &task, call.clone(), false)?.keep(cx);
+    let values = owns.record(cx, caller, &task, call.clone(), false)?;
+    environments::decline(cx, caller)?;
+    values.keep(cx);
     let requested = starts::requested(call, None);
     Ok(Step::Done(WorkerStartReply {
         run_id: run.id,
@@ -147,6 +152,8 @@ pub(super) fn when_ready(
         residual_resources: Vec::new(),
         failed_stage: None,
         last_error: None,
+        warnings: Vec::new(),
+        retry: None,
     }))
 }
 

@@ -9,6 +9,7 @@ use towline_proto::{Code, Error, Result, RunId};
 
 use crate::core::caller::Caller;
 use crate::core::dispatches::DispatchRecord;
+use crate::core::repos::RepoRecord;
 use crate::core::rule::{Flow, News, Step};
 use crate::core::scope::Cx;
 use crate::core::travel::{self, Destination, Journey, Leg, Purpose};
@@ -40,7 +41,9 @@ impl Flow for WorktreeFetch {
         }
         let mut legs = legs(self, cx, caller)?;
         if self.dispatch.is_none() {
-            legs.iter_mut().try_for_each(|leg| leg.require_origin(cx, own.origin.as_deref()))?;
+            let mut ours = RepoRecord::of(cx, &caller.machine.id, &own)?;
+            ours.origin = own.origin.clone().or(ours.origin);
+            legs.iter_mut().try_for_each(|leg| leg.require_kinship(cx, &ours))?;
         }
         let folder = placing::own_folder(cx, caller)?.unwrap_or(own.folder);
         let depot = Depot { folder, guarded: agents::restriction(cx, caller)?.is_some() };
@@ -111,6 +114,7 @@ fn reply(call: &WorktreeFetch, cx: &mut Cx, caller: &Caller, journey: Journey) -
             change,
             is_snapshot: work.is_snapshot,
             is_partial: work.is_partial,
+            left_out: work.left_out.clone(),
             machine: machines::get(cx, from)?.map(|machine| machine.name),
             title: tasks::linked(cx, &dispatch.task)?.label,
             task_id: dispatch.task,

@@ -15,7 +15,7 @@ use crate::core::runs::{self, RunRecord};
 use crate::core::scope::{Cx, digest};
 use crate::core::starting::variable_name;
 use crate::core::tasks::{self, TaskRecord};
-use crate::core::{events, schedule};
+use crate::core::{environments, events, schedule};
 
 impl Flow for PlanApply {
     fn effect(&self) -> Effect {
@@ -44,7 +44,7 @@ impl Flow for PlanApply {
         let run_id = existing.as_ref().map(|run| run.id.clone());
         let mut run = existing.map_or_else(|| runs::create(cx, caller, &plan.objective), Ok)?;
         run.bind(cx, caller)?;
-        plans::bind(cx, caller, &plan.name, &run.id);
+        plans::bind(cx, caller, &plan.name, &run.id)?;
         let applied = plans::applied(cx, &run.id, &plan.name)?.into_iter().map(|it| (it.name.clone(), it));
         let (mut earlier, mut ids) = (BTreeMap::from_iter(applied), BTreeMap::new());
         let mut reply = PlanReply {
@@ -95,6 +95,7 @@ impl Flow for PlanApply {
             }
         }
         events::log(cx, caller, "plan_applied", Some(&run.id), json!({"plan": plan.name}))?;
+        environments::decline(cx, caller)?;
         // Having done it all, a dry run refuses exactly what the real one would.
         if self.dry_run {
             cx.discard();

@@ -18,7 +18,7 @@ use crate::core::runs::{self, RunRecord};
 use crate::core::scope::{Cx, one_line};
 use crate::core::starting::{self, Wanted};
 use crate::core::tasks::{self, Move, TaskRecord};
-use crate::core::{access, agents, brief, launches, links, machines, orders, proofs, recipients};
+use crate::core::{access, agents, brief, hints, launches, links, machines, orders, proofs, recipients};
 
 impl Flow for WorkerStart {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<WorkerStartReply>> {
@@ -96,6 +96,8 @@ pub(super) fn launch_worker(
     let depth = access::worker_depth(cx, caller)?;
     let usual = if call.agent.is_some() { Mode::Chat } else { Mode::Terminal };
     let program = starting::program(cx, caller, call.agent_flags(), &call.command)?;
+    let is_by_restricted = agents::restriction(cx, caller)?.is_some();
+    let placement = placement(call, &place, is_by_restricted);
     let wanted = Wanted { place, mode: call.mode.unwrap_or(usual), program, env: &call.env };
     let mut planned = starting::plan(cx, caller, wanted)?;
     let (mut task, run) = task_to_start(call, cx, caller)?;
@@ -103,10 +105,31 @@ pub(super) fn launch_worker(
     (actor.depth, actor.started_as_worker, actor.title) = (depth, true, Some(task.label.clone()));
     let mut dispatch = dispatches::open(cx, caller, &run, &mut task, actor)?;
     dispatch.requested = requested(call, call.on.as_ref().map(|_| planned.actor.machine_name.clone()));
+    (dispatch.placement, dispatch.is_by_restricted) = (placement, is_by_restricted);
     proofs::demand(cx, call, &mut dispatch)?;
     let assignment = dispatch.assignment(cx)?;
     planned.order(cx, caller, Some(assignment))?;
     Ok(dispatch)
+}
+
+/// The flags that ask for `place` again, from any folder. A restricted agent has only its own.
+fn placement(call: &WorkerStart, place: &Place, is_restricted: bool) -> Vec<String> {
+    let flags = match &place.new {
+        None if is_restricted => vec![("--worktree", Some("current".into()))],
+        None => vec![("--cwd", Some(place.cwd.clone().unwrap_or_else(|| "~".into())))],
+        Some(new) => vec![
+            ("--worktree", call.worktree.clone()),
+            (
+                "--repo",
+                Some(new.offshoot.repo_id.clone())
+                    .filter(|_| !is_restricted && !new.worktree.repo.is_empty()),
+            ),
+            ("--name", Some(new.worktree.name.clone())),
+            ("--base-branch", new.worktree.base.clone()),
+            ("--setup", call.setup.map(|choice| choice.to_string())),
+        ],
+    };
+    flags.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?])).flatten().collect()
 }
 
 fn await_start(
@@ -234,7 +257,10 @@ fn start_reply(cx: &Cx, dispatch: DispatchRecord) -> Result<WorkerStartReply> {
         (state == WorkerState::Ready, launch.as_ref().is_some_and(|launch| !launch.has_ended()));
     let mut effective = dispatch.requested.clone();
     effective.machine = machines::get(cx, &dispatch.machine)?.map(|machine| machine.name);
+    let retry = (state == WorkerState::Failed).then(|| hints::retry(cx, &dispatch)).transpose()?;
+    let mut warnings = Vec::new();
     if let Some(launch) = launch {
+        warnings = launch.warnings;
         (effective.mode, effective.cwd) = (Some(launch.mode), launch.cwd);
         if let (Some(first), Some(found)) = (effective.command.first_mut(), launch.program) {
             *first = found;
@@ -252,6 +278,8 @@ fn start_reply(cx: &Cx, dispatch: DispatchRecord) -> Result<WorkerStartReply> {
             .collect(),
         failed_stage: (state == WorkerState::Failed).then(|| stage.into()),
         last_error: dispatch.last_failure.filter(|_| !ready),
+        warnings,
+        retry,
         launch: LaunchReport { requested: dispatch.requested, effective },
         run_id: dispatch.run,
         task_id: dispatch.task,

@@ -9,7 +9,7 @@ use crate::core::rule::Rule;
 use crate::core::scope::{Cx, one_line};
 use crate::core::table::Paging;
 use crate::core::tasks::{self, Move, TaskRecord};
-use crate::core::{events, runs, schedule};
+use crate::core::{events, hints, runs, schedule};
 
 /// Scripts mostly expect a whole run's tasks or gates in one page.
 pub(super) const WHOLE_RUN: u32 = 1000;
@@ -97,7 +97,7 @@ fn set_status(cx: &mut Cx, caller: &Caller, mut task: TaskRecord, status: TaskSt
         (TaskStatus::Dispatched, Some(_)) => return Ok(task),
         (TaskStatus::Dispatched, None) => {
             return Err(Error::new(Code::InvalidTransition, "only a dispatch makes a task dispatched")
-                .next(format!("towline worker-start --task {} --agent ID", task.id)));
+                .next(format!("towline {}", hints::start(cx, &task, None)?)));
         }
         (TaskStatus::Pending | TaskStatus::Ready, _) => Move::Open,
         (TaskStatus::Blocked, _) => Move::Held,

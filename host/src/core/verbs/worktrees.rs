@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use towline_proto::calls::*;
-use towline_proto::git::{Checkout, GitQuery, NewWorktree};
+use towline_proto::git::{Approval, Checkout, GitQuery, NewWorktree};
 use towline_proto::{Code, Error, MachineId, Result, limits};
 
 use crate::core::caller::Caller;
@@ -14,7 +14,7 @@ use crate::core::rule::{Flow, News, Rule, Step};
 use crate::core::scope::{Cx, digest};
 use crate::core::table::{Paging, Range, check_limit, parse_cursor};
 use crate::core::travel::{self, Journey};
-use crate::core::{access, agents, events};
+use crate::core::{access, agents, environments, events};
 
 impl Flow for RepoAdd {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<RepoReply>> {
@@ -31,12 +31,16 @@ impl Flow for RepoAdd {
         }
         if !matches!(news, News::Answered(_)) {
             let folders = vec![placing::from_caller(cx, caller, &machine, &self.path)?];
-            return Ok(placing::ask(&machine.id, GitQuery::Locate { folders, guarded: false }));
+            let approval = Some(Approval { checks: self.checks });
+            let query = GitQuery::Locate { folders, guarded: false, with_rules: false, approval };
+            return Ok(placing::ask(&machine.id, query));
         }
         let checkout = placing::only(placing::checkouts(news)?)?;
         let mut repo = RepoRecord::of(cx, &machine.id, &checkout)?;
         (repo.origin, repo.added) = (checkout.origin, true);
         repo.setup = self.setup.clone().or(repo.setup).filter(|line| !line.trim().is_empty());
+        repo.unconfined_checks =
+            self.checks.map_or(repo.unconfined_checks, |it| it == Confinement::Unconfined);
         repo.save(cx)?;
         events::log(cx, caller, "repo_added", None, json!({"repoId": repo.id(), "machine": machine.name}))?;
         Ok(Step::Done(RepoReply { repo: repo.view(&machine) }))
@@ -62,6 +66,7 @@ fn current(machine: &MachineRecord, checkout: &Checkout) -> Result<WorktreeReply
     let bare = || Error::new(Code::WorktreeNotFound, format!("{} is in no worktree", checkout.folder));
     Ok(WorktreeReply {
         worktree: repos::worktree(machine, checkout, checkout.current.as_ref().ok_or_else(bare)?),
+        warnings: checkout.warnings.clone(),
     })
 }
 
@@ -113,7 +118,8 @@ impl Flow for WorktreeCreate {
             cwd: None,
         };
         placing::then(self, cx, caller, flags, news, |cx, place| {
-            let New { worktree, offshoot, journey } = place.new.expect("a new one was asked for");
+            let New { mut worktree, offshoot, journey } = place.new.expect("a new one was asked for");
+            worktree.environment = environments::given(cx, caller, &place.machine.id)?;
             let Some(journey) = journey else {
                 return Ok(make(&place.machine.id, &offshoot.repo_id, key, worktree));
             };
@@ -177,7 +183,7 @@ impl Flow for WorktreeList {
         if !matches!(news, News::Answered(_)) {
             let own = own.filter(|_| machine.id == caller.machine.id);
             let folders = known.into_iter().map(|repo| repo.path).chain(own).collect();
-            return Ok(placing::ask(&machine.id, GitQuery::Locate { folders, guarded: false }));
+            return Ok(placing::ask(&machine.id, GitQuery::locate(folders, false)));
         }
         let (mut worktrees, mut unreadable, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
         for (index, answer) in placing::checkouts(news)?.into_iter().enumerate() {
@@ -210,7 +216,7 @@ impl Flow for WorktreeCurrent {
         placing::then(self, cx, caller, flags, news, |_, place| match &place.chosen {
             Some(checkout) => current(&place.machine, checkout).map(Step::Done),
             None => {
-                let query = GitQuery::Locate { folders: Vec::from_iter(place.cwd), guarded: false };
+                let query = GitQuery::locate(Vec::from_iter(place.cwd), false);
                 Ok(placing::ask(&place.machine.id, query).remembering(&place.machine.id))
             }
         })

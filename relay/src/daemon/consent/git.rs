@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use towline_proto::EnvironmentId;
 use towline_proto::calls::*;
-use towline_proto::git::{GitQuery, NewWorktree};
+use towline_proto::git::{Approval, GitQuery, NewWorktree, branch_name, default_base};
 use towline_proto::link::{Context, Envelope};
 use towline_proto::travel::base_tasks;
 
@@ -19,6 +20,8 @@ pub(super) enum GitWish {
         cwd: String,
         revision: String,
     },
+    /// `repo add` of this folder.
+    Approve(PathBuf, Approval),
     Make(Asked),
     /// Nothing is lost unless it is forced, so only then must the folder be the one named.
     Remove {
@@ -29,17 +32,37 @@ pub(super) enum GitWish {
 /// A new worktree of the repository that the caller is in.
 #[derive(PartialEq)]
 pub(super) struct Asked {
-    pub(super) cwd: Option<String>,
-    pub(super) name: Option<String>,
-    pub(super) base: Option<String>,
+    cwd: Option<String>,
+    environment: Option<EnvironmentId>,
+    name: Option<String>,
+    base: Option<String>,
 }
 
 impl Asked {
+    pub(super) fn new(context: &Context, name: Option<String>, base: Option<String>) -> Self {
+        Self { cwd: context.cwd.clone(), environment: context.environment.clone(), name, base }
+    }
+
     pub(super) fn is(&self, new: &NewWorktree) -> bool {
         // The setup command is judged apart, by what `repo add` gave here, and so is `awaits`.
-        let NewWorktree { repo: _, from, name, base, setup: _, guarded: _, awaits: _ } = new;
+        // Rules and conflicts run nothing, and can only keep a file or a report back.
+        let NewWorktree {
+            repo: _,
+            from,
+            name,
+            base,
+            setup: _,
+            guarded: _,
+            awaits: _,
+            subfolder,
+            rules: _,
+            conflicting: _,
+            environment,
+        } = new;
         self.cwd.as_ref().is_some_and(|cwd| Path::new(cwd).starts_with(from))
-            && self.name.as_ref().is_none_or(|asked| asked == name)
+            && subfolder.as_ref().is_none_or(|inner| self.cwd.as_ref().is_some_and(|cwd| cwd.contains(inner)))
+            && (environment.is_none() || *environment == self.environment)
+            && self.name.as_ref().is_none_or(|asked| branch_name(asked) == *name)
             // Only the host knows which commit a task's result is.
             && (self.base == *base || self.base.as_deref().and_then(base_tasks).is_some())
     }
@@ -50,7 +73,7 @@ fn bases_of(plan: &str) -> Option<BTreeSet<String>> {
     let plan: toml::Table = plan.parse().ok()?;
     let entries = plan.get("tasks")?.as_table()?.values().chain(plan.get("defaults"));
     let named = entries.filter_map(|entry| entry.get("base_branch").or(entry.get("base-branch"))?.as_str());
-    Some(named.chain(["HEAD"]).map(String::from).collect())
+    Some(named.chain([true, false].map(default_base)).map(String::from).collect())
 }
 
 impl GitWish {
@@ -59,7 +82,12 @@ impl GitWish {
         let cwd = || call.context.parse().ok().and_then(|context: Context| context.cwd);
         let change = match call.verb.as_str() {
             WorkerStart::VERB | ChatStart::VERB | TerminalCreate::VERB => None,
-            RepoAdd::VERB | WorktreeList::VERB | WorktreeCurrent::VERB | WorktreeFetch::VERB => None,
+            RepoAdd::VERB => {
+                let RepoAdd { on, path, checks, .. } = parse(call)?;
+                let folder = Path::new(&cwd().unwrap_or_default()).join(path);
+                is_here(&on).then_some(Self::Approve(folder, Approval { checks }))
+            }
+            WorktreeList::VERB | WorktreeCurrent::VERB | WorktreeFetch::VERB => None,
             PlanApply::VERB => {
                 let (cwd, bases) = (cwd()?, bases_of(&parse::<PlanApply>(call)?.plan)?);
                 let resolve = |revision| Self::Resolve { cwd: cwd.clone(), revision };
@@ -67,7 +95,7 @@ impl GitWish {
             }
             WorktreeCreate::VERB => {
                 let WorktreeCreate { on, name, base_branch: base, .. } = parse(call)?;
-                is_here(&on).then(|| Self::Make(Asked { cwd: cwd(), name, base }))
+                is_here(&on).then_some(Self::Make(Asked::new(&call.context.parse().ok()?, name, base)))
             }
             WorktreeRm::VERB => {
                 let WorktreeRm { on, worktree, force, .. } = parse(call)?;
@@ -84,7 +112,13 @@ impl GitWish {
 
     pub(super) fn is(&self, query: &GitQuery) -> bool {
         match (self, query) {
-            (Self::Look, GitQuery::Locate { .. }) => true,
+            (Self::Look, GitQuery::Locate { approval: None, .. }) => true,
+            (Self::Approve(folder, given), GitQuery::Locate { folders, approval, .. }) => {
+                // The host leaves a path from the user's home as it is.
+                let is_named =
+                    |it: &String| Path::new(it) == folder || it.starts_with('~') && folder.ends_with(it);
+                *approval == Some(*given) && folders.iter().all(is_named)
+            }
             (Self::Resolve { cwd, revision }, GitQuery::Resolve { folder, revision: named, .. }) => {
                 // A restricted agent's folder is the one that it was started in.
                 revision == named && Path::new(cwd).starts_with(folder)

@@ -37,9 +37,7 @@ impl Start {
         base: Option<String>,
     ) -> Box<Self> {
         match selector.as_deref() {
-            Some("new-child" | "new-top-level") => {
-                self.new = Some(Asked { cwd: self.context.cwd.clone(), name, base })
-            }
+            Some("new-child" | "new-top-level") => self.new = Some(Asked::new(&self.context, name, base)),
             Some("current" | "active") => self.is_current = true,
             Some(selector) => self.cwd = git::spelled(selector).map(String::from),
             None => {}
@@ -68,6 +66,7 @@ impl Start {
             resumes,
             orca_compat: _,
             worktree,
+            environment,
         } = launch;
         let is_fresh = resumes.is_none() && conversation(program).is_none();
         is_fresh
@@ -79,6 +78,7 @@ impl Start {
                 _ => false,
             }
             && self.is_environment(env)
+            && (environment.is_none() || *environment == self.context.environment)
     }
 
     fn is_folder(&self, folder: Option<&Path>, program: &Program) -> bool {
@@ -130,6 +130,7 @@ fn conversation(program: &Program) -> Option<&str> {
 /// A chat that goes on brings nothing new but its conversation's id, which must not pass for a flag.
 pub(super) fn is_bare_resumption(launch: &Launch) -> bool {
     launch.env.is_empty()
+        && launch.environment.is_none()
         && launch.worktree.is_none()
         && launch.assignment.is_none()
         && !conversation(&launch.program).is_some_and(|id| id.starts_with('-'))

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use towline_proto::calls::{Call, WorkerStart, WorktreeCreate, WorktreeFetch};
-use towline_proto::git::Checkout;
+use towline_proto::git::{Checkout, default_base};
 use towline_proto::link::{Context, Envelope};
 use towline_proto::records::Evidence;
 use towline_proto::travel::{Commit, TravelQuery, base_tasks};
@@ -76,10 +76,17 @@ impl Grant {
     }
 }
 
-/// The values of `--on` and `--base-branch`.
+/// The value of `--on`, and what a new worktree there starts from.
 pub(super) fn on_and_base(call: &Envelope) -> Option<(Option<String>, String)> {
     let body: Value = call.body.parse().ok()?;
-    Some((body["on"].as_str().map(String::from), body["baseBranch"].as_str()?.to_owned()))
+    let is_child = match body["worktree"].as_str() {
+        _ if call.verb == WorktreeCreate::VERB => body["noParent"] != true,
+        Some("new-child") => true,
+        Some("new-top-level") => false,
+        _ => return None,
+    };
+    let base = body["baseBranch"].as_str().unwrap_or(default_base(is_child));
+    Some((body["on"].as_str().map(String::from), base.to_owned()))
 }
 
 impl Grants {

@@ -46,7 +46,7 @@ pub(crate) fn open_path(path: &Path) -> io::Result<File> {
 }
 
 /// The path without links, in the form that other programs take: git and cmd.exe refuse `\\?\C:`.
-pub(crate) fn real_path(path: &Path) -> io::Result<PathBuf> {
+pub fn real_path(path: &Path) -> io::Result<PathBuf> {
     let real = path.canonicalize()?;
     let Some(rest) = real.to_str().and_then(|real| real.strip_prefix(r"\\?\")) else { return Ok(real) };
     let plain = rest.strip_prefix("UNC").map_or(rest.to_owned(), |share| format!(r"\{share}"));
@@ -115,4 +115,17 @@ pub(crate) fn free_bytes(path: &Path) -> io::Result<u64> {
     // SAFETY: the path ends in NUL, and the answers that are not wanted may be null.
     checked(unsafe { GetDiskFreeSpaceExW(path.as_ptr(), &mut free, null_mut(), null_mut()) })?;
     Ok(free)
+}
+
+/// Git spells paths in UTF-8 here.
+pub(crate) fn path_from_bytes(bytes: &[u8]) -> PathBuf {
+    String::from_utf8_lossy(bytes).into_owned().into()
+}
+
+pub(crate) fn is_executable(_: &std::fs::Metadata) -> bool {
+    false
+}
+
+pub(crate) fn link_folder(folder: &Path, link: &Path) -> io::Result<()> {
+    std::os::windows::fs::symlink_dir(folder, link)
 }

@@ -45,6 +45,17 @@ pub(crate) fn shell_line(line: impl AsRef<OsStr>) -> Command {
     command
 }
 
+/// As [`shell_line`]. Nothing is recorded here, so after a restart the line runs again.
+pub(crate) fn recorded_line(line: &str, _record: &std::path::Path) -> Command {
+    shell_line(line)
+}
+
+pub(crate) fn umask() -> Option<u32> {
+    None
+}
+
+pub(crate) fn set_umask(_: &mut Command, _: u32) {}
+
 /// Gives the child a console of its own with no window, and no handle but its standard three. It
 /// also leaves this process's job, if that allows it, so that it does not end with the caller.
 pub(crate) fn detach(command: &mut Command) {

@@ -1,7 +1,8 @@
 //! The account that this process runs as, and objects that are open to it alone.
 
-use std::ffi::c_void;
+use std::ffi::{OsString, c_void};
 use std::io;
+use std::os::windows::ffi::OsStringExt;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
@@ -12,9 +13,10 @@ use windows_sys::Win32::Security::Authorization::{
     SDDL_REVISION_1, SE_KERNEL_OBJECT,
 };
 use windows_sys::Win32::Security::{
-    GetTokenInformation, OWNER_SECURITY_INFORMATION, PSID, SECURITY_ATTRIBUTES, TOKEN_QUERY, TOKEN_USER,
-    TokenUser,
+    GetTokenInformation, OWNER_SECURITY_INFORMATION, PSID, SECURITY_ATTRIBUTES, TOKEN_DUPLICATE, TOKEN_QUERY,
+    TOKEN_USER, TokenUser,
 };
+use windows_sys::Win32::System::Environment::{CreateEnvironmentBlock, DestroyEnvironmentBlock};
 use windows_sys::Win32::System::Threading::{GetCurrentProcess, OpenProcessToken};
 
 use super::{checked, owned, wide};
@@ -57,6 +59,25 @@ unsafe fn spelled(id: PSID) -> io::Result<String> {
         let _allocated = Allocated(text.cast());
         Ok(String::from_utf16_lossy(&Vec::from_iter((0..).map(|at| *text.add(at)).take_while(|c| *c != 0))))
     }
+}
+
+/// The variables that the account's settings now give a new session, each as `NAME=value`.
+pub(crate) fn session_variables() -> io::Result<Vec<OsString>> {
+    let (mut token, mut block, mut all) = (null_mut(), null_mut(), Vec::new());
+    // SAFETY: on success the block is a row of strings that each end in NUL, and an empty one ends it.
+    unsafe {
+        checked(OpenProcessToken(GetCurrentProcess(), TOKEN_QUERY | TOKEN_DUPLICATE, &mut token))?;
+        let token = owned(token)?;
+        checked(CreateEnvironmentBlock(&mut block, token.as_raw_handle(), 0))?;
+        let mut next = block.cast::<u16>();
+        while *next != 0 {
+            let entry = Vec::from_iter((0..).map(|at| *next.add(at)).take_while(|unit| *unit != 0));
+            next = next.add(entry.len() + 1);
+            all.push(OsString::from_wide(&entry));
+        }
+        DestroyEnvironmentBlock(block);
+    }
+    Ok(all)
 }
 
 /// The last number of the account's id, which is the nearest thing to a uid.

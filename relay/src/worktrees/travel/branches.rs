@@ -17,16 +17,24 @@ impl Workshop<'_> {
         let (git, id) = (self.depot(depot).await?, commit.as_str());
         let twins = format!("refs/towline/fetched/{}", plain_name(dispatch.as_str()));
         let _changing = self.worktrees.changing.lock().await;
-        let list = ["for-each-ref", "--format=%(refname) %(objectname)", "refs/heads/towline/", &twins];
+        let list = [
+            "for-each-ref",
+            "--format=%(refname) %(objectname)",
+            "refs/heads/towline*",
+            "refs/heads/towline*/**",
+            &twins,
+        ];
         let listed = git.run(&list).await?;
         let refs: Vec<_> = listed.lines().filter_map(|line| line.split_once(' ')).collect();
         // Some file systems ignore case.
         let at = |name: &str| refs.iter().find(|(it, _)| it.eq_ignore_ascii_case(name)).map(|(_, id)| *id);
+        // Git can have no branch below one that is named `towline`.
+        let prefix = if at("refs/heads/towline").is_some() { "towline-" } else { "towline/" };
         let mut number = 0;
         loop {
             number += 1;
             let leaf = if number == 1 { plain_name(name) } else { format!("{}-{number}", plain_name(name)) };
-            let (branch, twin) = (format!("towline/{leaf}"), format!("{twins}/{leaf}"));
+            let (branch, twin) = (format!("{prefix}{leaf}"), format!("{twins}/{leaf}"));
             let full = format!("refs/heads/{branch}");
             let change = match at(&full) {
                 None if refs.iter().any(|(other, _)| other.starts_with(&format!("{full}/"))) => continue,

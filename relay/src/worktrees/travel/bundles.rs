@@ -10,7 +10,7 @@ use towline_proto::{Code, Error, Result, secret_hash};
 
 use super::checked;
 use crate::blocking;
-use crate::worktrees::Workshop;
+use crate::worktrees::{Workshop, lfs};
 
 const FOLDER: &str = "transfers";
 /// How long the files of a transfer that was given up wait for another try.
@@ -58,9 +58,10 @@ impl Workshop<'_> {
             let (draft, name) = (apart.path("bundle"), "refs/heads/sent");
             apart.run(&["update-ref", name, commit.as_str()]).await?;
             let draft_name = draft.to_string_lossy();
-            let mut create = vec!["bundle", "create", "--quiet", &draft_name, name, "--not"];
-            create.extend(known.iter().map(Commit::as_str));
-            apart.run(&create).await?;
+            let (git, carrier) = lfs::gather(&apart, commit, known.first()).await?;
+            let mut create = vec!["bundle", "create", "--quiet", &draft_name, name];
+            create.extend(carrier.into_iter().chain(["--not"]).chain(known.iter().map(Commit::as_str)));
+            git.run(&create).await?;
             on_disk("make", file.clone(), move |file| fs::rename(draft, file)).await?;
         }
         on_disk("read", file, |file| {
@@ -109,10 +110,14 @@ impl Workshop<'_> {
             if let Some(head) = real.commit("HEAD").await? {
                 apart.run(&["update-ref", "refs/heads/known", &head]).await?;
             }
-            apart.run(&["bundle", "unbundle", &file.to_string_lossy()]).await
+            let refs = apart.run(&["bundle", "unbundle", &file.to_string_lossy()]).await?;
+            Ok((apart, refs))
         };
-        let unpacked = unpacked.await;
+        let unpacked: Result<_> = unpacked.await;
         let _ = tokio::fs::remove_file(&file).await;
+        if let Ok((apart, refs)) = &unpacked {
+            lfs::store(apart, refs).await?;
+        }
         // An earlier try, whose answer was lost, may have used the file up.
         if self.holds(depot, commit).await? {
             return Ok(());

@@ -13,7 +13,7 @@ use crate::core::mail::Mailbox;
 use crate::core::runs::{self, RunRecord};
 use crate::core::scope::{Cx, one_line};
 use crate::core::tasks::{self, TaskRecord};
-use crate::core::{access, deliveries, dispatches, schedule};
+use crate::core::{access, deliveries, dispatches, hints, schedule};
 
 /// A tree with more tasks than this, or a deeper one, shows only those that are causes themselves.
 const MOST_TASKS: usize = 30;
@@ -170,8 +170,9 @@ fn own_causes(cx: &Cx, caller: &Caller, task: &TaskRecord) -> Result<Finding> {
         (TaskStatus::Ready | TaskStatus::Failed | TaskStatus::Blocked, _, Some(dispatch)) => {
             worker::node(cx, caller, &dispatch.id)?
         }
-        (TaskStatus::Ready, ..) => Finding::reason("nobody has started it")
-            .remedy("Start it", format!("worker-start --task {id} --agent ID")),
+        (TaskStatus::Ready, ..) => {
+            Finding::reason("nobody has started it").remedy("Start it", hints::start(cx, task, None)?)
+        }
         (TaskStatus::Completed, ..) => Finding::reason("it was marked completed"),
         (status, ..) => reopen(Finding::reason(format!("it was marked {status}"))),
     })

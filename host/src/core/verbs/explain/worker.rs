@@ -10,7 +10,7 @@ use crate::core::dispatches::{self, DispatchRecord, Start};
 use crate::core::launches::LaunchRecord;
 use crate::core::mail::{self, Mailbox};
 use crate::core::scope::{Cx, one_line};
-use crate::core::{access, actors, proofs, questions, reports, runs, tasks, travel};
+use crate::core::{access, actors, hints, proofs, questions, runs, tasks, travel};
 
 pub(super) fn of_dispatch(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord) -> Result<ExplainReply> {
     let (worker, view) = (dispatch.worker(cx)?, dispatch.view());
@@ -67,6 +67,8 @@ fn causes(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord) -> Result<Finding
         Finding::reason(format!("its report was refused: {}{last}", one_line(&check.to_string(), 200)))
             .meanwhile("See the check's output", format!("worker-show --dispatch {id}"))
     });
+    let fault = dispatch.evidence.as_ref().and_then(|evidence| evidence.fault());
+    let refused = refused.or(fault.map(|(_, why)| Finding::reason(format!("its report was refused: {why}"))));
     let was_refused = refused.is_some();
     let found = match (launch, dispatch.checking_since.zip(dispatch.verify.as_ref())) {
         (_, Some((since, verify))) => {
@@ -117,7 +119,7 @@ fn ended(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord) -> Result<Finding>
         if dispatch.launch.is_some() {
             found = found.remedy("Read its output", format!("worker-read --dispatch {id}"));
         }
-        found = found.remedy("Try again", reports::retry_line(dispatch));
+        found = found.remedy("Try again", hints::retry(cx, dispatch)?);
     } else if dispatch.terminal_state == TerminalState::Reclaimable {
         found = found.meanwhile("Close it", format!("worker-release --dispatch {id}"));
     }

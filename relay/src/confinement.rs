@@ -1,0 +1,119 @@
+//! The sandbox of a restricted agent's check, which runs what that agent wrote.
+
+mod caches;
+#[cfg(target_os = "linux")]
+mod linux;
+mod macos;
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use towline_proto::{Error, Result};
+
+use crate::environments::{SSH_AGENT_VARIABLE, Variables};
+use crate::worktrees::Bounds;
+use crate::{Home, sys};
+
+const TEMPORARY: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+
+/// Where a command may write. Of two folders that hold a file, the inner one decides.
+#[derive(Args, Debug, Default)]
+pub(crate) struct Sandbox {
+    /// A folder that may be written to
+    #[arg(long = "write")]
+    writable: Vec<PathBuf>,
+    /// One that may not, even inside such a folder
+    #[arg(long = "keep")]
+    protected: Vec<PathBuf>,
+    /// A socket that may be used, or a folder of them
+    #[arg(long = "connect")]
+    sockets: Vec<PathBuf>,
+}
+
+pub(crate) fn is_available() -> bool {
+    #[cfg(target_os = "linux")]
+    return linux::is_available();
+    #[cfg(not(target_os = "linux"))]
+    return cfg!(target_os = "macos");
+}
+
+pub(crate) fn unavailable() -> Error {
+    Error::forbidden(
+        "a restricted agent's check runs in a sandbox, and this system has none that Towline can use. \
+         A person can let such checks run without one: towline repo add PATH --checks unconfined",
+    )
+}
+
+/// A check's own. Its path is short, since tests put sockets there.
+pub(crate) fn temporary_folder(key: &str) -> PathBuf {
+    Path::new(TEMPORARY[0]).join(format!("towline-check-{key}"))
+}
+
+impl Sandbox {
+    /// Also makes the check's temporary folder, and fits `variables` to the sandbox.
+    pub(crate) fn for_check(
+        bounds: &Bounds,
+        home: &Home,
+        key: &str,
+        variables: &mut Variables,
+    ) -> Result<Self> {
+        if !is_available() {
+            return Err(unavailable());
+        }
+        let temporary = temporary_folder(key);
+        // In two steps, so that it fails if somebody else has put something there.
+        let made = std::fs::create_dir(&temporary).and_then(|()| sys::make_private_folder(&temporary));
+        made.map_err(Error::io(format!("cannot make {}", temporary.display())))?;
+        variables.insert("TMPDIR".into(), temporary.clone().into());
+        variables.remove(OsStr::new(SSH_AGENT_VARIABLE));
+
+        let user_home = std::env::home_dir().unwrap_or_default();
+        let own = [bounds.worktree.clone(), temporary];
+        let shared = TEMPORARY.map(PathBuf::from).into_iter().chain(caches::of(&user_home, variables));
+        let protected = real([user_home, home.path.clone()].into_iter().chain(bounds.protected.clone()));
+        let mut writable = real(shared);
+        writable.retain(|folder| !protected.contains(folder));
+        writable.extend(real(own.clone()));
+        let protected = protected.into_iter().filter(|folder| !writable.contains(folder)).collect();
+        Ok(Self { writable, protected, sockets: real(own.into_iter().chain([home.socket()])) })
+    }
+
+    /// The words that go before a command. `cli` is this program.
+    pub(crate) fn command(&self, cli: &Path) -> Vec<OsString> {
+        if cfg!(target_os = "macos") {
+            return macos::command(self);
+        }
+        let mut words = vec![cli.into(), "relay".into(), "confine".into()];
+        for (flag, paths) in
+            [("--write", &self.writable), ("--keep", &self.protected), ("--connect", &self.sockets)]
+        {
+            words.extend(paths.iter().flat_map(|path| [flag.into(), path.into()]));
+        }
+        words.push("--".into());
+        words
+    }
+
+    /// Each folder with whether it may be written to, outer ones first.
+    fn layers(&self) -> Vec<(&Path, bool)> {
+        let writable = self.writable.iter().map(|path| (path.as_path(), true));
+        let mut all =
+            Vec::from_iter(writable.chain(self.protected.iter().map(|path| (path.as_path(), false))));
+        all.sort();
+        all.dedup();
+        all
+    }
+
+    /// `towline relay confine`: becomes `command`, inside the sandbox. It returns only if it cannot.
+    pub(crate) fn enter(&self, command: &[OsString]) -> Error {
+        #[cfg(target_os = "linux")]
+        return linux::enter(self, command);
+        #[cfg(not(target_os = "linux"))]
+        return unavailable().with("words", command.len());
+    }
+}
+
+/// Those that exist, without links.
+fn real(paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
+    paths.into_iter().filter_map(|path| sys::real_path(&path).ok()).collect()
+}

@@ -1,0 +1,55 @@
+//! Writing a commit's files into a new worktree.
+
+use std::path::Path;
+
+use towline_proto::Result;
+use towline_proto::calls::Warning;
+use towline_proto::travel::Commit;
+
+use super::filters::{LFS, Look};
+use super::git::Git;
+use super::{Workshop, lfs};
+use crate::sys;
+
+/// Where git-crypt keeps its keys, among a worktree's own records.
+pub(super) const KEYS: &str = "git-crypt";
+
+impl Workshop<'_> {
+    /// Fills the worktree in which `git` runs, and its index. Says what it then lacks.
+    pub(super) async fn check_out(&self, git: &Git, base: &Commit, guarded: bool) -> Result<Vec<Warning>> {
+        let (git, fill) = (git.clone().slow(), ["read-tree", "--reset", "-u", base.as_str()]);
+        let (filters, index) = (self.filters(&git, Look::new(guarded)).await?, git.index().await?);
+        if guarded {
+            // The repository's config can change at any moment, so git gets only its objects and index.
+            let apart = self.apart(&git, base).await?;
+            let bare = apart.clone().with("GIT_CONFIG_GLOBAL", sys::NOWHERE).with("GIT_CONFIG_NOSYSTEM", "1");
+            bare.with("GIT_INDEX_FILE", index).with("GIT_WORK_TREE", git.folder()).run(&fill).await?;
+        } else {
+            share_keys(&git.records().await?, index.parent().unwrap_or(&index));
+            let git = filters.given_to(git.clone()).fetching().setting("lfs.skipdownloaderrors", "true");
+            git.run(&fill).await?;
+        }
+        let mut warnings = Vec::from_iter(lfs::missing(&git, git.folder()).await?);
+        for (name, _) in filters.0.iter().filter(|(name, it)| *name != LFS && (guarded || !it.is_trusted)) {
+            let files =
+                git.run(&["ls-files", "--", &format!(":(attr:filter={name})")]).await.unwrap_or_default();
+            let Some(first) = files.lines().next() else { continue };
+            let why = match guarded {
+                true => "a restricted agent asked for the worktree",
+                false => {
+                    "it was set up while a restricted agent ran there; `towline repo add` vouches for it"
+                }
+            };
+            let message = format!("files such as {first} are checked out without the filter {name}: {why}");
+            warnings.push(Warning { code: "filter_skipped".into(), message });
+        }
+        Ok(warnings)
+    }
+}
+
+/// An unlocked checkout's worktrees are unlocked too. Without the keys, git would fail in them.
+fn share_keys(records: &Path, own: &Path) {
+    if records != own && records.join(KEYS).is_dir() {
+        let _ = sys::link_folder(&records.join(KEYS), &own.join(KEYS));
+    }
+}

@@ -1,0 +1,72 @@
+//! What the home remembers of repositories, worktrees and tasks: one small file for each.
+
+use std::path::PathBuf;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use towline_proto::git::AddRules;
+use towline_proto::travel::Commit;
+use towline_proto::{Error, Result, secret_hash};
+
+use super::Workshop;
+use super::fingerprints::Fingerprints;
+use crate::{blocking, sys, versioned};
+
+const VERSION: u32 = 1;
+
+pub(super) trait Note: Serialize + DeserializeOwned + Send + 'static {
+    /// In the home.
+    const FOLDER: &str;
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored<T> {
+    version: u32,
+    note: T,
+}
+
+/// By the worktree's folder.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct WorktreeNote {
+    /// The files that its setup command made or changed, as it left them.
+    pub(super) setup: Fingerprints,
+    /// Those of the checkout on another machine from which it was asked for.
+    pub(super) rules: Option<AddRules>,
+    /// The commits whose conflicts were laid out in it.
+    pub(super) conflicting: Vec<Commit>,
+    /// The latest result that was taken there, after the commit that was checked out then.
+    pub(super) latest: Option<(Option<Commit>, Commit)>,
+}
+
+impl Note for WorktreeNote {
+    const FOLDER: &str = "worktree-notes";
+}
+
+impl Workshop<'_> {
+    pub(super) fn place_of(&self, folder: &str, key: &str) -> PathBuf {
+        self.worktrees.home.join(folder).join(format!("{:.32}", secret_hash(key)))
+    }
+
+    fn note_file<T: Note>(&self, key: &str) -> PathBuf {
+        self.place_of(T::FOLDER, key).with_extension("json")
+    }
+
+    pub(super) async fn note<T: Note>(&self, key: &str) -> Result<Option<T>> {
+        let file = self.note_file::<T>(key);
+        blocking(move || Ok(versioned::read(&file, VERSION)?.map(|stored: Stored<T>| stored.note))).await
+    }
+
+    pub(super) async fn set_note<T: Note>(&self, key: &str, note: T) -> Result<()> {
+        let (folder, file) = (self.worktrees.home.join(T::FOLDER), self.note_file::<T>(key));
+        blocking(move || {
+            sys::make_private_folder(&folder)
+                .map_err(Error::io(format!("cannot make {}", folder.display())))?;
+            versioned::write(&file, &Stored { version: VERSION, note })
+        })
+        .await
+    }
+
+    pub(super) async fn remove_note<T: Note>(&self, key: &str) {
+        let _ = tokio::fs::remove_file(self.note_file::<T>(key)).await;
+    }
+}
