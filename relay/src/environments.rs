@@ -122,14 +122,19 @@ pub(crate) fn sweep(home: &Path) {
     }
 }
 
+/// An agent that was killed leaves its socket behind.
+pub(crate) fn is_live(socket: &Path) -> bool {
+    cfg!(unix) && sys::connect(socket).is_ok()
+}
+
 /// The home's link, if an agent is behind it.
 pub(crate) fn ssh_agent(home: &Path) -> Option<PathBuf> {
-    Some(home.join(SSH_AGENT)).filter(|link| cfg!(unix) && link.exists())
+    Some(home.join(SSH_AGENT)).filter(|link| is_live(link))
 }
 
 /// Points the home's link at the agent that these variables name, if that is there.
 pub(crate) fn offer_ssh_agent(home: &Path, variables: &Variables) {
-    let named = variables.get(std::ffi::OsStr::new(SSH_AGENT_VARIABLE)).filter(|_| cfg!(unix));
+    let named = variables.get(std::ffi::OsStr::new(SSH_AGENT_VARIABLE)).filter(|it| is_live(it.as_ref()));
     let Some(Ok(socket)) = named.map(fs::canonicalize) else { return };
     let draft = home.join(format!("{SSH_AGENT}.{}", std::process::id()));
     let _ = sys::link_folder(&socket, &draft).and_then(|()| fs::rename(&draft, home.join(SSH_AGENT)));

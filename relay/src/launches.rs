@@ -203,7 +203,7 @@ impl Launches {
             let assignment = assignment.or_else(|| ledger.standing(&actor).assignment.clone());
             // The record comes last: it alone makes the launch exist.
             ledger.make_folder(&id, assignment.as_ref().map_or("", |assignment| &assignment.brief))?;
-            // If it is missing, the start fails at the stage that needs it.
+            // One that is missing, as after a restore into another home, gives a warning.
             if let Some(Ok(callers)) =
                 launch.environment.as_ref().map(|id| environments::load(&home.path, id))
             {

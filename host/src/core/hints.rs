@@ -7,7 +7,7 @@ use towline_proto::{Result, quoted};
 use super::dispatches::{self, DispatchRecord};
 use super::scope::Cx;
 use super::tasks::TaskRecord;
-use super::{machines, runs, schedule};
+use super::{machines, repos, runs, schedule};
 
 /// For a task in a repository, when nothing is known of where it ran.
 const APART: [&str; 2] = ["--worktree", "new-child"];
@@ -67,13 +67,19 @@ fn place(cx: &Cx, dispatch: &DispatchRecord) -> Result<Vec<String>> {
     let Some(machine) = machines::get(cx, &dispatch.machine)? else {
         return Ok(APART.map(String::from).into());
     };
-    let ran_in = dispatch.process(cx)?.filter(|launch| launch.pid.is_some()).and_then(|launch| launch.cwd);
-    let folder = match (ran_in.filter(|_| !dispatch.is_by_restricted), &dispatch.placement[..]) {
-        (Some(cwd), _) => vec!["--cwd".into(), cwd],
-        (None, []) => {
-            runs::linked(cx, &dispatch.run)?.project.iter().flat_map(|_| APART.map(String::from)).collect()
-        }
-        (None, placement) => placement.to_vec(),
-    };
-    Ok([vec!["--on".into(), machine.name.to_string()], folder].concat())
+    let launch = dispatch.process(cx)?.filter(|_| !dispatch.is_by_restricted);
+    let mut words = vec!["--on".into(), machine.name.to_string()];
+    if let Some(cwd) = launch.as_ref().filter(|launch| launch.pid.is_some()).and_then(|it| it.cwd.clone()) {
+        words.extend(["--cwd".into(), cwd]);
+    } else if dispatch.placement.is_empty() {
+        words.extend(runs::linked(cx, &dispatch.run)?.project.iter().flat_map(|_| APART.map(String::from)));
+    } else {
+        words.extend(dispatch.placement.clone());
+        let repo = launch.and_then(|launch| launch.offshoot).map(|offshoot| offshoot.repo_id);
+        // A machine that was to be given a checkout may not have got it.
+        let known = repos::on(cx, &machine.id)?;
+        let repo = repo.filter(|id| known.iter().any(|it| it.id() == *id));
+        words.extend(repo.into_iter().flat_map(|id| ["--repo".into(), id]));
+    }
+    Ok(words)
 }

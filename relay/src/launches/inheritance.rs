@@ -40,6 +40,12 @@ struct Login {
     took: Duration,
     environment: Environment,
     lack: Option<String>,
+    had_agent: bool,
+}
+
+fn has_agent(environment: &Environment) -> bool {
+    let socket = environment.variables.get(OsStr::new(SSH_AGENT_VARIABLE));
+    socket.is_some_and(|socket| environments::is_live(socket.as_ref()))
 }
 
 impl Inheritance {
@@ -98,16 +104,19 @@ impl Inheritance {
         let sources = (seed, profiles.iter().map(|file| file.metadata().ok()?.modified().ok()).collect());
 
         let mut latest = self.latest.lock().await;
-        let login =
-            match latest.take().filter(|it| it.sources == sources && it.read_at.elapsed() < lifetime(it)) {
-                Some(login) => login,
-                None => {
-                    let began = Instant::now();
-                    let (environment, lack) = login::probe(sources.0.clone(), login::PATIENCE).await;
-                    lack.as_ref().inspect(|_| tracing::warn!("the login profile was not read to its end"));
-                    Login { sources, read_at: Instant::now(), took: began.elapsed(), environment, lack }
-                }
-            };
+        let is_current = |it: &Login| {
+            let has_lost_agent = it.had_agent && !has_agent(&it.environment);
+            it.sources == sources && it.read_at.elapsed() < lifetime(it) && !has_lost_agent
+        };
+        let login = match latest.take().filter(is_current) {
+            Some(login) => login,
+            None => {
+                let began = Instant::now();
+                let (environment, lack) = login::probe(sources.0.clone(), login::PATIENCE).await;
+                let (took, had_agent) = (began.elapsed(), has_agent(&environment));
+                Login { sources, read_at: Instant::now(), took, environment, lack, had_agent }
+            }
+        };
         let login = latest.insert(login);
         (self.fit(login.environment.clone()), login.lack.clone())
     }
@@ -121,7 +130,7 @@ impl Inheritance {
             variables.retain(|name, _| !TOKEN_VARIABLES.iter().any(|token| name.eq_ignore_ascii_case(token)));
         }
         // The session that it came from may have ended since.
-        let is_gone = |socket: &&mut OsString| !Path::new(socket).exists();
+        let is_gone = |socket: &&mut OsString| !environments::is_live(Path::new(socket));
         if let Some(socket) = variables.get_mut(OsStr::new(SSH_AGENT_VARIABLE)).filter(is_gone)
             && let Some(live) = environments::ssh_agent(&self.home.path)
         {

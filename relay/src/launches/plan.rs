@@ -16,7 +16,7 @@ use super::inheritance::Inheritance;
 use super::protocol::{Plan, Wiring};
 use super::{login, orca, os, scratch};
 use crate::Home;
-use crate::environments::{self, Environment};
+use crate::environments::Environment;
 
 const SCREEN: Size = Size { rows: 40, cols: 120 };
 
@@ -41,24 +41,28 @@ impl Planner {
         Ok(Self { home: home.clone(), cli, inheritance: Inheritance::new(home) })
     }
 
-    /// What the launch in `folder` inherits, and so do its setup command and its check.
+    /// What the launch in `folder` inherits, and so do its setup command and its check. The warnings
+    /// say what that lacks.
     pub(super) async fn inherited(
         &self,
         launch: &Launch,
         folder: &Folder,
-    ) -> Result<(Environment, Option<Warning>)> {
+    ) -> Result<(Environment, Vec<Warning>)> {
         let is_exec = launch.piped || launch.screen.is_some();
-        let callers = match (Environment::read(&folder.environment())?, &launch.environment) {
-            (None, Some(id)) => Some(environments::load(&self.home.path, id)?),
-            (copy, _) => copy,
-        };
-        Ok(match callers {
-            _ if launch.env_is_whole => (Environment::default(), None),
-            Some(callers) if is_exec => (callers, None),
-            Some(callers) => (self.inheritance.fit(callers), None),
+        Ok(match Environment::read(&folder.environment())? {
+            _ if launch.env_is_whole => Default::default(),
+            Some(callers) if is_exec => (callers, Vec::new()),
+            Some(callers) => (self.inheritance.fit(callers), Vec::new()),
             None => {
                 let (login, lack) = self.inheritance.login().await;
-                (login, lack.map(|message| Warning { code: "login_profile".into(), message }))
+                let lost = "the environment of the shell that asked for it is no longer saved, so it has that of a login";
+                let lacks = [
+                    ("environment_lost", launch.environment.as_ref().map(|_| lost.into())),
+                    ("login_profile", lack),
+                ];
+                let warning =
+                    |(code, message): (&str, _)| Some(Warning { code: code.into(), message: message? });
+                (login, lacks.into_iter().filter_map(warning).collect())
             }
         })
     }

@@ -124,11 +124,10 @@ impl Supervisor {
     async fn start(&self, lock: os::Lock) -> Result<()> {
         let never_ran = State::Exited { process: None, exit: Exit::default() };
         let Some(launch) = &self.launch else { return self.set_state(never_ran).await };
-        let (inherited, lack) = match self.launches.0.planner.inherited(launch, &self.folder).await {
+        let (inherited, mut warnings) = match self.launches.0.planner.inherited(launch, &self.folder).await {
             Ok(inherited) => inherited,
             Err(error) => return self.set_state(failed("environment", error)).await,
         };
-        let mut warnings = Vec::from_iter(lack);
         let launch = &match self.place(launch, &inherited, &mut warnings).await? {
             Ok(placed) => placed,
             Err(state) => return self.set_state(state).await,

@@ -63,6 +63,7 @@ impl Survey<'_> {
             return Ok(selection);
         }
         let (filters, ignored) = (staging.filters_of(&paths).await?, self.ignored_by_caller(&paths).await?);
+        let filters = self.without_latecomers(filters).await?;
         let (mut plain, mut filtered) = (Vec::new(), Vec::new());
         for (path, file) in self.look_at(paths).await? {
             let filter = filters.get(&path).filter(|_| file.size.is_some());
@@ -110,6 +111,31 @@ impl Survey<'_> {
             }
         }
         Ok(selection)
+    }
+
+    /// A filter that came during the task does not bear on a file that was tracked without it before.
+    async fn without_latecomers(
+        &self,
+        mut filters: BTreeMap<GitPath, String>,
+    ) -> Result<BTreeMap<GitPath, String>> {
+        let Some((baseline, start)) = self.baseline.and_then(|it| Some((it, it.start.as_ref()?))) else {
+            return Ok(filters);
+        };
+        let mut late = BTreeSet::new();
+        for name in self.staging.filters.refused().filter(|name| !baseline.filters.contains_key(*name)) {
+            let attribute = format!("filter={name}");
+            let search =
+                ["grep", "--quiet", "-F", "-e", &attribute, start.as_str(), "--", ":(glob)**/.gitattributes"];
+            let is_callers = self.note.rules.as_ref().is_some_and(|rules| rules.filters.contains(name));
+            if !is_callers && self.staging.apart.find(&search).await?.is_none() {
+                late.insert(name);
+            }
+        }
+        if !late.is_empty() {
+            let tracked = self.staging.entries_of(Some(start)).await?;
+            filters.retain(|path, name| !late.contains(&*name) || !tracked.contains_key(path));
+        }
+        Ok(filters)
     }
 
     /// Whether the user's own git would pass a file through this filter.

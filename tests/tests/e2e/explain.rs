@@ -136,7 +136,10 @@ fn a_task_is_traced_to_each_root_cause_and_the_command_offered_moves_it() {
     machine.restore();
     worker.report("failed");
     assert_eq!(causes(), ["it reported failure"]);
-    follow_advice(&world, &last);
+    let retry = explained(&world, &last).each("next", "command").pop().unwrap();
+    let (flags, command) = retry.trim_start_matches("towline ").split_once(" -- ").unwrap();
+    assert!(flags.contains("--on box") && command.starts_with("sh -c"), "{retry}");
+    world.ok(format!("{flags} --report-exit -- true"));
     world.until(["explain", &left], "state", "ready");
 
     let gate = world.ok(["gate-create", "--task", &left, "--question", "Ship?"]).text("gate.id");

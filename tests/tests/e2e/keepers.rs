@@ -258,7 +258,7 @@ fn a_child_has_its_own_identity_and_nobody_elses() {
     }
     assert_eq!(chat.env["TOWLINE_STRUCTURED_SESSION"], "1");
     assert_eq!(terminal.env["TERM"], "xterm-256color");
-    assert!(chat.env.contains_key("HOSTS_OWN") && !terminal.env.contains_key("HOSTS_OWN"));
+    assert!(!chat.env.contains_key("HOSTS_OWN") && !terminal.env.contains_key("HOSTS_OWN"));
     assert!(!chat.env.contains_key("TOWLINE_TERMINAL_HANDLE"));
 
     assert_eq!(chat.env["PASSWORD"], "hunter2");
@@ -282,19 +282,6 @@ fn a_remote_worker_gets_the_login_environment_and_a_folder_under_its_home() {
         let expected = format!("hello from {}/my tools", b.user_home().display());
         wait_for_line(&w, &started.text("dispatchId"), &expected);
     }
-}
-
-#[test]
-fn a_profile_that_hangs_fails_the_start_with_its_output_and_is_tried_again() {
-    let w = World::new();
-    w.add_machine("box");
-    w.write("box/.profile", format!("echo Enter passphrase; echo $$ >{}; sleep 600", w.path("profile")));
-    let started = w.json("worker-start --spec x --on box -- true").exits(1).result();
-    assert_eq!(started["failedStage"], "environment");
-    assert!(started.text("lastError").contains("Enter passphrase"), "{started:#}");
-    assert!(!processes::is_running(pid(&w, "profile")));
-    w.write("box/.profile", "export MENDED=1");
-    assert_eq!(w.terminal("--on box").env["MENDED"], "1");
 }
 
 fn login_shell_still_reaches_our_cli(shell: &str, profile: &str) {

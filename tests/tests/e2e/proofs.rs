@@ -89,11 +89,14 @@ fn a_report_records_the_commit_and_dirty_state_on_the_workers_machine() {
         assert_eq!(world.task(&worker.task).embedded("result")["evidence"], evidence);
         assert_eq!(world.take_mail()[0].embedded("payload")["evidence"], evidence);
     }
-    let dispatch =
-        world.ok("worker-start --spec Exit --on box --cwd app --report-exit -- true").text("dispatchId");
-    let shown = format!("{:.8} on main, with uncommitted changes", commit);
-    assert!(world.plain("check --wait --take").contains(&shown));
-    assert!(world.plain(["worker-show", "--dispatch", &dispatch]).contains(&shown));
+    let dispatch = world
+        .ok("worker-start --spec Exit --on box --cwd app --report-exit -- touch made")
+        .text("dispatchId");
+    let mail = world.plain("check --wait --take");
+    let show = ["worker-show", "--dispatch", &dispatch];
+    let shown =
+        format!("{:.8} on main, with uncommitted changes", world.ok(show).text("worker.evidence.snapshot"));
+    assert!(mail.contains(&shown) && world.plain(show).contains(&shown), "{mail}");
 }
 
 #[test]
@@ -115,6 +118,7 @@ fn examining_a_restricted_agents_repository_runs_none_of_its_filters() {
     let ran = world.path("ran");
     let filter =
         format!("git config filter.x.clean 'touch {ran}; cat' && echo '* filter=x' >.git/info/attributes");
+    app.ok("chat start --agent bot");
     app.sh(&format!("{filter} && echo local >.git/info/exclude && touch local")).exits(0);
     for (change, dirty) in [("touch -d tomorrow file", false), ("echo two >file", true)] {
         let started = app.ok("worker-start --spec Work --agent bot");

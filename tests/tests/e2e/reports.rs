@@ -34,9 +34,12 @@ fn a_report_settles_the_task_and_readies_its_dependants() {
     let repeat = world.plain("check");
     assert!(repeat.contains("Lexer done") && repeat.contains(&format!("--ack {delivery}")), "{repeat}");
 
-    assert_eq!(worker.report("succeeded")["lifecycle"]["duplicate"], true);
+    assert_eq!(
+        worker.ok(format!("{DONE} --subject 'Lexer done' --files-modified lexer.rs"))["lifecycle"]["duplicate"],
+        true
+    );
     let mail = world.ok(format!("check --ack {delivery} --take"));
-    assert_eq!(mail.each("messages", "subject"), ["Lexer done"], "the same outcome again is harmless");
+    assert_eq!(mail.each("messages", "subject"), ["Lexer done"], "the same report again is harmless");
     assert_eq!(
         mail.embedded("messages.0.payload").pick("taskId dispatchId outcome filesModified"),
         json!([worker.task, worker.dispatch, "succeeded", ["lexer.rs"]])

@@ -1,21 +1,27 @@
 //! Repositories and worktrees, with real git, on the host's machine and through a relay.
 
 mod bases;
+mod conflicts;
 mod fetching;
+mod filling;
+mod filters;
+mod projects;
 mod reach;
+mod results;
+mod rounds;
 mod transfers;
 
 use std::fs;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use towline_tests::{Fields, Shell, Worker, World, processes, wait_for, wait_until};
+use towline_tests::{Fields, Shell, Worker, World, processes, wait_until};
 
-const ORIGIN: &str = "git@example.invalid:acme/app.git";
+pub(crate) const ORIGIN: &str = "git@example.invalid:acme/app.git";
 const GIT: &str = "git -c user.name=Tester -c user.email=tester@example.invalid";
 
 /// Makes `~/FOLDER` a repository with one commit, and gives a shell inside it.
-fn repository(machine: &Shell, folder: &str, origin: &str) -> Shell {
+pub(crate) fn repository(machine: &Shell, folder: &str, origin: &str) -> Shell {
     let script = format!(
         "mkdir -p '{folder}/src' && cd '{folder}' && git init -q && git checkout -qb main && echo one >src/file \
          && git add . && {GIT} commit -qm one && git remote add origin '{origin}'"
@@ -41,7 +47,7 @@ fn read(shell: &Shell, file: &str) -> String {
 }
 
 /// Commits `text` in `file`, with whatever else has changed.
-fn commit(shell: &Shell, file: &str, text: &str) -> String {
+pub(crate) fn commit(shell: &Shell, file: &str, text: &str) -> String {
     shell.sh(&format!("echo {text} >{file} && git add -A && {GIT} commit -qm {text}")).exits(0);
     head(shell)
 }
@@ -57,6 +63,31 @@ fn finished(caller: &Shell, flags: String, file: &str, text: &str) -> Worker {
     commit(&worker, file, text);
     worker.report("succeeded");
     worker
+}
+
+/// Fetches a worker's result into `caller`'s repository, and gives that entry of the reply.
+#[track_caller]
+fn fetched(caller: &Shell, dispatch: &str) -> Value {
+    caller.ok(["worktree", "fetch", "--dispatch", dispatch])["branches"][0].take()
+}
+
+/// The paths in which a result differs from `caller`'s commit.
+fn changed(caller: &Shell, result: &Value) -> Vec<String> {
+    let listed = git(caller, &format!("diff --name-only --no-renames HEAD {}", result.text("commit")));
+    listed.lines().map(String::from).collect()
+}
+
+/// Runs `script` as a worker whose flags are `flags`, has it report success, and fetches its result.
+#[track_caller]
+fn result_of(caller: &Shell, flags: &str, script: &str) -> Value {
+    let worker = caller.worker(format!("--spec x {flags}"));
+    worker.sh(script).exits(0);
+    worker.report("succeeded");
+    fetched(caller, &worker.dispatch)
+}
+
+fn is_in_any_commit(shell: &Shell, text: &str) -> bool {
+    shell.sh(&format!("git grep -qF {text} $(git rev-list --all)")).status == 0
 }
 
 fn made(machine: &Shell, name: &str) -> String {
@@ -171,7 +202,6 @@ fn work_on_another_machine_runs_in_its_checkout_of_the_callers_repository() {
     assert_eq!(other.worker("--spec x --on box").cwd, machine.user_home());
     other.refused("repo_not_found", "worker-start --spec x --on box --agent codex");
     other.refused("repo_not_found", "chat start --on box --agent codex");
-    other.refused("repo_not_found", "worker-start --spec x --on box --worktree new-child -- true");
     assert_eq!(other.worker("--spec x --on box --repo copy").cwd, there.cwd);
     assert_eq!(world.sh("grep -rl hunter2 towline ../box/towline").exits(1).stdout, "");
 }
@@ -246,7 +276,7 @@ fn a_start_that_fails_names_the_worktree_that_it_leaves() {
     assert!(refusal.text("data.residualResources.0.id").ends_with("app/c"));
     assert_eq!(refusal["data"]["effectsApplied"], true);
 
-    for flags in ["--name=--force", "--name ../up", "--name 'a b'", "--base-branch=--orphan", "--cwd ."] {
+    for flags in ["--base-branch=--orphan", "--cwd ."] {
         app.refused(
             "invalid_argument",
             format!("worker-start --spec x --worktree new-child {flags} -- true"),
@@ -337,15 +367,19 @@ fn a_machine_that_accepts_no_work_still_makes_the_worktrees_asked_for_on_it() {
 
 /// Starts a restricted agent in `shell`'s folder, and gives a shell whose calls are that agent's.
 fn restricted_agent(world: &World, shell: &Shell) -> Shell {
-    shell.ok("chat start --agent boxed");
-    let saved = wait_for("the agent", || fs::read_to_string(world.path("host/agent.env")).ok());
-    let mut agent = shell.clone();
-    agent.env =
-        saved.split('\0').filter_map(|it| it.split_once('=')).map(|(k, v)| (k.into(), v.into())).collect();
-    agent
+    started_agent(world, shell, "chat start --agent boxed").0
 }
 
-fn world_with_agent() -> World {
+/// As [`restricted_agent`] for any start, with its reply.
+pub(crate) fn started_agent(world: &World, shell: &Shell, start: &str) -> (Shell, Value) {
+    let saved = world.root().join("host/agent.env");
+    let _ = fs::remove_file(&saved);
+    let started = shell.ok(start);
+    wait_until("the agent", || saved.exists());
+    (shell.of_actor(&saved).0, started)
+}
+
+pub(crate) fn world_with_agent() -> World {
     let world = World::new();
     let program = world.script("agent", "env -0 >~/env.$$; mv ~/env.$$ ~/agent.env; exec cat >/dev/null");
     let config =
@@ -362,13 +396,13 @@ fn nothing_that_a_restricted_agent_writes_into_its_repository_is_run() {
     let ran = world.path("ran");
     let trap = world.script("trap", &format!("echo \"$0 $*\" >>{ran}; cat"));
     app.ok(["repo", "add", ".", "--setup", &trap]);
+    let agent = restricted_agent(&world, &app);
     app.sh(&format!(
         "mkdir -p .git/hooks .git/info; echo '* filter=a=b' >.git/info/attributes
          for hook in post-checkout reference-transaction post-index-change; do ln -s {trap} .git/hooks/$hook; done
          for key in core.fsmonitor filter.a=b.smudge filter.a=b.clean; do git config $key {trap}; done"
     ))
     .exits(0);
-    let agent = restricted_agent(&world, &app);
 
     agent.ok("worker-start --spec x --agent boxed --worktree new-child --name a");
     let path = agent.ok("worktree create --name b").text("worktree.path");

@@ -117,17 +117,17 @@ fn placement(call: &WorkerStart, place: &Place, is_restricted: bool) -> Vec<Stri
     let flags = match &place.new {
         None if is_restricted => vec![("--worktree", Some("current".into()))],
         None => vec![("--cwd", Some(place.cwd.clone().unwrap_or_else(|| "~".into())))],
-        Some(new) => vec![
-            ("--worktree", call.worktree.clone()),
-            (
-                "--repo",
-                Some(new.offshoot.repo_id.clone())
-                    .filter(|_| !is_restricted && !new.worktree.repo.is_empty()),
-            ),
-            ("--name", Some(new.worktree.name.clone())),
-            ("--base-branch", new.worktree.base.clone()),
-            ("--setup", call.setup.map(|choice| choice.to_string())),
-        ],
+        Some(new) => {
+            // Outside the caller's repository, `HEAD` would be another commit.
+            let own = new.journey.iter().flat_map(|it| &it.legs).find(|leg| leg.of.is_none());
+            let commit = own.and_then(|leg| Some(leg.work.as_ref()?.commit.to_string()));
+            vec![
+                ("--worktree", call.worktree.clone()),
+                ("--name", Some(new.worktree.name.clone())),
+                ("--base-branch", commit.or(new.worktree.base.clone())),
+                ("--setup", call.setup.map(|choice| choice.to_string())),
+            ]
+        }
     };
     flags.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?])).flatten().collect()
 }

@@ -210,14 +210,14 @@ fn the_example_plan_runs_to_its_gate_and_then_to_its_end() {
 
 #[test]
 #[ignore = "needs git"]
-fn a_plan_starts_from_the_commit_that_it_was_applied_on_and_its_brief_names_a_conflict() {
+fn a_plan_starts_from_the_commit_that_it_was_applied_on_and_stalls_at_a_conflict_for_a_command() {
     let world = World::new();
     let repo = repository(&world, "echo first >file");
     let edit =
         |name: &str| format!("[tasks.{name}]\nspec = 'x'\ncommand = ['sh', '-c', 'echo {name} >file']\n");
     let plan = format!(
         "version = 1\nname = 'p'\n[defaults]\nreport_exit = true\n{}{}\
-         [tasks.join]\nspec = 'x'\ndeps = ['left', 'right']\ncommand = ['sh', '-c', 'towline brief >brief']",
+         [tasks.join]\nspec = 'x'\ndeps = ['left', 'right']\ncommand = ['sh', '-c', 'true']",
         edit("left"),
         edit("right"),
     );
@@ -225,13 +225,12 @@ fn a_plan_starts_from_the_commit_that_it_was_applied_on_and_its_brief_names_a_co
     repo.ok(["plan", "apply", &world.write("plan.toml", plan)]);
     repo.sh(&format!("touch later && git add . && {GIT} commit -qm later")).exits(0);
     world.ok("machine set host --unlimited");
-    assert_eq!(first_told(&world, "run_finished")["subject"], "Run finished: 3 of 3 tasks completed");
+    let stall = first_told(&world, "run_stalled").text("body");
+    assert!(stall.contains("(right) does not merge") && stall.contains("conflict in file"), "{stall}");
+    assert_eq!(repo.ok("task-list").each("tasks", "status"), ["completed", "completed", "ready"]);
 
-    repo.ok("worktree fetch");
-    assert_eq!(git(&repo, "ls-tree --name-only towline/p-join"), ["brief", "file"]);
-    assert_eq!(git(&repo, "show towline/p-join:file"), ["left"]);
-    let brief = git(&repo, "show towline/p-join:brief");
-    assert!(brief.iter().any(|line| line.contains("(right), commit") && line.contains("file")), "{brief:#?}");
+    assert_eq!(repo.ok("worktree fetch").each("branches", "branch"), ["towline/p-left", "towline/p-right"]);
+    assert_eq!(git(&repo, "ls-tree --name-only towline/p-left"), ["file"]);
 }
 
 #[test]

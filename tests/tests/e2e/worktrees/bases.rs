@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::json;
-use towline_tests::{Fields, World, wait_until};
+use towline_tests::{Fields, World};
 
 use super::{ORIGIN, commit, finished, git, head, on, read, repository};
 
@@ -33,7 +33,12 @@ fn a_branch_that_was_never_pushed_reaches_a_checkout_and_only_what_it_lacks_is_s
         |base| app.ok(format!("worktree create --on box --base-branch {base}")).text("worktree.head");
     assert_eq!(create("theirs"), shared, "a name that the caller lacks is looked up there");
     let later = commit(&app, "file", "later");
-    assert_eq!([create("HEAD"), create("main~1")], [later, unpushed]);
+    assert_eq!([create("HEAD"), create("main~1")], [later.clone(), unpushed]);
+
+    let child = app.inside(app.ok("worktree create --name child").text("worktree.path"));
+    let own = commit(&child, "file", "child");
+    let by_default = |flag| child.ok(format!("worktree create --on box {flag}")).text("worktree.head");
+    assert_eq!([by_default(""), by_default("--no-parent")], [own, later]);
 }
 
 #[test]
@@ -43,10 +48,9 @@ fn a_machine_with_no_checkout_is_given_one_even_of_a_repository_with_no_origin()
     let (app, machine) = (repository(&world, "my app", ORIGIN), world.add_machine("box"));
     git(&app, "remote remove origin");
     app.ok(["repo", "add", ".", "--setup", "touch ~/prepared"]);
-    app.refused("repo_not_found", "worker-start --spec x --on box --worktree new-child -- true");
     app.refused("repo_not_found", "worktree create --on box --base-branch nowhere");
 
-    assert_eq!(head(&app.worker(on("box", "main"))), head(&app));
+    assert_eq!(head(&app.worker("--spec x --on box --worktree new-child")), head(&app));
     assert!(machine.user_home().join("prepared").exists());
     let given = app.worker("--spec x --on box");
     assert!(given.cwd.starts_with(machine.user_home().join("towline-checkouts")));
@@ -62,7 +66,7 @@ fn a_machine_with_no_checkout_is_given_one_even_of_a_repository_with_no_origin()
 
 #[test]
 #[ignore = "needs git"]
-fn results_of_several_machines_are_merged_and_the_worker_is_told_which_were_not() {
+fn results_of_several_machines_are_merged_and_a_command_starts_from_all_or_none() {
     let world = World::new();
     let (app, _a, _b) = (repository(&world, "app", ORIGIN), world.add_machine("a"), world.add_machine("b"));
     let lexer = finished(&app, on("a", "main"), "src/file", "lexer");
@@ -75,19 +79,16 @@ fn results_of_several_machines_are_merged_and_the_worker_is_told_which_were_not(
     parser.sh("echo uncommitted >parser").exits(0);
     parser.report("succeeded");
 
-    let joiner = app.worker(on("b", &base) + " --mode chat");
+    let failed = app.json(format!("worker-start {} -- true", on("b", &base))).exits(1).result();
+    assert_eq!(failed.pick("failedStage effects"), json!(["transfer", []]));
+    let why = failed.text("lastError");
+    assert!(why.contains(&rival.task) && why.contains("Merge conflict in src/file"), "{why}");
+
+    let joiner = app.worker(on("b", &format!("task:{},task:{}", lexer.task, parser.task)));
     assert_eq!([read(&joiner, "src/file"), read(&joiner, "parser")], ["lexer", "uncommitted"]);
     assert_eq!(git(&joiner, "status --porcelain"), "");
     let brief = joiner.ok("brief").text("preamble");
-    let (held, left) = brief.split_once("NOT in your worktree").expect("a result was left out");
-    assert!(
-        held.contains(&lexer.task) && held.contains(&parser.task) && !held.contains(&rival.task),
-        "{brief}"
-    );
-    assert!(left.contains(&rival.task) && left.contains("Merge conflict in src/file"), "{brief}");
-    assert!(left.contains(&head(&rival)), "{brief}");
-    assert_eq!(git(&joiner, &format!("show {}:src/file", head(&rival))), "rival");
-    wait_until("the first turn to say so too", || joiner.input().contains("Merge conflict in src/file"));
+    assert!(brief.contains(&lexer.task) && brief.contains(&parser.task), "{brief}");
 
     let refusal = app.refused("git_failed", ["worktree", "create", "--base-branch", &base]);
     assert!(refusal.text("message").contains("src/file"), "{refusal}");

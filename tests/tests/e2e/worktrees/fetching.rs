@@ -34,7 +34,10 @@ fn a_run_comes_home_from_every_machine_that_is_there() {
     app.refused("dispatch_not_found", "worktree fetch --dispatch ctx_0");
     app.refused("invalid_argument", "worktree fetch --dispatch ctx_0 --run run_0");
     let other = repository(&world, "other", "git@example.invalid:acme/other.git");
-    assert_eq!(other.json("worktree fetch").exits(1).result()["branches"], json!([]));
+    assert_eq!(
+        other.json(["worktree", "fetch", "--run", &workers[0].run]).exits(1).result()["branches"],
+        json!([])
+    );
 }
 
 #[test]
@@ -93,15 +96,16 @@ fn what_a_worker_left_uncommitted_is_in_its_result_as_it_was_at_the_report() {
 
 #[test]
 #[ignore = "needs git"]
-fn untracked_files_of_a_persons_own_checkout_stay_out_of_a_result() {
+fn what_a_person_had_not_committed_stays_out_of_a_result_in_their_checkout() {
     let world = World::new();
     let app = repository(&world, "app", ORIGIN);
-    app.sh("echo hunter2 >password").exits(0);
+    commit(&app, "draft", "old");
+    app.sh("echo hunter2 >password; echo mine >draft").exits(0);
     let worker = app.worker("--spec x");
-    worker.sh("echo edited >src/file").exits(0);
+    worker.sh("echo edited >src/file; touch src/new").exits(0);
     worker.report("succeeded");
     let fetched = app.run("worktree fetch").exits(0);
-    assert!(fetched.stderr.contains("lacks uncommitted files"), "{fetched}");
-    assert_eq!(git(&app, &format!("diff --name-only main towline/{}", worker.task)), "src/file");
+    assert!(fetched.stderr.contains("password (was there before the task began)"), "{fetched}");
+    assert_eq!(git(&app, &format!("diff --name-only main towline/{}", worker.task)), "src/file\nsrc/new");
     app.sh("git cat-file -e $(git hash-object password)").exits(1);
 }
