@@ -106,10 +106,10 @@ impl Evidence {
         }
         let mut text = format!("{:.8}", self.result()?);
         text.extend(self.branch.as_ref().map(|branch| format!(" on {branch}")));
-        text += match (self.is_unchanged, &self.snapshot) {
+        text += match (self.is_unchanged, self.snapshot.is_some() && self.dirty == Some(true)) {
             (true, _) => "; no file was changed",
-            (false, Some(_)) => ", with uncommitted changes",
-            (false, None) => "",
+            (false, true) => ", with uncommitted changes",
+            (false, false) => "",
         };
         text.extend(self.fault().map(|(_, why)| format!("; {why}")));
         if !self.left_out.is_empty() {

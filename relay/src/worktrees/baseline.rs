@@ -108,7 +108,8 @@ impl Workshop<'_> {
             return Ok(baseline);
         }
         // An earlier worker may have changed the filters' scripts.
-        let staging = self.staging(&top, filters, None, Some(baseline.start.as_ref())).await?;
+        let staging =
+            self.staging(&top, filters, None, Some(baseline.start.as_ref())).await?.for_worker_in(folder);
         let mut dirty = staging.changes().await?.all();
         if let Some((head, result)) = latest
             && let Ok(Some(paths)) = remains(&staging, head.as_ref(), &result, &dirty).await

@@ -73,7 +73,10 @@ impl Workshop<'_> {
         let note = self.note::<WorktreeNote>(&tree.path).await?.unwrap_or_default();
         let start = baseline.and_then(|baseline| baseline.start.as_ref());
         let filters = self.filters_as_begun(&tree.path, baseline, guarded).await?;
-        let staging = self.staging(top, filters, note.rules.as_ref(), guarded.then_some(start)).await?;
+        let staging = self
+            .staging(top, filters, note.rules.as_ref(), guarded.then_some(start))
+            .await?
+            .for_worker_in(folder);
         evidence.commit = staging.head.as_ref().map(Commit::to_string);
         let (changes, entries) = tokio::try_join!(staging.changes(), staging.entries())?;
         let committed = match (baseline, &staging.head) {

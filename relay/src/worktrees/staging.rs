@@ -14,6 +14,7 @@ use super::apart::Apart;
 use super::filters::Filters;
 use super::fingerprints::GitPath;
 use super::git::Git;
+use crate::sys;
 
 /// What decides how files are read, and which. None of it names a program.
 const READING: &str = concat!(
@@ -28,6 +29,8 @@ pub(super) struct Staging {
     pub(super) top: PathBuf,
     pub(super) head: Option<Commit>,
     pub(super) filters: Filters,
+    /// The pathspecs of where untracked files are looked for. None for nowhere.
+    searched: Option<Vec<String>>,
 }
 
 /// How a worktree differs from its commit.
@@ -107,7 +110,11 @@ impl Workshop<'_> {
         };
         // A filter that fails must not keep git from saying what has changed.
         let git = required(filters.given_apart(git, &apart.records, &folder), &filters, false);
-        Ok(Staging { git, apart, top: top.to_owned(), head, filters })
+        // Its store and its secrets are no worker's work.
+        let home = sys::real_path(&self.worktrees.home).ok();
+        let own = home.as_ref().and_then(|home| home.strip_prefix(top).ok());
+        let searched = Some(Vec::from_iter(own.map(|own| format!(":(exclude,literal){}", own.display()))));
+        Ok(Staging { git, apart, top: top.to_owned(), head, filters, searched })
     }
 }
 
@@ -136,16 +143,35 @@ fn required(git: Git, filters: &Filters, is_required: bool) -> Git {
 }
 
 impl Staging {
+    /// For a worker in `folder`. Some people keep their whole home in a repository, and there a new file
+    /// outside the worker's folder is more likely a login or a shell's history.
+    pub(super) fn for_worker_in(mut self, folder: &Path) -> Self {
+        let home = std::env::home_dir().and_then(|home| sys::real_path(&home).ok());
+        if let Some(home) = home.filter(|home| home.starts_with(&self.top)) {
+            let folder = sys::real_path(folder).ok().filter(|folder| !home.starts_with(folder));
+            let inner = folder
+                .and_then(|it| Some(format!(":(literal){}", it.strip_prefix(&self.top).ok()?.display())));
+            self.searched =
+                self.searched.zip(inner).map(|(searched, inner)| [searched, vec![inner]].concat());
+        }
+        self
+    }
+
     /// Not by `git status`, which runs git in each submodule, under that one's own config.
     pub(super) async fn changes(&self) -> Result<Changes> {
         let staged = match &self.head {
             Some(head) => vec!["diff-index", "--cached", "--name-only", "-z", head.as_str(), "--"],
             None => vec!["ls-files", "-z"],
         };
+        let mut others = vec!["ls-files", "-z", "--others", "--exclude-standard", "--"];
+        match &self.searched {
+            Some(searched) => others.extend(searched.iter().map(String::as_str)),
+            None => others.insert(1, "--exclude=*"),
+        }
         let (modified, staged, others) = tokio::try_join!(
             self.paths(&["ls-files", "-z", "--modified"]),
             self.paths(&staged),
-            self.git.feed(&["ls-files", "-z", "--others", "--exclude-standard"], &[]),
+            self.git.feed(&others, &[]),
         )?;
         let unreadable = |line: &str| {
             Some(line.strip_prefix("warning: could not open directory '")?.rsplit_once("': ")?.0.to_owned())

@@ -106,6 +106,7 @@ fn a_retry_that_is_pasted_in_any_folder_runs_where_the_task_ran() {
     assert_eq!(app.ok("worker-list").each("workers", "verify"), ["true -- x"; 3]);
     assert_eq!(git(&app, "status --porcelain"), "");
 
+    world.sh("touch mended").exits(0);
     let fresh = app.new_task("");
     let hint = app.ok(["explain", &fresh]).text("next.0.command");
     assert_ne!(

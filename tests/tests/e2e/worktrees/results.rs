@@ -143,3 +143,19 @@ fn a_git_that_is_too_old_is_refused_by_name() {
     assert!(refusal.text("message").contains("2.32 or newer"), "{refusal}");
     assert!(world.run("machine doctor host").stdout.contains("git 2.31.1 is too old"));
 }
+
+#[test]
+#[ignore = "needs git"]
+fn a_home_that_is_a_repository_gives_only_the_workers_folder_and_towlines_home_gives_nothing() {
+    let world = World::new();
+    let home = repository(&world, ".", ORIGIN);
+    let work = "touch new ~/.history; echo two >~/src/file";
+    assert_eq!(changed(&home, &result_of(&home, "--cwd src", work)), ["src/file", "src/new"]);
+    home.sh("git checkout -q src; rm src/new .history").exits(0);
+    assert_eq!(changed(&home, &result_of(&home, "", work)), ["src/file"]);
+
+    let app = repository(&world.elsewhere("other"), "app", ORIGIN);
+    let app = app.with("TOWLINE_HOME", app.cwd.join("state"));
+    let result = result_of(&app, "", "touch new");
+    assert_eq!((changed(&app, &result), &result["isPartial"]), (vec!["new".into()], &json!(false)));
+}
