@@ -27,7 +27,7 @@ pub enum GitQuery {
     Resolve { folder: String, revision: String, guarded: bool },
     /// The new worktree is the answer's `current`. The same key gives the same worktree. An error
     /// that leaves one behind names it in its `path`.
-    Make { key: String, worktree: NewWorktree },
+    Make { key: String, worktree: Box<NewWorktree> },
     /// The answer is the repository as it was, with the removed worktree as `current`.
     Remove { repo: String, path: String, force: bool },
 }

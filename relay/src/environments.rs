@@ -163,6 +163,13 @@ mod tests {
     }
 
     #[test]
+    fn one_of_version_1_is_read() {
+        let read = Environment::read(&crate::fixture("environment/v1/environment.json")).unwrap();
+        let variables = Variables::from([("STAGE".into(), "test".into())]);
+        assert_eq!(read, Some(Environment { variables, umask: Some(0o022) }));
+    }
+
+    #[test]
     fn an_id_that_is_a_path_is_refused() {
         for id in ["env_../../home", "env_", "home"] {
             assert_eq!(load("/".as_ref(), &id.into()).unwrap_err().code, Code::InvalidArgument);

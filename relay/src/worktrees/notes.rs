@@ -70,3 +70,26 @@ impl Workshop<'_> {
         let _ = tokio::fs::remove_file(self.note_file::<T>(key)).await;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+    use crate::worktrees::baseline::Baseline;
+    use crate::worktrees::bounds::RepoNote;
+    use crate::worktrees::filters::Trust;
+
+    #[test]
+    fn every_note_of_version_1_is_read_whole() {
+        fn check<T: Note>() {
+            let file = crate::fixture("notes/v1").join(T::FOLDER).with_extension("json");
+            let stored: Stored<T> = versioned::read(&file, VERSION).unwrap().unwrap();
+            assert_eq!(Some(serde_json::json!(stored)), versioned::read::<Value>(&file, VERSION).unwrap());
+        }
+        check::<Baseline>();
+        check::<WorktreeNote>();
+        check::<Trust>();
+        check::<RepoNote>();
+    }
+}

@@ -131,7 +131,8 @@ impl Flow for WorktreeCreate {
 }
 
 fn make(machine: &MachineId, repo_id: &str, key: String, worktree: NewWorktree) -> Step<WorktreeReply> {
-    placing::ask(machine, GitQuery::Make { key, worktree }).remembering(format!("{machine} {repo_id}"))
+    placing::ask(machine, GitQuery::Make { key, worktree: worktree.into() })
+        .remembering(format!("{machine} {repo_id}"))
 }
 
 /// Makes the worktree from the base that a journey has brought.
