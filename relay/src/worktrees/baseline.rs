@@ -192,6 +192,8 @@ fn scripts(line: &str) -> BTreeSet<String> {
             }
         }
     }
+    // These change by themselves.
+    found.retain(|file| !["/proc/", "/sys/", "/dev/"].iter().any(|system| file.starts_with(system)));
     found
 }
 

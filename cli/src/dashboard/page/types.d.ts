@@ -8,7 +8,10 @@ declare namespace Fleet {
   };
   type Usage = { inputTokens: number; cachedInputTokens: number; outputTokens: number };
   type Check = { command: string; passed: boolean; exitCode: number | null; timedOut: boolean; output: string };
-  type Evidence = { commit: string | null; branch: string | null; dirty: boolean | null; check: Check | null };
+  type Evidence = {
+    commit: string | null; snapshot?: string | null; branch: string | null; isUnchanged?: boolean; check: Check | null;
+    leftOut?: { path: string; reason: string }[]; conflicts?: string[]; failure?: string;
+  };
   type Worker = {
     dispatchId: string; taskId: string; runId: string; machine: string; workerState: string; agentTerminalHandle: string;
     terminalState: string; title: string; startedAt: string; agent: string | null; usage: Usage; exitCode: number | null;

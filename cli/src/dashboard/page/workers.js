@@ -20,11 +20,15 @@ export function activity({ workerState, checkingSince, projection }) {
 
 /** @param {Fleet.Worker} worker */
 export function evidence({ evidence }) {
-  if (!evidence?.check && !evidence?.commit) return null;
-  const { check, commit, branch, dirty } = evidence;
+  if (!evidence) return null;
+  const { check, branch, isUnchanged, leftOut = [], conflicts = [], failure } = evidence;
+  const result = evidence.snapshot ?? evidence.commit;
+  const missing = leftOut.map(({ path, reason }) => `${path} (${reason})`).join("\n");
   return h("span.evidence", null,
     check && state(check.passed ? "passed" : "failed", check.passed ? "check passed" : check.timedOut ? "check timed out" : "check failed"),
-    commit && h("span.id", { title: branch }, commit.slice(0, 8), dirty && ", dirty"),
+    (failure || conflicts.length > 0) && state("failed", failure ? "no result" : "conflicts open"),
+    result && h("span.id", { title: branch }, result.slice(0, 8), isUnchanged && ", unchanged"),
+    missing && h("span", { title: missing }, "files left out"),
   );
 }
 
