@@ -1,6 +1,7 @@
 //! The real agent programs, kept from everything but a scripted [`Model`].
 
 use std::ops::Deref;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -21,7 +22,10 @@ pub struct Agents {
 /// Must be the whole of a test, which is run again in namespaces of its own.
 pub fn with_agents(test: impl FnOnce(&Agents)) {
     if let Ok(programs) = std::env::var(ISOLATED) {
-        return test(&Agents::new(programs));
+        let agents = Agents::new(programs);
+        let outcome = catch_unwind(AssertUnwindSafe(|| test(&agents)));
+        assert_eq!(agents.model.faults(), [""; 0], "the script asks what no real model can do");
+        return outcome.unwrap_or_else(|panic| resume_unwind(panic));
     }
     let name = std::thread::current().name().expect("a test's thread has its name").to_owned();
     let mut again = Command::new("unshare");

@@ -6,10 +6,15 @@
 //! - `CALL«send {json}»`: one of Towline's MCP tools.
 //! - `TOOL«Name {json}»`: one of the agent's own tools.
 //! - `HOLD«name»`: no answer until [`Model::release`].
+//! - `UNTIL«text»`: ends each turn until a tool or a later prompt has given it `text`, then goes on.
 //!
 //! Steps nest, so a step may start a worker whose spec is a script.
+//!
+//! It can do only what a real model can. It searches for a tool that it was not offered, and leaves each
+//! tool's wait as it is. A script that needs more fails its test.
 
 mod apis;
+mod tools;
 
 use std::collections::HashSet;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -20,6 +25,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use self::apis::{Api, Item, Step};
+use self::tools::Offer;
 use crate::wait_until;
 
 pub struct Model {
@@ -33,6 +39,8 @@ struct State {
     held: HashSet<String>,
     released: HashSet<String>,
     refusing: bool,
+    /// The steps that no real model could have taken.
+    faults: Vec<String>,
 }
 
 impl Model {
@@ -71,6 +79,10 @@ impl Model {
         self.state.lock().unwrap().released.insert(name.to_owned());
     }
 
+    pub fn faults(&self) -> Vec<String> {
+        self.state.lock().unwrap().faults.clone()
+    }
+
     /// While set, every request fails as with a spent quota.
     pub fn refuse(&self, refusing: bool) {
         self.state.lock().unwrap().refusing = refusing;
@@ -85,8 +97,8 @@ fn serve(state: &Mutex<State>, mut stream: &TcpStream) -> io::Result<()> {
     };
     let Some(api) = Api::at(&path) else { return respond("404 Not Found", "application/json", "{}".into()) };
     // Agents also ask for titles and the like, quoting the prompt.
-    let is_turn =
-        body["tools"].as_array().is_some_and(|tools| !tools.is_empty()) && body["text"]["format"].is_null();
+    let offer = Offer::of(api, &body);
+    let is_turn = !offer.is_empty() && body["text"]["format"].is_null();
     let number = {
         let mut state = state.lock().unwrap();
         state.requests.extend(is_turn.then(|| body.clone()));
@@ -97,7 +109,7 @@ fn serve(state: &Mutex<State>, mut stream: &TcpStream) -> io::Result<()> {
         let error = json!({"type": "error", "error": cause});
         return respond("400 Bad Request", "application/json", error.to_string());
     }
-    let step = if is_turn { next_step(state, &api.items(&body)) } else { Step::Say };
+    let step = if is_turn { next_step(state, &api.items(&body), &offer) } else { Step::Say };
     let event = |data: &Value| match data["type"].as_str() {
         Some(kind) => format!("event: {kind}\ndata: {data}\n\n"),
         None => format!("data: {data}\n\n"),
@@ -116,29 +128,56 @@ fn read_request(stream: &TcpStream) -> io::Result<(String, Value)> {
     Ok((path.to_owned(), serde_json::from_slice(&body).unwrap_or_default()))
 }
 
+fn steps(items: &[Item]) -> impl Iterator<Item = (&'static str, &str)> {
+    items.iter().flat_map(|item| if let Item::Prompt(text) = item { script(text) } else { Vec::new() })
+}
+
+/// This turn, or all since the one whose script it goes on with.
+fn scripted(items: &[Item]) -> &[Item] {
+    let start =
+        |end: usize| items[..end].iter().rposition(|it| matches!(it, Item::Answer)).map_or(0, |at| at + 1);
+    let latest = (0..items.len()).rfind(|at| steps(&items[*at..=*at]).next().is_some());
+    let earlier = &items[start(latest.unwrap_or(items.len()))..];
+    if steps(earlier).any(|(word, _)| word == "UNTIL") { earlier } else { &items[start(items.len())..] }
+}
+
 /// Decided by the conversation alone, since requests of several agents come in any order.
-fn next_step(state: &Mutex<State>, items: &[Item]) -> Step {
-    let turn = items.rsplit(|item| matches!(item, Item::Answer)).next().unwrap_or_default();
-    let mut taken = turn.iter().filter(|item| matches!(item, Item::Call)).count();
-    let prompts =
-        turn.iter().filter_map(|item| if let Item::Prompt(text) = item { Some(text) } else { None });
-    for (word, argument) in prompts.flat_map(|prompt| script(prompt)) {
-        let tool = || {
-            let (name, input) = argument.split_once(' ').unwrap_or((argument, "{}"));
-            (name.to_owned(), serde_json::from_str(input).expect("a tool's input is JSON"))
+fn next_step(state: &Mutex<State>, items: &[Item], offer: &Offer) -> Step {
+    let items = scripted(items);
+    let mut taken = items.iter().filter(|item| matches!(item, Item::Call)).count();
+    let has_searched =
+        matches!(items.iter().rfind(|it| matches!(it, Item::Call | Item::Search)), Some(Item::Search));
+    for (word, argument) in steps(items) {
+        let (name, input) = argument.split_once(' ').unwrap_or((argument, "{}"));
+        let input = || serde_json::from_str(input).expect("a tool's input is JSON");
+        let gives_it = |item: &Item| match item {
+            Item::Prompt(text) | Item::Output(text) => {
+                text.replace(&format!("UNTIL«{argument}»"), "").contains(argument)
+            }
+            _ => false,
         };
-        match word {
+        let step = match word {
             "HOLD" => {
                 state.lock().unwrap().held.insert(argument.to_owned());
                 while !state.lock().unwrap().released.contains(argument) {
                     std::thread::sleep(Duration::from_millis(20));
                 }
+                continue;
             }
-            _ if taken > 0 => taken -= 1,
-            "RUN" => return Step::Run(argument.to_owned()),
-            "CALL" => return Step::Call(tool()),
-            _ => return Step::Tool(tool()),
-        }
+            "UNTIL" if items.iter().any(gives_it) => continue,
+            "UNTIL" => break,
+            _ if taken > 0 => {
+                taken -= 1;
+                continue;
+            }
+            "RUN" => offer.shell(argument),
+            "CALL" => offer.call(name, true, input(), has_searched),
+            _ => offer.call(name, false, input(), has_searched),
+        };
+        return step.unwrap_or_else(|fault| {
+            state.lock().unwrap().faults.push(fault);
+            Step::Say
+        });
     }
     Step::Say
 }
@@ -150,7 +189,8 @@ fn script(prompt: &str) -> Vec<(&'static str, &str)> {
         if mark == "«" {
             opened.push(at);
         } else if let Some(start) = opened.pop().filter(|_| opened.is_empty()) {
-            let word = ["RUN", "CALL", "TOOL", "HOLD"].into_iter().find(|w| prompt[..start].ends_with(w));
+            let word =
+                ["RUN", "CALL", "TOOL", "HOLD", "UNTIL"].into_iter().find(|w| prompt[..start].ends_with(w));
             steps.extend(word.map(|word| (word, &prompt[start + '«'.len_utf8()..at])));
         }
     }

@@ -13,21 +13,32 @@ pub(super) enum Api {
 pub(super) enum Item {
     Prompt(String),
     Call,
+    Search,
+    /// A tool's result, as JSON.
+    Output(String),
     /// The model's text, which ends a turn.
     Answer,
 }
 
+#[derive(Clone)]
+pub(super) struct Tool {
+    pub(super) namespace: Option<String>,
+    pub(super) name: String,
+}
+
 pub(super) enum Step {
-    Run(String),
-    Call((String, Value)),
-    Tool((String, Value)),
+    Call(Tool, Value),
+    /// For the tool of this name.
+    Search(String),
     Say,
 }
 
+/// Of each answer. Anthropic counts the cached ones apart from the input, and the others within it.
 const INPUT_TOKENS: u64 = 100;
+const CACHED_TOKENS: u64 = 40;
 const OUTPUT_TOKENS: u64 = 7;
 
-fn list(value: &Value) -> &[Value] {
+pub(super) fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
@@ -50,7 +61,15 @@ impl Api {
         for entry in list(&request[entries]) {
             let is_call = |part: &Value| part["type"] == "tool_use" || part["functionCall"].is_object();
             let parts = &entry[parts];
-            if entry["type"] == "function_call" || list(parts).iter().any(is_call) {
+            let is_output =
+                |part: &&Value| part["type"] == "tool_result" || part["functionResponse"].is_object();
+            let outputs = list(parts).iter().filter(is_output).chain(entry.get("output"));
+            items.extend(outputs.map(|output| Item::Output(output.to_string())));
+            if entry["type"] == "tool_search_call"
+                || list(parts).iter().any(|part| part["name"] == "ToolSearch")
+            {
+                items.push(Item::Search);
+            } else if entry["type"] == "function_call" || list(parts).iter().any(is_call) {
                 items.push(Item::Call);
             } else if entry["role"] == "assistant" || entry["role"] == "model" {
                 items.push(Item::Answer);
@@ -73,12 +92,9 @@ impl Api {
 }
 
 fn anthropic(request: &Value, step: Step, number: usize) -> Vec<Value> {
-    let shell =
-        if list(&request["tools"]).iter().any(|tool| tool["name"] == "bash") { "bash" } else { "Bash" };
     let tool = match step {
-        Step::Run(command) => Some((shell.to_owned(), json!({"command": command}))),
-        Step::Call((name, input)) => Some((format!("mcp__towline__{name}"), input)),
-        Step::Tool(tool) => Some(tool),
+        Step::Call(tool, input) => Some((tool.name, input)),
+        Step::Search(name) => Some(("ToolSearch".into(), json!({"query": format!("select:{name}")}))),
         Step::Say => None,
     };
     let (block, delta, reason) = match tool {
@@ -93,7 +109,7 @@ fn anthropic(request: &Value, step: Step, number: usize) -> Vec<Value> {
     };
     let message = json!({
         "id": format!("msg_{number}"), "type": "message", "role": "assistant", "model": request["model"],
-        "content": [], "usage": {"input_tokens": INPUT_TOKENS, "output_tokens": 0},
+        "content": [], "usage": {"input_tokens": INPUT_TOKENS, "cache_read_input_tokens": CACHED_TOKENS, "output_tokens": 0},
     });
     vec![
         json!({"type": "message_start", "message": message}),
@@ -106,24 +122,26 @@ fn anthropic(request: &Value, step: Step, number: usize) -> Vec<Value> {
 }
 
 fn responses(step: Step, number: usize) -> Vec<Value> {
-    let call = |namespace: Option<&str>, name: &str, input: Value| {
-        json!({
+    let item = match step {
+        Step::Call(Tool { namespace, name }, input) => json!({
             "type": "function_call", "call_id": format!("call_{number}"), "namespace": namespace,
             "name": name, "arguments": input.to_string(),
-        })
-    };
-    let item = match step {
-        Step::Run(command) => call(None, "exec_command", json!({"cmd": command, "yield_time_ms": 30_000})),
-        Step::Call((name, input)) => call(Some("mcp__towline"), &name, input),
-        Step::Tool((name, input)) => call(None, &name, input),
+        }),
+        Step::Search(name) => json!({
+            "type": "tool_search_call", "call_id": format!("call_{number}"), "execution": "client",
+            "arguments": {"query": name},
+        }),
         Step::Say => json!({
             "type": "message", "role": "assistant", "id": format!("msg_{number}"),
             "content": [{"type": "output_text", "text": "done"}],
         }),
     };
     let id = format!("resp_{number}");
-    let total = INPUT_TOKENS + OUTPUT_TOKENS;
-    let usage = json!({"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS, "total_tokens": total});
+    let input = INPUT_TOKENS + CACHED_TOKENS;
+    let usage = json!({
+        "input_tokens": input, "input_tokens_details": {"cached_tokens": CACHED_TOKENS},
+        "output_tokens": OUTPUT_TOKENS, "total_tokens": input + OUTPUT_TOKENS,
+    });
     vec![
         json!({"type": "response.created", "response": {"id": id}}),
         json!({"type": "response.output_item.done", "item": item}),
@@ -132,15 +150,15 @@ fn responses(step: Step, number: usize) -> Vec<Value> {
 }
 
 fn gemini(step: Step) -> Vec<Value> {
-    let call = |name: &str, input: Value| json!({"functionCall": {"name": name, "args": input}});
     let part = match step {
-        Step::Run(command) => call("run_shell_command", json!({"command": command})),
-        Step::Call((name, input)) => call(&format!("mcp_towline_{name}"), input),
-        Step::Tool((name, input)) => call(&name, input),
-        Step::Say => json!({"text": "done"}),
+        Step::Call(tool, input) => json!({"functionCall": {"name": tool.name, "args": input}}),
+        Step::Search(_) | Step::Say => json!({"text": "done"}),
     };
     vec![json!({
         "candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}],
-        "usageMetadata": {"promptTokenCount": INPUT_TOKENS, "candidatesTokenCount": OUTPUT_TOKENS},
+        "usageMetadata": {
+            "promptTokenCount": INPUT_TOKENS + CACHED_TOKENS, "cachedContentTokenCount": CACHED_TOKENS,
+            "candidatesTokenCount": OUTPUT_TOKENS,
+        },
     })]
 }
