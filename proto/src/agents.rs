@@ -15,6 +15,11 @@ words! {
     }
 }
 
+/// The MCP tools that a model is offered from its first turn. It has to search for the others, since
+/// all of them would add some 40 kB to each of its requests.
+pub const FIRST_TOOLS: [&str; 8] =
+    ["send", "ask", "check", "brief", "reply", "inbox", "whoami", "worker_start"];
+
 /// One `[agents.NAME]` table. What it leaves out comes from the layer below: a relay's config is
 /// over the host's, and that is over the preset.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -89,8 +94,28 @@ pub struct AgentLaunch {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ToolCall {
-    /// Printed after the result. A keeper that finds it in what the model was given confirms it.
-    pub receipt: Option<crate::DeliveryId>,
     /// How much longer the tool waits for the result, if it ever gives up.
     pub patience_ms: Option<u64>,
+}
+
+impl ToolCall {
+    /// One whose tool has stopped waiting.
+    pub const LATE: Self = Self { patience_ms: Some(0) };
+}
+
+/// Mail that one of an agent's tools was handed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Handed {
+    pub id: crate::MessageId,
+    /// What tells it from any other output, such as its id. Its model must be given this and `text`.
+    pub mark: String,
+    pub text: String,
+}
+
+/// A question that an agent asks with a tool of its own.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AgentQuestion {
+    pub text: String,
+    pub options: Vec<String>,
 }

@@ -24,6 +24,11 @@ pub const REQUEST_ID: usize = 128;
 pub const DELIVERY_MESSAGES: usize = 50;
 /// The records in one delivery or one page of a listing.
 pub const PAGE_BYTES: usize = 4 * MIB;
+/// The mail in one result for a model. Claude Code cuts a command's output at 30,000 characters, and
+/// Codex at about 40 kB.
+pub const TOOL_RESULT: usize = 20 * KIB;
+/// What a permission prompt shows of the call that it is about.
+pub const PROMPT: usize = 256 * KIB;
 
 /// Refuses `text` if it is longer than `limit` bytes.
 pub fn check(what: &str, text: &str, limit: usize) -> Result<()> {

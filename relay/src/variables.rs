@@ -14,6 +14,8 @@ pub const SPOOL: &str = "TOWLINE_SPOOL";
 pub const SCRATCH: &str = "TOWLINE_CHAT_SCRATCH_DIR";
 /// Set for a link's command: a [`mark`] for each variable that it has only because the host does.
 pub const INHERITED: &str = "TOWLINE_INHERITED";
+/// For an agent that allows Towline's verbs whatever they read: the folder that their files must be in.
+pub const FILES_WITHIN: &str = "TOWLINE_FILES_WITHIN";
 
 /// Where each agent puts its own conversation id, with the agent's name.
 pub const CONVERSATIONS: [(&str, &str); 3] =

@@ -97,7 +97,10 @@ impl Client {
             Err(error) if is_outage(&error) && deadline.left_ms() == 0 => {
                 let message_id = asked["messageId"].as_str().map(Into::into);
                 let thread_id = asked["threadId"].as_str().map(Into::into);
-                unheard(json!(AskReply { answer: None, message_id, thread_id, timed_out: true }), &error)
+                unheard(
+                    json!(AskReply { message_id, thread_id, timed_out: true, ..AskReply::default() }),
+                    &error,
+                )
             }
             outcome => outcome?,
         };

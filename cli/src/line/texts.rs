@@ -73,11 +73,27 @@ pub(super) fn fill(command: Command, texts: Vec<(Id, String)>) -> Command {
     })
 }
 
+/// A shell's redirection, unlike a flag, is something that the agent asks its user about.
+fn require_within(path: &Path, name: &str) -> Result<()> {
+    let Some(folder) = std::env::var_os(towline_relay::variables::FILES_WITHIN) else { return Ok(()) };
+    let [file, folder] = [path, folder.as_ref()].map(Path::canonicalize);
+    match file {
+        Ok(file) if !folder.is_ok_and(|folder| file.starts_with(folder)) => Err(Error::forbidden(format!(
+            "{name} is outside this agent's folder"
+        ))
+        .next(format!("Give - as the path, and let the shell read it: < {}", towline_proto::quoted(name)))),
+        _ => Ok(()),
+    }
+}
+
 pub(crate) fn read(path: &Path) -> Result<String> {
     // The longest text as UTF-16, with CRLF and a byte order mark.
     const LONGEST: usize = 4 * limits::BODY + 2;
     let stdin = path.as_os_str() == "-";
     let name = if stdin { "stdin".to_owned() } else { path.display().to_string() };
+    if !stdin {
+        require_within(path, &name)?;
+    }
     let source: io::Result<Box<dyn Read>> =
         if stdin { Ok(Box::new(io::stdin())) } else { File::open(path).map(|file| Box::new(file) as _) };
     let mut bytes = Vec::new();

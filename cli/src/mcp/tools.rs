@@ -14,7 +14,7 @@ use towline_proto::{DeliveryId, Error, Result};
 use towline_relay::Home;
 use towline_relay::client::Hangup;
 
-use crate::calling::{Answer, Caller, Client, RequestId};
+use crate::calling::{AgentTool, Answer, Caller, Client, RequestId};
 use crate::commands::Topic;
 use crate::verbs::Verb;
 
@@ -130,8 +130,12 @@ impl Tool {
         input.insert("additionalProperties".to_owned(), false.into());
 
         let description = schema["description"].as_str().unwrap_or_default().to_owned();
-        rmcp::model::Tool::new(self.name(), description, input)
-            .with_annotations(ToolAnnotations::new().read_only(self.effect == Effect::Read))
+        let mut tool = rmcp::model::Tool::new(self.name(), description, input)
+            .with_annotations(ToolAnnotations::new().read_only(self.effect == Effect::Read));
+        if towline_proto::agents::FIRST_TOOLS.contains(&self.name().as_str()) {
+            tool.meta.get_or_insert_default().insert("anthropic/alwaysLoad".to_owned(), true.into());
+        }
+        tool
     }
 
     pub(super) fn call(&self, Use { mut arguments, mut named, thread, hangup }: Use) -> Result<Outcome> {
@@ -146,7 +150,9 @@ impl Tool {
         let key: Option<String> =
             if self.effect == Effect::Read { None } else { extract(&mut arguments, RETRY)? };
         let id = key.map_or_else(|| Ok(RequestId::fresh()), |key| RequestId::chosen(&key))?;
-        let client = Client::new(Caller::pick_in_thread(&named, thread)?, Home::find_or_make()?);
+        let tool = AgentTool::mcp(thread.is_some());
+        let client =
+            Client::new(Caller::pick_in_thread(&named, thread)?, Home::find_or_make()?).through(tool);
         let waiter = client.clone().waiting_until(hangup);
 
         match self.verb {

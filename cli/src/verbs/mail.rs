@@ -15,7 +15,7 @@ use crate::output::{self, Console, Format, Page, Reader, age, counted, gist, quo
 
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
-fn show(message: &Message, page: &mut Page) {
+fn show_text(message: &Message, page: &mut Page) {
     let Message { id, kind, from_handle: from, subject, body, origin, .. } = message;
     let machine = if from.contains('@') { String::new() } else { format!(" on {}", origin.machine) };
     let priority =
@@ -28,7 +28,20 @@ fn show(message: &Message, page: &mut Page) {
         }
     }
     page.block(body);
+}
 
+/// Its payload may be a piece of one, so it is shown as text.
+fn show_part(message: &Message, page: &mut Page) {
+    show_text(message, page);
+    if let Some(payload) = &message.payload {
+        page.line("  Payload:");
+        page.block(payload);
+    }
+}
+
+fn show(message: &Message, page: &mut Page) {
+    show_text(message, page);
+    let Message { id, kind, .. } = message;
     let mut payload: Value =
         message.payload.as_deref().and_then(|text| text.parse().ok()).unwrap_or_default();
     // Only the host puts it in a report; in any other message it is the sender's word.
@@ -230,9 +243,17 @@ impl Verb for Ask {
         let console = &invocation.console;
         let mut answer = invocation.client()?.ask(&self, &invocation.request)?;
         let reply = answer.reply()?;
+        // By this id the agent's keeper tells a short answer from any other output.
+        if let Some(id) = reply.answer_id.as_ref().filter(|_| console.format != Format::Json) {
+            output::tell(console.plain(|page| page.line(format!("The answer, {id}:"))));
+        }
         match &reply.answer {
             Some(text) if console.format != Format::Json && !io::stdout().is_terminal() => {
-                return output::write(text.as_bytes()).map(|_| 0);
+                output::write(text.as_bytes())?;
+                for Warning { message, .. } in &reply.warnings {
+                    output::tell(console.plain(|page| page.line(format!("warning: {message}"))));
+                }
+                return Ok(0);
             }
             Some(_) => {}
             None => answer.json["resumeCommand"] = resume_command(&self, &reply, console).into(),
@@ -245,6 +266,10 @@ impl Verb for Inbox {
     const TOPIC: Topic = Topic::Mail;
 
     fn render(&self, reply: &InboxReply, page: &mut Page) {
+        if let (Some(_), [message]) = (&self.id, &reply.messages[..]) {
+            show_part(message, page);
+            return page.more(&reply.next_cursor);
+        }
         let rows = reply.messages.iter().map(|message| {
             [
                 message.id.to_string(),

@@ -1,11 +1,14 @@
 //! Which agents there are, and what a launch that is restricted may ask for.
 
+use std::collections::BTreeMap;
+
 use towline_proto::agents::{AgentConfig, AgentLaunch, Protocol};
 use towline_proto::calls::AgentFlags;
 use towline_proto::{Code, Error, Result, limits};
 
 use super::actors::ActorRecord;
 use super::caller::Caller;
+use super::machines::MachineRecord;
 use super::scope::{Cx, clipped};
 
 fn protocol(cx: &Cx, name: &str) -> Option<Protocol> {
@@ -69,6 +72,17 @@ pub(super) fn as_configured(cx: &Cx, name: &str) -> Result<AgentLaunch> {
         restricted: !is_unrestricted(cx, name),
         ..AgentLaunch::default()
     })
+}
+
+/// The host's tables, for a machine's part of `machine doctor`. A teammate's machine runs nothing
+/// unasked. A confined one gets no variable's value, which may be a secret that it never needs.
+pub(super) fn to_examine(cx: &Cx, machine: &MachineRecord) -> Option<BTreeMap<String, AgentConfig>> {
+    let mut agents = cx.live.config.agents.clone();
+    for agent in agents.values_mut() {
+        agent.profiles.values_mut().for_each(|profile| profile.env.clear());
+        agent.env.values_mut().filter(|_| !machine.trusted).for_each(String::clear);
+    }
+    (machine.joined.is_none() && !agents.is_empty()).then_some(agents)
 }
 
 /// The caller's agent, if its launch is restricted.

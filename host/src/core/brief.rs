@@ -19,21 +19,25 @@ pub(super) fn write(cx: &Cx, task: &TaskRecord, worker: ActorKind, coordinator: 
         r#"You are a worker in a Towline run. Your coordinator is {coordinator}
 Your task ID is: {id}
 
-Nobody watches {place}. Reach your coordinator only with the commands below. They know who you
-are and what you work on, so give them no ids. If `towline` is not found or is some other program, run
-the path in the environment variable TOWLINE_CLI_COMMAND instead. If you have Towline's MCP tools
-(send, ask, check, brief), use those: they also work from a sandbox.
+Nobody watches {place}. Reach your coordinator only through Towline, which knows who you are
+and what you work on, so give it no ids. If you have its MCP tools (send, ask, check, brief), use
+those: they take the flags below as arguments, and work from any sandbox. Otherwise run these
+commands. If `towline` is not found or is some other program, run the path in the environment
+variable TOWLINE_CLI_COMMAND instead. Quote text as shown, so that nothing in it is run.
 
 Report once, when you have finished. If you could not do it, report --outcome failed.
-  towline send --type worker_done --outcome succeeded --subject "One line" --body "What you did, found and left"
-  Add --files-modified "a,b" to list changes; --body-file PATH takes a long body. "Queued" is success too.{check}
+towline send --type worker_done --outcome succeeded --subject 'One line' --body-file - <<'END_OF_TEXT'
+What you did, found and left
+END_OF_TEXT
+  Add --files-modified 'a,b' to list changes. "Queued" is success too.{check}
 
 Ask when you need a decision. This waits, then prints the answer. If it times out, run the command that
-it prints; do not ask again.
-  towline ask --question "Your question"
+it prints. If your tool stops waiting first, wait on it or end your turn, and the answer comes as mail.
+Do not ask again.
+  towline ask --question 'Your question'
 
-Escalate a problem that your coordinator should know about now.
-  towline send --type escalation --subject "What is wrong" --body "Details"
+Escalate a problem that your coordinator should know about now. Give a longer body as in a report.
+  towline send --type escalation --subject 'What is wrong' --body 'Details'
 
 Check for mail at natural pauses, and before you report.
   towline check --take

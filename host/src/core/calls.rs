@@ -1,12 +1,14 @@
 //! Running a call: its caller, its receipt, its rule and its reply.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
 
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
+use towline_proto::agents::ToolCall;
 use towline_proto::calls::*;
 use towline_proto::codec::Json;
-use towline_proto::link::{Down, Envelope, Note, Outcome};
+use towline_proto::link::{Context, Down, Envelope, Note, Outcome};
 use towline_proto::{Code, Error, Result, Time, limits, with_verbs};
 
 use super::caller::{self, Caller};
@@ -16,7 +18,7 @@ use super::receipts::{self, State};
 use super::rule::{Awaiting, Flow, News, Step};
 use super::scope::{Cx, clipped, digest};
 use super::waits::{Parked, Parking};
-use super::{access, events, links, turns};
+use super::{access, events, leases, links, turns};
 
 /// A call whose caller is known.
 pub(super) struct Job {
@@ -30,6 +32,29 @@ pub(super) struct Job {
     /// The digest in its receipt, if it has one.
     receipt: Option<String>,
     replayed: bool,
+}
+
+impl Job {
+    /// Its caller's context by now: a tool may have stopped waiting for it.
+    fn context(&self, now: Time) -> Context {
+        let mut context = self.caller.context.clone();
+        let patience = context.tool_call.as_ref().and_then(|call| call.patience_ms);
+        if patience.is_some_and(|ms| now.since(self.began) >= Duration::from_millis(ms)) {
+            context.tool_call = Some(ToolCall::LATE);
+        }
+        context
+    }
+}
+
+/// Whether the outcome of a call that waits on `topic` would get to anybody.
+pub(super) fn is_awaited(cx: &Cx, topic: String) -> Result<bool> {
+    for Parked { job, .. } in cx.live.waits.watching(topic).into_iter().filter_map(|it| cx.live.waits.get(it))
+    {
+        if job.reply_to.is_some() && !leases::goes_unheard(cx, &job.caller.id, &job.context(cx.now))? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// A call that came in on `machine`'s link. Gives its outcome, unless it has to wait; only a call
@@ -65,6 +90,7 @@ pub(super) fn resume(cx: &mut Cx, ticket: Ticket, news: News) -> Result<()> {
         Some(machine) => job.caller.machine = machine,
         None => job.caller.machine.trusted = false,
     }
+    job.caller.context = job.context(cx.now);
     let reply_to = job.reply_to;
     if let (Some(outcome), Some((link, id))) = (advance(cx, job, Some((memo, news)))?, reply_to) {
         cx.send(link, Down::Reply { id, outcome });

@@ -7,6 +7,7 @@ use towline_proto::{Code, DeliveryId, Error, Result, Time, limits};
 
 use super::actors::ActorId;
 use super::caller::Caller;
+use super::leases::{self, Audience};
 use super::mail::{self, Mailbox, Slot};
 use super::passage;
 use super::scope::{Cx, clipped};
@@ -24,6 +25,9 @@ pub(super) struct Delivery {
     state: State,
     /// Emptied once it is over.
     slots: Vec<Slot>,
+    /// It went to a tool that may not have shown it to its model, so that `--take` proves nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    unseen: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -38,6 +42,18 @@ enum State {
 impl Delivery {
     pub(super) fn messages(&self, cx: &Cx) -> Result<Vec<Message>> {
         self.slots.iter().map(|slot| mail::linked(cx, &slot.id)?.view(cx)).collect()
+    }
+
+    /// It is in the result of a call of `caller`'s, for the first time or again.
+    pub(super) fn hand(&mut self, cx: &mut Cx, caller: &Caller) -> Result<()> {
+        let audience = Audience::of(cx, &caller.id, &caller.context)?;
+        if std::mem::replace(&mut self.unseen, audience.is_gone()) != self.unseen {
+            DELIVERIES.put(cx.tx, &self.id, self);
+        }
+        match audience {
+            Audience::Watched(mut launch) => leases::grant(cx, &mut launch, &self.slots),
+            Audience::Present | Audience::Gone => Ok(()),
+        }
     }
 
     /// What has come since, urgent kinds first so that chatter cannot hide a report.
@@ -56,6 +72,15 @@ impl Delivery {
             Ok(Headline { id, kind, from_handle, subject })
         };
         slots.into_iter().map(headline).collect()
+    }
+
+    /// Ends it with its mail still unread. Acknowledging it later is no error, and does nothing.
+    fn give_back(mut self, cx: &mut Cx) {
+        for slot in std::mem::take(&mut self.slots) {
+            OUT.delete(cx.tx, &slot.mailbox);
+            cx.changed(&slot.mailbox);
+        }
+        self.close(cx, State::Acknowledged);
     }
 
     fn close(mut self, cx: &mut Cx, state: State) {
@@ -91,10 +116,32 @@ pub(super) fn outstanding(cx: &Cx, mailboxes: &[Mailbox]) -> Result<Option<Deliv
     Ok(None)
 }
 
+fn holding(cx: &Cx, slot: &Slot) -> Result<Option<Delivery>> {
+    let delivery = outstanding(cx, std::slice::from_ref(&slot.mailbox))?;
+    Ok(delivery.filter(|delivery| delivery.slots.iter().any(|own| own.id == slot.id)))
+}
+
 /// Whether a message is in a delivery that has not been acknowledged.
 pub(super) fn is_out(cx: &Cx, slot: &Slot) -> Result<bool> {
-    let delivery = outstanding(cx, std::slice::from_ref(&slot.mailbox))?;
-    Ok(delivery.is_some_and(|delivery| delivery.slots.iter().any(|own| own.id == slot.id)))
+    Ok(holding(cx, slot)?.is_some())
+}
+
+/// A model did not see this message, and so not all of a delivery that still holds it.
+pub(super) fn doubt(cx: &mut Cx, slot: &Slot) -> Result<()> {
+    if let Some(delivery) = holding(cx, slot)? {
+        DELIVERIES.put(cx.tx, delivery.id.clone(), &Delivery { unseen: true, ..delivery });
+    }
+    Ok(())
+}
+
+/// Frees the mail that was handed to tools whose model did not see it.
+pub(super) fn take_back_unseen(cx: &mut Cx, mailboxes: &[Mailbox]) -> Result<()> {
+    for mailbox in mailboxes.chunks(1) {
+        if let Some(delivery) = outstanding(cx, mailbox)?.filter(|delivery| delivery.unseen) {
+            delivery.give_back(cx);
+        }
+    }
+    Ok(())
 }
 
 /// Hands out the oldest unread mail, and `wanted` however far back it is. None if there is no mail.
@@ -110,7 +157,7 @@ pub(super) fn form(
     let (mut slots, mut bytes) = (Vec::new(), 0);
     for slot in wanted.clone().into_iter().chain(others).take(most) {
         bytes += size(&mail::linked(cx, &slot.id)?.message);
-        if bytes > limits::PAGE_BYTES && !slots.is_empty() {
+        if bytes > leases::room(caller) && !slots.is_empty() {
             break;
         }
         slots.push(slot);
@@ -124,17 +171,20 @@ pub(super) fn form(
         slot.mark_delivered(cx)?;
         OUT.put(cx.tx, &slot.mailbox, &id);
     }
-    let delivery = Delivery { id, consumer: caller.id.clone(), at: cx.now, state: State::Out, slots };
+    let delivery =
+        Delivery { id, consumer: caller.id.clone(), at: cx.now, state: State::Out, slots, unseen: false };
     DELIVERIES.put(cx.tx, &delivery.id, &delivery);
     Ok(Some(delivery))
 }
 
-pub(super) fn acknowledge(cx: &mut Cx, caller: &Caller, id: &DeliveryId) -> Result<()> {
+/// `by_take` is set if the command did it by itself, and so nobody has read the delivery's id.
+pub(super) fn acknowledge(cx: &mut Cx, caller: &Caller, id: &DeliveryId, by_take: bool) -> Result<()> {
     let Some(delivery) = DELIVERIES.get(cx.tx, id)?.filter(|delivery| delivery.consumer == caller.id) else {
         let message = format!("{} is not a delivery to {}", clipped(id.as_str(), 80), caller.address);
         return Err(Error::new(Code::StaleDelivery, message).next("towline check"));
     };
     match delivery.state {
+        State::Out if by_take && delivery.unseen => delivery.give_back(cx),
         State::Out => delivery.close(cx, State::Acknowledged),
         State::Acknowledged => {}
         State::Fenced => {

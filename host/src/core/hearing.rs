@@ -10,7 +10,9 @@ use super::dispatches::{self, DispatchRecord, End, Start};
 use super::launches::{self, LaunchRecord};
 use super::machines::MachineRecord;
 use super::scope::{Cx, clipped};
-use super::{actors, approvals, events, proofs, questions, reports, stalls, starting, turns};
+use super::{
+    actors, approvals, calls, events, leases, proofs, questions, reports, schedule, stalls, starting, turns,
+};
 
 const MOST_WARNINGS: usize = 20;
 const WARNING_BYTES: usize = 2000;
@@ -29,6 +31,9 @@ pub(super) fn hear(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Result
         | Event::Activity { launch, .. }
         | Event::Conversation { launch, .. }
         | Event::TurnEnded { launch, .. }
+        | Event::Used { launch, .. }
+        | Event::Confirms { launch }
+        | Event::Confirmed { launch, .. }
         | Event::Receipt { launch, .. }
         | Event::Approval { launch, .. }
         | Event::ApprovalClosed { launch, .. }
@@ -72,23 +77,33 @@ pub(super) fn hear(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Result
                 dispatch.confirm(cx)?;
             }
         }
-        Event::Activity { activity, .. } => launch.activity = activity,
+        Event::Activity { activity, .. } => {
+            launch.activity = activity;
+            if activity == Activity::Working {
+                launch.pause = None;
+                working_on(cx, &launch)?.map_or(Ok(()), |dispatch| stalls::went_on(cx, dispatch, false))?;
+            }
+        }
+        Event::Used { usage, .. } => {
+            launch.usage = usage;
+            working_on(cx, &launch)?.map_or(Ok(()), |dispatch| stalls::went_on(cx, dispatch, true))?;
+        }
+        Event::Confirms { .. } => launch.confirms = true,
+        Event::Confirmed { seen, missed, .. } => leases::confirm(cx, &mut launch, &seen, &missed)?,
         Event::Conversation { id, .. } => actors::set_conversation(cx, &launch.actor, &clipped(&id, 256))?,
-        Event::TurnEnded { error, usage, .. } => {
-            (launch.activity, launch.usage) = (Activity::Done, usage);
-            approvals::close(cx, &mut launch, None);
-            let goes_on = turns::offer(cx, &mut launch)? || launch.offer.is_some();
-            launch.save(cx);
-            let active =
-                dispatch_of(cx, &launch)?.filter(|dispatch| dispatch.status == DispatchStatus::Dispatched);
-            return active
-                .map_or(Ok(()), |dispatch| stalls::turn_ended(cx, machine, dispatch, error, goes_on));
+        Event::TurnEnded { error, usage, background, .. } => {
+            (launch.activity, launch.usage, launch.ended_a_turn) = (Activity::Done, usage, true);
+            approvals::close(cx, &mut launch, None)?;
+            if let Some(dispatch) = working_on(cx, &launch)? {
+                stalls::turn_ended(cx, &mut launch, dispatch, error, background)?;
+            }
         }
         Event::Receipt { delivery, taken, .. } => turns::close(cx, &mut launch, Some(&delivery), taken)?,
-        Event::Approval { id, tool, detail, answerable, .. } => {
-            approvals::open(cx, &mut launch, &id, &tool, &detail, answerable)?;
+        Event::Approval { id, tool, detail, answerable, context, questions, .. } => {
+            let request = approvals::Request { id, tool, detail, answerable, context, questions };
+            approvals::open(cx, machine, &mut launch, request)?;
         }
-        Event::ApprovalClosed { id, .. } => approvals::close(cx, &mut launch, Some(&id)),
+        Event::ApprovalClosed { id, .. } => approvals::close(cx, &mut launch, Some(&id))?,
         Event::StartFailed { stage, error, .. } => {
             launch.failure = Some(clipped(&error, 4096));
             return ended(cx, machine, &mut launch, Some(clipped(&stage, 40)), &[]);
@@ -99,8 +114,22 @@ pub(super) fn hear(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Result
         }
         _ => return Ok(()),
     }
+    if launch.is_idle() {
+        leases::expire(cx, &mut launch)?;
+    }
     launch.save(cx);
-    turns::offer(cx, &mut launch).map(drop)
+    if launch.is_idle() {
+        // Before any mail can start another turn.
+        schedule::release_after_turn(cx, &launch.id)?;
+        if let Some(mut launch) = launches::get(cx, &launch.id)? {
+            turns::offer(cx, &mut launch)?;
+        }
+    }
+    stalls::judge(cx, &launch.id)
+}
+
+fn working_on(cx: &Cx, launch: &LaunchRecord) -> Result<Option<DispatchRecord>> {
+    Ok(dispatch_of(cx, launch)?.filter(|dispatch| dispatch.status == DispatchStatus::Dispatched))
 }
 
 fn dispatch_of(cx: &Cx, launch: &LaunchRecord) -> Result<Option<DispatchRecord>> {
@@ -116,7 +145,8 @@ fn ended(
     tail: &[String],
 ) -> Result<()> {
     launch.status = ProcessStatus::Exited;
-    approvals::close(cx, launch, None);
+    approvals::close(cx, launch, None)?;
+    leases::expire(cx, launch)?;
     turns::close(cx, launch, None, false)?;
     launch.save(cx);
     if let Some(mut actor) =
@@ -151,7 +181,7 @@ fn ended(
     match &launch.failure {
         Some(why) => {
             // Whoever waits on the start is told there; otherwise it takes mail.
-            let unheard = cx.live.waits.watching(dispatch.id.to_string()).is_empty();
+            let unheard = !calls::is_awaited(cx, dispatch.id.to_string())?;
             let task = dispatch.end(cx, machine, End::NeverStarted(why.clone()))?;
             if unheard { reports::never_started(cx, machine, &dispatch, &task, why) } else { Ok(()) }
         }

@@ -7,10 +7,12 @@ use towline_proto::work::{Exit, Order};
 use towline_proto::{Code, Error, LaunchId, MachineId, Result};
 
 use super::actors::{ActorId, ActorRecord};
-use super::approvals::Prompt;
+use super::approvals::{Asked, Prompt};
+use super::leases::Lease;
 use super::orders;
 use super::repos::Offshoot;
 use super::scope::Cx;
+use super::stalls::Pause;
 use super::table::{In, Table};
 use super::turns::Offer;
 
@@ -41,6 +43,18 @@ pub(super) struct LaunchRecord {
     pub(super) usage: Usage,
     #[serde(default)]
     pub(super) prompts: Vec<Prompt>,
+    /// Prompts of the agent's that were passed on as questions.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) asked: Vec<Asked>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) ended_a_turn: bool,
+    /// Its keeper can tell whether mail got to the model.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) confirms: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) leases: Vec<Lease>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) pause: Option<Pause>,
     pub(super) offer: Option<Offer>,
     #[serde(default)]
     pub(super) refused_offers: u32,
@@ -78,6 +92,11 @@ impl LaunchRecord {
             failure: None,
             usage: Usage::default(),
             prompts: Vec::new(),
+            asked: Vec::new(),
+            ended_a_turn: false,
+            confirms: false,
+            leases: Vec::new(),
+            pause: None,
             offer: None,
             refused_offers: 0,
             gives_way_to: None,
@@ -95,6 +114,11 @@ impl LaunchRecord {
     /// As last heard: mail for it waits in an order if its machine is away.
     pub(super) fn is_idle(&self) -> bool {
         self.status == ProcessStatus::Running && self.activity == Activity::Done && self.prompts.is_empty()
+    }
+
+    /// Whether only a new turn gets anything to its model. A program that has none is always idle.
+    pub(super) fn is_between_turns(&self) -> bool {
+        (self.ended_a_turn || self.usage != Usage::default()) && self.is_idle()
     }
 
     pub(super) fn liveness(&self, cx: &Cx) -> Liveness {

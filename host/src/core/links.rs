@@ -20,7 +20,7 @@ use super::rule::News;
 use super::scope::{Cx, digest};
 use super::table::{In, Seq, Table};
 use super::waits::Parking;
-use super::{caller, calls, epochs, events, hearing, orders, recipients, travel};
+use super::{caller, calls, epochs, events, hearing, leases, orders, recipients, travel};
 
 /// The last entry settled, by machine and outbox.
 const MARKS: Table<u64> = Table::new("mark");
@@ -238,7 +238,7 @@ fn settle(
         Item::Call(envelope) => envelope,
         Item::Event(event) => {
             match event.parse() {
-                Ok(Event::Unheard { seq }) => tell_sender(cx, &machine, In(&outbox, Seq(seq)))?,
+                Ok(Event::Unheard { seq }) => tell_sender(cx, &machine, In(&outbox, Seq(seq))).map(drop)?,
                 Ok(event) => hearing::hear(cx, &machine, event)?,
                 Err(error) => events::refusal(cx, &machine, machine.origin(), None, "event", &error)?,
             }
@@ -251,10 +251,16 @@ fn settle(
         if sender.is_none() {
             epochs::salvage(cx, &machine, &envelope)?;
         }
-        let Envelope { verb, request_id, body, .. } = *envelope;
+        let Envelope { verb, request_id, body, context, .. } = *envelope;
+        let context = context.parse().unwrap_or_default();
+        let caller = sender.as_ref().map(|sender| sender.id.clone());
         let arguments = body.as_str().to_owned();
         let untold = sender.map(|sender| Untold { sender: sender.id, verb, request_id, arguments });
-        REFUSALS.put(cx.tx, entry, &Refusal { error: error.parse()?, at: cx.now, untold });
+        let error: Error = error.parse()?;
+        REFUSALS.put(cx.tx, &entry, &Refusal { error: error.clone(), at: cx.now, untold });
+        if let Some(caller) = caller {
+            leases::refused(cx, &caller, &context, error, |cx| tell_sender(cx, &machine, entry))?;
+        }
     }
     Ok(outcome)
 }
@@ -273,12 +279,12 @@ fn repeated(cx: &Cx, machine: &MachineRecord, envelope: &Envelope) -> Result<Out
     })
 }
 
-/// Mails a refusal, with all that was sent, to a sender who had been told that its call was queued.
-fn tell_sender(cx: &mut Cx, machine: &MachineRecord, entry: In<&String, Seq>) -> Result<()> {
-    let Some(mut refusal) = REFUSALS.get(cx.tx, &entry)? else { return Ok(()) };
-    let Some(untold) = refusal.untold.take() else { return Ok(()) };
+/// Mails a refusal, with all that was sent, to a sender who may not have heard it.
+fn tell_sender(cx: &mut Cx, machine: &MachineRecord, entry: In<&String, Seq>) -> Result<Option<mail::Slot>> {
+    let Some(mut refusal) = REFUSALS.get(cx.tx, &entry)? else { return Ok(None) };
+    let Some(untold) = refusal.untold.take() else { return Ok(None) };
     REFUSALS.put(cx.tx, entry, &refusal);
-    let Some(to) = recipients::sender_itself(cx, machine, &untold.sender)? else { return Ok(()) };
+    let Some(to) = recipients::sender_itself(cx, machine, &untold.sender)? else { return Ok(None) };
     let Error { code, message, .. } = &refusal.error;
     let draft = Draft {
         subject: format!("Your queued {:.40} was refused: {code}", untold.verb),
@@ -286,7 +292,7 @@ fn tell_sender(cx: &mut Cx, machine: &MachineRecord, entry: In<&String, Seq>) ->
         payload: Some(json!({"requestId": super::scope::clipped(&untold.request_id, 200), "code": code})),
         ..Draft::notice(machine.origin(), MessageType::Escalation)
     };
-    mail::post(cx, draft, to).map(drop)
+    Ok(Some(mail::post(cx, draft, to)?.slot()))
 }
 
 pub(super) fn forget(cx: &mut Cx, machine: &MachineId) -> Result<()> {

@@ -39,6 +39,7 @@ impl Display for Mailbox {
 }
 
 /// Where a message lands, and how that is shown.
+#[derive(Clone)]
 pub(super) struct Recipient {
     pub(super) mailbox: Mailbox,
     pub(super) handle: String,

@@ -35,7 +35,7 @@ pub(super) fn open(cx: &mut Cx, question: &MessageRecord) {
     }
 }
 
-fn close(cx: &mut Cx, question: &MessageRecord) {
+pub(super) fn close(cx: &mut Cx, question: &MessageRecord) {
     OPEN.delete(cx.tx, question.seq);
     if let Some(asker) = &question.from {
         ASKED.delete(cx.tx, In(asker, question.seq));

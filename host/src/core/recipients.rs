@@ -28,7 +28,7 @@ fn dispatch(dispatch: &DispatchRecord) -> Recipient {
     Recipient { mailbox, handle: format!("dispatch:{}", dispatch.id), run: Some(dispatch.run.clone()) }
 }
 
-fn itself(actor: &ActorRecord) -> Recipient {
+pub(super) fn itself(actor: &ActorRecord) -> Recipient {
     Recipient { mailbox: Mailbox::Actor(actor.id.clone()), handle: actor.address(), run: None }
 }
 

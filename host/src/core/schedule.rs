@@ -7,14 +7,16 @@
 mod agenda;
 mod progress;
 mod queue;
+mod release;
 
 pub(super) use agenda::Agenda;
 pub(super) use queue::{Launching, Values, asked_from, can_repeat, clear, forget, record, retry, view, wait};
+pub(super) use release::release_after_turn;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use towline_proto::calls::{Call, WorkerStart};
-use towline_proto::records::{TaskStatus, TerminalState, WorkerState};
+use towline_proto::records::{TaskStatus, WorkerState};
 use towline_proto::{Code, DispatchId, Error, MachineId, Result};
 
 use self::queue::StartRecord;
@@ -22,7 +24,7 @@ use super::caller::Caller;
 use super::dispatches::{self, DispatchRecord};
 use super::machines::{self, MachineRecord};
 use super::scope::Cx;
-use super::{access, events, launches, slots, tasks, verbs};
+use super::{access, events, launches, slots, stalls, tasks, verbs};
 
 /// Does all that is due. False if nothing was.
 pub(super) fn catch_up(cx: &mut Cx) -> Result<bool> {
@@ -42,6 +44,9 @@ fn step(cx: &mut Cx) -> Result<bool> {
         queue::follow_task(cx, &id)?;
     } else if let Some(start) = next_in_line(cx)? {
         attempt(cx, start)?;
+    } else if let Some(id) = cx.live.agenda.launches.pop_first() {
+        release_after_turn(cx, &id)?;
+        stalls::judge(cx, &id)?;
     } else if let Some(id) = cx.live.agenda.runs.pop_first() {
         progress::judge(cx, &id)?;
     } else {
@@ -55,6 +60,9 @@ fn follow_machine(cx: &mut Cx, id: MachineId) -> Result<()> {
     if machines::get(cx, &id)?.is_none() {
         cx.live.agenda.tasks.extend(queue::on(&id).all(cx.tx)?);
     }
+    // Their deadlines are lost with a restart.
+    let open = launches::open_on(cx, &id)?;
+    cx.live.agenda.launches.extend(open.into_iter().map(|launch| launch.id));
     let watched = progress::watched(cx)?;
     cx.live.agenda.runs.extend(watched);
     cx.live.agenda.free_machines.insert(id);
@@ -63,7 +71,7 @@ fn follow_machine(cx: &mut Cx, id: MachineId) -> Result<()> {
 
 /// Releases a worker that has settled, and decides whether its task may be started again.
 fn follow_dispatch(cx: &mut Cx, id: &DispatchId) -> Result<()> {
-    let Some(mut dispatch) = dispatches::get(cx, id)? else { return Ok(()) };
+    let Some(dispatch) = dispatches::get(cx, id)? else { return Ok(()) };
     let task = tasks::linked(cx, &dispatch.task)?;
     if task.status() == TaskStatus::Ready
         && task.dispatch.as_ref() == Some(id)
@@ -72,12 +80,8 @@ fn follow_dispatch(cx: &mut Cx, id: &DispatchId) -> Result<()> {
         weigh_end(cx, &dispatch, &mut start)?;
         start.save(cx);
     }
-    // Abandoning promises to leave the process alone.
-    let is_over = dispatch.state != WorkerState::Abandoned || task.is_settled();
-    if dispatch.unattended && dispatch.terminal_state == TerminalState::Reclaimable && is_over {
-        dispatch.release(cx)?;
-    }
-    Ok(())
+    cx.live.agenda.launches.extend(stalls::coordinators_launch(cx, &dispatch)?);
+    release::if_due(cx, dispatch)
 }
 
 /// A dispatch has left its task ready. Only a crash is tried again as it was.

@@ -1,42 +1,113 @@
 //! Telling a coordinator that its worker has stopped with no report.
+//!
+//! The end of a turn is only a pause while something is due to start the next one. It is judged again
+//! whenever that may have changed, and told at most once.
 
-use towline_proto::Result;
-use towline_proto::records::MessageType;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use towline_proto::records::{DispatchStatus, MessageType};
+use towline_proto::{DispatchId, LaunchId, Result, Time};
 
 use super::dispatches::{self, DispatchRecord};
-use super::machines::MachineRecord;
+use super::launches::{self, LaunchRecord};
 use super::mail::{self, Draft};
 use super::reports::{about, coordinator_of, on_behalf};
 use super::scope::{Cx, clipped};
-use super::{proofs, questions, runs, tasks};
+use super::{actors, machines, proofs, questions, runs, tasks};
 
-/// An agent has gone idle with its dispatch still open. The coordinator hears of each cause once.
+/// How long an agent may wait for work in its background, which may be a server that never ends.
+const BACKGROUND: Duration = Duration::from_secs(10 * 60);
+
+/// A turn has ended with this dispatch open, and nobody has been told.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Pause {
+    dispatch: DispatchId,
+    /// Until when its work in the background may yet wake it.
+    background_until: Option<Time>,
+}
+
+/// An agent has gone idle with `dispatch` still open. A provider's error is told once, until a turn
+/// gets past it: whoever wakes the agent each time would otherwise never stop.
 pub(super) fn turn_ended(
     cx: &mut Cx,
-    machine: &MachineRecord,
+    launch: &mut LaunchRecord,
     mut dispatch: DispatchRecord,
     error: Option<String>,
-    goes_on: bool,
+    background: bool,
 ) -> Result<()> {
-    let mut expects_mail = goes_on || !questions::asked_by(cx, &dispatch.assignee)?.is_empty();
-    for run in runs::held_by(cx, &dispatch.assignee)? {
-        expects_mail |= !dispatches::active(cx, run)?.is_empty();
+    let was_told = std::mem::replace(&mut dispatch.told_error, error.is_some());
+    if was_told != dispatch.told_error {
+        dispatch.save(cx)?;
     }
-    let refused = proofs::failed_check(&dispatch)
-        .map(|check| format!(" Its report was refused: the check {}", check.account()));
-    let (told, subject, why) = match error {
-        Some(error) => (&mut dispatch.told_error, "Worker's provider gave an error", clipped(&error, 4000)),
-        None if expects_mail => return Ok(()),
-        None => (
-            &mut dispatch.told_idle,
-            "Worker stopped without a report",
-            format!("Its turn has ended.{}", refused.unwrap_or_default()),
-        ),
-    };
-    if std::mem::replace(told, true) {
+    match error {
+        Some(_) if was_told => Ok(()),
+        Some(error) => tell(cx, &dispatch, "Worker's provider gave an error", &clipped(&error, 4000)),
+        None => {
+            let background_until = background.then(|| cx.now + BACKGROUND);
+            launch.pause = Some(Pause { dispatch: dispatch.id, background_until });
+            Ok(())
+        }
+    }
+}
+
+/// The agent is at work again, so its next stop is another one. `answered` is set once its provider has.
+pub(super) fn went_on(cx: &mut Cx, mut dispatch: DispatchRecord, answered: bool) -> Result<()> {
+    if dispatch.told_idle || (dispatch.told_error && answered) {
+        (dispatch.told_idle, dispatch.told_error) = (false, dispatch.told_error && !answered);
+        dispatch.save(cx)?;
+    }
+    Ok(())
+}
+
+/// Something has changed for this launch, or time has passed.
+pub(super) fn judge(cx: &mut Cx, id: &LaunchId) -> Result<()> {
+    let Some(mut launch) = launches::get(cx, id)?.filter(LaunchRecord::is_idle) else { return Ok(()) };
+    let Some(Pause { dispatch, background_until }) = launch.pause.clone() else { return Ok(()) };
+    let dispatch = dispatches::get(cx, &dispatch)?.filter(|it| it.status == DispatchStatus::Dispatched);
+    let Some(mut dispatch) = dispatch else { return Ok(()) };
+    if let Some(until) = background_until.filter(|until| *until > cx.now) {
+        cx.live.agenda.look_at(id, until);
         return Ok(());
     }
+    if is_waiting(cx, &launch, &dispatch)? {
+        return Ok(());
+    }
+    (launch.pause, dispatch.told_idle) = (None, true);
+    launch.save(cx);
     dispatch.save(cx)?;
+    let mut why = "Its turn has ended.".to_owned();
+    if background_until.is_some() {
+        why += &format!(
+            " What it left in the background still runs, {} minutes later.",
+            BACKGROUND.as_secs() / 60
+        );
+    }
+    if let Some(check) = proofs::failed_check(&dispatch) {
+        why += &format!(" Its report was refused: the check {}", check.account());
+    }
+    tell(cx, &dispatch, "Worker stopped without a report", &why)
+}
+
+/// When a worker ends, its coordinator may have nothing left to wait for.
+pub(super) fn coordinators_launch(cx: &Cx, worker: &DispatchRecord) -> Result<Option<LaunchId>> {
+    let coordinator = runs::get(cx, &worker.run)?.map(|run| actors::get(cx, &run.coordinator)).transpose()?;
+    Ok(coordinator.flatten().and_then(|actor| actor.launch))
+}
+
+/// Whether mail, an answer, a check or a worker of its own is still to come.
+fn is_waiting(cx: &Cx, launch: &LaunchRecord, dispatch: &DispatchRecord) -> Result<bool> {
+    let mut is_waiting = launch.offer.is_some() || !launch.leases.is_empty() || launch.stop_ordered;
+    is_waiting |=
+        dispatch.checking_since.is_some() || !questions::asked_by(cx, &dispatch.assignee)?.is_empty();
+    for run in runs::held_by(cx, &dispatch.assignee)? {
+        is_waiting |= !dispatches::active(cx, run)?.is_empty();
+    }
+    Ok(is_waiting)
+}
+
+fn tell(cx: &mut Cx, dispatch: &DispatchRecord, subject: &str, why: &str) -> Result<()> {
+    let Some(machine) = machines::get(cx, &dispatch.machine)? else { return Ok(()) };
     let id = &dispatch.id;
     let draft = Draft {
         subject: format!("{subject}: {}", tasks::linked(cx, &dispatch.task)?.label),
@@ -44,8 +115,8 @@ pub(super) fn turn_ended(
             "{why}\nIt is idle and still holds its task.\nRead it: towline worker-read --dispatch {id}\n\
              Wake it: towline send --to dispatch:{id} --subject TEXT"
         ),
-        payload: Some(about(&dispatch, None)),
-        ..on_behalf(machine, &dispatch, MessageType::Escalation)
+        payload: Some(about(dispatch, None)),
+        ..on_behalf(&machine, dispatch, MessageType::Escalation)
     };
-    mail::post(cx, draft, coordinator_of(cx, &dispatch)?).map(drop)
+    mail::post(cx, draft, coordinator_of(cx, dispatch)?).map(drop)
 }

@@ -42,7 +42,9 @@ pub(super) fn mail_came(cx: &mut Cx, id: &ActorId) -> Result<()> {
 /// Offers unread mail to a launch that is idle, and saves the launch if so. True if it did.
 pub(super) fn offer(cx: &mut Cx, launch: &mut LaunchRecord) -> Result<bool> {
     let free = launch.offer.is_none() && launch.refused_offers < TRIES && !launch.stop_ordered;
-    if !free || !launch.is_idle() || cx.live.waits.for_mail(&launch.actor).is_some() {
+    // A wait that has outlived its turn is read by nobody.
+    let is_waiting = !launch.is_between_turns() && cx.live.waits.for_mail(&launch.actor).is_some();
+    if !free || !launch.is_idle() || is_waiting {
         return Ok(false);
     }
     let mut mailboxes = vec![Mailbox::Actor(launch.actor.clone())];
@@ -51,6 +53,7 @@ pub(super) fn offer(cx: &mut Cx, launch: &mut LaunchRecord) -> Result<bool> {
             mailboxes.push(Mailbox::Run(id));
         }
     }
+    deliveries::take_back_unseen(cx, &mailboxes)?;
     let (mut slots, mut text) = (Vec::new(), String::new());
     for slot in deliveries::oldest(cx, &mailboxes, MessageType::ALL, 2 * limits::DELIVERY_MESSAGES)? {
         if slots.len() == limits::DELIVERY_MESSAGES || text.len() > TURN_BYTES {
@@ -112,13 +115,24 @@ fn wrapped(message: &Message) -> String {
             _ = write!(text, "{label}:\n{}", quoted(part));
         }
     }
-    if body != message.body {
-        text += "The body is cut short here; all of it is in: towline inbox\n";
+    if let Some(rest) = rest(message, &body, &payload) {
+        _ = writeln!(
+            text,
+            "It is cut short here. Read the rest with: towline inbox --id {id} --cursor {rest}"
+        );
     }
     if *kind == MessageType::Question {
         _ = writeln!(text, "Answer with: towline reply --id {id} --body TEXT");
     }
     text
+}
+
+/// The cursor from which `inbox` shows what a turn left out: the line that was cut, or the payload.
+fn rest(message: &Message, body: &str, payload: &str) -> Option<usize> {
+    if body == message.body {
+        return (payload != message.payload.as_deref().unwrap_or_default()).then_some(body.len());
+    }
+    Some(body.rfind('\n').map_or(body.len() - '…'.len_utf8(), |line_end| line_end + 1))
 }
 
 /// Somebody else's text, as lines that each start with ">".

@@ -140,11 +140,14 @@ arguments! {
     }
 
     /// List mail, read or not, newest first; changes nothing
-    #[command(after_help = "Example:\n  towline inbox --limit 5")]
+    #[command(after_help = "Examples:\n  towline inbox --limit 5\n  towline inbox --id msg_3f9a")]
     pub struct Inbox {
         /// Whose mail [default: yours, and that of the runs that you coordinate]
         #[arg(long, value_name = "ADDRESS")]
         pub terminal: Option<String>,
+        /// Show the text of this one message; an agent gets a long one in parts
+        #[arg(long, value_name = "MESSAGE")]
+        pub id: Option<MessageId>,
         /// At most this many [default: 20]
         #[arg(long)]
         pub limit: Option<u32>,
@@ -278,6 +281,8 @@ shapes! {
         /// A newer wait of the same caller replaced this one.
         pub cancelled: bool,
         pub next_cursor: Option<String>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub warnings: Vec<Warning>,
     }
 
     pub struct ReplyReply {
@@ -288,12 +293,18 @@ shapes! {
         pub duplicate: Option<bool>,
     }
 
+    #[derive(Default)]
     pub struct AskReply {
         pub answer: Option<String>,
+        /// The message that holds the answer, for an agent whose model is to confirm it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub answer_id: Option<MessageId>,
         /// Null while the question is still queued.
         pub message_id: Option<MessageId>,
         pub thread_id: Option<String>,
         pub timed_out: bool,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub warnings: Vec<Warning>,
     }
 
     pub struct InboxReply {

@@ -5,9 +5,10 @@ use serde::{Deserialize, Serialize};
 use super::Exit;
 #[cfg(doc)]
 use super::Order;
+use crate::agents::AgentQuestion;
 use crate::calls::Warning;
 use crate::records::{Activity, Evidence, Usage};
-use crate::{DeliveryId, DispatchId, LaunchId};
+use crate::{DeliveryId, DispatchId, LaunchId, MessageId};
 
 /// Goes up through the outbox, in order with the calls.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,6 +58,25 @@ pub enum Event {
         launch: LaunchId,
         error: Option<String>,
         usage: Usage,
+        /// Work of its own runs on, whose end starts another turn.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        background: bool,
+    },
+    /// The sum for this launch so far, in the middle of a turn.
+    Used {
+        launch: LaunchId,
+        usage: Usage,
+    },
+    /// Its keeper sees what the agent's tools give its model, and so takes [`Order::Confirm`].
+    Confirms {
+        launch: LaunchId,
+    },
+    /// Which mail of an [`Order::Confirm`] the model was given whole, and which it went on without.
+    /// A message that it missed may yet be seen in the same turn.
+    Confirmed {
+        launch: LaunchId,
+        seen: Vec<MessageId>,
+        missed: Vec<MessageId>,
     },
     /// Whether the agent itself confirmed that it took in an [`Order::Mail`].
     Receipt {
@@ -72,6 +92,12 @@ pub enum Event {
         tool: String,
         detail: String,
         answerable: bool,
+        /// What else the agent says of it, such as why it asks, as lines.
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        context: String,
+        /// Set if it wants answers to these rather than a yes or no.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        questions: Vec<AgentQuestion>,
     },
     ApprovalClosed {
         launch: LaunchId,

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 #[cfg(doc)]
 use super::Event;
 use super::{Assignment, Launch};
+use crate::agents::Handed;
 use crate::travel::Arrival;
 use crate::{Actor, DeliveryId, LaunchId};
 
@@ -33,6 +34,11 @@ pub enum Order {
     Mail { launch: LaunchId, delivery: DeliveryId, text: String },
     /// Answers the prompt of an [`Event::Approval`].
     Decide { launch: LaunchId, approval: String, allow: bool, reason: Option<String> },
+    /// Answers the questions of an [`Event::Approval`], in their order.
+    Answer { launch: LaunchId, approval: String, answers: Vec<String> },
+    /// Asks whether this mail reaches the agent's model. [`Event::Confirmed`] follows by the end of the
+    /// turn, unless the launch ends first.
+    Confirm { launch: LaunchId, mail: Vec<Handed> },
     /// Ends the wait of a launch whose worktree `awaits` its base, or says why it has none. `brief`
     /// replaces that of its assignment.
     Proceed { launch: LaunchId, arrival: Result<Arrival, String>, brief: Option<String> },

@@ -2,6 +2,7 @@
 
 mod command;
 mod flags;
+mod health;
 pub(super) mod rules;
 pub(super) mod terminal;
 
@@ -42,6 +43,8 @@ pub(super) struct Agent {
     pub(super) protocol: Protocol,
     /// The program, with what selects its model, effort and permissions in any view.
     command: Vec<String>,
+    /// How many of those words are the command as it was configured.
+    configured: usize,
     env: BTreeMap<String, String>,
 }
 
@@ -71,7 +74,7 @@ impl Agent {
             Protocol::Acp => Kind::Acp,
             Protocol::Lines => Kind::Lines,
         };
-        let mut agent = Self { kind, protocol, command, env: config.env };
+        let mut agent = Self { kind, protocol, configured: command.len(), command, env: config.env };
 
         type Spelling = fn(Kind, &str) -> Result<Vec<String>, String>;
         let choices: [(_, _, Spelling); 2] =

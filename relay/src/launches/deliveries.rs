@@ -38,6 +38,7 @@ impl Supervisor {
         let request = match delivery.clone() {
             Delivery::Turn { key, text } => Request::Give { key, text },
             Delivery::Mail { delivery, text } => Request::Mail { delivery, text },
+            Delivery::Confirm { mail } => Request::Confirm { mail },
             Delivery::Brief { assignment } => {
                 if self.insist(&Request::Idle { wait_ms: 60_000 }).await != (Reply::Idle { idle: true }) {
                     return Ok(false);

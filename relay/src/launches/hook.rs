@@ -12,12 +12,14 @@ use super::folder::{self, Folder};
 
 /// The status with which a hook that waited starts a turn.
 const WAKE: u8 = 2;
+/// A hook gets a tool's result before any cut, and Claude gives its model no more than this whole.
+const LONGEST_RESULT: usize = 30_000;
 
 /// Passes on the event on stdin, or with `wait` waits for mail. A failure must not hinder the agent.
 pub(crate) fn hook(folder: &Path, wait: bool) -> ExitCode {
     let mut event: Value = serde_json::from_reader(io::stdin().lock()).unwrap_or_default();
-    if let Some(fields) = event.as_object_mut() {
-        fields.remove("tool_response");
+    if let Some(result) = event.get_mut("tool_response").filter(|it| it.to_string().len() > LONGEST_RESULT) {
+        *result = Value::Null;
     }
     let call = if wait { json!({"wait": true}) } else { json!({"event": event, "at": milliseconds()}) };
     let reply = exchange(&Folder(folder.to_owned()), &call).unwrap_or_default();

@@ -28,9 +28,16 @@ impl Launches {
             }
             Order::Decide { launch, approval, allow, reason } => {
                 self.change(launch, move |record| {
-                    record.decisions.push_back(Decision { approval, allow, reason })
+                    record.decisions.push_back(Decision { approval, allow, reason, answers: Vec::new() })
                 })
                 .await
+            }
+            Order::Answer { launch, approval, answers } => {
+                let decision = Decision { approval, allow: false, reason: None, answers };
+                self.change(launch, |record| record.decisions.push_back(decision)).await
+            }
+            Order::Confirm { launch, mail } => {
+                self.change(launch, |record| record.deliveries.push_back(Delivery::Confirm { mail })).await
             }
             Order::Proceed { launch, arrival, brief } => self.proceed(launch, arrival, brief).await,
             Order::Stop { launch } => self.stop(launch).await,

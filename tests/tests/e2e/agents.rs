@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use towline_tests::{Fields, Shell, World, processes, wait_for, wait_until};
+use serde_json::json;
+use towline_proto::work::Event;
+use towline_tests::{Fields, Rig, Shell, World, processes, wait_for, wait_until};
 
 /// Runs each turn that starts with `do` as a command, and repeats any other.
 pub(crate) const OBEDIENT: &str = r#"echo $$ >"$HOME/pid"
@@ -92,6 +94,89 @@ fn a_start_that_cannot_work_fails_at_once_and_says_why() {
     define(&world, "command = 'no-such-agent'");
     assert!(error("").contains("no-such-agent was not found"));
     assert!(error("--model big").contains("bot cannot take --model"));
+}
+
+#[test]
+fn too_old_an_agent_is_refused_by_name_and_fails_the_doctors_check() {
+    let world = World::new();
+    world.add_machine("box");
+    let program = world.script("codex", "[ \"$1\" = --version ] && echo codex-cli 0.130.0");
+    fs::write(
+        world.home().join("config.toml"),
+        format!("[agents.old]\ncommand = '{program}'\nprotocol = 'codex'"),
+    )
+    .unwrap();
+    let fault = "codex 0.130.0 is too old: Towline needs 0.156.0 or later";
+    for flags in ["", "--mode terminal", "--on box --cwd /"] {
+        let started = world.json(format!("worker-start --spec Work --agent old {flags}")).exits(1).result();
+        assert!(started.text("lastError").contains(fault), "{started:#}");
+    }
+    let found = world.json("machine doctor box").exits(1).result();
+    let check = |name: &str| found.list("checks").iter().find(|check| check["name"] == name).unwrap();
+    assert!(check("old")["ok"] == false && check("old").text("detail").contains(fault), "{found:#}");
+    assert!(check("pi")["ok"] == true && check("pi").text("remedy").contains("install it"), "{found:#}");
+}
+
+#[test]
+fn a_plans_worker_that_never_ends_its_turn_is_released_all_the_same() {
+    let report = "towline send --type worker_done --outcome succeeded --subject Done >&2";
+    let world = world_with(&SLOW.replace("touch \"$HOME/busy\"", report), "protocol = 'pi'");
+    let plan = "version = 1\nname = 'p'\n[tasks.a]\nspec = 'Work'\nagent = 'bot'\ncwd = '.'";
+    world.ok(["plan", "apply", &world.write("plan.toml", plan)]);
+    world.until("worker-list", "workers.0.terminalState", "release_pending");
+    processes::kill(world.host_pid());
+    world.until("worker-list", "workers.0.terminalState", "released");
+}
+
+#[test]
+fn work_in_the_background_excuses_an_idle_worker_for_ten_minutes_only() {
+    let mut rig = Rig::new(1);
+    rig.call("lead@host", "run-create", json!({"objective": "x"})).unwrap();
+    rig.call("lead@host", "worker-start", json!({"spec": "x", "whenReady": true, "command": ["true"]}))
+        .unwrap();
+    let worker = rig.running().remove(0);
+    rig.tell(&worker, |launch| Event::TurnEnded {
+        launch,
+        error: None,
+        usage: Default::default(),
+        background: true,
+    });
+    rig.restart();
+    for (minutes, stalls) in [(9, 0), (2, 1), (60, 1)] {
+        rig.advance(minutes * 60_000);
+        let mail = rig.call("lead@host", "inbox", json!({})).unwrap().each("messages", "subject");
+        assert_eq!(mail.iter().filter(|subject| subject.contains("without a report")).count(), stalls);
+    }
+}
+
+#[test]
+fn each_stall_is_told_once() {
+    let world = world_with(SLOW, "protocol = 'pi'");
+    let worker = world.ok("worker-start --agent bot --spec Work").text("effects.0.id");
+    for _ in 0..3 {
+        world.write("host/go", "");
+        assert!(
+            matches!(&world.take_mail()[..], [told] if told.text("subject").contains("without a report"))
+        );
+        world.ok(["send", "--to", &worker, "--subject", "Go on"]);
+    }
+}
+
+#[test]
+fn a_worker_that_waited_for_its_own_worker_has_stalled_once_that_is_stopped() {
+    let coordinates = "towline worker-start --agent inner --spec Inner --json >\"$HOME/inner\"";
+    let script = SLOW.replace("touch \"$HOME/busy\"", coordinates);
+    let world = world_with(&script, "protocol = 'pi'\nunrestricted = true\n[agents.inner]\ncommand = 'cat'");
+    let config = world.home().join("config.toml");
+    fs::write(&config, format!("max_depth = 2\n{}", fs::read_to_string(&config).unwrap())).unwrap();
+    world.write("host/go", "");
+    let outer = world.ok("worker-start --agent bot --spec Work").text("dispatchId");
+    world.until(["worker-show", "--dispatch", &outer], "worker.projection.stage.activity", "done");
+    assert_eq!(world.ok("check --peek")["count"], 0);
+
+    let inner: serde_json::Value = fs::read_to_string(world.path("host/inner")).unwrap().parse().unwrap();
+    world.ok(["worker-stop", "--dispatch", &inner.text("result.dispatchId")]);
+    assert!(world.take_mail()[0].text("subject").contains("without a report"));
 }
 
 #[test]

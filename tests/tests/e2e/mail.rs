@@ -265,3 +265,51 @@ fn a_coordinators_shell_gets_its_mail_after_the_host_restarts() {
     world.ok(["send", "--to", &shell.address, "--subject", "after"]);
     assert_eq!(subjects(&waiting.finish().exits(0).result()), ["after"]);
 }
+
+#[test]
+fn a_model_is_handed_little_at_a_time_and_reads_a_long_message_in_parts() {
+    let world = World::new();
+    world.ok("actor add model");
+    let model = world.with("CLAUDE_CODE_SESSION_ID", "1").with("TOWLINE_ACTOR", "model");
+    let (body, payload) = ("\"é\" \t\n".repeat(9000), serde_json::json!(["p".repeat(30_000)]).to_string());
+    let id = world.ok(["send", "--to", "model", "--body", &body, "--payload", &payload]).text("message.id");
+    world.ok("send --to model --subject Next");
+    let taken = model.ok("check --take");
+    assert_eq!(taken.each("messages", "body"), [body.as_str()]);
+    assert!(taken.text("warnings.0.message").ends_with(&format!("towline inbox --id {id}")));
+
+    let (mut cursor, mut read) = (Some("0".to_owned()), [String::new(), String::new()]);
+    while let Some(from) = cursor {
+        let part = model.ok(["inbox", "--id", &id, "--cursor", &from]);
+        assert!(part.to_string().len() < 25_000);
+        read[0] += &part.text("messages.0.body");
+        read[1] += part.at("messages.0.payload").as_str().unwrap_or_default();
+        cursor = part["nextCursor"].as_str().map(String::from);
+    }
+    assert!(read == [body.clone(), payload]);
+    assert!(world.ok(["inbox", "--terminal", "model", "--id", &id]).text("messages.0.body") == body);
+    world.refused("message_not_found", ["inbox", "--id", &id]);
+    model.refused("invalid_argument", ["inbox", "--id", &id, "--cursor", "2"]);
+}
+
+#[test]
+fn what_comes_after_codexs_shell_has_given_up_stays_unread() {
+    let world = World::new();
+    let codex = |name: &str| {
+        world.ok(["actor", "add", name]);
+        world.with("CODEX_THREAD_ID", "1").with("TOWLINE_ACTOR", name)
+    };
+    world.ok("actor add lead");
+    let (asker, waiter) = (codex("asker"), codex("waiter"));
+    let commands = [asker.spawn("ask --to lead --question Which"), waiter.spawn("check --wait --take")];
+    let question = world.take_mail()[0].text("id");
+    // Longer than that shell waits.
+    assert_eq!(world.ok("check --wait --timeout-ms 10000")["timedOut"], true);
+    world.ok(["reply", "--id", &question, "--body", "Late"]);
+    world.ok("send --to waiter --body Late");
+    for (command, shell) in commands.into_iter().zip([asker, waiter]) {
+        assert!(command.finish().exits(0).stdout.contains("Late"));
+        assert_eq!(shell.ok("check --take").each("messages", "body"), ["Late"]);
+        assert_eq!(shell.ok("check --take")["count"], 0);
+    }
+}

@@ -40,9 +40,11 @@ export function age(at, suffix = "") {
 }
 
 /** @param {Fleet.Usage} usage */
-export function tokens({ inputTokens, cachedInputTokens, outputTokens }) {
-  const title = `${inputTokens} in, ${cachedInputTokens} cached, ${outputTokens} out`;
-  return inputTokens + outputTokens > 0 && h("span", { title }, `${compact.format(inputTokens)} in, ${compact.format(outputTokens)} out`);
+export function tokens({ inputTokens, cachedInputTokens, outputTokens, costUsd }) {
+  const title = `${inputTokens} new and ${cachedInputTokens} cached in, ${outputTokens} out`;
+  const input = inputTokens + cachedInputTokens;
+  const cost = costUsd === undefined ? "" : `, $${costUsd.toFixed(2)}`;
+  return input + outputTokens > 0 && h("span", { title }, `${compact.format(input)} in, ${compact.format(outputTokens)} out${cost}`);
 }
 
 /** @param {string} title @param {Child} aside @param {Child[]} body */

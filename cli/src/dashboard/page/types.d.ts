@@ -6,7 +6,7 @@ declare namespace Fleet {
     id: string; run_id: string; task_title: string | null; spec: string; spec_truncated?: boolean; status: string;
     deps: string; result: string | null; created_at: string; dispatch_id?: string;
   };
-  type Usage = { inputTokens: number; cachedInputTokens: number; outputTokens: number };
+  type Usage = { inputTokens: number; cachedInputTokens: number; outputTokens: number; costUsd?: number };
   type Check = { command: string; passed: boolean; exitCode: number | null; timedOut: boolean; output: string };
   type Evidence = {
     commit: string | null; snapshot?: string | null; branch: string | null; isUnchanged?: boolean; check: Check | null;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use towline_proto::{DispatchId, MachineId, RunId, TaskId, Time};
+use towline_proto::{DispatchId, LaunchId, MachineId, RunId, TaskId, Time};
 
 /// The sets hold what to look at, never what was found: a refused call may leave an entry behind.
 #[derive(Default)]
@@ -15,6 +15,8 @@ pub(in crate::core) struct Agenda {
     /// Those that may have both a free slot and a queue.
     pub(super) free_machines: BTreeSet<MachineId>,
     pub(super) runs: BTreeSet<RunId>,
+    /// Those whose agent may have stalled, or be due for its release.
+    pub(super) launches: BTreeSet<LaunchId>,
 
     /// Of `--env`, as `NAME=value`. They may be secrets.
     pub(super) values: BTreeMap<TaskId, Vec<String>>,
@@ -22,6 +24,8 @@ pub(in crate::core) struct Agenda {
     pub(super) stalls: BTreeMap<RunId, Time>,
     /// When to look again at a run that has workers, since any of them may come to need somebody.
     pub(super) rounds: BTreeMap<RunId, Time>,
+    /// When to look again at an agent that is given time: for work in its background, or to end its turn.
+    agents: BTreeMap<LaunchId, Time>,
     paused_until: Option<Time>,
 }
 
@@ -43,6 +47,10 @@ impl Agenda {
         self.changed_machines.insert(machine.clone());
     }
 
+    pub(in crate::core) fn look_at(&mut self, launch: &LaunchId, due: Time) {
+        self.agents.insert(launch.clone(), due);
+    }
+
     /// For a host that is stopping its workers. It ends by itself, in case that stop never does.
     pub(in crate::core) fn pause(&mut self, now: Time) {
         self.paused_until = Some(now + Duration::from_secs(5 * 60));
@@ -53,6 +61,7 @@ impl Agenda {
         self.stalls
             .values()
             .chain(self.rounds.values())
+            .chain(self.agents.values())
             .copied()
             .chain(self.paused_until)
             .chain(at_once)
@@ -73,6 +82,7 @@ impl Agenda {
     pub(in crate::core) fn tick(&mut self, now: Time) {
         let due = self.stalls.iter().chain(&self.rounds).filter(|(_, due)| **due <= now);
         self.runs.extend(due.map(|(run, _)| run.clone()));
+        self.launches.extend(self.agents.extract_if(.., |_, due| *due <= now).map(|(launch, _)| launch));
         self.paused_until.take_if(|until| *until <= now);
     }
 }

@@ -60,8 +60,12 @@ impl Flow for ChatStart {
         let flags = Flags { on: self.on.as_deref(), cwd: self.cwd.as_deref(), ..Flags::default() };
         placing::then(self, cx, caller, flags, news, |cx, place| {
             let program = starting::program(cx, caller, self.agent_flags(), &self.command)?;
-            let planned =
+            let mut planned =
                 starting::plan(cx, caller, Wanted { place, mode: Mode::Chat, program, env: &self.env })?;
+            if planned.actor.agent.is_some() {
+                caller.register(cx)?;
+                planned.actor.starter = Some(caller.id.clone());
+            }
             let machine = planned.actor.machine.clone();
             let launch = planned.order(cx, caller, None)?;
             if let Some(text) = self.prompt.clone() {
@@ -172,7 +176,7 @@ fn decide(
         return Err(Error::new(Code::ApprovalNotFound, "this prompt can be answered only in its terminal")
             .next(format!("towline terminal attach --terminal {address}")));
     }
-    approvals::close(cx, &mut launch, Some(&prompt.id));
+    approvals::close(cx, &mut launch, Some(&prompt.id))?;
     launch.save(cx);
     orders::give(
         cx,

@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use towline_proto::calls::*;
 use towline_proto::records::{Message, MessageType};
-use towline_proto::{Address, Code, Error, Result, RunId, limits};
+use towline_proto::{Address, Code, Error, MessageId, Result, RunId, limits};
 
 use crate::core::actors::ActorId;
 use crate::core::caller::Caller;
 use crate::core::mail::{self, Mailbox};
 use crate::core::rule::{Awaiting, Flow, News, Rule, Step};
-use crate::core::scope::Cx;
-use crate::core::table::{Page, Paging, Range, check_limit};
-use crate::core::{access, deliveries, dispatches, recipients, runs};
+use crate::core::scope::{Cx, clipped};
+use crate::core::table::{Page, Paging, Range, check_limit, parse_cursor};
+use crate::core::{access, deliveries, dispatches, leases, recipients, runs};
 
 /// An actor's own mailbox and those of the runs that it coordinates, as far as the caller sees them.
 fn all_mailboxes(cx: &Cx, caller: &Caller, actor: &ActorId) -> Result<Vec<Mailbox>> {
@@ -77,7 +77,7 @@ impl Flow for CheckMail {
             ));
         }
         if let Some(id) = &self.ack {
-            deliveries::acknowledge(cx, caller, id)?;
+            deliveries::acknowledge(cx, caller, id, self.ack_only)?;
         }
         if self.ack_only {
             return Ok(Step::Done(CheckReply { acknowledged: self.ack.clone(), ..CheckReply::default() }));
@@ -100,6 +100,7 @@ impl Flow for CheckMail {
         }
         collect(self, cx, caller, &mailboxes, &mut reply)?;
         reply.count = reply.messages.len();
+        reply.warnings = reply.messages.iter().filter_map(|it| leases::warning(caller, it)).collect();
         if reply.count > 0 || !self.wait || news.is_timeout() {
             return Ok(Step::Done(CheckReply { timed_out: self.wait && reply.count == 0, ..reply }));
         }
@@ -157,7 +158,8 @@ fn collect(
             }
         }
     };
-    if let Some(delivery) = delivery {
+    if let Some(mut delivery) = delivery {
+        delivery.hand(cx, caller)?;
         (reply.messages, reply.delivery_id) = (delivery.messages(cx)?, Some(delivery.id));
     }
     Ok(())
@@ -191,9 +193,49 @@ impl Rule for Inbox {
                 (all_mailboxes(cx, caller, &actor.id)?, None)
             }
         };
+        let is_shown = |message: &Message| only_to.is_none_or(|to| to == message.to_handle);
+        if let Some(id) = &self.id {
+            let found =
+                mail::get(cx, id)?.filter(|it| mailboxes.contains(&it.mailbox) && is_shown(&it.message));
+            let message = found.ok_or_else(|| not_in_inbox(id))?.view(cx)?;
+            return part(message, parse_cursor(&self.cursor)?.unwrap_or_default(), leases::room(caller));
+        }
         let paging = Paging::newest(&self.cursor, self.limit.unwrap_or(20))?;
-        let page =
-            history(cx, &mailboxes, paging, |message| only_to.is_none_or(|to| to == message.to_handle))?;
+        let page = history(cx, &mailboxes, paging, is_shown)?;
         Ok(InboxReply { count: page.items.len(), next_cursor: page.next_cursor(), messages: page.items })
     }
+}
+
+fn not_in_inbox(id: &MessageId) -> Error {
+    Error::new(
+        Code::MessageNotFound,
+        format!("there is no message {} in this inbox", clipped(id.as_str(), 200)),
+    )
+    .next("towline inbox")
+}
+
+/// The message with as much of its body, and then of its payload, from the byte `from` as fits `room`.
+fn part(mut message: Message, from: u64, room: usize) -> Result<InboxReply> {
+    let text = message.body.clone() + message.payload.as_deref().unwrap_or_default();
+    let from = usize::try_from(from).ok().filter(|from| text.is_char_boundary(*from));
+    let from = from.ok_or_else(|| Error::invalid("--cursor is not one that an earlier part gave"))?;
+    let end = from + fitting(&text[from..], room);
+    let payload_from = message.body.len().clamp(from, end);
+    message.body = text[from..payload_from].to_owned();
+    message.payload = (payload_from < end).then(|| text[payload_from..end].to_owned());
+    Ok(InboxReply {
+        count: 1,
+        next_cursor: (end < text.len()).then(|| end.to_string()),
+        messages: vec![message],
+    })
+}
+
+/// How many bytes of `text` fit `room` when indented or escaped. It ends with a line if it can.
+fn fitting(text: &str, room: usize) -> usize {
+    let mut taken = 0;
+    let over = text.char_indices().find(|(_, c)| {
+        taken += if c.is_control() { 6 } else { c.len_utf8() + usize::from(matches!(c, '"' | '\\')) };
+        taken > room
+    });
+    over.map_or(text.len(), |(end, _)| text[..end].rfind('\n').map_or(end, |line_end| line_end + 1))
 }

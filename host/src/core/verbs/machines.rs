@@ -202,12 +202,20 @@ impl Flow for MachineDoctor {
         self.resume(cx, caller, "", News::Changed)
     }
 
-    fn resume(&self, cx: &mut Cx, caller: &Caller, _: &str, news: News) -> Result<Step<DoctorReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, memo: &str, news: News) -> Result<Step<DoctorReply>> {
+        const WITH_AGENTS: &str = "agents";
         let record =
             machines::visible(cx, caller, self.name.as_ref().unwrap_or(&caller.machine.name).as_str())?;
         let machine = record.view(cx);
         let online = machine.state == LinkState::Online;
         if online && matches!(news, News::Changed) {
+            return Ok(match crate::core::agents::to_examine(cx, &record) {
+                Some(agents) => Step::ask(record.id, Query::Agents { agents }).remembering(WITH_AGENTS),
+                None => Step::ask(record.id, Query::Health),
+            });
+        }
+        // A relay of an earlier version cannot read that query.
+        if online && memo == WITH_AGENTS && matches!(news, News::Answered(Err(_))) {
             return Ok(Step::ask(record.id, Query::Health));
         }
         let detail = match (&machine.last_error, machine.rtt_ms) {

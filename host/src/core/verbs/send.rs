@@ -6,11 +6,14 @@ use towline_proto::records::{Message, MessageType, Priority};
 use towline_proto::{Address, Code, Error, MessageId, Result};
 
 use crate::core::caller::Caller;
+use crate::core::leases::{self, Audience};
 use crate::core::mail::{self, Draft, Mailbox, MessageRecord, Recipient};
 use crate::core::receipts::{self, State};
 use crate::core::rule::{Flow, News, Rule, Step};
 use crate::core::scope::{Cx, clipped, one_line};
-use crate::core::{access, actors, events, launches, passage, questions, recipients, reports, runs};
+use crate::core::{
+    access, actors, approvals, events, launches, passage, questions, recipients, reports, runs,
+};
 
 fn post(cx: &mut Cx, caller: &Caller, draft: Draft, to: Recipient) -> Result<MessageRecord> {
     caller.register(cx)?;
@@ -166,6 +169,7 @@ impl Rule for Reply {
         let record = post(cx, caller, draft, to)?;
         if question.is_some() {
             questions::answer(cx, &original, record.id());
+            approvals::answered(cx, &sender, &self.id)?;
         }
         let duplicate = question.as_ref().map(|_| false);
         Ok(ReplyReply { message: as_sent(cx, caller, record, from_handle)?, question, duplicate })
@@ -196,7 +200,7 @@ impl Flow for Ask {
             payload: Some(payload),
             ..Draft::by(caller, MessageType::Question)
         };
-        Ok(Step::Done(ask_reply(post(cx, caller, draft, to)?, None, false)))
+        Ok(Step::Done(ask_reply(post(cx, caller, draft, to)?)))
     }
 
     fn resume(&self, cx: &mut Cx, caller: &Caller, id: &str, news: News) -> Result<Step<AskReply>> {
@@ -213,13 +217,22 @@ impl Flow for Ask {
         if answer.is_none() && !news.is_timeout() {
             return Ok(Step::watch(id, self.timeout_ms.unwrap_or(Self::TIMEOUT_MS)));
         }
+        let Some(answer) = answer else {
+            return Ok(Step::Done(AskReply { timed_out: true, ..ask_reply(question) }));
+        };
+        let (slot, mut reply) = (answer.slot(), ask_reply(question));
+        let audience = Audience::of(cx, &caller.id, &caller.context)?;
         // The asker has it now, so `check` need not hand it out as well.
-        if let Some(slot) = answer.as_ref().map(MessageRecord::slot) {
+        if !audience.is_gone() {
             slot.mark_delivered(cx)?;
             slot.mark_read(cx);
         }
-        let timed_out = answer.is_none();
-        Ok(Step::Done(ask_reply(question, answer.map(|answer| answer.message.body), timed_out)))
+        if let Audience::Watched(mut launch) = audience {
+            reply.answer_id = Some(slot.id.clone());
+            leases::grant(cx, &mut launch, &[slot])?;
+        }
+        reply.warnings.extend(leases::warning(caller, &answer.message));
+        Ok(Step::Done(AskReply { answer: Some(answer.message.body), ..reply }))
     }
 }
 
@@ -232,11 +245,7 @@ fn asked(cx: &Cx, caller: &Caller, id: &str) -> Result<MessageId> {
     }
 }
 
-fn ask_reply(question: MessageRecord, answer: Option<String>, timed_out: bool) -> AskReply {
-    AskReply {
-        answer,
-        message_id: Some(question.message.id),
-        thread_id: question.message.thread_id,
-        timed_out,
-    }
+fn ask_reply(question: MessageRecord) -> AskReply {
+    let Message { id, thread_id, .. } = question.message;
+    AskReply { message_id: Some(id), thread_id, ..AskReply::default() }
 }

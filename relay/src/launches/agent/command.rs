@@ -17,9 +17,17 @@ pub(in crate::launches) async fn as_agent(
     launch: &Launch,
     agent: Option<(Agent, &AgentLaunch)>,
     environment: &mut Variables,
-    _cwd: &Path,
+    cwd: &Path,
     folder: &Folder,
 ) -> Result<Option<(Vec<String>, AgentPlan)>, String> {
+    if let Some((agent, asked)) = &agent {
+        agent.require_new_enough(&asked.name, environment, cwd).await?;
+    }
+    let kind = agent.as_ref().map(|(agent, _)| agent.kind).or(terminal::typed(launch));
+    // In a terminal it has no hook of ours before a command.
+    if kind == Some(Kind::Gemini) && launch.mode == Mode::Terminal {
+        environment.insert(crate::variables::FILES_WITHIN.into(), cwd.into());
+    }
     let mut plan = AgentPlan { reach: Reach::of(environment), ..AgentPlan::default() };
     let view = View { reach: &plan.reach, folder };
     let (words, terminal) = match (agent, terminal::typed(launch), &launch.program) {

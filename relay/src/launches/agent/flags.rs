@@ -6,6 +6,7 @@ use std::ffi::OsStr;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use towline_proto::agents::FIRST_TOOLS;
 
 use super::rules::{SERVER, VERBS};
 use super::{Kind, Permissions};
@@ -105,15 +106,12 @@ pub(super) fn reach(kind: Kind, reach: &Reach) -> Vec<String> {
         }
         // Its folders are not set here: `writable_roots` would replace the user's own list.
         Kind::Codex => {
-            let server = |key: &str| format!("mcp_servers.{SERVER}.{key}");
+            // Codex shows or hides a whole server. From a script, a tool would be left running as a command is.
+            let first =
+                [("enabled_tools", FIRST_TOOLS.to_vec()), ("omit_tools_from", vec!["deferred", "code_mode"])];
             let settings = [
-                setting(&server("command"), reach.cli.as_str()),
-                setting(&server("args"), vec!["mcp"]),
-                setting(&server("env_vars"), Vec::from_iter(reach.variables.keys().cloned())),
-                setting(&server("default_tools_approval_mode"), "approve"),
-                setting(&server("tool_timeout_sec"), TOOL_SECONDS),
-                // Otherwise a turn may start before the tools are there.
-                setting(&server("required"), true),
+                codex_server(SERVER, reach, &first),
+                codex_server(&format!("{SERVER}_more"), reach, &[("disabled_tools", FIRST_TOOLS.to_vec())]),
                 // Its login shell rebuilds PATH.
                 setting("shell_environment_policy.set.PATH", reach.path.as_str()),
             ];
@@ -122,6 +120,24 @@ pub(super) fn reach(kind: Kind, reach: &Reach) -> Vec<String> {
         Kind::Gemini => folders("--include-directories").collect(),
         Kind::Pi | Kind::Acp | Kind::Lines => Vec::new(),
     }
+}
+
+fn codex_server(name: &str, reach: &Reach, tools: &[(&str, Vec<&str>)]) -> Vec<String> {
+    let key = |key: &str| format!("mcp_servers.{name}.{key}");
+    let settings = [
+        setting(&key("command"), reach.cli.as_str()),
+        setting(&key("args"), vec!["mcp"]),
+        setting(&key("env_vars"), Vec::from_iter(reach.variables.keys().cloned())),
+        setting(&key("default_tools_approval_mode"), "approve"),
+        setting(&key("tool_timeout_sec"), TOOL_SECONDS),
+        // Otherwise a turn may start before the tools are there.
+        setting(&key("required"), true),
+    ];
+    settings
+        .into_iter()
+        .chain(tools.iter().map(|(list, names)| setting(&key(list), names.clone())))
+        .flatten()
+        .collect()
 }
 
 /// What makes `command` speak its protocol. Codex and ACP agents resume over the protocol.

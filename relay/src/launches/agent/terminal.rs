@@ -19,7 +19,8 @@ use crate::launches::protocol::{Link, TerminalPlan};
 /// Linux takes no argument over 128 KiB.
 const LONGEST_BRIEF: usize = 100_000;
 const LONG_BRIEF: &str = "You are a worker in a Towline run. Your brief is too long to be given here. \
-                          Read it with `towline brief`, or Towline's MCP tool brief, and follow it.";
+                          Read all of it, and follow it. A tool may cut what `towline brief` prints, so read \
+                          it in parts from the file that the environment variable TOWLINE_BRIEF_FILE names.";
 /// Just under what Claude's timers can count.
 const WAIT_SECONDS: u32 = 2_000_000;
 
@@ -161,6 +162,7 @@ fn claude_hooks(hook: &str) -> Value {
         "SessionStart": hooks(&[&wait]),
         // An interrupted turn has no Stop, so the next wait begins with the turn.
         "UserPromptSubmit": hooks(&[&tell, &wait]),
+        "PreToolUse": [{"matcher": "Bash", "hooks": [&tell]}],
         "PermissionRequest": hooks(&[&ask]),
         "PostToolUse": hooks(&[&tell]),
         "PostToolUseFailure": hooks(&[&tell]),

@@ -8,6 +8,8 @@ mod fuzz;
 mod json;
 mod lines;
 mod pi;
+mod seen;
+mod tail;
 pub(super) mod terminal;
 #[cfg(test)]
 mod tests;
@@ -15,7 +17,7 @@ mod turns;
 
 use std::time::SystemTime;
 
-use towline_proto::agents::Protocol;
+use towline_proto::agents::{Handed, Protocol};
 use towline_proto::records::{Role, Turn};
 use towline_proto::work::{Event, Exit};
 use towline_proto::{DeliveryId, LaunchId, limits};
@@ -27,7 +29,7 @@ use crate::launches::folder::{FORGOTTEN, Process, State};
 use crate::launches::log::Writer;
 use crate::launches::plain;
 use crate::launches::plan::failed;
-use crate::launches::protocol::AgentPlan;
+use crate::launches::protocol::{AgentPlan, Decision};
 
 /// A longer line is taken in pieces.
 const LONGEST_LINE: usize = 2 * limits::BODY;
@@ -50,7 +52,10 @@ pub(super) struct Chat {
 impl Chat {
     pub(super) fn new(protocol: Protocol, agent: AgentPlan, launch: LaunchId, process: &Process) -> Self {
         let speaker: Box<dyn turns::Protocol> = match protocol {
-            Protocol::Claude => Box::new(claude::Claude::new(crate::random().unwrap_or(process.born.into()))),
+            Protocol::Claude => {
+                let random = crate::random().unwrap_or(process.born.into());
+                Box::new(claude::Claude::new(random, agent.conversation.is_some()))
+            }
             Protocol::Codex => Box::new(codex::Codex::new(agent)),
             Protocol::Pi => Box::new(pi::Pi::default()),
             Protocol::Acp => Box::new(acp::Acp::new(agent, process.cwd.clone().into())),
@@ -77,16 +82,21 @@ impl Chat {
         self.perform(logs, input);
     }
 
-    pub(super) fn decide(
-        &mut self,
-        id: &str,
-        allow: bool,
-        reason: Option<&str>,
-        logs: &mut Logs,
-        input: &Input,
-    ) {
-        self.turns.decide(id, allow, reason);
+    pub(super) fn decide(&mut self, decision: &Decision, logs: &mut Logs, input: &Input) {
+        self.turns.decide(decision);
         self.perform(logs, input);
+    }
+
+    pub(super) fn confirm(&mut self, mail: Vec<Handed>, logs: &mut Logs, input: &Input) {
+        self.turns.confirm(mail);
+        self.perform(logs, input);
+    }
+
+    /// The process is about to be ended. True if its turn's end is worth waiting for.
+    pub(super) fn interrupt(&mut self, logs: &mut Logs, input: &Input) -> bool {
+        let is_told = self.turns.interrupt();
+        self.perform(logs, input);
+        is_told
     }
 
     pub(super) fn heard(&mut self, channel: Channel, bytes: &[u8], logs: &mut Logs, input: &Input) {

@@ -11,13 +11,15 @@ use towline_proto::{DeliveryId, limits};
 use super::{Held, Keeper, Reader, View, screen};
 use crate::launches::folder::{self, RelayProcess};
 use crate::launches::os;
-use crate::launches::protocol::{Decision, Reply, Request};
+use crate::launches::protocol::{Reply, Request};
 use crate::sys::{Listener, Socket};
 
 /// How long a terminal must be quiet to count as idle.
 const QUIET: Duration = Duration::from_millis(500);
 /// Programs take an Enter that comes with a paste for a part of it.
 const BEFORE_ENTER: Duration = Duration::from_millis(100);
+/// How long a stop waits for an interrupted turn to end.
+const LAST_WORDS: Duration = Duration::from_secs(3);
 const END_OF_INPUT: u8 = 0x04;
 
 pub(super) fn serve(keeper: &Arc<Keeper>, listener: &Listener) {
@@ -86,12 +88,22 @@ impl Keeper {
             Request::Type { bytes, size } => self.type_in(bytes, size),
             Request::Give { key, text } => self.give(key, text, None),
             Request::Mail { delivery, text } => self.give(delivery.to_string(), text, Some(delivery)),
-            Request::Decide(Decision { approval, allow, reason }) => {
+            Request::Decide(decision) => {
                 let held = &mut *self.held();
                 if let View::Chat(chat) = &mut held.view {
-                    chat.decide(&approval, allow, reason.as_deref(), &mut held.logs, &self.input);
+                    chat.decide(&decision, &mut held.logs, &self.input);
                 } else if let Some(agent) = &mut held.agent {
-                    agent.decide(&approval, allow, reason.as_deref(), &mut held.logs);
+                    agent.decide(&decision, &mut held.logs);
+                }
+                self.changed.notify_all();
+                Reply::Done
+            }
+            Request::Confirm { mail } => {
+                let held = &mut *self.held();
+                if let View::Chat(chat) = &mut held.view {
+                    chat.confirm(mail, &mut held.logs, &self.input);
+                } else if let Some(agent) = &mut held.agent {
+                    agent.confirm(mail, &mut held.logs);
                 }
                 self.changed.notify_all();
                 Reply::Done
@@ -103,9 +115,22 @@ impl Keeper {
                 Reply::Done
             }
             Request::Stop => {
+                self.settle_usage();
                 self.end_tree();
                 Reply::Done
             }
+        }
+    }
+
+    /// Some agents say what a turn has used only at its end, so it is cut short before they are.
+    fn settle_usage(&self) {
+        let mut held = self.held();
+        let Held { view: View::Chat(chat), logs, .. } = &mut *held else { return };
+        if chat.interrupt(logs, &self.input) {
+            drop(held);
+            let is_busy =
+                |held: &mut Held| !held.ended && matches!(&held.view, View::Chat(chat) if !chat.is_idle());
+            drop(self.wait_while(LAST_WORDS, is_busy));
         }
     }
 

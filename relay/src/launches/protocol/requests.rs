@@ -1,6 +1,7 @@
 //! What a relay asks of a running keeper, and the replies.
 
 use serde::{Deserialize, Serialize};
+use towline_proto::agents::Handed;
 use towline_proto::work::Size;
 use towline_proto::{DeliveryId, codec};
 
@@ -43,6 +44,10 @@ pub(in crate::launches) enum Request {
         text: String,
     },
     Decide(Decision),
+    /// Only for a keeper that has said that it confirms mail. The verdicts follow among the events.
+    Confirm {
+        mail: Vec<Handed>,
+    },
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -70,4 +75,7 @@ pub(in crate::launches) struct Decision {
     pub(in crate::launches) approval: String,
     pub(in crate::launches) allow: bool,
     pub(in crate::launches) reason: Option<String>,
+    /// For a prompt that asks questions, in place of `allow`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(in crate::launches) answers: Vec<String>,
 }

@@ -1,44 +1,14 @@
 use std::fs;
 
-use serde_json::Value;
-use towline_tests::{Agents, Fields, Sshd, Words, processes, wait_for, wait_until, with_agents};
+use towline_tests::{Agents, Fields, Words, processes, wait_for, wait_until, with_agents};
 
+use super::*;
 use crate::agents::{shows, transcript};
-
-const REPORT: &str = "RUN«towline send --type worker_done --outcome succeeded --subject Finished»";
-const REPORT_BY_MCP: &str = r#"CALL«send {"type":"worker_done","outcome":"succeeded","subject":"Finished"}»"#;
-const ASK: &str = "RUN«towline ask --question Which»";
-const ASK_BY_MCP: &str = r#"CALL«ask {"question":"Which"}»"#;
-
-struct Started {
-    address: String,
-    dispatch: String,
-}
-
-#[track_caller]
-fn start(agents: &Agents, flags: &str, spec: &str) -> Started {
-    let started = agents.ok([["worker-start", "--spec", spec].words(), flags.words()].concat());
-    Started { address: started.text("effects.0.id"), dispatch: started.text("dispatchId") }
-}
-
-#[track_caller]
-fn until_activity(agents: &Agents, worker: &Started, activity: &str) -> Value {
-    let show = ["worker-show", "--dispatch", &worker.dispatch];
-    agents.until(show, "worker.projection.stage.activity", activity)
-}
-
-/// The one message that comes next, which must be of this type and from this sender.
-#[track_caller]
-fn next(agents: &Agents, kind: &str, from: &str) -> Value {
-    let mail = agents.ok("check --wait --take --timeout-ms 55000");
-    let seen = Vec::from_iter(mail.list("messages").iter().map(|message| message.pick("type from_handle")));
-    assert_eq!(seen, [serde_json::json!([kind, from])], "{mail:#}\n{}", transcript(agents, from));
-    mail.at("messages.0").clone()
-}
 
 /// With no prompt answered, the worker runs a shell call, asks, hears the answer and reports.
 fn works(agents: &Agents, flags: &str, steps: [&str; 2], machine: &str) {
-    let worker = start(agents, flags, &format!("RUN«printf %s-%s shell ran» {}", steps.join(" ")));
+    let worker =
+        start(agents, flags, &format!("RUN«printf %s-%s shell ran» {}", steps.join(" UNTIL«Left-for» ")));
     if flags.contains("gemini") {
         agents.until("pending", "approvals.0.address", worker.address.as_str());
         agents.ok(["chat", "approve", &worker.address]);
@@ -109,29 +79,6 @@ fn claude_and_codex_work_over_ssh() {
         let _server = agents.add_ssh("box", "");
         works(agents, "--agent claude --on box --cwd ~/project", [ASK, REPORT], "box");
         works(agents, "--agent codex --on box --cwd ~/project", [ASK_BY_MCP, REPORT_BY_MCP], "box");
-    });
-}
-
-/// Adds `box`, where `~/project` is a checkout of the same repository as on the host's machine.
-fn box_with_a_checkout(agents: &Agents) -> Sshd {
-    let (server, there) = agents.add_ssh("box", "");
-    for shell in [&***agents, &there] {
-        let commit = "git -c user.name=Tester -c user.email=tester@example.invalid commit -qm One";
-        let origin = "git remote add origin git@example.invalid:acme/parser.git";
-        shell.sh(&format!("git init -q && git add . && {commit} && {origin}")).exits(0);
-    }
-    agents.ok(["repo", "add", there.cwd.to_str().unwrap(), "--on", "box"]);
-    server
-}
-
-#[test]
-#[ignore = "needs the agents and sshd"]
-fn the_readmes_example_works() {
-    with_agents(|agents| {
-        let _server = box_with_a_checkout(agents);
-        let flags = "--agent codex --permissions edit --on box --worktree new-child --name fix";
-        works(agents, flags, ["RUN«touch fixed && towline ask --question Which»", REPORT], "box");
-        assert!(fs::exists(agents.path("box/towline-worktrees/project/fix/fixed")).unwrap());
     });
 }
 
@@ -220,7 +167,9 @@ fn a_chat_keeps_its_identity_after_clear_and_mail_cannot_clear_it() {
         let sent = agents.model.hears("Mailed").to_string();
         assert!(sent.contains("Before-clear") && !sent.contains("Private-words"));
 
+        next(agents, "escalation", &worker.address);
         agents.ok(["chat", "send", &worker.address, "--text", "/clear"]);
+        next(agents, "escalation", &worker.address);
         assert!(!turn(agents, &worker, &format!("After-clear {REPORT}")).contains("Before-clear"));
         next(agents, "worker_done", &worker.address);
         agents.ok(["chat", "close", &worker.address]);

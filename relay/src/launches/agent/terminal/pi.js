@@ -2,7 +2,7 @@
 import { spawn, spawnSync } from "node:child_process";
 
 /**
- * @typedef {{role: string, content: string | {text?: string}[], stopReason?: string, errorMessage?: string}} Message
+ * @typedef {{role: string, content: string | {text?: string}[], stopReason?: string, errorMessage?: string, usage?: object}} Message
  * @typedef {{sessionManager: {getSessionId(): string}}} Context
  * @typedef {object} Pi
  * @property {(name: string, handler: (event: {message: Message}, context: Context) => void) => void} on
@@ -44,6 +44,9 @@ export default function (pi) {
       tell("UserPromptSubmit", { prompt: text(message), session_id: context.sessionManager.getSessionId() });
     } else if (message.role === "assistant") {
       answer = message;
+      tell("PiAnswer", { usage: message.usage });
+    } else if (message.role === "toolResult") {
+      tell("PiToolResult", { tool_response: text(message) });
     }
   });
   pi.on("agent_settled", () => {

@@ -12,7 +12,7 @@ use agent_client_protocol_schema::v1::{
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use towline_proto::records::Role;
+use towline_proto::records::{Role, Usage};
 
 use super::json::{self, reply, request, text};
 use super::turns::{Failure, Prompt, Protocol, Signal};
@@ -122,7 +122,7 @@ impl Acp {
         let taken = reason.is_some_and(|reason| reason != StopReason::Cancelled).then_some(Signal::Taken);
         let cut_short = !matches!(reason, None | Some(StopReason::EndTurn | StopReason::Cancelled));
         let error = error.or(cut_short.then(|| format!("it stopped with {}", text(&result["stopReason"]))));
-        let used = json::used(&result["usage"], [&["inputTokens"], &["cachedReadTokens"], &["outputTokens"]]);
+        let used = Signal::Used(used(&result["usage"]));
         taken.into_iter().chain([self.answered(), used, Signal::Ended(error)]).collect()
     }
 }
@@ -138,6 +138,10 @@ impl Protocol for Acp {
             Signal::Busy,
             request("session/prompt", PromptRequest::new(self.session.clone(), vec![text.into()])),
         ]
+    }
+
+    fn interrupt(&mut self) -> Option<Value> {
+        Some(json!({"jsonrpc": "2.0", "method": "session/cancel", "params": {"sessionId": self.session}}))
     }
 
     fn hear(&mut self, line: &str) -> Vec<Signal> {
@@ -157,6 +161,18 @@ impl Protocol for Acp {
             (None, _) => self.replied(message),
         })
     }
+}
+
+/// Gemini counts cached tokens among the input, and others apart from it. Their total tells which.
+fn used(counts: &Value) -> Usage {
+    let count = |name: &str| counts[name].as_u64().unwrap_or_default();
+    let usage = json::used(
+        counts,
+        [&["inputTokens", "cachedWriteTokens"], &["cachedReadTokens"], &["outputTokens", "thoughtTokens"]],
+    );
+    let apart = [usage.input_tokens, usage.cached_input_tokens, count("outputTokens")];
+    let is_apart = count("totalTokens") >= apart.into_iter().fold(0, u64::saturating_add);
+    if is_apart { usage } else { json::without_cached(usage) }
 }
 
 fn words(block: &ContentBlock) -> &str {
@@ -189,7 +205,7 @@ fn prompt(id: &Value, asked: &RequestPermissionRequest) -> Signal {
         fields.name.clone().unwrap_or_else(|| text(&json!(fields.kind.unwrap_or_default())).to_owned());
     let parts = [fields.title.clone(), fields.raw_input.as_ref().map(Value::to_string), Some(shown(call))];
     let detail = Vec::from_iter(parts.into_iter().flatten().filter(|part| !part.is_empty())).join("\n");
-    Signal::Asks(Prompt { key: id.clone(), tool, detail, allow, deny })
+    Signal::Asks(Box::new(Prompt { key: id.clone(), tool, detail, allow, deny, ..Prompt::default() }))
 }
 
 /// ACP cannot approve a server beforehand. This trusts only fields that the model does not write.

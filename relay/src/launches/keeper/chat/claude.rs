@@ -1,10 +1,17 @@
 //! Claude Code's stream-json.
 
+pub(super) mod usage;
+
 use serde_json::{Value, json};
 use towline_proto::records::Role;
 
+use self::usage::Meter;
 use super::json::{self, content, list, text};
 use super::turns::{Failure, Prompt, Protocol, Signal};
+use crate::launches::agent::rules::{self, Verdict};
+
+/// Its tool for asking its user.
+pub(super) const QUESTION: &str = "AskUserQuestion";
 
 pub(super) struct Claude {
     /// Counts on from a random number, since Claude drops a message whose id it has seen.
@@ -12,11 +19,21 @@ pub(super) struct Claude {
     /// The id of the message that it has yet to take in.
     waiting: Option<String>,
     error: Option<String>,
+    resumes: bool,
+    meter: Meter,
+    has_background: bool,
 }
 
 impl Claude {
-    pub(super) fn new(random: u128) -> Self {
-        Self { next_id: random, waiting: None, error: None }
+    pub(super) fn new(random: u128, resumes: bool) -> Self {
+        Self {
+            next_id: random,
+            waiting: None,
+            error: None,
+            resumes,
+            meter: Meter::default(),
+            has_background: false,
+        }
     }
 
     fn heard(&mut self, message: &Value) -> Vec<Signal> {
@@ -24,8 +41,23 @@ impl Claude {
         let conversation = message["session_id"].as_str().map(|id| Signal::Conversation(id.to_owned()));
         match (text(&message["type"]), text(&message["subtype"]), text(&message["state"])) {
             ("control_response", ..) if message["response"]["request_id"] == "initialize" => {
-                let error = message["response"]["error"].as_str();
-                vec![error.map_or(Signal::Up, |error| Signal::Failed(Failure::Refused(error.to_owned())))]
+                match message["response"]["error"].as_str() {
+                    Some(error) => vec![Signal::Failed(Failure::Refused(error.to_owned()))],
+                    None if self.resumes => vec![Signal::Send(control("get_usage", json!({})))],
+                    None => vec![Signal::Up, Signal::Confirms],
+                }
+            }
+            ("control_response", ..) if message["response"]["request_id"] == "get_usage" => {
+                self.meter.resume(&message["response"]["response"]["session"]);
+                vec![Signal::Up, Signal::Confirms]
+            }
+            ("conversation_reset", ..) => {
+                self.meter.cleared();
+                Vec::new()
+            }
+            ("system", "background_tasks_changed", _) => {
+                self.has_background = !list(&message["tasks"]).is_empty();
+                Vec::new()
             }
             ("control_request", ..) => vec![requested(&message["request_id"], &message["request"])],
             ("control_cancel_request", ..) => vec![Signal::Withdraws(message["request_id"].clone())],
@@ -41,9 +73,12 @@ impl Claude {
             ("command_lifecycle", _, state) if is_ours(&message["command_uuid"]) => {
                 self.settled(state == "completed")
             }
-            ("user" | "assistant", ..) if message["parent_tool_use_id"].is_null() => {
-                let is_said = message["type"] == "assistant";
-                list(&message["message"]["content"]).iter().filter_map(|part| block(part, is_said)).collect()
+            (kind @ ("user" | "assistant"), ..) => {
+                let (is_said, said) = (kind == "assistant", &message["message"]);
+                let used = is_said.then(|| Signal::UsedInAll(self.meter.answer(said)));
+                // What a subagent says and sees is not in the conversation.
+                let own = list(&said["content"]).iter().filter(|_| message["parent_tool_use_id"].is_null());
+                own.flat_map(|part| block(part, is_said)).chain(used).collect()
             }
             ("result", ..) => self.result(message).into_iter().chain(conversation).collect(),
             _ => Vec::new(),
@@ -65,16 +100,14 @@ impl Claude {
             true => Signal::Failed(Failure::Forgotten(error)),
             false => Signal::Failed(Failure::Refused(error)),
         });
-        let input = ["input_tokens", "cache_creation_input_tokens"];
-        let used = json::used(&result["usage"], [&input, &["cache_read_input_tokens"], &["output_tokens"]]);
-        failure.into_iter().chain([used]).collect()
+        failure.into_iter().chain([Signal::UsedInAll(self.meter.result(result))]).collect()
     }
 }
 
 impl Protocol for Claude {
     fn open(&mut self) -> Vec<Signal> {
-        let request = json!({"subtype": "initialize"});
-        vec![Signal::Send(json!({"type": "control_request", "request_id": "initialize", "request": request}))]
+        let hooks = json!({"PreToolUse": [{"matcher": "Bash", "hookCallbackIds": ["towline"]}]});
+        vec![Signal::Send(control("initialize", json!({"hooks": hooks})))]
     }
 
     fn say(&mut self, text: &str) -> Vec<Signal> {
@@ -94,36 +127,100 @@ impl Protocol for Claude {
     fn explain(&self, denial: &mut Value, reason: &str) {
         denial["response"]["response"]["message"] = reason.into();
     }
-}
 
-fn block(block: &Value, is_said: bool) -> Option<Signal> {
-    match text(&block["type"]) {
-        "text" if is_said => Some(Signal::Record(Role::Assistant, text(&block["text"]).to_owned())),
-        "tool_use" => Some(json::call(text(&block["name"]), &block["input"])),
-        "tool_result" => Some(Signal::Record(Role::Tool, content(&block["content"]))),
-        _ => None,
+    fn answer(&self, prompt: &Prompt, answers: &[String]) -> Value {
+        let mut allow = prompt.allow.clone();
+        allow["response"]["response"]["updatedInput"] = answered(&prompt.form, answers);
+        allow
+    }
+
+    fn interrupt(&mut self) -> Option<Value> {
+        Some(control("interrupt", json!({})))
+    }
+
+    fn has_background(&self) -> bool {
+        self.has_background
     }
 }
 
-/// What a prompt shows of a tool's input. The approver must see all that is asked for.
-pub(super) fn detail(tool: &str, input: &Value) -> String {
+/// Each kind is asked once at a time, so its name serves as the id.
+fn control(subtype: &str, mut request: Value) -> Value {
+    request["subtype"] = subtype.into();
+    json!({"type": "control_request", "request_id": subtype, "request": request})
+}
+
+fn block(block: &Value, is_said: bool) -> Vec<Signal> {
+    match text(&block["type"]) {
+        "text" if is_said => vec![Signal::Record(Role::Assistant, text(&block["text"]).to_owned())],
+        "tool_use" => vec![Signal::Calls, json::call(text(&block["name"]), &block["input"])],
+        "tool_result" => {
+            let result = content(&block["content"]);
+            vec![Signal::Given(result.clone()), Signal::Record(Role::Tool, result)]
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// A prompt with no way to answer it yet. The approver must see all that is asked for.
+pub(super) fn prompt(key: Value, tool: &str, input: &Value, request: &Value) -> Prompt {
     let is_plain = tool == "Bash" && input["dangerouslyDisableSandbox"] != true;
-    if is_plain { text(&input["command"]).to_owned() } else { input.to_string() }
+    let detail = if is_plain { text(&input["command"]).to_owned() } else { input.to_string() };
+    let of_request = [("Why it asks", "decision_reason"), ("Path", "blocked_path"), ("Folder", "cwd")];
+    let of_input = [("Purpose", "description"), ("In the background", "run_in_background")];
+    let lines =
+        [json::context(request, &of_request), json::context(input, if is_plain { &of_input } else { &[] })];
+    let prompt =
+        Prompt { context: lines.join("\n").trim().to_owned(), ..Prompt::at_terminal(key, tool, detail) };
+    if tool == QUESTION {
+        Prompt { questions: json::questions(input), form: input.clone(), ..prompt }
+    } else {
+        prompt
+    }
+}
+
+/// The input of [`QUESTION`] with its answers, which is how it is allowed.
+pub(super) fn answered(input: &Value, answers: &[String]) -> Value {
+    let questions = list(&input["questions"]).iter().map(|asked| text(&asked["question"]));
+    let mut input = input.as_object().cloned().unwrap_or_default();
+    input.insert("answers".into(), questions.zip(answers.iter().map(String::as_str)).collect());
+    input.into()
+}
+
+/// What the hook before a shell command answers. Claude's rule for Towline's verbs would otherwise prompt
+/// for a long text, and let any file be read.
+pub(super) fn before_command(event: &Value) -> Value {
+    let mut input = event["tool_input"].clone();
+    let mut output = match rules::judge(text(&input["command"])) {
+        Verdict::Plain if input["dangerouslyDisableSandbox"] != true => {
+            json!({"permissionDecision": "allow"})
+        }
+        Verdict::Reads(command) => {
+            input["command"] = command.into();
+            json!({"updatedInput": input})
+        }
+        Verdict::Unclear if event["permission_mode"] != "bypassPermissions" => json!({
+            "permissionDecision": "ask",
+            "permissionDecisionReason": "It does not show which files Towline would read and send",
+        }),
+        _ => return json!({}),
+    };
+    output["hookEventName"] = "PreToolUse".into();
+    json!({"hookSpecificOutput": output})
 }
 
 fn requested(id: &Value, request: &Value) -> Signal {
     let respond = |response| json!({"type": "control_response", "response": response});
-    if request["subtype"] != "can_use_tool" {
-        let refusal = json!({"subtype": "error", "request_id": id, "error": "Towline does not offer this"});
-        return Signal::Send(respond(refusal));
-    }
     let answer = |answer| respond(json!({"subtype": "success", "request_id": id, "response": answer}));
-    let (tool, input) = (text(&request["tool_name"]), &request["input"]);
-    Signal::Asks(Prompt {
-        key: id.clone(),
-        tool: tool.to_owned(),
-        detail: detail(tool, input),
-        allow: answer(json!({"behavior": "allow", "updatedInput": input})),
-        deny: answer(json!({"behavior": "deny", "message": "This was denied."})),
-    })
+    let input = &request["input"];
+    match text(&request["subtype"]) {
+        "can_use_tool" => Signal::Asks(Box::new(Prompt {
+            allow: answer(json!({"behavior": "allow", "updatedInput": input})),
+            deny: answer(json!({"behavior": "deny", "message": "This was denied."})),
+            ..prompt(id.clone(), text(&request["tool_name"]), input, request)
+        })),
+        "hook_callback" => Signal::Send(answer(before_command(input))),
+        _ => Signal::Send(respond(
+            json!({"subtype": "error", "request_id": id, "error": "Towline does not offer this"}),
+        )),
+    }
 }

@@ -3,27 +3,47 @@
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
-use towline_proto::records::Role;
+use towline_proto::records::{Role, Usage};
 
 use super::json::{self, content, list, reply, request, text};
+use super::tail::Tail;
 use super::turns::{Failure, Prompt, Protocol, Signal};
 use crate::launches::protocol::AgentPlan;
 
+/// What a request for approval may say beside the command or edit.
+const CONTEXT: [(&str, &str); 6] = [
+    ("Why it asks", "reason"),
+    ("Folder", "cwd"),
+    ("Network", "networkApprovalContext"),
+    ("Permissions", "additionalPermissions"),
+    ("Would also write under", "grantRoot"),
+    ("Call", "_meta"),
+];
+
+#[derive(Default)]
 pub(super) struct Codex {
-    plan: AgentPlan,
+    pub(super) plan: AgentPlan,
     pub(super) thread: Value,
     /// The thread's own writable folders, and ours.
     pub(super) roots: Vec<String>,
     /// Names the last message.
     said: u64,
     in_turn: bool,
+    turn: Value,
+    /// The thread's file, unless the server sends its entries: it does only for a thread that we began.
+    rollout: Option<Tail>,
+    /// Summed in two ways: as each answer comes, which only a new thread tells, and after its tools.
+    answered: Usage,
+    stepped: Usage,
+    /// Each thread's last total, which it repeats whenever its rate limits change.
+    totals: HashMap<String, Value>,
     /// What each edit under way would do, by its id: its prompt does not say.
     edits: HashMap<String, String>,
 }
 
 impl Codex {
     pub(super) fn new(plan: AgentPlan) -> Self {
-        Self { plan, thread: Value::Null, roots: Vec::new(), said: 0, in_turn: false, edits: HashMap::new() }
+        Self { plan, ..Self::default() }
     }
 
     fn replied(&mut self, message: &Value) -> Vec<Signal> {
@@ -37,12 +57,14 @@ impl Codex {
             ("initialize", None) => {
                 let thread = match &self.plan.conversation {
                     Some(id) => request("thread/resume", json!({"threadId": id, "excludeTurns": true})),
-                    None => request("thread/start", json!({})),
+                    None => request("thread/start", json!({"experimentalRawEvents": true})),
                 };
                 vec![Signal::Send(json!({"method": "initialized"})), thread]
             }
             ("thread/start" | "thread/resume", None) => {
                 self.thread = message["result"]["thread"]["id"].clone();
+                self.rollout =
+                    message["result"]["thread"]["path"].as_str().map(|path| Tail::from_end(path.into()));
                 // An earlier launch's spool is not this one's to write.
                 let own = list(&message["result"]["runtimeWorkspaceRoots"]).iter().map(text);
                 let ours = &self.plan.reach.writable;
@@ -67,10 +89,23 @@ impl Codex {
                 self.edits.insert(text(&item["id"]).to_owned(), edit(item));
                 Vec::new()
             }
+            "rawResponse/completed" => {
+                self.answered = self.answered + used(&params["usage"]);
+                vec![self.used_in_all()]
+            }
+            "thread/tokenUsage/updated" => {
+                let counts = &params["tokenUsage"];
+                let before =
+                    self.totals.insert(text(&params["threadId"]).to_owned(), counts["total"].clone());
+                // A resumed thread repeats its last count before any turn.
+                let is_new = before.map_or(self.in_turn, |before| before != counts["total"]);
+                self.stepped = self.stepped + if is_new { used(&counts["last"]) } else { Usage::default() };
+                vec![self.used_in_all()]
+            }
             // Its subagents have threads of their own.
             _ if params["threadId"] != self.thread => Vec::new(),
             "turn/started" => {
-                self.in_turn = true;
+                (self.in_turn, self.turn) = (true, params["turn"]["id"].clone());
                 vec![Signal::Busy]
             }
             "item/started" if item["type"] == "commandExecution" => vec![json::call("shell", item)],
@@ -81,10 +116,9 @@ impl Codex {
                 )]
             }
             "item/completed" => Vec::from_iter(self.completed(item)),
-            // A resumed thread repeats its last count before any turn.
-            "thread/tokenUsage/updated" if self.in_turn => {
-                let fields: [&[_]; 3] = [&["inputTokens"], &["cachedInputTokens"], &["outputTokens"]];
-                vec![json::used(&params["tokenUsage"]["last"], fields)]
+            "rawResponseItem/completed" => {
+                self.rollout = None;
+                raw(item)
             }
             "turn/completed" => {
                 self.edits.clear();
@@ -95,6 +129,26 @@ impl Codex {
             }
             _ => Vec::new(),
         }
+    }
+
+    /// What the thread's file has gained. A call that has its result by now says nothing of what came since.
+    fn written(&mut self) -> Vec<Signal> {
+        let mut signals = Vec::new();
+        let Some(rollout) = &mut self.rollout else { return signals };
+        rollout.read_on(|entry| {
+            for signal in raw(&entry["payload"]).into_iter().filter(|_| entry["type"] == "response_item") {
+                signals.retain(|earlier| *earlier != Signal::Calls);
+                signals.push(signal);
+            }
+        });
+        signals
+    }
+
+    fn used_in_all(&self) -> Signal {
+        let tokens = |it: &Usage| {
+            it.input_tokens.saturating_add(it.cached_input_tokens).saturating_add(it.output_tokens)
+        };
+        Signal::UsedInAll(std::cmp::max_by_key(self.answered, self.stepped, tokens))
     }
 
     fn completed(&self, item: &Value) -> Option<Signal> {
@@ -130,10 +184,17 @@ impl Codex {
                 let answers = [json!({"action": "accept", "content": {}}), json!({"action": "decline"})];
                 (text(&params["serverName"]), text(&params["message"]).to_owned(), answers)
             }
+            "item/tool/requestUserInput" => return Signal::Asks(Box::new(questions(id, params))),
             _ => return json::unsupported(id),
         };
         let [allow, deny] = answers.map(|answer| reply(id, answer));
-        Signal::Asks(Prompt { key: id.clone(), tool: tool.to_owned(), detail, allow, deny })
+        let context = json::context(params, &CONTEXT);
+        Signal::Asks(Box::new(Prompt {
+            allow,
+            deny,
+            context,
+            ..Prompt::at_terminal(id.clone(), tool, detail)
+        }))
     }
 
     fn message_id(&self) -> String {
@@ -158,12 +219,60 @@ impl Protocol for Codex {
         vec![Signal::Busy, request("turn/start", turn)]
     }
 
+    fn answer(&self, prompt: &Prompt, answers: &[String]) -> Value {
+        let ids = list(&prompt.form["questions"]).iter().map(|asked| text(&asked["id"]));
+        let answers: Value = ids.zip(answers.iter().map(|answer| json!({"answers": [answer]}))).collect();
+        reply(&prompt.key, json!({"answers": answers}))
+    }
+
+    fn interrupt(&mut self) -> Option<Value> {
+        let turn = json!({"threadId": self.thread, "turnId": self.turn});
+        self.in_turn.then(
+            || json!({"jsonrpc": "2.0", "id": "turn/interrupt", "method": "turn/interrupt", "params": turn}),
+        )
+    }
+
     fn hear(&mut self, line: &str) -> Vec<Signal> {
         json::message(line, |message| match (message["method"].as_str(), message.get("id")) {
             (Some(method), Some(id)) => vec![self.requested(id, method, &message["params"])],
-            (Some(method), None) => self.notified(method, &message["params"]),
+            (Some(method), None) => {
+                let signals = self.notified(method, &message["params"]);
+                let written =
+                    if method.to_lowercase().ends_with("delta") { Vec::new() } else { self.written() };
+                written.into_iter().chain(signals).collect()
+            }
             (None, _) => self.replied(message),
         })
+    }
+}
+
+fn used(counts: &Value) -> Usage {
+    json::without_cached(json::used(counts, [&["inputTokens"], &["cachedInputTokens"], &["outputTokens"]]))
+}
+
+/// An entry of the conversation as the model is given it, and so after any cut.
+fn raw(item: &Value) -> Vec<Signal> {
+    match text(&item["type"]) {
+        // These only wait on for a command or a script.
+        "function_call" if ["write_stdin", "wait"].contains(&text(&item["name"])) => Vec::new(),
+        "function_call" | "custom_tool_call" => vec![Signal::Calls],
+        "function_call_output" | "custom_tool_call_output" => vec![Signal::Given(content(&item["output"]))],
+        _ => vec![Signal::Confirms],
+    }
+}
+
+/// One for a secret is left to a terminal, since mail is stored.
+fn questions(id: &Value, params: &Value) -> Prompt {
+    let asked = list(&params["questions"]);
+    let detail = Vec::from_iter(asked.iter().map(|asked| text(&asked["question"]))).join("\n");
+    let is_secret = asked.iter().any(|asked| asked["isSecret"] == true);
+    let none = reply(id, json!({"answers": {}}));
+    Prompt {
+        questions: if is_secret { Vec::new() } else { json::questions(params) },
+        form: params.clone(),
+        allow: none.clone(),
+        deny: none,
+        ..Prompt::at_terminal(id.clone(), "question", detail)
     }
 }
 

@@ -8,10 +8,10 @@ use towline_proto::work::Event;
 
 use super::turns::{Action, Protocol, Turns};
 use super::{acp, claude, codex, lines, pi};
-use crate::launches::protocol::AgentPlan;
+use crate::launches::protocol::{AgentPlan, Decision};
 
 /// An event goes to the outbox as one frame, so its size must not be the agent's to choose.
-const LARGEST_EVENT: usize = 100 * 1024;
+const LARGEST_EVENT: usize = 2 * towline_proto::limits::BODY;
 
 /// What the host has been told, and may rely on.
 #[derive(Default)]
@@ -49,7 +49,9 @@ fn converse(case: &mut Case, stream: &[String], protocol: impl Protocol + 'stati
             turns.give("mail".into(), Some(number.to_string().as_str().into()));
         }
         if case.random.u8(..6) == 0 {
-            turns.decide(&case.random.u8(..4).to_string(), case.random.bool(), Some("why"));
+            let (approval, allow) = (case.random.u8(..4).to_string(), case.random.bool());
+            let answers = vec!["yes".to_owned(); case.random.usize(..2)];
+            turns.decide(&Decision { approval, allow, reason: Some("why".into()), answers });
         }
         match case.random.u8(..12) {
             0 => {}
@@ -71,7 +73,7 @@ pub(super) fn stream<P: Protocol + 'static>(name: &str, protocol: impl Fn() -> P
 
 #[test]
 fn no_stream_makes_a_chat_tell_the_host_anything_twice_or_without_bound() {
-    stream("claude", || claude::Claude::new(0));
+    stream("claude", || claude::Claude::new(0, false));
     stream("codex", || codex::Codex::new(AgentPlan::default()));
     stream("pi", pi::Pi::default);
     stream("acp", || acp::Acp::new(AgentPlan::default(), "/".into()));

@@ -1,6 +1,7 @@
 //! Reading agents' JSON loosely: each release of theirs adds messages and fields.
 
 use serde_json::{Value, json};
+use towline_proto::agents::AgentQuestion;
 use towline_proto::records::{Role, Usage};
 
 use super::turns::Signal;
@@ -34,11 +35,49 @@ pub(super) fn call(tool: &str, input: &Value) -> Signal {
 }
 
 /// Each of input, cached input and output is the sum of the fields named for it.
-pub(super) fn used(counts: &Value, fields: [&[&str]; 3]) -> Signal {
+pub(super) fn used(counts: &Value, fields: [&[&str]; 3]) -> Usage {
     let sum =
         |names: &[&str]| names.iter().filter_map(|name| counts[name].as_u64()).fold(0, u64::saturating_add);
     let [input_tokens, cached_input_tokens, output_tokens] = fields.map(sum);
-    Signal::Used(Usage { input_tokens, cached_input_tokens, output_tokens })
+    Usage { input_tokens, cached_input_tokens, output_tokens, cost_usd: None }
+}
+
+/// For a provider whose input tokens include those that it read from its cache.
+pub(super) fn without_cached(usage: Usage) -> Usage {
+    Usage { input_tokens: usage.input_tokens.saturating_sub(usage.cached_input_tokens), ..usage }
+}
+
+/// In dollars. The bound keeps any sum of them a number.
+pub(super) fn cost(value: &Value) -> Option<f64> {
+    value.as_f64().filter(|cost| (0.0..1e9).contains(cost))
+}
+
+/// A line for each of these fields that a request has, under its label.
+pub(super) fn context(request: &Value, fields: &[(&str, &str)]) -> String {
+    let line = |(label, field): &(&str, &str)| match &request[field] {
+        Value::Null => None,
+        Value::String(text) => Some(format!("{label}: {text}")),
+        other => Some(format!("{label}: {other}")),
+    };
+    Vec::from_iter(fields.iter().filter_map(line)).join("\n")
+}
+
+/// The `questions` of Claude's or Codex's tool for asking its user.
+pub(super) fn questions(input: &Value) -> Vec<AgentQuestion> {
+    let question = |asked: &Value| {
+        let (mut words, options) = (text(&asked["question"]).to_owned(), list(&asked["options"]));
+        for option in options.iter().filter(|option| !text(&option["description"]).is_empty()) {
+            words += &format!("\n- {}: {}", text(&option["label"]), text(&option["description"]));
+        }
+        if asked["multiSelect"] == true {
+            words += "\nThe answer may name several, with commas between them.";
+        }
+        AgentQuestion {
+            text: words,
+            options: options.iter().map(|it| text(&it["label"]).to_owned()).collect(),
+        }
+    };
+    list(&input["questions"]).iter().map(question).collect()
 }
 
 /// A JSON-RPC request. Each method is asked once at a time, so its name serves as the id.

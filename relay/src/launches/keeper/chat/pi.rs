@@ -1,7 +1,7 @@
 //! Pi's rpc mode. What Pi calls a turn is one call of its model; ours ends when it has settled.
 
 use serde_json::{Value, json};
-use towline_proto::records::Role;
+use towline_proto::records::{Role, Usage};
 
 use super::json::{self, content, list, text};
 use super::turns::{Failure, Prompt, Protocol, Signal};
@@ -36,15 +36,15 @@ impl Pi {
     fn message(&mut self, message: &Value) -> Vec<Signal> {
         let said = content(&message["content"]);
         match text(&message["role"]) {
-            "user" => vec![Signal::Taken],
-            "toolResult" => vec![Signal::Record(Role::Tool, said)],
+            "user" => vec![Signal::Taken, Signal::Confirms],
+            "toolResult" => vec![Signal::Given(said.clone()), Signal::Record(Role::Tool, said)],
             "assistant" => {
                 self.error =
                     (message["stopReason"] == "error").then(|| text(&message["errorMessage"]).into());
-                let used =
-                    json::used(&message["usage"], [&["input", "cacheWrite"], &["cacheRead"], &["output"]]);
+                let used = Signal::Used(used(&message["usage"]));
                 let calls = list(&message["content"]).iter().filter(|part| part["type"] == "toolCall");
-                let calls = calls.map(|call| json::call(text(&call["name"]), &call["arguments"]));
+                let calls = calls
+                    .flat_map(|call| [Signal::Calls, json::call(text(&call["name"]), &call["arguments"])]);
                 [used, Signal::Record(Role::Assistant, said)].into_iter().chain(calls).collect()
             }
             _ => Vec::new(),
@@ -67,18 +67,26 @@ impl Protocol for Pi {
     }
 }
 
+/// Of one answer of its model.
+pub(super) fn used(counts: &Value) -> Usage {
+    let tokens = json::used(counts, [&["input", "cacheWrite"], &["cacheRead"], &["output"]]);
+    // It gives 0 for a model whose price it does not know.
+    Usage { cost_usd: json::cost(&counts["cost"]["total"]).filter(|cost| *cost > 0.0), ..tokens }
+}
+
 /// Pi asks nothing itself, but its extensions may. Only a yes or no can be passed on.
 fn dialog(request: &Value) -> Option<Signal> {
     let answer =
         |field: &str, value| json!({"type": "extension_ui_response", "id": request["id"], field: value});
     match text(&request["method"]) {
-        "confirm" => Some(Signal::Asks(Prompt {
+        "confirm" => Some(Signal::Asks(Box::new(Prompt {
             key: request["id"].clone(),
             tool: text(&request["title"]).to_owned(),
             detail: text(&request["message"]).to_owned(),
             allow: answer("confirmed", true),
             deny: answer("confirmed", false),
-        })),
+            ..Prompt::default()
+        }))),
         "select" | "input" | "editor" => Some(Signal::Send(answer("cancelled", true))),
         _ => None,
     }

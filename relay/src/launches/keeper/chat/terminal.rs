@@ -7,12 +7,14 @@
 mod codex;
 mod hooks;
 mod peers;
+mod usage;
 mod watch;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
+use towline_proto::agents::Handed;
 use towline_proto::work::Event;
 use towline_proto::{DeliveryId, Error, Result};
 
@@ -21,7 +23,7 @@ use super::turns::{Action, Phase, Protocol, Turns};
 use super::{BACKLOG, Input, Logs, record};
 use crate::launches::folder::{Folder, Process};
 use crate::launches::log::Writer;
-use crate::launches::protocol::{AgentPlan, Link};
+use crate::launches::protocol::{AgentPlan, Decision, Link};
 
 pub(in crate::launches::keeper) struct TerminalAgent {
     turns: Turns,
@@ -30,6 +32,9 @@ pub(in crate::launches::keeper) struct TerminalAgent {
     transcript: Option<Writer>,
     /// Where Claude says what each of its processes is doing, and the conversation to look for.
     status: Option<(PathBuf, Value)>,
+    transcripts: usage::Transcripts,
+    /// Claude writes an answer down a moment after its hooks have run, so its files are due another look.
+    may_write: bool,
 }
 
 fn addressed(peer: u64, message: Value) -> Value {
@@ -52,7 +57,14 @@ impl TerminalAgent {
         let turns = Turns::new(protocol, folder.launch(), process.started(folder.launch()));
         let transcript = Some(folder.transcript()).filter(|path| path.exists()).map(Writer::create);
         let transcript = transcript.transpose().map_err(Error::io("cannot open the transcript"))?;
-        Ok(Some(Self { turns, peers: HashMap::new(), transcript, status: None }))
+        Ok(Some(Self {
+            turns,
+            peers: HashMap::new(),
+            transcript,
+            status: None,
+            transcripts: Default::default(),
+            may_write: false,
+        }))
     }
 
     pub(in crate::launches::keeper) fn is_busy(&self) -> bool {
@@ -82,21 +94,28 @@ impl TerminalAgent {
         self.perform(logs);
     }
 
-    pub(in crate::launches::keeper) fn decide(
-        &mut self,
-        id: &str,
-        allow: bool,
-        reason: Option<&str>,
-        logs: &mut Logs,
-    ) {
-        self.turns.decide(id, allow, reason);
+    pub(in crate::launches::keeper) fn decide(&mut self, decision: &Decision, logs: &mut Logs) {
+        self.turns.decide(decision);
+        self.perform(logs);
+    }
+
+    pub(in crate::launches::keeper) fn confirm(&mut self, mail: Vec<Handed>, logs: &mut Logs) {
+        self.turns.confirm(mail);
         self.perform(logs);
     }
 
     /// The process has ended.
     pub(in crate::launches::keeper) fn end(&mut self, logs: &mut Logs) {
+        self.count(usage::Transcripts::look_again);
         self.turns.close();
         self.perform(logs);
+    }
+
+    fn count(&mut self, look: impl FnOnce(&mut usage::Transcripts) -> Vec<Value>) {
+        let answers = look(&mut self.transcripts);
+        if !answers.is_empty() {
+            self.turns.hear(&json!({"usage": answers}).to_string());
+        }
     }
 
     pub(in crate::launches::keeper) fn perform(&mut self, logs: &mut Logs) {

@@ -5,7 +5,7 @@ use towline_proto::work::Event;
 
 use super::turns::{Action, Failure, Phase, Protocol, Turns};
 use super::{acp, claude, codex, pi};
-use crate::launches::protocol::AgentPlan;
+use crate::launches::protocol::{AgentPlan, Decision};
 
 struct Talk {
     turns: Turns,
@@ -25,7 +25,7 @@ impl Talk {
 
     fn claude() -> Self {
         let up = json!({"type": "control_response", "response": {"request_id": "initialize"}});
-        Self::with(claude::Claude::new(0), &[up])
+        Self::with(claude::Claude::new(0, false), &[up])
     }
 
     fn codex() -> Self {
@@ -120,6 +120,38 @@ fn the_end_of_claudes_own_turn_is_not_the_end_of_ours() {
 }
 
 #[test]
+fn codex_counts_its_subagents_and_no_total_twice() {
+    let mut talk = Talk::codex();
+    talk.mail();
+    talk.hear(json!({"method": "turn/started", "params": {"threadId": "t"}}));
+    for (thread, total) in [("t", 10), ("t", 10), ("a subagent's", 10), ("t", 20)] {
+        let counts =
+            json!({"last": {"inputTokens": 10, "cachedInputTokens": 4}, "total": {"inputTokens": total}});
+        talk.hear(json!({"method": "thread/tokenUsage/updated", "params": {"threadId": thread, "tokenUsage": counts}}));
+    }
+    talk.turns.hear(&turn_completed("t", "completed").to_string());
+    let used = talk.turns.actions().into_iter().find_map(|action| match action {
+        Action::Tell(Event::TurnEnded { usage, .. }) => Some((usage.input_tokens, usage.cached_input_tokens)),
+        _ => None,
+    });
+    assert_eq!(used, Some((18, 12)));
+}
+
+#[test]
+fn answers_never_allow_a_prompt_for_permission() {
+    let mut talk = Talk::claude();
+    talk.mail();
+    talk.hear(json!({"type": "control_request", "request_id": "r", "request": {"subtype": "can_use_tool"}}));
+    talk.turns.decide(&Decision {
+        approval: "1".into(),
+        allow: false,
+        reason: None,
+        answers: vec!["yes".into()],
+    });
+    assert!(talk.turns.actions().is_empty());
+}
+
+#[test]
 fn a_prompt_that_was_withdrawn_is_never_answered() {
     let mut talk = Talk::claude();
     talk.mail();
@@ -127,7 +159,7 @@ fn a_prompt_that_was_withdrawn_is_never_answered() {
     assert_eq!(talk.hear(asks), ["approval", "blocked"]);
     let withdrawn = talk.hear(json!({"type": "control_cancel_request", "request_id": "r"}));
     assert_eq!(withdrawn, ["approval_closed", "working"]);
-    talk.turns.decide("1", true, None);
+    talk.turns.decide(&Decision { approval: "1".into(), allow: true, reason: None, answers: Vec::new() });
     assert!(talk.turns.actions().is_empty());
 }
 

@@ -4,12 +4,18 @@
 use std::collections::VecDeque;
 
 use serde_json::Value;
+use towline_proto::agents::{AgentQuestion, Handed};
 use towline_proto::records::{Activity, Role, Usage};
 use towline_proto::work::Event;
-use towline_proto::{DeliveryId, LaunchId};
+use towline_proto::{DeliveryId, LaunchId, MessageId, limits};
 
-/// Of a tool's input or output in the transcript, and of any text in an event.
+use super::seen::Seen;
+use crate::launches::protocol::Decision;
+
+/// Of a tool's input or output in the transcript, and of most text in an event.
 const EXCERPT: usize = 16 * 1024;
+/// Of a prompt's questions, and of the options of each.
+const MOST_CHOICES: usize = 16;
 /// Of a conversation. The host keeps no more, and part of an id resumes nothing.
 const LONGEST_ID: usize = 256;
 
@@ -23,6 +29,18 @@ pub(super) trait Protocol: Send {
     fn hear(&mut self, line: &str) -> Vec<Signal>;
     /// Adds a reason to a [`Prompt::deny`], if the protocol has room for one.
     fn explain(&self, _denial: &mut Value, _reason: &str) {}
+    /// The message that gives a prompt the answers to its questions.
+    fn answer(&self, prompt: &Prompt, _answers: &[String]) -> Value {
+        prompt.deny.clone()
+    }
+    /// What ends the turn under way, if only its end tells what it has used.
+    fn interrupt(&mut self) -> Option<Value> {
+        None
+    }
+    /// Whether work of its own runs on that will start a turn when it ends.
+    fn has_background(&self) -> bool {
+        false
+    }
 }
 
 /// What a protocol makes of its program's words.
@@ -43,8 +61,17 @@ pub(super) enum Signal {
     Taken,
     /// It took in a prompt at its terminal.
     Typed(String),
+    /// It has used this much more.
     Used(Usage),
-    Asks(Prompt),
+    /// It has used this much in all.
+    UsedInAll(Usage),
+    /// From now on its protocol gives [`Signal::Calls`] and [`Signal::Given`].
+    Confirms,
+    /// Its model has begun another call of a tool.
+    Calls,
+    /// Its model is given this result of a tool.
+    Given(String),
+    Asks(Box<Prompt>),
     /// It no longer waits for the prompt with this key.
     Withdraws(Value),
     /// It is idle again. The text is its provider's error.
@@ -59,18 +86,23 @@ pub(in crate::launches::keeper) enum Failure {
 }
 
 /// A permission prompt, with the message that gives each answer: null if only its terminal can.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub(super) struct Prompt {
     pub(super) key: Value,
     pub(super) tool: String,
     pub(super) detail: String,
     pub(super) allow: Value,
     pub(super) deny: Value,
+    /// Whatever else the agent says of it, as lines.
+    pub(super) context: String,
+    /// If there are any, `form` is what [`Protocol::answer`] fills in.
+    pub(super) questions: Vec<AgentQuestion>,
+    pub(super) form: Value,
 }
 
 impl Prompt {
     pub(super) fn at_terminal(key: Value, tool: &str, detail: String) -> Self {
-        Self { key, tool: tool.to_owned(), detail, allow: Value::Null, deny: Value::Null }
+        Self { key, tool: tool.to_owned(), detail, ..Self::default() }
     }
 }
 
@@ -108,6 +140,10 @@ pub(super) struct Turns {
     usage: Usage,
     prompts: Vec<(String, Prompt)>,
     prompted: u64,
+    /// Set once its protocol shows what the model is given.
+    seen: Option<Seen>,
+    /// It is being ended, so the end of its turn starts no other and is no news.
+    stopping: bool,
     actions: Vec<Action>,
 }
 
@@ -126,6 +162,8 @@ impl Turns {
             usage: Usage::default(),
             prompts: Vec::new(),
             prompted: 0,
+            seen: None,
+            stopping: false,
             actions: Vec::new(),
         };
         let signals = turns.protocol.open();
@@ -159,8 +197,14 @@ impl Turns {
     }
 
     /// A prompt that is no longer open is left at that.
-    pub(super) fn decide(&mut self, approval: &str, allow: bool, reason: Option<&str>) {
-        let Some(mut prompt) = self.close_prompts(|id, _| id == approval).pop() else { return };
+    pub(super) fn decide(&mut self, Decision { approval, allow, reason, answers }: &Decision) {
+        let fits = |prompt: &Prompt| answers.is_empty() || answers.len() == prompt.questions.len();
+        let Some(mut prompt) = self.close_prompts(|id, it| id == approval && fits(it)).pop() else { return };
+        if !answers.is_empty() {
+            self.actions.push(Action::Record(Role::System, format!("Answered: {}", answers.join("\n"))));
+            return self.actions.push(Action::Send(self.protocol.answer(&prompt, answers)));
+        }
+        let allow = *allow;
         let mut verdict = format!("{} {}", if allow { "Approved" } else { "Denied" }, prompt.tool);
         if let Some(reason) = reason {
             self.protocol.explain(&mut prompt.deny, reason);
@@ -168,6 +212,21 @@ impl Turns {
         }
         self.actions.push(Action::Record(Role::System, verdict));
         self.actions.push(Action::Send(if allow { prompt.allow } else { prompt.deny }));
+    }
+
+    /// Has the host told whether the model sees this mail, which one of its tools was handed.
+    pub(super) fn confirm(&mut self, mail: Vec<Handed>) {
+        let watch = self.seen.get_or_insert_default();
+        let seen = watch.expect(mail);
+        let missed = if self.phase == Phase::Busy { Vec::new() } else { watch.ended() };
+        self.confirmed(seen, missed);
+    }
+
+    /// The program is about to be ended. True if it was told to end its turn first.
+    pub(super) fn interrupt(&mut self) -> bool {
+        self.stopping = true;
+        let message = (self.phase == Phase::Busy).then(|| self.protocol.interrupt()).flatten();
+        message.map(|message| self.actions.push(Action::Send(message))).is_some()
     }
 
     /// The program has ended. The host takes back its mail, but other turns are kept only here.
@@ -211,6 +270,7 @@ impl Turns {
                 self.close_prompts(|_, _| true);
                 self.activity(Activity::Unknown);
                 self.receipt(false);
+                self.watch(|seen| (Vec::new(), seen.ended()));
             }
             (Signal::Typed(text), _) => {
                 self.has_turn = true;
@@ -224,15 +284,23 @@ impl Turns {
                 self.has_turn = true;
                 self.receipt(true);
             }
-            (Signal::Used(used), _) => {
-                let add = |sum: &mut u64, more| *sum = sum.saturating_add(more);
-                add(&mut self.usage.input_tokens, used.input_tokens);
-                add(&mut self.usage.cached_input_tokens, used.cached_input_tokens);
-                add(&mut self.usage.output_tokens, used.output_tokens);
+            // Its start must be the first event.
+            (
+                Signal::Used(_) | Signal::UsedInAll(_) | Signal::Confirms,
+                Phase::Starting | Phase::Failed(_),
+            ) => {}
+            (Signal::Used(more), _) => self.used(self.usage + more),
+            (Signal::UsedInAll(usage), _) => self.used(usage),
+            (Signal::Confirms, _) if self.seen.is_some() => {}
+            (Signal::Confirms, _) => {
+                self.seen = Some(Seen::default());
+                self.tell(|launch| Event::Confirms { launch });
             }
+            (Signal::Calls, _) => self.watch(|seen| (Vec::new(), seen.went_on())),
+            (Signal::Given(result), _) => self.watch(|seen| (seen.given(&result), Vec::new())),
             // Nobody could be asked yet, and it would wait for ever.
             (Signal::Asks(prompt), Phase::Starting) => self.actions.push(Action::Send(prompt.deny)),
-            (Signal::Asks(prompt), _) => self.ask(prompt),
+            (Signal::Asks(prompt), _) => self.ask(*prompt),
             (Signal::Withdraws(key), _) => drop(self.close_prompts(|_, prompt| prompt.key == key)),
             (Signal::Ended(error), Phase::Busy) => self.end(error.map(excerpt)),
             (Signal::Up | Signal::Away | Signal::Failed(_) | Signal::Busy | Signal::Ended(_), _) => {}
@@ -241,7 +309,7 @@ impl Turns {
 
     /// Gives the next turn, or says that there is none. Some protocols take one without falling busy.
     fn go_on(&mut self) {
-        while self.phase == Phase::Idle {
+        while self.phase == Phase::Idle && !self.stopping {
             let Some((text, mail)) = self.held.pop_front() else { return self.activity(Activity::Done) };
             self.unconfirmed = mail;
             let signals = self.protocol.say(&text);
@@ -254,22 +322,38 @@ impl Turns {
         self.close_prompts(|_, _| true);
         self.phase = Phase::Idle;
         self.receipt(false);
+        self.watch(|seen| (Vec::new(), seen.ended()));
+        if self.stopping {
+            return;
+        }
         self.actions.extend(error.clone().map(|error| Action::Record(Role::System, error)));
         if self.held.is_empty() {
-            let usage = self.usage;
-            self.tell(|launch| Event::TurnEnded { launch, error, usage });
+            let (usage, background) = (self.usage, self.protocol.has_background());
+            self.tell(|launch| Event::TurnEnded { launch, error, usage, background });
         }
         self.go_on();
     }
 
     fn ask(&mut self, prompt: Prompt) {
         self.prompted += 1;
-        let (id, tool, detail) =
-            (self.prompted.to_string(), excerpt(prompt.tool.clone()), excerpt(prompt.detail.clone()));
+        let (id, tool) = (self.prompted.to_string(), excerpt(prompt.tool.clone()));
+        let (detail, context) = (cut(prompt.detail.clone(), limits::PROMPT), excerpt(prompt.context.clone()));
+        let shortened = |asked: &AgentQuestion| AgentQuestion {
+            text: excerpt(asked.text.clone()),
+            options: asked
+                .options
+                .iter()
+                .take(MOST_CHOICES)
+                .map(|it| cut(it.clone(), limits::SUBJECT))
+                .collect(),
+        };
+        let questions = prompt.questions.iter().filter(|_| prompt.questions.len() <= MOST_CHOICES);
+        let questions = Vec::from_iter(questions.map(shortened));
+        let activity = if questions.is_empty() { Activity::Blocked } else { Activity::Waiting };
         let answerable = !prompt.allow.is_null();
         self.prompts.push((id.clone(), prompt));
-        self.tell(|launch| Event::Approval { launch, id, tool, detail, answerable });
-        self.activity(Activity::Blocked);
+        self.tell(|launch| Event::Approval { launch, id, tool, detail, answerable, context, questions });
+        self.activity(activity);
     }
 
     fn close_prompts(&mut self, which: impl Fn(&str, &Prompt) -> bool) -> Vec<Prompt> {
@@ -284,6 +368,24 @@ impl Turns {
             });
         }
         prompts
+    }
+
+    fn used(&mut self, usage: Usage) {
+        if std::mem::replace(&mut self.usage, usage) != usage {
+            self.tell(|launch| Event::Used { launch, usage });
+        }
+    }
+
+    /// `look` gives the mail that the model has seen, and that which it has missed.
+    fn watch(&mut self, look: impl FnOnce(&mut Seen) -> (Vec<MessageId>, Vec<MessageId>)) {
+        let (seen, missed) = self.seen.as_mut().map(look).unwrap_or_default();
+        self.confirmed(seen, missed);
+    }
+
+    fn confirmed(&mut self, seen: Vec<MessageId>, missed: Vec<MessageId>) {
+        if !seen.is_empty() || !missed.is_empty() {
+            self.tell(|launch| Event::Confirmed { launch, seen, missed });
+        }
     }
 
     fn receipt(&mut self, taken: bool) {
@@ -301,8 +403,12 @@ impl Turns {
     }
 }
 
-pub(super) fn excerpt(mut text: String) -> String {
-    let (whole, kept) = (text.len(), text.floor_char_boundary(EXCERPT));
+pub(super) fn excerpt(text: String) -> String {
+    cut(text, EXCERPT)
+}
+
+fn cut(mut text: String, most: usize) -> String {
+    let (whole, kept) = (text.len(), text.floor_char_boundary(most));
     if kept < whole {
         text.replace_range(kept.., &format!("… ({} more bytes)", whole - kept));
     }

@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 
 use super::super::codex::Codex;
-use super::super::json::{self, content, list, text};
+use super::super::json::{self, content, text};
 use super::super::turns::{Prompt, Protocol, Signal};
 use super::addressed;
 use crate::launches::protocol::AgentPlan;
@@ -45,8 +45,14 @@ impl CodexView {
             "turn/start" if self.peer.is_some() && message["params"]["threadId"] == self.chat.thread => {
                 let params = message["params"].as_object_mut().filter(|_| !self.chat.roots.is_empty());
                 let roots = params.map(|params| params.entry("runtimeWorkspaceRoots").or_insert(Value::Null));
-                if let Some(roots) = roots.filter(|roots| roots.is_null()) {
-                    *roots = json!(self.chat.roots);
+                match roots {
+                    Some(roots @ Value::Null) => *roots = json!(self.chat.roots),
+                    // An older view names its own folders each time.
+                    Some(Value::Array(roots)) => {
+                        let ours = self.chat.plan.reach.writable.iter().map(|folder| json!(folder));
+                        roots.extend(Vec::from_iter(ours.filter(|folder| !roots.contains(folder))));
+                    }
+                    _ => {}
                 }
             }
             _ => {}
@@ -69,19 +75,19 @@ impl CodexView {
         if self.peer != Some(peer) {
             return Vec::new();
         }
-        if method == "item/tool/requestUserInput" {
-            let questions =
-                list(&message["params"]["questions"]).iter().map(|asked| text(&asked["question"]));
-            let detail = Vec::from_iter(questions).join("\n");
-            return vec![Signal::Asks(Prompt::at_terminal(message["id"].clone(), "question", detail))];
-        }
         let mut signals = self.chat.hear(&message.to_string());
         // The view answers the requests that a chat turns down.
         signals.retain(|signal| !matches!(signal, Signal::Send(_)));
+        for signal in &mut signals {
+            // A yes or no would leave it without its answers.
+            if let (Signal::Asks(prompt), "item/tool/requestUserInput") = (signal, method) {
+                (prompt.allow, prompt.deny) = (Value::Null, Value::Null);
+            }
+        }
         let is_prompt = method == "item/completed" && item["type"] == "userMessage";
         if is_prompt && message["params"]["threadId"] == self.chat.thread {
             self.prompted = false;
-            if signals.is_empty() {
+            if !signals.contains(&Signal::Taken) {
                 signals.push(Signal::Typed(content(&item["content"])));
             }
             signals.push(Signal::Conversation(text(&self.chat.thread).to_owned()));
@@ -102,7 +108,9 @@ impl CodexView {
         for signal in &mut signals {
             match signal {
                 Signal::Send(message) => address(message),
-                Signal::Asks(prompt) => [&mut prompt.allow, &mut prompt.deny].into_iter().for_each(address),
+                Signal::Asks(prompt) if !prompt.allow.is_null() => {
+                    [&mut prompt.allow, &mut prompt.deny].into_iter().for_each(address)
+                }
                 _ => {}
             }
         }
@@ -118,6 +126,10 @@ impl Protocol for CodexView {
     fn say(&mut self, text: &str) -> Vec<Signal> {
         let signals = self.chat.say(text);
         self.address(signals)
+    }
+
+    fn answer(&self, prompt: &Prompt, answers: &[String]) -> Value {
+        addressed(self.peer.unwrap_or_default(), self.chat.answer(prompt, answers))
     }
 
     fn hear(&mut self, line: &str) -> Vec<Signal> {

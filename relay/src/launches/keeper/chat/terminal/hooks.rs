@@ -4,13 +4,13 @@
 use serde_json::{Value, json};
 use towline_proto::records::Role;
 
-use super::super::claude;
 use super::super::json::{self, text};
 use super::super::turns::{Prompt, Protocol, Signal};
+use super::super::{claude, pi};
 use super::addressed;
 
 /// Their prompts want more than a yes or no.
-const QUESTIONS: [&str; 2] = ["AskUserQuestion", "ExitPlanMode"];
+const QUESTIONS: [&str; 2] = [claude::QUESTION, "ExitPlanMode"];
 pub(super) const DIALOG: &str = "a dialog";
 
 #[derive(Default)]
@@ -23,6 +23,7 @@ pub(super) struct Hooks {
     asking: Vec<Asking>,
     /// It shows a dialog that no hook told of.
     in_dialog: bool,
+    has_background: bool,
 }
 
 /// The hook of an open prompt.
@@ -62,7 +63,16 @@ impl Hooks {
         let mut signals = match text(&event["hook_event_name"]) {
             "PermissionRequest" => {
                 self.asking.push(Asking { peer, at, input: event["tool_input"].clone() });
-                return vec![Signal::Asks(prompt(peer, event))];
+                return vec![Signal::Asks(Box::new(prompt(peer, event)))];
+            }
+            "PreToolUse" => {
+                let answer = Signal::Send(addressed(peer, json!({"print": claude::before_command(event)})));
+                return event["agent_id"]
+                    .is_null()
+                    .then_some(Signal::Calls)
+                    .into_iter()
+                    .chain([answer])
+                    .collect();
             }
             // A subagent may work on while the conversation rests.
             _ if event["agent_id"].is_string() => Vec::new(),
@@ -71,14 +81,27 @@ impl Hooks {
                 let said = text(&event["prompt"]);
                 let is_ours = self.mark.take_if(|mark| said.contains(&*mark)).is_some();
                 let taken = if is_ours { Signal::Taken } else { Signal::Typed(said.to_owned()) };
-                vec![Signal::Conversation(text(&event["session_id"]).to_owned()), Signal::Busy, taken]
+                vec![
+                    Signal::Conversation(text(&event["session_id"]).to_owned()),
+                    Signal::Busy,
+                    taken,
+                    Signal::Confirms,
+                ]
             }
             // Another hook may have refused to let the turn end.
             "PostToolUse" | "PostToolUseFailure" => {
                 self.stage = Stage::Working { since: at };
-                vec![Signal::Busy, json::call(text(&event["tool_name"]), &event["tool_input"])]
+                let call = json::call(text(&event["tool_name"]), &event["tool_input"]);
+                vec![
+                    Signal::Busy,
+                    call,
+                    Signal::Given(format!("{} {}", event["tool_response"], event["error"])),
+                ]
             }
+            "PiAnswer" => vec![Signal::Used(pi::used(&event["usage"])), Signal::Calls],
+            "PiToolResult" => vec![Signal::Given(text(&event["tool_response"]).to_owned())],
             "Stop" => {
+                self.has_background = !json::list(&event["background_tasks"]).is_empty();
                 self.stage = Stage::Stopped(None);
                 vec![Signal::Record(Role::Assistant, text(&event["last_assistant_message"]).to_owned())]
             }
@@ -104,7 +127,7 @@ impl Hooks {
                 status["waitingFor"] == "dialog open" && !std::mem::replace(&mut self.in_dialog, true);
             let dialog =
                 Prompt::at_terminal(DIALOG.into(), DIALOG, "It waits at a dialog of its own.".into());
-            return Vec::from_iter(is_news.then_some(Signal::Asks(dialog)));
+            return Vec::from_iter(is_news.then_some(Signal::Asks(Box::new(dialog))));
         }
         if status["status"] != "busy" && matches!(self.stage, Stage::Working { since } if since < at) {
             self.stage = Stage::Stopped(None);
@@ -153,6 +176,8 @@ impl Protocol for Hooks {
             let peer = heard["peer"].as_u64().unwrap_or_default();
             if let Some(call) = heard.get("hook") {
                 self.called(peer, call)
+            } else if let Some(answers) = heard.get("usage") {
+                json::list(answers).iter().map(|counts| Signal::Used(claude::usage::tokens(counts))).collect()
             } else if let Some(status) = heard.get("status") {
                 self.seen(status)
             } else {
@@ -169,20 +194,28 @@ impl Protocol for Hooks {
             *message = reason.into();
         }
     }
+
+    fn answer(&self, prompt: &Prompt, answers: &[String]) -> Value {
+        let allow = json!({"behavior": "allow", "updatedInput": claude::answered(&prompt.form, answers)});
+        decision(prompt.key.as_u64().unwrap_or_default(), allow)
+    }
+
+    fn has_background(&self) -> bool {
+        self.has_background
+    }
+}
+
+fn decision(peer: u64, decision: Value) -> Value {
+    let output = json!({"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": decision}});
+    addressed(peer, json!({"print": output}))
 }
 
 fn prompt(peer: u64, event: &Value) -> Prompt {
     let tool = text(&event["tool_name"]);
-    let answer = |decision: Value| {
-        let output =
-            json!({"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": decision}});
-        if QUESTIONS.contains(&tool) { Value::Null } else { addressed(peer, json!({"print": output})) }
-    };
+    let answer = |answer| if QUESTIONS.contains(&tool) { Value::Null } else { decision(peer, answer) };
     Prompt {
-        key: peer.into(),
-        tool: tool.to_owned(),
-        detail: claude::detail(tool, &event["tool_input"]),
         allow: answer(json!({"behavior": "allow"})),
         deny: answer(json!({"behavior": "deny", "message": "This was denied."})),
+        ..claude::prompt(peer.into(), tool, &event["tool_input"], event)
     }
 }

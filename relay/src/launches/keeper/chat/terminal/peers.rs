@@ -138,6 +138,10 @@ fn answer_hook(keeper: &Keeper, peer: u64, mut connection: &sys::Socket) -> io::
     let settings = event["transcript_path"].as_str().and_then(|path| Path::new(path).ancestors().nth(3));
     keeper.with_agent(|agent| {
         agent.peers.insert(peer, input);
+        if let Some(conversation) = event["transcript_path"].as_str() {
+            agent.count(|transcripts| transcripts.look(Path::new(conversation)));
+            agent.may_write = true;
+        }
         if let Some(settings) = settings.filter(|_| event["hook_event_name"] == "UserPromptSubmit") {
             agent.status = Some((settings.join("sessions"), event["session_id"].clone()));
         }

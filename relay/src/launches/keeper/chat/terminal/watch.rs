@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::super::turns::{Phase, Prompt, Signal};
 use super::hooks::DIALOG;
+use super::usage::Transcripts;
 use crate::launches::hook::milliseconds;
 use crate::launches::keeper::{Held, Keeper, View};
 
@@ -23,12 +24,15 @@ pub(super) fn watch(keeper: &Keeper, prompted: bool) {
         watch_start(keeper);
     }
     let busy = |held: &Held| held.agent.as_ref().filter(|agent| agent.is_busy())?.status.clone();
+    let rests = |held: &mut Held| busy(held).is_none() && !held.agent.as_ref().is_some_and(|it| it.may_write);
     loop {
-        let wanted = busy(&keeper.wait_while(Duration::from_secs(3600), |held| busy(held).is_none()));
+        let wanted = busy(&keeper.wait_while(Duration::from_secs(3600), rests));
         if let Some(status) = wanted.and_then(|(folder, conversation)| status(&folder, &conversation)) {
             keeper.with_agent(|agent| agent.turns.hear(&json!({"status": status}).to_string()));
         }
+        keeper.with_agent(|agent| agent.may_write = false);
         sleep(PAUSE);
+        keeper.with_agent(|agent| agent.count(Transcripts::look_again));
     }
 }
 
@@ -45,7 +49,7 @@ fn watch_start(keeper: &Keeper) {
         if !asked && is_quiet && !shown.trim().is_empty() {
             asked = true;
             let dialog = Prompt::at_terminal(key.clone(), DIALOG, shown.trim().to_owned());
-            keeper.with_agent(|agent| agent.turns.take(vec![Signal::Asks(dialog)]));
+            keeper.with_agent(|agent| agent.turns.take(vec![Signal::Asks(Box::new(dialog))]));
         }
     }
     keeper.with_agent(|agent| agent.turns.take(vec![Signal::Withdraws(key)]));
