@@ -4,6 +4,7 @@ mod caller;
 mod context;
 mod environment;
 mod project;
+mod tool;
 mod waits;
 
 use std::marker::PhantomData;
@@ -21,6 +22,7 @@ use towline_relay::Home;
 use towline_relay::client::{self, Hangup, IfDown};
 
 pub(crate) use caller::Caller;
+pub(crate) use tool::AgentTool;
 pub(crate) use waits::Deadline;
 
 /// What makes a repeated change count once.
@@ -115,12 +117,19 @@ pub(crate) struct Client {
     /// An earlier call got through, so a daemon that will not start now may yet come back.
     resumed: bool,
     hangup: Hangup,
+    tool: Option<AgentTool>,
 }
 
 impl Client {
     /// Its calls start the host or relay if that is down.
     pub(crate) fn new(caller: Caller, home: Home) -> Self {
-        Self { caller, home, if_down: IfDown::Start, resumed: false, hangup: Hangup::default() }
+        let tool = AgentTool::shell();
+        Self { caller, home, if_down: IfDown::Start, resumed: false, hangup: Hangup::default(), tool }
+    }
+
+    /// Its results go to a model through `tool`.
+    pub(crate) fn through(self, tool: AgentTool) -> Self {
+        Self { tool: Some(tool), ..self }
     }
 
     pub(crate) fn starting_nothing(self) -> Self {
@@ -185,7 +194,11 @@ impl Client {
             request_id: id.text.clone(),
             claim: self.caller.claim().clone(),
             body: call.body(),
-            context: Json::new(&Context { keyed: id.chosen, ..context }),
+            context: Json::new(&Context {
+                keyed: id.chosen,
+                tool_call: self.tool.map(AgentTool::call),
+                ..context
+            }),
             outage,
         }));
         let hangup = if matches!(outage, Outage::Hold { .. }) { &self.hangup } else { &Hangup::default() };

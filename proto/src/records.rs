@@ -370,13 +370,17 @@ shapes! {
         pub created_at: Time,
     }
 
-    /// Tokens, as the agent counts them.
+    /// What an agent has used, by its own count. No token is in two of these.
     #[derive(Copy, Default)]
     #[serde(default)]
     pub struct Usage {
+        /// Those that were not read from the provider's cache.
         pub input_tokens: u64,
         pub cached_input_tokens: u64,
         pub output_tokens: u64,
+        /// In US dollars, if the agent estimates it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub cost_usd: Option<f64>,
     }
 
     /// One entry of a chat's transcript.
@@ -415,6 +419,15 @@ impl std::ops::Add for Usage {
             input_tokens: self.input_tokens.saturating_add(other.input_tokens),
             cached_input_tokens: self.cached_input_tokens.saturating_add(other.cached_input_tokens),
             output_tokens: self.output_tokens.saturating_add(other.output_tokens),
+            cost_usd: self.cost_usd.into_iter().chain(other.cost_usd).reduce(|sum, more| sum + more),
         }
+    }
+}
+
+impl std::fmt::Display for Usage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { input_tokens, cached_input_tokens, output_tokens, cost_usd } = self;
+        write!(f, "{input_tokens} tokens in, {cached_input_tokens} cached, {output_tokens} out")?;
+        cost_usd.map_or(Ok(()), |cost| write!(f, ", ${cost:.2}"))
     }
 }

@@ -91,6 +91,12 @@ impl Rig {
         self.settle(exited);
     }
 
+    /// Has a running process's keeper say this of its launch.
+    pub fn tell(&mut self, address: &str, event: impl FnOnce(LaunchId) -> Event) {
+        let told = self.event(event(self.running[address].clone()));
+        self.settle(told);
+    }
+
     pub fn advance(&mut self, ms: u64) {
         let outputs = self.authority.advance(ms);
         self.carry_out(outputs).into_iter().for_each(|input| self.settle(input));

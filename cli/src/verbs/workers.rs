@@ -168,6 +168,7 @@ impl Verb for WorkerShow {
             ("Process", format!("{}{status}, {}", worker.projection.liveness.verdict, worker.terminal_state)),
             ("Activity", activity(worker)),
             ("Started", ago(worker.started_at)),
+            ("Usage", or_blank(&Some(worker.usage).filter(|usage| *usage != Default::default()))),
             ("Heartbeat", or_blank(&dispatch.last_heartbeat_at.map(ago))),
             ("Failure", or_blank(&dispatch.last_failure)),
             ("Commit", or_blank(&evidence.revision())),

@@ -71,6 +71,9 @@ pub(super) struct ActorRecord {
     pub(super) depth: u32,
     /// `worker-start` started it, so releasing it may close it.
     pub(super) started_as_worker: bool,
+    /// Who ran `chat start` for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) starter: Option<ActorId>,
     /// Set if it was started with `--agent`.
     pub(super) agent: Option<AgentLaunch>,
     /// The agent's own id for its conversation.
@@ -98,6 +101,7 @@ impl ActorRecord {
             dispatch: None,
             depth: 0,
             started_as_worker: false,
+            starter: None,
             agent: None,
             conversation: None,
             earlier_usage: Usage::default(),

@@ -194,6 +194,8 @@ impl Consent {
             Order::Mail { .. } | Order::Environment { .. } | Order::Stop { .. } | Order::Forget { .. } => {
                 true
             }
+            // A keeper takes answers only for a question, so they allow nothing.
+            Order::Answer { .. } | Order::Confirm { .. } => true,
         };
         if allowed { Ok(order) } else { Err(self.refusal()) }
     }

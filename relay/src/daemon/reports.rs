@@ -11,6 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
+use towline_proto::agents::ToolCall;
 use towline_proto::calls::{Call, SendMail};
 use towline_proto::codec::Json;
 use towline_proto::link::{Context, Envelope};
@@ -188,9 +189,12 @@ impl Daemon {
         let Held { report: Claimed { dispatch, exam, .. }, mut envelope, .. } = held;
         let mut examining = pin!(self.examine(place, &dispatch, &exam));
         let is_agent = exam.launch.as_ref().is_some_and(|launch| self.launches.runs_an_agent(launch));
+        let mut context: Context = envelope.context.parse().unwrap_or_default();
+        let tools = context.tool_call.as_ref().and_then(|call| call.patience_ms).map(Duration::from_millis);
+        let patience = tools.into_iter().chain(is_agent.then_some(AGENT_PATIENCE)).min();
         let evidence = tokio::select! {
             evidence = &mut examining => evidence,
-            () = self.patience(is_agent), if exam.verify.is_some() => {
+            () = self.patience(patience), if exam.verify.is_some() => {
                 sender.answer(Response::Queued);
                 examining.await
             }
@@ -202,7 +206,9 @@ impl Daemon {
             self.record(&Event::Examined { dispatch: dispatch.clone(), evidence }).await;
             return Response::Done(Err(Json::new(refusal)));
         }
-        let context = envelope.context.parse().unwrap_or_default();
+        if is_agent && !is_awaited {
+            context.tool_call = Some(ToolCall::LATE);
+        }
         envelope.context = Json::new(&Context { evidence: Some(Box::new(evidence)), ..context });
         // The host mails its refusal of a promised call to the sender, who would not hear it otherwise.
         let mut line = self.board.open_line(|uplink, now, caller| match is_awaited {
@@ -216,10 +222,10 @@ impl Daemon {
     }
 
     /// Ends when a caller should wait no longer for a check.
-    async fn patience(&self, is_agent: bool) {
+    async fn patience(&self, most: Option<Duration>) {
         let mut stopping = self.stopping.subscribe();
         tokio::select! {
-            () = tokio::time::sleep(AGENT_PATIENCE), if is_agent => {}
+            () = tokio::time::sleep(most.unwrap_or_default()), if most.is_some() => {}
             _ = stopping.wait_for(|stopping| *stopping) => {}
         }
     }

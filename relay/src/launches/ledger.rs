@@ -11,6 +11,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use towline_proto::agents::Handed;
 use towline_proto::travel::Arrival;
 use towline_proto::work::{Assignment, Launch, Program};
 use towline_proto::{Actor, DeliveryId, Error, LaunchId, Result, secret_hash};
@@ -46,6 +47,7 @@ pub(super) enum Delivery {
     Turn { key: String, text: String },
     Brief { assignment: Assignment },
     Mail { delivery: DeliveryId, text: String },
+    Confirm { mail: Vec<Handed> },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
