@@ -44,7 +44,7 @@ pub(super) fn hear(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Result
         }
         Event::Checking { dispatch } => return proofs::hear(cx, machine, dispatch, None),
         Event::Examined { dispatch, evidence } => {
-            return proofs::hear(cx, machine, dispatch, Some(evidence.clone()));
+            return proofs::hear(cx, machine, dispatch, Some(*evidence.clone()));
         }
         Event::Unheard { .. } => return Ok(()),
     };

@@ -33,7 +33,7 @@ pub(super) fn start(cx: &Cx, task: &TaskRecord, flag: Option<&str>) -> Result<St
 }
 
 /// Text with a line end or an escape would not be shown as it is, and so is left for the user to fill in.
-fn is_shown(word: &String) -> bool {
+fn is_shown(word: &str) -> bool {
     !word.contains(char::is_control) && word.len() <= 4096
 }
 
@@ -55,7 +55,7 @@ fn settings(cx: &Cx, dispatch: &DispatchRecord) -> Result<String> {
     give("--agent", asked.agent.clone().or_else(|| asked.command.is_empty().then(|| "ID".into())));
     words.extend(dispatch.report_exit.then(|| "--report-exit".into()));
     if !asked.command.is_empty() {
-        let is_whole = asked.command.len() <= 100 && asked.command.iter().all(is_shown);
+        let is_whole = asked.command.len() <= 100 && asked.command.iter().all(|word| is_shown(word));
         words.push("--".into());
         words.extend(if is_whole { asked.command.clone() } else { vec!["COMMAND".into()] });
     }

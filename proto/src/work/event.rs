@@ -111,7 +111,7 @@ pub enum Event {
     /// that the relay refused while the link was down.
     Examined {
         dispatch: DispatchId,
-        evidence: Evidence,
+        evidence: Box<Evidence>,
     },
     /// Comes after all of the launch's calls, and only on evidence.
     Exited {

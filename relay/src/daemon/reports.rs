@@ -203,7 +203,7 @@ impl Daemon {
         let is_awaited = matches!(sender, Sender::Waiting(waiting) if !waiting.is_closed());
         // Queued, it would be refused a second time, by mail, perhaps after a later report has passed.
         if let Some(refusal) = refusal.as_ref().filter(|_| is_awaited && self.status().host_pid.is_none()) {
-            self.record(&Event::Examined { dispatch: dispatch.clone(), evidence }).await;
+            self.record(&Event::Examined { dispatch: dispatch.clone(), evidence: evidence.into() }).await;
             return Response::Done(Err(Json::new(refusal)));
         }
         if is_agent && !is_awaited {
@@ -277,7 +277,9 @@ impl Daemon {
             place.turn().await;
             if let Some((dispatch, exam)) = &exam {
                 let evidence = daemon.examine(&mut place, dispatch, exam).await;
-                drop(daemon.record(&Event::Examined { dispatch: dispatch.clone(), evidence }));
+                drop(
+                    daemon.record(&Event::Examined { dispatch: dispatch.clone(), evidence: evidence.into() }),
+                );
             }
             daemon.record(&event).await;
             if let Some((_, exam)) = &exam {

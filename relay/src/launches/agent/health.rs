@@ -229,7 +229,8 @@ impl Agent {
 impl Launches {
     /// For `machine doctor`: the presets, the agents of the host's config and those of this machine's.
     pub(crate) async fn check_agents(&self, mut hosts: BTreeMap<String, AgentConfig>) -> Result<Vec<Check>> {
-        let (environment, own) = (self.0.planner.base().await?, self.0.planner.home.config()?.agents);
+        let (environment, own) =
+            (self.0.planner.inheritance.login().await.0.variables, self.0.planner.home.config()?.agents);
         let presets = AgentConfig::PRESETS.map(|(name, _)| name.to_owned());
         let others = BTreeSet::from_iter(
             hosts.keys().chain(own.keys()).filter(|name| !presets.contains(name)).cloned(),

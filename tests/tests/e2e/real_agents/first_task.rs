@@ -17,7 +17,9 @@ fn readme() -> Vec<&'static str> {
 fn first_task(agent: &str) {
     with_agents(|agents| {
         let _server = box_with_a_checkout(agents);
-        let [start, take, reply, ..] = readme()[..] else { panic!("the README has lost its first task") };
+        let [start, take, reply, _, fetch] = readme()[..] else {
+            panic!("the README has lost its first task")
+        };
         let steps = "RUN«towline ask --question Which» UNTIL«Keep the old syntax» RUN«echo old >syntax»";
         let start = start.replace("codex", agent).replace("Fix the lexer", &format!("{steps} {REPORT}"));
         agents.sh(&start).exits(0);
@@ -36,13 +38,10 @@ fn first_task(agent: &str) {
         let report = agents.sh(take).exits(0).stdout;
         assert!(report.contains("worker_done from") && !report.contains("escalation"), "{report}");
 
-        let dispatch = agents.ok("worker-list").text("workers.0.dispatchId");
         wait_until("its turn to end", || agents.ok("chat list").at("chats.0.activity") == "done");
         assert_eq!(agents.ok("check --peek")["count"], 0);
-        agents.ok(["worktree", "fetch", "--dispatch", &dispatch]);
-        let fetched =
-            agents.sh("git show \"$(git for-each-ref --format='%(refname)' 'refs/heads/**/fix')\":syntax");
-        assert_eq!(fetched.exits(0).stdout, "old\n");
+        agents.sh(fetch).exits(0);
+        assert_eq!(agents.sh("git show towline/fix:syntax").exits(0).stdout, "old\n");
     });
 }
 
