@@ -76,6 +76,9 @@ pub(super) struct DispatchRecord {
     pub(super) verify: Option<Verify>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) checking_since: Option<Time>,
+    /// What its folder held as it exited, if its exit is a report and it had reported before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) evidence_at_exit: Option<Evidence>,
     /// Of its latest report, accepted or refused by the check.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) evidence: Option<Evidence>,
@@ -305,6 +308,7 @@ pub(super) fn open(
         earlier_rounds: 0,
         verify: None,
         checking_since: None,
+        evidence_at_exit: None,
         evidence: None,
         told_idle: false,
         told_error: false,

@@ -176,7 +176,10 @@ fn ended(
         if dispatch.terminal_state == TerminalState::ReleasePending {
             dispatch.terminal_state = TerminalState::Released;
         }
-        return dispatch.save(cx);
+        let found = dispatch.evidence_at_exit.take();
+        dispatch.save(cx)?;
+        return found
+            .map_or(Ok(()), |found| reports::exited_after_report(cx, machine, dispatch, launch, found));
     }
     match &launch.failure {
         Some(why) => {

@@ -97,8 +97,14 @@ pub(super) fn hear(
     id: &DispatchId,
     evidence: Option<Evidence>,
 ) -> Result<()> {
-    let dispatch = dispatches::get(cx, id)?.filter(|it| it.machine == machine.id && it.status.is_active());
-    let Some(mut dispatch) = dispatch else { return Ok(()) };
+    let Some(mut dispatch) = dispatches::get(cx, id)?.filter(|it| it.machine == machine.id) else {
+        return Ok(());
+    };
+    if !dispatch.status.is_active() {
+        let Some(evidence) = evidence.filter(|_| dispatch.report_exit) else { return Ok(()) };
+        dispatch.evidence_at_exit = bounded(evidence, dispatch.verify.as_ref());
+        return dispatch.save(cx);
+    }
     match evidence {
         Some(evidence) => {
             (dispatch.evidence, dispatch.checking_since) =

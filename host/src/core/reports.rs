@@ -301,6 +301,42 @@ pub(super) fn exited(
     mail::post(cx, draft, coordinator_of(cx, &dispatch)?).map(drop)
 }
 
+/// A worker whose exit is a report had reported already. What it did in between is another round.
+pub(super) fn exited_after_report(
+    cx: &mut Cx,
+    machine: &MachineRecord,
+    mut dispatch: DispatchRecord,
+    launch: &LaunchRecord,
+    found: Evidence,
+) -> Result<()> {
+    let exit = launch.exit.unwrap_or_default();
+    let Some((earlier, _)) = dispatch.report.clone().filter(|_| rounds::has_new_work(&dispatch, &found))
+    else {
+        return Ok(());
+    };
+    // A status of 0 does not take back a failure that it put into words.
+    let verdict = if exit.status() == Some(0) { earlier } else { Verdict::Failed };
+    let label = tasks::linked(cx, &dispatch.task)?.label;
+    let draft = Draft {
+        subject: format!("{label}: {exit}"),
+        payload: Some(about(&dispatch, Some(json!({"exitCode": exit.status(), "signal": exit.signal})))),
+        ..on_behalf(machine, &dispatch, MessageType::WorkerDone)
+    };
+    let is_round = rounds::judge(cx, &dispatch, &draft, verdict, Some(&found))? == Some(Sequel::Round);
+    dispatch.evidence = Some(Evidence { is_unchanged: false, ..found });
+    if is_round && verdict == earlier && proofs::require_passed(cx, &dispatch, verdict).is_ok() {
+        return settle(cx, machine, &mut dispatch, draft, verdict).map(drop);
+    }
+    let folder = launch.cwd.as_deref().unwrap_or("its folder");
+    let draft = Draft {
+        kind: MessageType::Escalation,
+        subject: format!("Worker changed files after its report: {label}"),
+        body: format!("Its process {exit}. The changes do not count as a round, and are only in {folder}."),
+        ..draft
+    };
+    mail::post(cx, draft, coordinator_of(cx, &dispatch)?).map(drop)
+}
+
 /// Its machine is being removed, so nothing more will be heard of this worker.
 pub(super) fn orphaned(
     cx: &mut Cx,

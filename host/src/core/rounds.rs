@@ -30,6 +30,10 @@ fn work(evidence: &Evidence) -> impl PartialEq {
     (evidence.result(), &evidence.left_out, &evidence.failure)
 }
 
+pub(super) fn has_new_work(dispatch: &DispatchRecord, found: &Evidence) -> bool {
+    Some(work(found)) != dispatch.evidence.as_ref().map(work)
+}
+
 /// `found` is the evidence that came with the report. None unless the dispatch has reported.
 pub(super) fn judge(
     cx: &Cx,
@@ -39,7 +43,7 @@ pub(super) fn judge(
     found: Option<&Evidence>,
 ) -> Result<Option<Sequel>> {
     let Some((earlier, _)) = dispatch.report else { return Ok(None) };
-    let has_new_work = found.is_some_and(|found| Some(work(found)) != dispatch.evidence.as_ref().map(work));
+    let has_new_work = found.is_some_and(|found| has_new_work(dispatch, found));
     let has_same_words = dispatch.wording.as_ref().is_none_or(|earlier| *earlier == wording(draft));
     if earlier == verdict && has_same_words && !has_new_work {
         return Ok(Some(Sequel::Repeat));

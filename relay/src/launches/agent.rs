@@ -108,9 +108,6 @@ impl Agent {
 
     /// Changes what it inherits from this machine.
     pub(super) fn prepare(&self, inherited: &mut Variables) {
-        // A host that was started from inside Claude has these, which speak of that Claude.
-        let parents = ["CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_MESSAGING_SOCKET"];
-        inherited.retain(|name, _| !parents.iter().any(|parents| name == parents));
         inherited.extend(self.env.iter().map(|(name, value)| (name.into(), value.into())));
         if self.kind == Kind::Claude {
             inherited.insert("CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS".into(), "1".into());

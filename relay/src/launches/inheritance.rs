@@ -14,9 +14,10 @@ use super::login;
 use crate::environments::{self, Environment, SSH_AGENT_VARIABLE};
 use crate::{Home, variables};
 
-/// What describes one shell, its terminal or the git command that it runs under.
-const INCIDENTAL: &str = "_ COLUMNS LINES OLDPWD PWD SHLVL STY TERM TMUX TMUX_PANE PS1 CLAUDECODE GIT_DIR \
-    GIT_WORK_TREE GIT_INDEX_FILE GIT_COMMON_DIR GIT_OBJECT_DIRECTORY GIT_PREFIX";
+/// What describes one shell, its terminal, or the agent or git command that it runs under.
+const INCIDENTAL: &str = "_ COLUMNS LINES OLDPWD PWD SHLVL STY TERM TMUX TMUX_PANE PS1 GIT_DIR \
+    GIT_WORK_TREE GIT_INDEX_FILE GIT_COMMON_DIR GIT_OBJECT_DIRECTORY GIT_PREFIX CLAUDECODE CLAUDE_CODE_ENTRYPOINT \
+    CLAUDE_CODE_MESSAGING_SOCKET CODEX_SANDBOX CODEX_SANDBOX_NETWORK_DISABLED GEMINI_CLI";
 /// A profile may read any file, so it is read again for a worker once this many times as long has
 /// passed as reading it took.
 const REREAD_RATIO: u32 = 20;

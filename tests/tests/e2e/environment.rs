@@ -33,8 +33,8 @@ fn a_person_passes_on_their_shell_and_nobody_gets_that_of_the_one_who_started_th
     world.sh("umask 077; FIRST=hush towline host start").exits(0);
     let local = format!("HOME={0} sh", world.elsewhere("near").user_home().display());
     world.ok(format!("machine add near --remote-home {} -- env {local}", world.path("near/towline")));
-    let show = r#"echo "${FIRST-no} ${STAGE-no} ${PROFILE-no} ${GIT_DIR-no} $(umask)""#;
-    let before = "umask 027; export STAGE=test GIT_DIR=/hook";
+    let show = r#"echo "${FIRST-no} ${STAGE-no} ${PROFILE-no} ${GIT_DIR-${GEMINI_CLI-no}} $(umask)""#;
+    let before = "umask 027; export STAGE=test GIT_DIR=/hook GEMINI_CLI=1";
 
     assert_eq!(printed(&world, &world, before, "", show), "no test no no 0027");
     assert_eq!(printed(&world, &world.terminal(""), before, "", show), "no test no no 0027");

@@ -84,3 +84,23 @@ fn a_later_task_in_the_same_worktree_builds_on_the_result_before_it() {
     }
     assert_eq!(read(&app, "new"), "one\ntwo");
 }
+
+#[test]
+#[ignore = "needs git"]
+fn work_between_a_report_and_an_exit_that_is_one_is_a_round_or_else_is_told() {
+    let world = World::new();
+    let app = repository(&world, "app", ORIGIN);
+    for (rest, kinds, files) in [
+        ("true", &["worker_done"][..], &["first"][..]),
+        ("touch second", &["worker_done"; 2], &["first", "second"]),
+        ("touch second; false", &["worker_done", "escalation"], &["first"]),
+    ] {
+        let job = format!("touch first; towline {REPORT}; {rest}");
+        let dispatch = app
+            .ok(format!("worker-start --spec x --worktree new-child --report-exit -- sh -c '{job}'"))
+            .text("dispatchId");
+        app.until(["worker-show", "--dispatch", &dispatch], "worker.projection.liveness.verdict", "exited");
+        assert_eq!(app.ok("check --take").each("messages", "type"), kinds, "{rest}");
+        assert_eq!(changed(&app, &fetched(&app, &dispatch)), files, "{rest}");
+    }
+}
