@@ -66,6 +66,13 @@ impl Sandbox {
         let made = std::fs::create_dir(&temporary).and_then(|()| sys::make_private_folder(&temporary));
         made.map_err(Error::io(format!("cannot make {}", temporary.display())))?;
         variables.insert("TMPDIR".into(), temporary.clone().into());
+        // LFS stores each file that git so much as compares, and its usual place is under `.git`.
+        if bounds.uses_lfs && !variables.contains_key(OsStr::new("GIT_CONFIG_COUNT")) {
+            let setting =
+                [("COUNT", "1".into()), ("KEY_0", "lfs.storage".into()), ("VALUE_0", temporary.join("lfs"))];
+            variables
+                .extend(setting.map(|(part, value)| (format!("GIT_CONFIG_{part}").into(), value.into())));
+        }
         variables.remove(OsStr::new(SSH_AGENT_VARIABLE));
 
         let user_home = std::env::home_dir().unwrap_or_default();

@@ -13,7 +13,7 @@ pub const BRIEF_FILE: &str = "TOWLINE_BRIEF_FILE";
 pub const SPOOL: &str = "TOWLINE_SPOOL";
 pub const SCRATCH: &str = "TOWLINE_CHAT_SCRATCH_DIR";
 /// Set for a link's command: a [`mark`] for each variable that it has only because the host does.
-pub const INHERITED: &str = "TOWLINE_INHERITED";
+pub const INHERITED: &str = "FROM_TOWLINE_HOST";
 /// For an agent that allows Towline's verbs whatever they read: the folder that their files must be in.
 pub const FILES_WITHIN: &str = "TOWLINE_FILES_WITHIN";
 

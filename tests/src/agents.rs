@@ -74,9 +74,7 @@ impl Agents {
     #[track_caller]
     pub fn add_ssh(&self, name: &str, flags: impl Words) -> (Sshd, Shell) {
         let project = self.settle(name);
-        let exports = self.variables().into_iter().map(|(name, value)| format!("export {name}={value}\n"));
-        let profile = format!("PATH='{}':$PATH\n{}", self.programs, String::from_iter(exports));
-        self.write(&format!("{name}/.profile"), profile);
+        self.write_profile(name);
         let server = Sshd::start(self, name);
         let shell = server.add(flags).inside(project);
         (server, shell)
@@ -88,6 +86,13 @@ impl Agents {
         self.write("host/towline/config.toml", config);
         self.ok("host stop");
         self.ok("host start");
+    }
+
+    /// Gives the agents to the login environment of a machine, for what no person starts there.
+    pub fn write_profile(&self, name: &str) {
+        let exports = self.variables().into_iter().map(|(name, value)| format!("export {name}={value}\n"));
+        let profile = format!("PATH='{}':$PATH\n{}", self.programs, String::from_iter(exports));
+        self.write(&format!("{name}/.profile"), profile);
     }
 
     fn variables(&self) -> Vec<(String, String)> {

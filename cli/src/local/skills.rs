@@ -134,7 +134,11 @@ mod tests {
         let commands: Vec<_> = GUIDE.lines().filter_map(|line| line.strip_prefix("towline ")).collect();
         assert!(commands.len() > 10);
         for command in commands {
-            let words: Vec<_> = shlex::split(command).unwrap().into_iter().map(OsString::from).collect();
+            let words: Vec<_> = shlex::split(command.split(" <<").next().unwrap())
+                .unwrap()
+                .into_iter()
+                .map(OsString::from)
+                .collect();
             let parsed = parse(&words);
             assert!(matches!(parsed, Ok(Parsed::Run(..))), "{command}: {:?}", parsed.err());
         }

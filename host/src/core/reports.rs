@@ -94,7 +94,19 @@ pub(super) fn report(cx: &mut Cx, caller: &Caller, draft: Draft, verdict: Verdic
     let record = settle(cx, caller, &mut dispatch, draft, verdict)?;
     passage::sent(cx, caller, record.id());
     let message = Some(record.view(cx)?);
-    Ok(SendReply { message, lifecycle: lifecycle(&dispatch, action, false), ..SendReply::default() })
+    let warning = |files| Warning {
+        code: "files_left_out".into(),
+        message: format!(
+            "your result lacks {files}. If they matter, mend that and report again, or escalate"
+        ),
+    };
+    let warnings = Vec::from_iter(dispatch.evidence.as_ref().and_then(Evidence::lost_work).map(warning));
+    Ok(SendReply {
+        message,
+        lifecycle: lifecycle(&dispatch, action, false),
+        warnings,
+        ..SendReply::default()
+    })
 }
 
 fn settle<'a>(

@@ -207,6 +207,10 @@ pub(super) fn results(cx: &Cx, caller: &Caller, ids: &[TaskId]) -> Result<Vec<Le
             return Err(refusal(caller, id.as_str()));
         }
         let dispatch = dispatch.filter(|dispatch| reported(dispatch).is_some());
+        if let Some((code, why)) = dispatch.as_ref().and_then(|it| it.evidence.as_ref()?.fault()) {
+            return Err(Error::new(code, format!("nothing can start from {id}: {why}"))
+                .next(format!("towline explain {id}")));
+        }
         dispatch.map(|dispatch| Leg::of(cx, &dispatch)).transpose()?.flatten().ok_or_else(|| {
             let message = format!("{id} is {}, and no report of it names a commit", task.status());
             Error::new(Code::TaskNotStartable, message).next(format!("towline dispatch-show --task {id}"))

@@ -93,6 +93,13 @@ impl Evidence {
         }
     }
 
+    /// The worker's own files that its result lacks, as a list for people.
+    pub fn lost_work(&self) -> Option<String> {
+        let known = self.left_out.iter().take(LeftOut::MOST);
+        let own = Vec::from_iter(known.filter(|it| it.reason != LeftOut::EARLIER).cloned());
+        (!own.is_empty()).then(|| LeftOut::listed(&own))
+    }
+
     /// What a worker is told if this evidence refuses its report of success.
     pub fn refusal(&self) -> Option<Error> {
         let fault = self.fault().map(|(code, why)| refused(code, why));
@@ -148,6 +155,8 @@ fn refused(code: Code, why: String) -> Error {
 }
 
 impl LeftOut {
+    /// The reason for a file that is not the worker's.
+    pub const EARLIER: &str = "was there before the task began";
     const MOST: usize = 50;
 
     /// The first few of `all`, and one entry for the rest.

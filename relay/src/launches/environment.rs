@@ -14,7 +14,7 @@ use crate::{Home, variables};
 
 const PREFIXES: [&str; 2] = ["TOWLINE_", "ORCA_"];
 /// After either prefix, what says who a process is or names a folder of its own.
-const PERSONAL: [&str; 17] = [
+const PERSONAL: [&str; 16] = [
     "ACTOR",
     "AGENT_LAUNCH_TOKEN",
     "AGENT_SESSION_ID",
@@ -23,7 +23,6 @@ const PERSONAL: [&str; 17] = [
     "CHAT_VISUALS_DIR",
     "CLI_COMMAND",
     "FILES_WITHIN",
-    "INHERITED",
     "LAUNCH",
     "PANE_KEY",
     "SPOOL",

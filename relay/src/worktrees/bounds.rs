@@ -8,13 +8,14 @@ use towline_proto::git::{Approval, Checkout};
 use towline_proto::{Result, TaskId};
 
 use super::Workshop;
-use super::filters::Look;
+use super::filters::{LFS, Look};
 use super::notes::Note;
 
 pub(crate) struct Bounds {
     pub(crate) worktree: PathBuf,
     /// Git's records, whose hooks and config run outside any sandbox, and the other worktrees.
     pub(crate) protected: Vec<PathBuf>,
+    pub(crate) uses_lfs: bool,
 }
 
 /// By the main checkout, or the plain folder.
@@ -50,10 +51,12 @@ impl Workshop<'_> {
                 return Ok(None);
             }
         }
-        let mut protected = Vec::new();
+        let (mut protected, mut uses_lfs) = (Vec::new(), false);
         if checkout.is_git {
             let git = self.git(&checkout.folder);
-            protected.extend([git.records().await?, Path::new(&checkout.folder).join(".git")]);
+            let records = git.records().await?;
+            uses_lfs = records.join(LFS).is_dir();
+            protected.extend([records, Path::new(&checkout.folder).join(".git")]);
             let hooks = git.find(&["config", "--local", "--type=path", "core.hooksPath"]).await?;
             protected.extend(hooks.map(|hooks| git.folder().join(hooks)));
             protected.extend(checkout.worktrees.into_iter().map(|tree| PathBuf::from(tree.path)));
@@ -63,6 +66,7 @@ impl Workshop<'_> {
         Ok(Some(Bounds {
             worktree: top.filter(|top| !is_home(top)).unwrap_or_else(|| folder.to_owned()),
             protected,
+            uses_lfs,
         }))
     }
 }

@@ -31,20 +31,36 @@ impl Workshop<'_> {
         }
         let mut warnings = Vec::from_iter(lfs::missing(&git, git.folder()).await?);
         for (name, _) in filters.0.iter().filter(|(name, it)| *name != LFS && (guarded || !it.is_trusted)) {
-            let files =
-                git.run(&["ls-files", "--", &format!(":(attr:filter={name})")]).await.unwrap_or_default();
-            let Some(first) = files.lines().next() else { continue };
             let why = match guarded {
                 true => "a restricted agent asked for the worktree",
                 false => {
                     "it was set up while a restricted agent ran there; `towline repo add` vouches for it"
                 }
             };
-            let message = format!("files such as {first} are checked out without the filter {name}: {why}");
-            warnings.push(Warning { code: "filter_skipped".into(), message });
+            warnings.extend(skipped(&git, name, why).await);
         }
         Ok(warnings)
     }
+
+    /// Of the filters that the caller's checkout has, those that the worktree needs and this machine lacks.
+    pub(super) async fn lacking_filters(&self, git: &Git, callers: &[String]) -> Result<Vec<Warning>> {
+        let (own, mut warnings) = (self.filters(git, Look::Guarded).await?, Vec::new());
+        for name in callers.iter().filter(|name| *name != LFS && !own.0.contains_key(*name)) {
+            warnings.extend(
+                skipped(git, name, "it is not set up on this machine, so changes to them will be left out")
+                    .await,
+            );
+        }
+        Ok(warnings)
+    }
+}
+
+/// None if no file has the filter.
+async fn skipped(git: &Git, name: &str, why: &str) -> Option<Warning> {
+    let files = git.run(&["ls-files", "--", &format!(":(attr:filter={name})")]).await.ok()?;
+    let message =
+        format!("files such as {} are checked out without the filter {name}: {why}", files.lines().next()?);
+    Some(Warning { code: "filter_skipped".into(), message })
 }
 
 /// An unlocked checkout's worktrees are unlocked too. Without the keys, git would fail in them.

@@ -209,7 +209,11 @@ impl Git {
             finish(command, stdin, self.patience).await
         };
         run.await.map_err(|cause| {
-            Error::new(Code::GitFailed, format!("cannot run git in {}: {cause}", self.folder.display()))
+            let message = match cause.kind() {
+                std::io::ErrorKind::NotFound => "git is not on the PATH that the login profile sets".into(),
+                _ => format!("cannot run git in {}: {cause}", self.folder.display()),
+            };
+            Error::new(Code::GitFailed, message)
         })
     }
 

@@ -16,6 +16,7 @@ use crate::{blocking, sys};
 
 /// The ref of that commit in a bundle.
 const CARRIER: &str = "refs/heads/lfs";
+const POINTER: &str = "version https://git-lfs";
 const LONGEST_POINTER: u64 = 1024;
 
 fn object(records: &Path, id: &str) -> PathBuf {
@@ -32,20 +33,39 @@ async fn pointed_at(apart: &Apart, commit: &Commit) -> Result<BTreeSet<String>> 
         .collect())
 }
 
+pub(super) async fn is_pointer_at(git: &Git, commit: &Commit, path: &str) -> bool {
+    let file = format!("{commit}:{path}");
+    let size = git.run(&["cat-file", "-s", &file]).await.ok().and_then(|size| size.parse::<u64>().ok());
+    size.is_some_and(|size| size < LONGEST_POINTER)
+        && git.run(&["cat-file", "blob", &file]).await.is_ok_and(|text| text.starts_with(POINTER))
+}
+
+/// Those of the commits in between too, without which the history could not be pushed.
+async fn added_since(apart: &Apart, commit: &Commit, known: &[Commit]) -> Result<BTreeSet<String>> {
+    let mut log =
+        vec!["log", "--format=", "--patch", "--unified=0", "--no-ext-diff", "--no-textconv", "--no-color"];
+    log.extend(
+        ["-G^oid sha256:", commit.as_str(), "--not"].into_iter().chain(known.iter().map(Commit::as_str)),
+    );
+    let patches = apart.run(&[&log[..], &["--"]].concat()).await?;
+    let ids = patches.lines().filter_map(|line| line.strip_prefix("+oid sha256:"));
+    Ok(ids.filter(|id| id.len() == 64 && is_hex(id)).map(String::from).collect())
+}
+
 /// Gives git as it is to make the bundle, and the ref that it must add to it, if any. That has the
 /// files which `commit` has and `known` has not, as far as they are on this machine.
 pub(super) async fn gather(
     apart: &Apart,
     commit: &Commit,
-    known: Option<&Commit>,
+    known: &[Commit],
 ) -> Result<(Git, Option<&'static str>)> {
     let Ok(records) = sys::real_path(&apart.records.join(LFS)).and_then(|_| sys::real_path(&apart.records))
     else {
         return Ok((Git::clone(apart), None));
     };
     let mut ids = pointed_at(apart, commit).await?;
-    if let Some(known) = known {
-        ids = &ids - &pointed_at(apart, known).await?;
+    if let Some(latest) = known.first() {
+        ids = &(&ids | &added_since(apart, commit, known).await?) - &pointed_at(apart, latest).await?;
     }
     // A link could lead to any file.
     ids.retain(|id| sys::real_path(&object(&records, id)).is_ok_and(|real| real == object(&records, id)));
@@ -103,7 +123,7 @@ pub(super) async fn missing(git: &Git, top: &Path) -> Result<Option<Warning>> {
     let is_pointer = |path: &GitPath| {
         let file = path.under(top);
         file.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() < LONGEST_POINTER)
-            && std::fs::read(file).is_ok_and(|bytes| bytes.starts_with(b"version https://git-lfs"))
+            && std::fs::read(file).is_ok_and(|bytes| bytes.starts_with(POINTER.as_bytes()))
     };
     let pointers = Vec::from_iter(GitPath::list(&listed).filter(is_pointer));
     let Some(first) = pointers.first() else { return Ok(None) };

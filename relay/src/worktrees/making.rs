@@ -90,6 +90,9 @@ impl Workshop<'_> {
             let _ = tokio::fs::remove_file(index.with_file_name(left)).await;
         }
         let mut warnings = self.check_out(&git, &made.base.clone().try_into()?, new.guarded).await?;
+        if let Some(rules) = &new.rules {
+            warnings.extend(self.lacking_filters(&git, &rules.filters).await?);
+        }
         warnings.extend(self.fill_submodules(&git, made.path.as_ref(), new.from.as_ref(), new.guarded).await);
         if new.rules.is_some() || !new.conflicting.is_empty() {
             let (rules, conflicting) = (new.rules.clone(), new.conflicting.clone());

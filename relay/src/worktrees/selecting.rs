@@ -17,7 +17,7 @@ use crate::blocking;
 /// Hosts such as GitHub warn from this size on, and soon refuse a push.
 const LARGEST: u64 = 50 * 1024 * 1024;
 const UNREADABLE: &str = "cannot be read";
-pub(super) const EARLIER: &str = "was there before the task began";
+pub(super) const EARLIER: &str = LeftOut::EARLIER;
 
 #[derive(Default)]
 pub(super) struct Selection {

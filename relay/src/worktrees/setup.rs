@@ -12,7 +12,7 @@ use super::fingerprints::Fingerprints;
 use super::notes::WorktreeNote;
 use super::progress::Progress;
 use super::register::{Made, Stage};
-use super::{Workshop, git};
+use super::{Workshop, conflicts, git};
 use crate::environments::Environment;
 use crate::sys;
 
@@ -33,9 +33,11 @@ impl Workshop<'_> {
                         // It was cut short, and need not be safe to run on top of its own half.
                         self.git(&made.path).slow().run(&["clean", "--quiet", "-ffdx"]).await?;
                     }
+                    self.show_conflicts(&made.path, new, false).await?;
                     run(line, &made.path, &new.repo, environment, &progress).await
                 }
             };
+            self.show_conflicts(&made.path, new, true).await?;
             let why = match status {
                 Ok(0) => return self.note_setup(&made.path).await,
                 Ok(status) => {
@@ -48,6 +50,20 @@ impl Workshop<'_> {
         let done = done.await.map_err(|error| error.with("path", made.path.as_str()));
         progress.finish().await;
         done
+    }
+
+    /// A command such as `npm ci` cannot read markers, so it runs with the first side's files in their place.
+    async fn show_conflicts(&self, path: &str, new: &NewWorktree, is_shown: bool) -> Result<()> {
+        let Some(first) = new.conflicting.first() else { return Ok(()) };
+        let git = self.filters(&self.git(path), Look::Plain).await?.given_to(self.git(path).slow());
+        let files = conflicts::between(&git, "HEAD", &new.conflicting).await?;
+        if files.is_empty() {
+            return Ok(());
+        }
+        let source = format!("--source={}", if is_shown { "HEAD" } else { first.as_str() });
+        let restore = ["restore", "--worktree", &source, "--pathspec-from-file=-", "--pathspec-file-nul"];
+        let listed = String::from_iter(files.iter().map(|file| format!(":(literal){file}\0")));
+        git.feed(&restore, listed.as_bytes()).await.map(drop)
     }
 
     /// What is there now is not the worker's work.

@@ -130,3 +130,15 @@ fn without_a_mount_namespace_what_is_protected_still_is_as_root() {
     let output = world.running("unshare").run(["--map-root-user", "sh", "-ec", &line, &script]).exits(0);
     assert_eq!(output.stdout, "app/src/file\n../beside/file\n");
 }
+
+#[test]
+#[ignore = "needs git and git-lfs"]
+fn git_can_compare_an_lfs_file_in_it() {
+    let world = world_with_agent();
+    let app = repository(&world, "app", ORIGIN);
+    app.sh("git lfs install --skip-repo; echo '*.bin filter=lfs -text' >.gitattributes").exits(0);
+    commit(&app, "model.bin", "weights");
+    let check =
+        checked(&world, &app, "--worktree new-child", "echo other >model.bin && git diff --name-only");
+    assert_eq!(check.pick("confined output"), json!([true, "model.bin"]));
+}

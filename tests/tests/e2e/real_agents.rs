@@ -6,6 +6,7 @@ mod first_task;
 mod mail;
 mod prompts;
 mod usage;
+mod worktrees;
 
 use serde_json::Value;
 use towline_tests::{Agents, Fields, Sshd, Words};

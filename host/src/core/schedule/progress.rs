@@ -220,10 +220,21 @@ fn tell_finish(cx: &mut Cx, run: &RunId) -> Result<()> {
     let failed = with_status(cx, run, TaskStatus::Failed)?;
     let lines = failed.iter().map(|task| Ok(format!("{} ({}) {}\n", task.label, task.id, ending(cx, task)?)));
     let failures = listed(lines.collect::<Result<Vec<_>>>()?.into_iter());
+    let mut gaps = Vec::new();
+    for task in with_status(cx, run, TaskStatus::Completed)? {
+        let dispatch = task.dispatch.as_ref().map(|id| dispatches::linked(cx, id)).transpose()?;
+        let lost = dispatch.and_then(|dispatch| dispatch.evidence?.lost_work());
+        gaps.extend(lost.map(|files| {
+            format!("{} ({}) has a result without {}\n", task.label, task.id, one_line(&files, 500))
+        }));
+    }
+    let partial =
+        if gaps.is_empty() { String::new() } else { format!("; files were left out of {}", gaps.len()) };
+    let gaps = listed(gaps.into_iter());
     let body = format!(
-        "{failures}See the tasks: towline task-list --run {run}\nBring their branches home: towline worktree fetch --run {run}"
+        "{failures}{gaps}See the tasks: towline task-list --run {run}\nBring their branches home: towline worktree fetch --run {run}"
     );
-    let subject = format!("Run finished: {}", tally(cx, run)?);
+    let subject = format!("Run finished: {}{partial}", tally(cx, run)?);
     tell(cx, run, MessageType::Status, (subject, body), json!({"event": "run_finished"}))
 }
 

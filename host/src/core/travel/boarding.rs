@@ -100,6 +100,9 @@ fn inform(cx: &mut Cx, dispatch: &DispatchId, journey: &Journey) -> Result<Assig
         journey.legs.iter().filter_map(|leg| Some((leg, leg.of.as_ref().and(leg.work.as_ref())?)))
     {
         match &leg.missed {
+            None if !journey.conflicts.is_empty() && work.left_out.is_empty() => {
+                held += &format!("  {}, commit {}\n", leg.label, work.commit)
+            }
             None if !work.left_out.is_empty() => {
                 held += &format!("  {}, without {}\n", leg.label, LeftOut::listed(&work.left_out))
             }

@@ -29,6 +29,10 @@ pub(in crate::launches) async fn as_agent(
         environment.insert(crate::variables::FILES_WITHIN.into(), cwd.into());
     }
     let mut plan = AgentPlan { reach: Reach::of(environment), ..AgentPlan::default() };
+    // In a subfolder of a worktree that Towline made, all of that worktree is its to change.
+    let home = environment.get(std::ffi::OsStr::new(crate::variables::HOME));
+    let made = home.and_then(|home| crate::worktrees::made_through(home.as_ref()).ok()).unwrap_or_default();
+    plan.reach.writable.extend(made.into_iter().find(|top| cwd.starts_with(top) && cwd != Path::new(top)));
     let view = View { reach: &plan.reach, folder };
     let (words, terminal) = match (agent, terminal::typed(launch), &launch.program) {
         (Some((agent, asked)), ..) => {

@@ -58,7 +58,7 @@ impl Workshop<'_> {
             let (draft, name) = (apart.path("bundle"), "refs/heads/sent");
             apart.run(&["update-ref", name, commit.as_str()]).await?;
             let draft_name = draft.to_string_lossy();
-            let (git, carrier) = lfs::gather(&apart, commit, known.first()).await?;
+            let (git, carrier) = lfs::gather(&apart, commit, known).await?;
             let mut create = vec!["bundle", "create", "--quiet", &draft_name, name];
             create.extend(carrier.into_iter().chain(["--not"]).chain(known.iter().map(Commit::as_str)));
             git.run(&create).await?;

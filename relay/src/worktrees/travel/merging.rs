@@ -65,8 +65,7 @@ async fn merged(
         let messages = Vec::from_iter(messages.take(20));
         let Some(kept) = kept else { return Ok(Err(messages.join("; "))) };
         let marked;
-        (tree, marked) =
-            conflicts::lay_out(apart, &tree, [ours, theirs], &files, &messages.join("\n")).await?;
+        (tree, marked) = conflicts::lay_out(apart, &tree, [ours, theirs], &files, &messages).await?;
         let new = Vec::from_iter(marked.into_iter().filter(|file| !kept.files.contains(file)));
         kept.files.extend(new);
         kept.sides.extend([ours.clone(), theirs.clone()]);

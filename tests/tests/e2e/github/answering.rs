@@ -95,6 +95,7 @@ fn a_real_agent_answers_a_mention_by_mcp_and_a_later_one_by_the_command() {
         let github = Github::start();
         github.state().open_issue(1, "reporter", "It spins the wrong way.");
         let repo = format!("agent = 'claude'\npath = '{}'", agents.cwd.display());
+        agents.write_profile("host");
         let lead = agents.with("GITHUB_TOKEN", TOKEN);
         lead.ok("host start");
         agents.write("host/towline/config.toml", config(&github, ALLOW, &repo));

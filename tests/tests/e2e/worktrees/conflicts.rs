@@ -54,3 +54,31 @@ fn a_merge_that_the_worker_began_itself_must_be_finished_too() {
     worker.sh("echo both >src/file").exits(0);
     worker.ok(REPORT);
 }
+
+#[test]
+#[ignore = "needs git and git-lfs"]
+fn setup_sees_no_marker_an_lfs_file_gets_a_note_and_what_is_still_open_is_no_base() {
+    let world = world_with_agent();
+    let app = repository(&world, "app", ORIGIN);
+    app.sh("git lfs install --skip-repo; echo '*.bin filter=lfs -text' >.gitattributes").exits(0);
+    commit(&app, "model.bin", "weights");
+    let [left, right] = ["left", "right"].map(|side| {
+        result_of(&app, "--worktree new-child", &format!("echo {side} | tee src/file >model.bin"))
+    });
+    app.ok(["repo", "add", ".", "--setup", "cp src/file seen"]);
+    let base = format!("task:{},task:{}", left.text("taskId"), right.text("taskId"));
+    let start = format!("worker-start --spec x --agent boxed --worktree new-child --base-branch {base}");
+    let (agent, started) = started_agent(&world, &app, &start);
+
+    assert_eq!([read(&agent, "seen"), read(&agent, "model.bin")], ["left"; 2]);
+    assert_eq!(git(&agent, "status --porcelain"), "?? seen");
+    assert!(read(&agent, "model.bin.conflict").contains("git cat-file --filters COMMIT:model.bin"));
+    assert_eq!(git(&agent, &format!("cat-file --filters {}:model.bin", right.text("commit"))), "right");
+    assert!(
+        agent.refused("conflicts_open", REPORT).text("message").ends_with("model.bin.conflict, src/file")
+    );
+
+    agent.report("failed");
+    let from = format!("--worktree new-child --base-branch task:{}", started.text("taskId"));
+    app.refused("conflicts_open", format!("worker-start --spec x {from} -- true"));
+}

@@ -12,7 +12,7 @@ use super::{
 #[ignore = "needs git and git-crypt"]
 fn a_git_crypt_file_is_encrypted_or_else_left_out() {
     let world = World::new();
-    let (app, machine) = (repository(&world, "app", ORIGIN), world.add_machine("box"));
+    let (app, _machine) = (repository(&world, "app", ORIGIN), world.add_machine("box"));
     app.sh("git-crypt init; echo '*.key filter=git-crypt' >.gitattributes").exits(0);
     commit(&app, "old.key", "first");
     let edit = "echo hunter2 | tee old.key >new.key; touch plain";
@@ -23,6 +23,10 @@ fn a_git_crypt_file_is_encrypted_or_else_left_out() {
     assert_eq!(git(&app, &format!("cat-file --filters {}:new.key", result.text("commit"))), "hunter2");
 
     // The box has no key.
+    assert_eq!(
+        app.worker("--spec x --worktree new-child --on box").started.each("warnings", "code"),
+        ["filter_skipped"]
+    );
     for last in ["true", &format!("git add -A; {GIT} commit -qm all")] {
         let result = result_of(&app, "--worktree new-child --on box", &format!("{edit}; {last}"));
         assert_eq!(changed(&app, &result), ["plain"]);
@@ -30,7 +34,6 @@ fn a_git_crypt_file_is_encrypted_or_else_left_out() {
     }
     result_of(&app, "", edit);
     assert!(!is_in_any_commit(&app, "hunter2"));
-    drop(machine);
 }
 
 #[test]
@@ -78,12 +81,14 @@ fn lfs_files_go_to_a_machine_with_no_checkout_and_come_back() {
 
     let worker = app.worker("--spec x --on box --worktree new-child");
     assert_eq!((read(&worker, "model.bin").as_str(), worker.started.get("warnings")), ("weights", None));
+    commit(&worker, "model.bin", "halfway");
     worker.sh("echo trained >model.bin").exits(0);
     worker.report("succeeded");
     let branch = fetched(&app, &worker.dispatch).text("branch");
     assert!(git(&app, &format!("show {branch}:model.bin")).starts_with("version https://git-lfs"));
     git(&app, &format!("merge -q {branch}"));
     assert_eq!(read(&app, "model.bin"), "trained");
+    assert_eq!(git(&app, "cat-file --filters HEAD^:model.bin"), "halfway");
 
     let started = app.worker("--spec x --on lacking --worktree new-child").started.clone();
     assert_eq!(started.each("warnings", "code"), ["lfs_missing"]);

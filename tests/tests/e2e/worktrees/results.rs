@@ -71,16 +71,22 @@ fn a_file_that_is_left_out_is_named_wherever_the_result_goes_and_costs_no_other(
          git init -q vendor && cd vendor && touch lib && git add . && {GIT} commit -qm lib"
     );
     worker.sh(&script).exits(0);
-    worker.report("succeeded");
+    let warning = worker.report("succeeded").text("warnings.0.message");
     let result = fetched(&app, &worker.dispatch);
     assert_eq!(changed(&app, &result), ["new"]);
     assert_eq!(result.each("leftOut", "path"), ["heap.dump", "src/file", "vendor/"]);
 
     let next = app.worker(format!("--spec x {NEW} --base-branch task:{}", worker.task));
     let fetching = app.run(["worktree", "fetch", "--dispatch", &worker.dispatch]).stderr;
-    for told in [app.plain("check --take"), fetching, next.plain("brief")] {
+    for told in [app.plain("check --take"), fetching, next.plain("brief"), warning] {
         assert!(told.contains("heap.dump (over 50 MiB), src/file (cannot be read)"), "{told}");
     }
+
+    app.new_run();
+    app.ok(format!("worker-start --spec x {NEW} --when-ready --report-exit -- truncate -s 51M dump"));
+    let finished = app.until("check --peek", "messages.1.type", "status")["messages"][1].take();
+    assert!(finished.text("subject").ends_with("files were left out of 1"), "{finished}");
+    assert!(finished.text("body").contains("without dump (over 50 MiB)"), "{finished}");
 }
 
 #[test]
