@@ -13,7 +13,7 @@ use towline_proto::records::TaskStatus;
 use towline_proto::travel::{Commit, Depot, Work, plain_name};
 use towline_proto::{Code, DispatchId, Error, MachineId, Result, TaskId, limits};
 
-pub(super) use self::boarding::{board, clear, notes};
+pub(super) use self::boarding::{board, clear, notes, pass_on_notes};
 pub(super) use self::journey::{Journey, Purpose};
 pub(super) use self::traffic::{Traffic, attend, attended, awaited, drive, hear, reopen, standing};
 use super::caller::Caller;

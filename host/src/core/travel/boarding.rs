@@ -11,6 +11,7 @@ use towline_proto::work::{Assignment, Order};
 use towline_proto::{DispatchId, LaunchId, Result, RunId};
 
 use super::Journey;
+use crate::core::dispatches::DispatchRecord;
 use crate::core::scope::{Cx, one_line};
 use crate::core::table::{In, Table};
 use crate::core::tasks::TaskRecord;
@@ -132,6 +133,21 @@ fn inform(cx: &mut Cx, dispatch: &DispatchId, journey: &Journey) -> Result<Assig
         NOTES.put(cx.tx, In(&dispatch.run, &dispatch.id), &Notes { dispatch: dispatch.id.clone(), text });
     }
     dispatch.assignment(cx)
+}
+
+/// A worker that goes on in an earlier one's folder is told what that one was.
+pub(in crate::core) fn pass_on_notes(
+    cx: &mut Cx,
+    earlier: &DispatchId,
+    to: &DispatchRecord,
+    cwd: &str,
+) -> Result<()> {
+    let launch = dispatches::linked(cx, earlier)?.process(cx)?;
+    let is_same = launch.is_some_and(|it| it.machine == to.machine && it.cwd.as_deref() == Some(cwd));
+    if let Some(notes) = NOTES.get(cx.tx, In(&to.run, earlier))?.filter(|_| is_same) {
+        NOTES.put(cx.tx, In(&to.run, &to.id), &Notes { dispatch: to.id.clone(), ..notes });
+    }
+    Ok(())
 }
 
 /// For the brief of a task's present worker.

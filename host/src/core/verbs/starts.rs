@@ -18,7 +18,9 @@ use crate::core::runs::{self, RunRecord};
 use crate::core::scope::{Cx, one_line};
 use crate::core::starting::{self, Wanted};
 use crate::core::tasks::{self, Move, TaskRecord};
-use crate::core::{access, agents, brief, hints, launches, links, machines, orders, proofs, recipients};
+use crate::core::{
+    access, agents, brief, hints, launches, links, machines, orders, proofs, recipients, travel,
+};
 
 impl Flow for WorkerStart {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<WorkerStartReply>> {
@@ -107,6 +109,9 @@ pub(super) fn launch_worker(
     dispatch.requested = requested(call, call.on.as_ref().map(|_| planned.actor.machine_name.clone()));
     (dispatch.placement, dispatch.is_by_restricted) = (placement, is_by_restricted);
     proofs::demand(cx, call, &mut dispatch)?;
+    if let Some((earlier, cwd)) = call.retry_of.as_ref().zip(planned.launch.cwd.as_ref()) {
+        travel::pass_on_notes(cx, earlier, &dispatch, cwd)?;
+    }
     let assignment = dispatch.assignment(cx)?;
     planned.order(cx, caller, Some(assignment))?;
     Ok(dispatch)

@@ -81,4 +81,9 @@ fn setup_sees_no_marker_an_lfs_file_gets_a_note_and_what_is_still_open_is_no_bas
     agent.report("failed");
     let from = format!("--worktree new-child --base-branch task:{}", started.text("taskId"));
     app.refused("conflicts_open", format!("worker-start --spec x {from} -- true"));
+
+    let hint = app.ok(["explain", &started.text("taskId")]).each("next", "command").pop().unwrap();
+    let (next, _) = started_agent(&world, &app, hint.trim_start_matches("towline "));
+    assert!(next.plain("brief").contains("They conflict"));
+    next.refused("conflicts_open", REPORT);
 }
