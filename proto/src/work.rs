@@ -137,7 +137,12 @@ pub enum Query {
     /// [`Answer::Health`].
     Health,
     /// [`Answer::Health`], of the presets and of these agents of the host's config.
-    Agents { agents: std::collections::BTreeMap<String, crate::agents::AgentConfig> },
+    Agents {
+        agents: std::collections::BTreeMap<String, crate::agents::AgentConfig>,
+        /// The caller's, in which to ask them. Otherwise the login environment is used.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        environment: Option<crate::EnvironmentId>,
+    },
     /// [`Answer::Done`]; then the relay stops its launches and ends. Unless `force`, it refuses
     /// while calls are queued. With `purge` it deletes its home.
     Retire { force: bool, purge: bool },

@@ -15,13 +15,20 @@ pub(super) fn save<C: Call>(
     request: &str,
     home: &Home,
 ) -> Result<Option<EnvironmentId>> {
-    let starting =
-        [WorkerStart::VERB, ChatStart::VERB, TerminalCreate::VERB, WorktreeCreate::VERB, PlanApply::VERB];
+    let starting = [
+        MachineDoctor::VERB,
+        WorkerStart::VERB,
+        ChatStart::VERB,
+        TerminalCreate::VERB,
+        WorktreeCreate::VERB,
+        PlanApply::VERB,
+    ];
     if C::VERB != Exec::VERB && !(starting.contains(&C::VERB) && is_person(claim)) {
         return Ok(None);
     }
     let body: Value = call.body().parse()?;
-    let is_here = body["on"].as_str().is_none_or(|list| list.contains(home.name.as_str()));
+    let machines = if C::VERB == MachineDoctor::VERB { "name" } else { "on" };
+    let is_here = body[machines].as_str().is_none_or(|list| list.contains(home.name.as_str()));
     if !is_here || body["dryRun"] == true || body["terminal"].is_string() {
         return Ok(None);
     }
@@ -41,6 +48,6 @@ fn is_person(claim: &Claim) -> bool {
 pub(super) fn is_spent(verb: &str, failure: Option<&Error>) -> bool {
     match failure {
         Some(error) => error.code != Code::OperationUnknown && error.code != Code::RequestMismatch,
-        None => verb == WorktreeCreate::VERB,
+        None => [WorktreeCreate::VERB, MachineDoctor::VERB].contains(&verb),
     }
 }

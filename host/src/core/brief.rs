@@ -30,6 +30,8 @@ towline send --type worker_done --outcome succeeded --subject 'One line' --body-
 What you did, found and left
 END_OF_TEXT
   Add --files-modified 'a,b' to list changes. "Queued" is success too.{check}
+  PowerShell and cmd have no here-document, and cmd reads only double quotes. There, use:
+  towline send --type worker_done --outcome succeeded --subject "One line" --body "What you did"
 
 Ask when you need a decision. This waits, then prints the answer. If it times out, run the command that
 it prints. If your tool stops waiting first, wait on it or end your turn, and the answer comes as mail.

@@ -213,7 +213,7 @@ impl Consent {
             Query::Visual { .. } => true,
             Query::Read { .. } | Query::Watch { .. } | Query::Idle { .. } | Query::Health => true,
             // The host's tables name programs, which the check would run.
-            Query::Agents { agents } => agents.is_empty(),
+            Query::Agents { agents, .. } => agents.is_empty(),
         };
         if allowed { Ok(()) } else { Err(self.refusal()) }
     }

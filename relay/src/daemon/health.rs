@@ -6,19 +6,23 @@ use std::collections::BTreeMap;
 
 use towline_proto::agents::AgentConfig;
 use towline_proto::records::Check;
-use towline_proto::{BUILD, limits};
+use towline_proto::{BUILD, EnvironmentId, limits};
 
 use super::Daemon;
 use crate::sys;
 
-/// `agents` are the tables of the host's config.
-pub(super) async fn checks(daemon: &Daemon, agents: BTreeMap<String, AgentConfig>) -> Vec<Check> {
+/// `agents` are the tables of the host's config, and `environment` is the caller's.
+pub(super) async fn checks(
+    daemon: &Daemon,
+    agents: BTreeMap<String, AgentConfig>,
+    environment: Option<EnvironmentId>,
+) -> Vec<Check> {
     let version = format!("Towline {BUILD} on {} {}", std::env::consts::OS, std::env::consts::ARCH);
     let mut checks = vec![passed("relay", version), disk(daemon)];
     match daemon.launches.login_path().await {
         Ok(path) => {
             checks.push(git::check(daemon, &path).await);
-            let agents = daemon.launches.check_agents(agents).await;
+            let agents = daemon.launches.check_agents(agents, environment).await;
             checks.extend(
                 agents.unwrap_or_else(|cause| vec![failed("agents", cause.message, "Mend config.toml")]),
             );

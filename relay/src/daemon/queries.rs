@@ -40,8 +40,12 @@ pub(super) async fn answer(daemon: Arc<Daemon>, link: LinkNumber, id: u64, query
             }
             Err(refusal) => Err(refusal),
         },
-        Ok(Query::Health) => Ok(Answer::Health { checks: health::checks(&daemon, Default::default()).await }),
-        Ok(Query::Agents { agents }) => Ok(Answer::Health { checks: health::checks(&daemon, agents).await }),
+        Ok(Query::Health) => {
+            Ok(Answer::Health { checks: health::checks(&daemon, Default::default(), None).await })
+        }
+        Ok(Query::Agents { agents, environment }) => {
+            Ok(Answer::Health { checks: health::checks(&daemon, agents, environment).await })
+        }
         Ok(Query::Visual { chat, file }) => visuals::read(daemon.home.path.clone(), chat, file).await,
         Ok(query @ Query::Git { query: GitQuery::Resolve { .. } }) => {
             let answer = daemon.launches.answer(query).await;

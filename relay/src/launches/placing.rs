@@ -14,7 +14,7 @@ use super::ledger::{Delivery, Record};
 use super::plan::failed;
 use super::supervisor::Supervisor;
 use crate::confinement;
-use crate::environments::{self, Environment};
+use crate::environments::Environment;
 use crate::worktrees::{Occupant, Workshop};
 
 impl Launches {
@@ -24,10 +24,7 @@ impl Launches {
         let answer = async move {
             let (planner, mut setup) = (&launches.0.planner, Environment::default());
             if let GitQuery::Make { worktree, .. } = &query {
-                setup = match &worktree.environment {
-                    Some(id) => planner.inheritance.fit(environments::load(&planner.home.path, id)?),
-                    None => planner.inheritance.login().await.0,
-                };
+                setup = planner.environment_of(worktree.environment.as_ref()).await?;
             }
             let checkouts = launches.workshop().await.answer(query, || launches.occupants(), &setup).await;
             Ok(Answer::Checkouts { checkouts })

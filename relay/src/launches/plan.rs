@@ -7,7 +7,7 @@ use towline_proto::agents::{AgentLaunch, Protocol};
 use towline_proto::calls::Warning;
 use towline_proto::records::Mode;
 use towline_proto::work::{Launch, Program, Size};
-use towline_proto::{Actor, Error, MachineKind, Result};
+use towline_proto::{Actor, EnvironmentId, Error, MachineKind, Result};
 
 use super::agent::{Agent, as_agent};
 use super::environment::{Child, Variables};
@@ -16,7 +16,7 @@ use super::inheritance::Inheritance;
 use super::protocol::{Plan, Wiring};
 use super::{login, orca, os, scratch};
 use crate::Home;
-use crate::environments::Environment;
+use crate::environments::{self, Environment};
 
 const SCREEN: Size = Size { rows: 40, cols: 120 };
 
@@ -39,6 +39,14 @@ impl Planner {
             os::link_to_self(&cli).map_err(Error::io(format!("cannot make {}", cli.display())))?;
         }
         Ok(Self { home: home.clone(), cli, inheritance: Inheritance::new(home) })
+    }
+
+    /// The one that a caller saved under this id, or else the login environment.
+    pub(super) async fn environment_of(&self, id: Option<&EnvironmentId>) -> Result<Environment> {
+        Ok(match id {
+            Some(id) => self.inheritance.fit(environments::load(&self.home.path, id)?),
+            None => self.inheritance.login().await.0,
+        })
     }
 
     /// What the launch in `folder` inherits, and so do its setup command and its check. The warnings

@@ -209,10 +209,13 @@ impl Flow for MachineDoctor {
         let machine = record.view(cx);
         let online = machine.state == LinkState::Online;
         if online && matches!(news, News::Changed) {
-            return Ok(match crate::core::agents::to_examine(cx, &record) {
-                Some(agents) => Step::ask(record.id, Query::Agents { agents }).remembering(WITH_AGENTS),
-                None => Step::ask(record.id, Query::Health),
-            });
+            let agents = crate::core::agents::to_examine(cx, &record);
+            let environment = crate::core::environments::given(cx, caller, &record.id)?;
+            if agents.is_none() && environment.is_none() {
+                return Ok(Step::ask(record.id, Query::Health));
+            }
+            let query = Query::Agents { agents: agents.unwrap_or_default(), environment };
+            return Ok(Step::ask(record.id, query).remembering(WITH_AGENTS));
         }
         // A relay of an earlier version cannot read that query.
         if online && memo == WITH_AGENTS && matches!(news, News::Answered(Err(_))) {

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use towline_proto::Result;
 use towline_proto::agents::{AgentConfig, AgentLaunch};
 use towline_proto::records::Check;
+use towline_proto::{EnvironmentId, Result};
 
 use super::{Agent, Kind, flags};
 use crate::launches::environment::Variables;
@@ -199,8 +199,8 @@ impl Agent {
         let probe = Probe { agent: &self, environment: &environment, cwd: &cwd };
         let check = |ok, detail, remedy| Check { name: name.clone(), ok, detail, remedy };
         let Some(path) = probe.path() else {
-            let remedy = format!("To run {name} here, install it and put it on the login shell's PATH");
-            return check(true, "not on the login PATH".into(), Some(remedy));
+            let remedy = format!("To run {name} here, install it and put it on your shell's PATH");
+            return check(true, "not on the PATH".into(), Some(remedy));
         };
         let path = path.display();
         let Some(program) = self.program(&name) else { return check(true, path.to_string(), None) };
@@ -228,9 +228,13 @@ impl Agent {
 
 impl Launches {
     /// For `machine doctor`: the presets, the agents of the host's config and those of this machine's.
-    pub(crate) async fn check_agents(&self, mut hosts: BTreeMap<String, AgentConfig>) -> Result<Vec<Check>> {
-        let (environment, own) =
-            (self.0.planner.inheritance.login().await.0.variables, self.0.planner.home.config()?.agents);
+    pub(crate) async fn check_agents(
+        &self,
+        mut hosts: BTreeMap<String, AgentConfig>,
+        callers: Option<EnvironmentId>,
+    ) -> Result<Vec<Check>> {
+        let environment = self.0.planner.environment_of(callers.as_ref()).await?.variables;
+        let own = self.0.planner.home.config()?.agents;
         let presets = AgentConfig::PRESETS.map(|(name, _)| name.to_owned());
         let others = BTreeSet::from_iter(
             hosts.keys().chain(own.keys()).filter(|name| !presets.contains(name)).cloned(),
