@@ -59,9 +59,9 @@ fn printed(world: &World) -> BTreeSet<String> {
 }
 
 /// `run` is given lines in which `towline` prints each of its arguments on a line of its own.
-fn assert_shell_reads(world: &World, words: &[&str], run: impl Fn(&str) -> String) {
+fn assert_shell_reads(commands: BTreeSet<String>, words: &[&str], run: impl Fn(&str) -> String) {
     let (mut script, mut expected) = (String::new(), Vec::new());
-    for command in printed(world) {
+    for command in commands {
         assert!(command.is_ascii(), "a console's code page would garble {command}");
         script += &format!("{command}\n");
         expected.extend(shlex::split(&command).unwrap().into_iter().skip(1));
@@ -82,7 +82,7 @@ fn echoing(world: &World) -> Shell {
 fn printed_commands_run_in_sh() {
     let world = World::new();
     let words = [&PORTABLE[..], &["$HOME `id` it's \"so\"!", r"\\server\", "%A%", ""]].concat();
-    assert_shell_reads(&world, &words, |script| echoing(&world).sh(script).exits(0).stdout);
+    assert_shell_reads(printed(&world), &words, |script| echoing(&world).sh(script).exits(0).stdout);
 }
 
 #[test]
@@ -90,7 +90,7 @@ fn printed_commands_run_in_sh() {
 fn printed_commands_run_in_powershell() {
     let world = World::new();
     let pwsh = which::which("pwsh").expect("pwsh on PATH");
-    assert_shell_reads(&world, &PORTABLE, |script| {
+    assert_shell_reads(printed(&world), &PORTABLE, |script| {
         let shell = echoing(&world).running(&pwsh).with("POWERSHELL_TELEMETRY_OPTOUT", "1");
         let shell =
             shell.with("DOTNET_SYSTEM_GLOBALIZATION_INVARIANT", "1").with("POWERSHELL_UPDATECHECK", "Off");
@@ -112,7 +112,10 @@ fn printed_commands_run_in_wines_cmd() {
     let shell =
         world.inside(world.path("echo")).with("WINEPREFIX", world.path("wine")).with("WINEDEBUG", "-all");
     shell.running("x86_64-w64-mingw32-gcc").run([&source, "-o", "towline.exe"]).exits(0);
-    assert_shell_reads(&world, &PORTABLE, |script| {
+    // A retry repeats the worker's own script, whose `"` and `$` have no spelling that cmd shares.
+    let mut commands = printed(&world);
+    commands.retain(|command| !command.contains("-- sh -c"));
+    assert_shell_reads(commands, &PORTABLE, |script| {
         // The brief says to use double quotes in cmd.
         let script = script.replace(" '", " \"").replace("' ", "\" ").replace("'\n", "\"\n");
         // A batch file, unlike the prompt, wants every percent sign doubled.
