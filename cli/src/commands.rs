@@ -116,6 +116,17 @@ impl Invocation {
 
     /// The caller comes first, so that a refused one makes no home.
     pub(crate) fn client(&self) -> Result<Client> {
-        Ok(Client::new(self.caller()?, Home::find_or_make()?))
+        let (caller, home) = (self.caller()?, Home::find_or_make()?);
+        // A daemon that is not running will refuse to start, and say why.
+        if caller.is_name()
+            && let Err(mistake) = home.config()
+            && home.is_held()
+        {
+            self.console.warn(&format!(
+                "{}. It is not in force, and Towline cannot start again with it",
+                mistake.message
+            ));
+        }
+        Ok(Client::new(caller, home))
     }
 }

@@ -118,6 +118,11 @@ impl Console {
         tell(&page.finish().0);
     }
 
+    /// On stderr whatever the format.
+    pub(crate) fn warn(&self, text: &str) {
+        tell(self.plain(|page| page.line(format!("warning: {text}"))));
+    }
+
     fn document(&self, ok: bool, content: &Value) -> String {
         let runtime = Home::find().ok().flatten().map(|home| home.host);
         let key = if ok { "result" } else { "error" };

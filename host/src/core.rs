@@ -12,6 +12,7 @@ mod approvals;
 mod brief;
 mod caller;
 mod calls;
+mod custody;
 mod deliveries;
 mod dispatches;
 mod distro;
@@ -24,8 +25,10 @@ mod hearing;
 mod hints;
 mod io;
 mod launches;
+mod layout;
 mod leases;
 mod links;
+mod loops;
 mod machines;
 mod mail;
 mod members;
@@ -37,6 +40,7 @@ mod proofs;
 mod questions;
 mod receipts;
 mod recipients;
+mod repair;
 mod reports;
 mod repos;
 mod retention;
@@ -55,11 +59,14 @@ mod turns;
 mod verbs;
 mod verify;
 mod waits;
+mod warnings;
 
 pub use door::{Bound, DoorInput, DoorOutput, Visit};
 pub use epochs::begin_epoch;
 pub use github::{Errand, Failure, Finding, Issue, Kind, Poll, Polled, Post, Remark, Subject};
 pub use io::{Attendance, Chore, Input, LinkId, Output, Route, Setup, Ticket, Transport};
+pub use repair::repair;
+pub use schedule::PlanValues;
 pub use verify::verify;
 
 use serde::{Deserialize, Serialize};
@@ -113,8 +120,19 @@ impl Core {
         door::reopen(&mut cx)?;
         travel::reopen(&mut cx)?;
         github::configure(&mut cx)?;
+        custody::begin(&mut cx)?;
         cx.keep();
         Ok(Self { live })
+    }
+
+    /// Gives a core that has just opened what [`Core::changed_plan_values`] last gave.
+    pub fn restore_plan_values(&mut self, values: PlanValues) {
+        self.live.agenda.restore_values(values);
+    }
+
+    /// What to keep beside the store, if that has changed since the last call.
+    pub fn changed_plan_values(&mut self) -> Option<&PlanValues> {
+        self.live.agenda.values.take_change()
     }
 
     /// If the group then fails to commit, this core is ahead of its store and must be dropped.

@@ -55,7 +55,9 @@ pub(crate) async fn dial(home: &Home, route: &Route, attendant: Option<&mut Atte
         }
         Transport::Ssh { destination, config, client, agent } => {
             let ssh = Ssh::resolve(destination, config.as_deref(), agent.as_deref()).await?;
-            ssh.log_in(*client, home, route, &mut audience).await?
+            ssh.log_in(*client, home, route, &mut audience)
+                .await
+                .map_err(towline_proto::Error::naming_local_network)?
         }
         Transport::Wsl { distro } => return wsl::dial(home, route, distro, &audience).await,
     };

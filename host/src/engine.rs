@@ -1,6 +1,7 @@
 //! The one thread that owns the core and the store, and the handle that feeds it.
 
 mod clock;
+mod plan_values;
 mod ports;
 #[cfg(test)]
 mod tests;
@@ -42,6 +43,8 @@ pub(crate) enum Request {
     },
     Door(DoorOutput),
     Github(Errand),
+    /// The engine cannot go on, and has stopped.
+    Fail(Error),
 }
 
 enum Message {

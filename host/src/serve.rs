@@ -29,13 +29,9 @@ pub fn run(home: Home, dashboard: &'static dyn Dashboard) -> Result<()> {
     let served = runtime.block_on(async {
         let relay = Relay::start(home.clone(), dashboard).await?;
         let served = serve(home, &relay).await;
-        match &served {
-            Ok(()) => tracing::info!("the host has stopped"),
-            Err(error) => tracing::error!("the host cannot start: {error}"),
-        }
+        served.map_or_else(|error| relay.fail(error), |()| tracing::info!("the host has stopped"));
         // This frees the home, so it comes after the store is closed.
-        relay.close().await;
-        served
+        relay.close().await
     });
     // A name lookup cannot be cancelled, and must not hold up the exit.
     runtime.shutdown_timeout(Duration::from_millis(200));
@@ -59,6 +55,7 @@ async fn serve(home: Home, relay: &Relay) -> Result<()> {
                 Some(Request::Chore { ticket, chore, store }) => {
                     care::begin(home.clone(), engine.clone(), ticket, chore, store);
                 }
+                Some(Request::Fail(why)) => relay.fail(why),
                 Some(Request::Door(order)) => door.obey(order),
                 Some(Request::Github(errand)) => courier.obey(errand),
                 Some(request) => {

@@ -6,6 +6,8 @@ mod folder;
 mod journal;
 mod memory;
 mod packs;
+mod rebuild;
+mod recovery;
 mod snapshot;
 mod tx;
 

@@ -156,6 +156,14 @@ impl Error {
         self
     }
 
+    /// macOS answers so when a program that launchd started has no leave to use the local network.
+    pub fn naming_local_network(mut self) -> Self {
+        if cfg!(target_os = "macos") && self.message.contains("No route to host") {
+            self.message += "; allow towline under System Settings, Privacy & Security, Local Network";
+        }
+        self
+    }
+
     pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
         self.data.details.insert(key.to_owned(), value.into());
         self

@@ -177,15 +177,34 @@ pub fn folder_name(path: &str) -> &str {
     path.rsplit(['/', '\\']).find(|part| !part.is_empty()).unwrap_or(path)
 }
 
+/// A Windows path with `/` alone and its drive in upper case. Any other is left as it is, since `\` may be in a name.
+pub fn as_git_spells(path: &str) -> std::borrow::Cow<'_, str> {
+    match path.as_bytes() {
+        [drive, b':', ..] if drive.is_ascii_alphabetic() => {
+            (path[..1].to_ascii_uppercase() + &path[1..].replace('\\', "/")).into()
+        }
+        [b'\\', b'\\', ..] | [b'/', b'/', ..] => path.replace('\\', "/").into(),
+        _ => path.into(),
+    }
+}
+
 /// Whether `path` is `folder` or lies below it, on any machine.
 pub fn is_within(path: &str, folder: &str) -> bool {
-    let rest = path.strip_prefix(folder.trim_end_matches(['/', '\\']));
-    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '\\']))
+    let (path, folder) = (as_git_spells(path), as_git_spells(folder));
+    path.strip_prefix(folder.trim_end_matches('/'))
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_windows_path_is_the_same_with_either_slash() {
+        assert!(is_within(r"c:\work\fix\src", "C:/work/fix") && is_within("C:/work/fix", r"C:/work\fix\"));
+        assert!(is_within(r"\\box\share\fix", "//box/share") && !is_within(r"C:\work\fixed", "C:/work/fix"));
+        assert!(!is_within(r"/work/fix\src", "/work/fix"));
+    }
 
     #[test]
     fn any_text_gives_a_branch_name_that_needs_no_second_cleaning() {

@@ -365,6 +365,9 @@ shapes! {
         pub dispatch_id: Option<DispatchId>,
         pub tool: String,
         pub detail: String,
+        /// `detail` is only the start of what it asks for.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub is_cut: bool,
         /// By `chat approve` and `chat deny`; otherwise only in its terminal.
         pub answerable: bool,
         pub created_at: Time,

@@ -71,6 +71,16 @@ pub struct Variable {
     pub value: Option<String>,
 }
 
+impl Variable {
+    /// What the failure of such a launch says. The host may have the value still.
+    pub const LOST: &str = "was lost in a restart, since values are never stored";
+
+    /// Whether a launch failed for that.
+    pub fn was_lost(failure: &str) -> bool {
+        failure.starts_with("the value of ") && failure.ends_with(Self::LOST)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Assignment {
     pub run: RunId,
@@ -145,7 +155,13 @@ pub enum Query {
     },
     /// [`Answer::Done`]; then the relay stops its launches and ends. Unless `force`, it refuses
     /// while calls are queued. With `purge` it deletes its home.
-    Retire { force: bool, purge: bool },
+    Retire {
+        force: bool,
+        purge: bool,
+        /// The machine is being removed, so no launch of it will be resumed.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_removed: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

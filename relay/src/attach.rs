@@ -9,7 +9,7 @@ use std::{fs, thread};
 use towline_proto::{Code, Error, Result, Time};
 
 use crate::client::starter::{Starter, unavailable};
-use crate::{Home, client, outbox, sys};
+use crate::{Home, client, launches, outbox, sys};
 
 /// What belongs to one machine id.
 const RECORDS: [&str; 3] = [outbox::FOLDER, "launches", "actors"];
@@ -70,9 +70,10 @@ fn end_daemon(home: &Home) -> Result<()> {
     Ok(())
 }
 
-/// The machine was removed and added again. The new one inherits nothing, and nothing is deleted.
+/// The machine was removed and added again. The new one inherits nothing, and only secrets are deleted.
 fn set_records_aside(old: &Home, wanted: &Home) -> Result<()> {
     let _lock = old.lock()?;
+    launches::delete_all_secrets(&old.path);
     let aside = old.path.join("earlier").join(Time::from(SystemTime::now()).millis().to_string());
     let set_aside = || {
         fs::create_dir_all(&aside)?;

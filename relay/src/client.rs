@@ -45,7 +45,7 @@ pub fn request_until(
 ) -> Result<Response> {
     let mut opening = codec::encode(&Hello::new(Ok(&())))?;
     opening.extend(codec::encode(request)?);
-    let mut starter = Starter::new(home, (!home.is_host()).then(|| home.installed_binary()));
+    let mut starter = Starter::new(home, starter::usual_binary(home));
     loop {
         hangup.check()?;
         match sys::connect(&home.socket()) {
@@ -76,7 +76,7 @@ pub fn stop(home: &Home, all: bool) -> Result<Option<u32>> {
     match request(home, &Request::Stop { all }, IfDown::Fail, &mut |_| None) {
         Ok(Response::Done(Err(refusal))) => return Err(refusal.parse()?),
         Err(error) if error.code != Code::RuntimeUnavailable => return Err(error),
-        _ => {}
+        _ => home.stay_stopped(),
     }
     pid.map(|pid| await_exit(home, pid).map(|()| pid)).transpose()
 }

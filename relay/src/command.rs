@@ -11,7 +11,7 @@ use towline_proto::link::{Hello, RelayHello};
 use towline_proto::{Code, Error, HostId, MachineId, MachineKind, Name, Result, codec};
 
 use crate::confinement::Sandbox;
-use crate::{Dashboard, Home, Relay, attach, launches};
+use crate::{Dashboard, Home, Relay, attach, launches, watchdog};
 
 /// Commands that Towline runs for itself
 #[derive(Parser)]
@@ -33,6 +33,12 @@ enum Command {
     /// Run until stdin has ended and so has every launch, which keeps a WSL distro up
     Anchor {
         /// The relay's home
+        #[arg(long, value_name = "DIR")]
+        home: PathBuf,
+    },
+    /// Once stdin has ended, start the home's host or relay again unless it was stopped
+    Watch {
+        /// The home
         #[arg(long, value_name = "DIR")]
         home: PathBuf,
     },
@@ -101,6 +107,7 @@ pub fn relay_command(args: Vec<OsString>, dashboard: &'static dyn Dashboard) -> 
         }),
         Command::Anchor { home } => Home::open(&home)
             .and_then(|home| launches::hold(&home).map_err(Error::io("cannot keep the distro up"))),
+        Command::Watch { home } => Home::open(&home).map(|home| watchdog::watch(&home)),
         Command::Home(wanted) => wanted.home().and_then(|wanted| attach::prepare(&wanted)).and_then(|home| {
             writeln!(io::stdout(), "{}", home.path.display()).map_err(Error::io("cannot print"))
         }),
@@ -137,8 +144,7 @@ fn run(path: &Path, dashboard: &'static dyn Dashboard) -> Result<()> {
     let result = runtime.block_on(async {
         let relay = Relay::start(home, dashboard).await?;
         relay.stop_requested().await;
-        relay.close().await;
-        Ok(())
+        relay.close().await
     });
     runtime.shutdown_background();
     result

@@ -18,6 +18,8 @@ pub(crate) const FILE: &str = "config.toml";
 pub struct Config {
     /// How deep workers may start workers; 1 means not at all.
     pub max_depth: NonZeroU32,
+    /// How many turns agents may give each other with no word from a person.
+    pub max_agent_turns: NonZeroU32,
     /// Children also get an `orca` command and `ORCA_*` twins of Towline's variables.
     pub orca_compat: bool,
     pub agents: BTreeMap<String, AgentConfig>,
@@ -30,6 +32,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             max_depth: NonZeroU32::MIN,
+            max_agent_turns: const { NonZeroU32::new(60).unwrap() },
             orca_compat: false,
             agents: BTreeMap::new(),
             github: None,
@@ -64,12 +67,14 @@ impl Default for Backups {
 pub struct Retention {
     pub mail_days: NonZeroU32,
     pub event_days: NonZeroU32,
+    /// From the end of a process.
+    pub output_days: NonZeroU32,
 }
 
 impl Default for Retention {
     fn default() -> Self {
         const DAYS: NonZeroU32 = NonZeroU32::new(90).unwrap();
-        Self { mail_days: DAYS, event_days: DAYS }
+        Self { mail_days: DAYS, event_days: DAYS, output_days: const { NonZeroU32::new(30).unwrap() } }
     }
 }
 

@@ -14,6 +14,7 @@ mod redial;
 mod reports;
 mod spool;
 mod switchboard;
+mod upkeep;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
@@ -29,11 +30,14 @@ use towline_proto::{Actor, Error, LaunchId, MachineKind, Result};
 
 use crate::home::Lock;
 use crate::launches::{Launches, Report};
+use crate::logind::Logind;
 use crate::outbox::{self, Marks};
 use crate::team::{Key, Membership};
+use crate::watchdog::Watchdog;
 use crate::wire::Stream;
 use crate::{Dashboard, Home, locked, sys};
 use consent::Consent;
+use edge::Listener;
 use spool::Spools;
 use switchboard::Switchboard;
 
@@ -48,11 +52,17 @@ const FLUSH: Duration = Duration::from_secs(5);
 pub struct Relay {
     daemon: Arc<Daemon>,
     tasks: JoinSet<()>,
-    _lock: Lock,
 }
 
 struct Daemon {
     home: Home,
+    /// None once the relay has closed.
+    lock: Mutex<Option<Lock>>,
+    watchdog: Mutex<Option<Watchdog>>,
+    /// Why it is ending though nobody asked it to.
+    failure: Mutex<Option<Error>>,
+    /// Signals each round of [`upkeep`].
+    rounds: watch::Sender<()>,
     board: Arc<Switchboard>,
     launches: Launches,
     lanes: lanes::Lanes,
@@ -85,13 +95,17 @@ impl Relay {
     pub async fn start(home: Home, dashboard: &'static dyn Dashboard) -> Result<Self> {
         let lock = home.lock()?;
         log::start(&home);
+        sys::raise_file_limit();
+        if upkeep::is_in_background() {
+            Logind::here().leave_login();
+        }
         home.config()?;
         let membership = match home.kind {
             MachineKind::Team => Some((Membership::open(&home.path)?, Key::open(&home.path)?)),
             _ => None,
         };
         let stop_signal = sys::stop_signal().map_err(Error::io("cannot catch signals"))?;
-        let (marks, journal, records) = outbox::open(&home)?;
+        let outbox::Opened { marks, journal, records, lost_since } = outbox::open(&home)?;
         let incarnation = marks.get().incarnation;
         let patience = if home.is_host() { OWN_PATIENCE } else { PATIENCE };
         let uplink = Uplink::new(SystemTime::now().into(), incarnation, records, patience);
@@ -102,6 +116,10 @@ impl Relay {
             launches: Launches::adopt(&home, reporter).await?,
             consent: membership.as_ref().filter(|(it, _)| !it.accepts_work).map(|_| Consent::new(&home)),
             home,
+            lock: Mutex::new(Some(lock)),
+            watchdog: Mutex::default(),
+            failure: Mutex::default(),
+            rounds: watch::Sender::new(()),
             lanes: Default::default(),
             checking: Default::default(),
             runtime: tokio::runtime::Handle::current(),
@@ -119,14 +137,17 @@ impl Relay {
         });
 
         daemon.recover_reports();
+        lost_since.into_iter().for_each(|since| daemon.launches.report_again(since));
         let mut tasks = JoinSet::new();
         tasks.spawn(daemon.board.clone().keep_time());
-        tasks.spawn(forward_reports(daemon.clone(), Spools::start(daemon.clone()), reports));
-        tasks.spawn(sweep_environments(daemon.clone()));
+        let spools = Spools::start(daemon.clone());
+        tasks.spawn(forward_reports(daemon.clone(), spools.clone(), reports));
+        tasks.spawn(upkeep::look_after(daemon.clone(), spools));
+        tasks.spawn(upkeep::sweep(daemon.clone()));
         tasks.spawn(orders::obey_all(daemon.clone(), ordered));
-        tasks.spawn(edge::serve_calls(daemon.clone(), edge::listen(&daemon.home.socket())?));
+        tasks.spawn(edge::serve_calls(daemon.clone(), Listener::at(&daemon, daemon.home.socket())?));
         if !daemon.home.is_host() {
-            tasks.spawn(edge::serve_links(daemon.clone(), edge::listen(&daemon.home.link_socket())?));
+            tasks.spawn(edge::serve_links(daemon.clone(), Listener::at(&daemon, daemon.home.link_socket())?));
         }
         if let Some((membership, key)) = membership {
             tasks.spawn(redial::keep_linked(daemon.clone(), membership, key));
@@ -140,7 +161,7 @@ impl Relay {
             stopping.send_replace(true);
         });
         tracing::info!(pid = std::process::id(), incarnation, build = towline_proto::BUILD, "started");
-        Ok(Self { daemon, tasks, _lock: lock })
+        Ok(Self { daemon, tasks })
     }
 
     /// Talks to the host over `stream`, in place of any older link.
@@ -153,14 +174,26 @@ impl Relay {
         let _ = self.daemon.stopping.subscribe().wait_for(|stopping| *stopping).await;
     }
 
-    /// Flushes replies that are on their way and stops listening. Workers run on.
-    pub async fn close(mut self) {
+    /// Has it end as if it had crashed, so that it is started again.
+    pub fn fail(&self, why: Error) {
+        self.daemon.fail(why);
+    }
+
+    /// Flushes replies that are on their way and stops listening. Workers run on. Gives the failure
+    /// that it ends for, if any.
+    pub async fn close(mut self) -> Result<()> {
         let daemon = &self.daemon;
         daemon.stopping.send_replace(true);
         self.tasks.shutdown().await;
         daemon.dashboard.close();
-        for socket in [daemon.home.socket(), daemon.home.link_socket()] {
-            let _ = std::fs::remove_file(socket);
+        let failure = locked(&daemon.failure).take();
+        // Otherwise they may be another daemon's by now.
+        if !daemon.has_lost_its_lock() {
+            let _ = [daemon.home.socket(), daemon.home.link_socket()].map(std::fs::remove_file);
+        }
+        if failure.is_none() {
+            daemon.home.stay_stopped();
+            locked(&daemon.watchdog).take().into_iter().for_each(Watchdog::dismiss);
         }
         daemon.board.finish_link();
         let link_task = locked(&daemon.link_task).take();
@@ -174,10 +207,22 @@ impl Relay {
         daemon.board.with(|uplink, _| uplink.handle_closing());
         let _ = timeout(FLUSH, daemon.serving.closed()).await;
         tracing::info!("stopped");
+        locked(&daemon.lock).take();
+        failure.map_or(Ok(()), Err)
     }
 }
 
 impl Daemon {
+    fn fail(&self, why: Error) {
+        tracing::error!("{} ends: {why}", self.home.daemon());
+        locked(&self.failure).get_or_insert(why);
+        self.stopping.send_replace(true);
+    }
+
+    fn has_lost_its_lock(&self) -> bool {
+        locked(&self.lock).as_ref().is_some_and(Lock::is_lost)
+    }
+
     fn status(&self) -> RelayStatus {
         RelayStatus {
             pid: std::process::id(),
@@ -197,19 +242,6 @@ impl Daemon {
     fn record(&self, event: &Event) -> impl Future<Output = ()> + use<> {
         let mut line = self.board.open_line(|uplink, now, caller| uplink.handle_event(now, caller, event));
         async move { drop(line.next().await) }
-    }
-}
-
-/// Only while the host is in reach, since an order that needs one may be waiting for the link.
-async fn sweep_environments(daemon: Arc<Daemon>) {
-    const PERIOD: Duration = Duration::from_secs(10 * 60);
-    let mut was_linked = false;
-    loop {
-        tokio::time::sleep(PERIOD).await;
-        let is_linked = daemon.board.host_pid().is_some();
-        if std::mem::replace(&mut was_linked, is_linked) && is_linked {
-            crate::environments::sweep(&daemon.home.path);
-        }
     }
 }
 

@@ -122,6 +122,10 @@ pub(crate) fn sweep(home: &Path) {
     }
 }
 
+pub(crate) fn delete_all(home: &Path) {
+    let _ = fs::remove_dir_all(home.join(FOLDER));
+}
+
 /// An agent that was killed leaves its socket behind.
 pub(crate) fn is_live(socket: &Path) -> bool {
     cfg!(unix) && sys::connect(socket).is_ok()

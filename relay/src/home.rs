@@ -54,6 +54,11 @@ impl Home {
         Self::open_if_made(path)?.ok_or_else(|| not_a_home(path))
     }
 
+    /// The folder of the home that holds `file`.
+    pub(crate) fn around(file: &Path) -> Option<&Path> {
+        file.ancestors().skip(1).find(|folder| folder.join(IDENTITY).exists())
+    }
+
     fn open_if_made(path: &Path) -> Result<Option<Self>> {
         let path = absolute(path)?;
         Ok(Identity::read(&path)?.map(|identity| identity.at(path)))
@@ -116,6 +121,11 @@ impl Home {
         self.kind == MachineKind::Host
     }
 
+    /// Whether the host installs its relay, and starts it again after a crash.
+    pub(crate) fn is_dialled(&self) -> bool {
+        !matches!(self.kind, MachineKind::Host | MachineKind::Team)
+    }
+
     /// "the host" or "the relay", for messages.
     pub(crate) fn daemon(&self) -> &'static str {
         if self.is_host() { "the host" } else { "the relay" }
@@ -135,7 +145,12 @@ impl Home {
         self.path.join("link.sock")
     }
 
-    /// Where the host installs a relay's binary.
+    /// A link to where the user has the binary of which [`Home::installed_binary`] is a copy.
+    pub(crate) fn source_binary(&self) -> PathBuf {
+        self.path.join("bin").join("towline.source")
+    }
+
+    /// The binary that keepers and workers run. The host installs it for a relay that it dials.
     pub(crate) fn installed_binary(&self) -> PathBuf {
         self.path.join("bin").join("towline").with_extension(std::env::consts::EXE_EXTENSION)
     }

@@ -28,6 +28,7 @@ mod plain;
 mod plan;
 mod protocol;
 mod queries;
+mod repair;
 mod restriction;
 mod resume;
 mod scratch;
@@ -41,7 +42,7 @@ pub(crate) mod visuals;
 mod windows;
 
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -81,6 +82,12 @@ struct Shared {
     reports: mpsc::UnboundedSender<Report>,
     /// Signals a change to the ledger, and a process's start or end.
     changes: watch::Sender<()>,
+}
+
+/// For a machine that its host no longer knows, where nothing will be started again.
+pub(crate) fn delete_all_secrets(home: &Path) {
+    ledger::folders(&ledger::root(home)).for_each(|folder| folder.delete_secrets());
+    environments::delete_all(home);
 }
 
 impl Launches {
@@ -144,14 +151,14 @@ impl Launches {
     /// Returns once their ends are in the outbox, or after half a minute if it takes none.
     pub(crate) async fn stop_all(&self) {
         let mut changes = self.0.changes.subscribe();
-        let stopped = self.running();
-        for (id, _) in &stopped {
+        let stopped = Vec::from_iter(self.ledger().running.keys().cloned());
+        for id in &stopped {
             if let Err(error) = self.stop(id.clone()).await {
                 tracing::error!("cannot stop {id}: {error}");
             }
         }
         let ended = async {
-            while stopped.iter().any(|(id, _)| self.ledger().running.contains_key(id)) {
+            while stopped.iter().any(|id| self.ledger().running.contains_key(id)) {
                 let _ = changes.changed().await;
             }
         };
@@ -224,6 +231,11 @@ impl Launches {
             ledger.set_standing(&actor, Standing { launch: Some((id.clone(), hash)), assignment })?;
             ledger.save(&id, record)?;
             launch.environment.iter().for_each(|id| environments::discard(&home, id));
+            if let Some(earlier) =
+                launch.resumes.as_ref().filter(|it| matches!(ledger.record(it), Ok(Some(_))))
+            {
+                ledger.folder(earlier).delete_secrets();
+            }
             Ok(Some(launch))
         };
         // A task of its own, so that a caller who gives up leaves no launch unattended.
@@ -280,6 +292,16 @@ impl Launches {
             Ok(())
         };
         tokio::spawn(stop).await.map_err(Error::io("the stop was cut short"))?
+    }
+
+    async fn delete_secrets(&self, id: LaunchId) -> Result<()> {
+        self.write(move |ledger| {
+            if ledger.record(&id)?.is_some() && !ledger.running.contains_key(&id) {
+                ledger.folder(&id).delete_secrets();
+            }
+            ledger.change(&id, |record| record.is_last = true)
+        })
+        .await
     }
 
     async fn forget(&self, id: LaunchId) -> Result<()> {

@@ -5,21 +5,25 @@
 
 mod anchor;
 mod attach;
+pub mod checked;
 pub mod client;
 mod command;
 mod config;
 mod confinement;
 mod daemon;
+pub mod damage;
 mod dashboard;
 pub mod environments;
 mod home;
 mod launches;
+mod logind;
 mod outbox;
 mod spool;
 mod sys;
 pub mod team;
 pub mod variables;
 pub mod versioned;
+mod watchdog;
 pub mod wire;
 mod worktrees;
 
@@ -31,7 +35,7 @@ pub use dashboard::Dashboard;
 pub use home::Home;
 #[cfg(windows)]
 pub use sys::Job;
-pub use sys::{real_path, sync_path};
+pub use sys::{limit_files_as_usual, real_path, sync_path};
 
 /// A panic in one call must not take the daemon's other callers with it.
 fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

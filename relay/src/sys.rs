@@ -1,5 +1,6 @@
 //! What differs between operating systems, for homes, sockets and the daemon.
 
+mod open_files;
 #[cfg(unix)]
 mod unix;
 #[cfg(unix)]
@@ -7,6 +8,8 @@ mod unix_folder;
 #[cfg(windows)]
 mod windows;
 
+pub use open_files::limit_files_as_usual;
+pub(crate) use open_files::{is_out_of_files, raise_file_limit, require_spare_files};
 #[cfg(unix)]
 pub use unix::{real_path, sync_path};
 #[cfg(windows)]
@@ -15,6 +18,14 @@ pub(crate) use windows::*;
 pub use windows::{Job, real_path, sync_path};
 #[cfg(unix)]
 pub(crate) use {unix::*, unix_folder::Folder};
+
+/// Whether `path` still leads to a file that is open.
+pub(crate) fn is_at(file: &std::fs::File, path: &std::path::Path) -> std::io::Result<bool> {
+    match same_file::Handle::from_path(path) {
+        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(false),
+        found => Ok(found? == same_file::Handle::from_file(file.try_clone()?)?),
+    }
+}
 
 /// By default glibc spreads threads over eight heaps a core, and each keeps what it has freed. As blocking
 /// threads come and go, a relay then grows around a live heap that does not. The host goes without this: its

@@ -2,6 +2,8 @@
 //! None holds TOKEN, KEY or SECRET, which agents can be set to filter out.
 
 pub const HOME: &str = "TOWLINE_HOME";
+/// Set for a host or relay that was started in the background, and so has no service manager.
+pub const BACKGROUND: &str = "TOWLINE_IN_BACKGROUND";
 pub const SESSION: &str = "TOWLINE_AGENT_SESSION_ID";
 /// Set beside a session id. Alone, it shows that the id was lost on the way.
 pub const SESSION_MARKER: &str = "TOWLINE_STRUCTURED_SESSION";

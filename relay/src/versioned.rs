@@ -30,20 +30,28 @@ pub(crate) fn check(file: &Path, version: u32, ours: u32) -> Result<()> {
 }
 
 /// None if there is no such file.
-pub fn read<T: DeserializeOwned>(file: &Path, ours: u32) -> Result<Option<T>> {
+pub(crate) fn bytes(file: &Path) -> Result<Option<Vec<u8>>> {
     match std::fs::read(file) {
-        Ok(bytes) => parse(file, &bytes, ours).map(Some),
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(cause) => Err(Error::io(format_args!("cannot read {}", file.display()))(cause)),
+        read => read.map(Some).map_err(Error::io(format_args!("cannot read {}", file.display()))),
     }
+}
+
+/// None if there is no such file.
+pub fn read<T: DeserializeOwned>(file: &Path, ours: u32) -> Result<Option<T>> {
+    bytes(file)?.map(|bytes| parse(file, &bytes, ours)).transpose()
 }
 
 /// Replaces the file whole, and returns once it is on disk.
 pub fn write(file: &Path, value: &impl Serialize) -> Result<()> {
+    replace(file, &serde_json::to_vec(value).map_err(Error::io("cannot write JSON"))?)
+}
+
+pub(crate) fn replace(file: &Path, bytes: &[u8]) -> Result<()> {
     let replace = || {
         let folder = file.parent().ok_or(io::ErrorKind::InvalidInput)?;
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        draft.write_all(&serde_json::to_vec(value)?)?;
+        draft.write_all(bytes)?;
         draft.as_file().sync_all()?;
         sys::persist(draft, file)?;
         sys::sync_folder(folder)

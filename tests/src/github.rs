@@ -54,6 +54,8 @@ pub struct State {
     /// Whose token it is.
     pub poster: String,
     pub lost: bool,
+    /// Its old name then only redirects.
+    pub is_renamed: bool,
     /// How far its clock is behind this machine's.
     pub behind: Duration,
     pub hitch: Option<Hitch>,

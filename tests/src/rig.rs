@@ -22,6 +22,8 @@ pub struct Rig {
     outcomes: BTreeMap<u64, Outcome>,
     /// How many wake commands the host has ordered.
     pub wakes: usize,
+    /// How many launches it has had deleted.
+    pub forgotten: usize,
 }
 
 impl Rig {
@@ -35,6 +37,7 @@ impl Rig {
             delivered: BTreeMap::new(),
             outcomes: BTreeMap::new(),
             wakes: 0,
+            forgotten: 0,
         };
         rig.connect();
         rig
@@ -100,6 +103,10 @@ impl Rig {
     pub fn advance(&mut self, ms: u64) {
         let outputs = self.authority.advance(ms);
         self.carry_out(outputs).into_iter().for_each(|input| self.settle(input));
+    }
+
+    pub fn configure(&mut self, config: towline_relay::Config) {
+        self.settle(Input::Configured(Ok(config)));
     }
 
     pub fn restart(&mut self) {
@@ -173,6 +180,10 @@ impl Rig {
             Order::Stop { launch } if self.running.values().any(|id| *id == launch) => {
                 vec![self.ended(launch)]
             }
+            Order::Forget { .. } => {
+                self.forgotten += 1;
+                Vec::new()
+            }
             Order::Wake { .. } => {
                 self.wakes += 1;
                 Vec::new()
@@ -209,6 +220,16 @@ impl Rig {
     /// What `host verify` finds.
     pub fn problems(&self) -> Vec<String> {
         towline_host::core::verify(&towline_host::store::Tx::new(&self.authority.store)).unwrap().problems
+    }
+
+    /// Has the host do without this record, as it does once a rule fails to read it.
+    pub fn repair(&mut self, key: &str) {
+        let Authority { store, now, .. } = &mut self.authority;
+        let mut tx = towline_host::store::Tx::new(store);
+        towline_host::core::repair(&mut tx, *now, &Authority::host(), &Authority::machine(), key).unwrap();
+        let batch = tx.finish().unwrap();
+        store.commit(batch);
+        self.restart();
     }
 
     /// Runs the host's upkeep to its end.

@@ -1,5 +1,3 @@
-use std::io::{self, IsTerminal};
-
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
@@ -111,10 +109,11 @@ impl Local for Uninstall {
             return Err(refusal.next("Run it from a shell of your own"));
         }
         let mut reply = UninstallReply::default();
-        if let Some(home) = Home::find()? {
-            if !self.yes && io::stdin().is_terminal() {
-                confirm(&home)?;
-            }
+        let home = Home::find()?;
+        if !self.yes {
+            Progress::confirm(&action(home.as_ref()))?;
+        }
+        if let Some(home) = home {
             if home.is_host() {
                 remove_machines(&caller, &home, &mut reply)?;
                 stop_host(&HostStop { all: true }, caller, &home, &RequestId::fresh())?;
@@ -158,13 +157,10 @@ pub(super) fn own_user_home(invocation: &Invocation) -> Result<std::path::PathBu
         .ok_or_else(|| Error::new(Code::InvalidHome, "this user has no home folder").next("Set HOME"))
 }
 
-fn confirm(home: &Home) -> Result<()> {
+fn action(home: Option<&Home>) -> String {
+    let Some(home) = home else { return "delete the skills and commands that Towline has installed".into() };
     let also = if home.is_host() { ", with every run, message and linked relay" } else { "" };
-    let question = format!("Stop every worker and delete {}{also}? [y/N]", home.path.display());
-    match Progress::prompt(&question, false).unwrap_or_default().trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
-        _ => Err(Error::new(Code::Forbidden, "not confirmed; nothing was removed")),
-    }
+    format!("stop every worker and delete {}{also}", home.path.display())
 }
 
 fn remove_machines(caller: &Caller, home: &Home, reply: &mut UninstallReply) -> Result<()> {

@@ -38,7 +38,7 @@ impl Local for Service {
         let home =
             Home::find()?.filter(Home::is_host).map_or_else(Home::host_folder, |home| Ok(home.path))?;
         let program = std::env::current_exe().map_err(Error::io("cannot find this program"))?;
-        // Workers inherit the host's PATH, and a service manager's own is bare.
+        // The host runs ssh and gh from it, and a service manager's own is bare.
         let path = std::env::var("PATH").unwrap_or_default();
         let words = [program.display().to_string(), home.display().to_string(), path];
         if words.iter().any(|word| word.contains(char::is_control)) {
@@ -58,7 +58,8 @@ impl Local for Service {
             Manager::Launchd => (
                 launchd(&words),
                 "Save it as ~/Library/LaunchAgents/towline.plist, then: towline host stop; \
-                 launchctl load ~/Library/LaunchAgents/towline.plist",
+                 launchctl load ~/Library/LaunchAgents/towline.plist. To reach machines on your own network, \
+                 allow towline under System Settings, Privacy & Security, Local Network",
             ),
         };
         let reply = ServiceReply { manager, unit };

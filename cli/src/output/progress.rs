@@ -2,6 +2,7 @@ use std::io::{self, IsTerminal};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use towline_proto::link::Note;
+use towline_proto::{Code, Error, Result};
 
 use super::page::shown;
 use super::{Console, Format, tell};
@@ -16,6 +17,22 @@ pub(crate) struct Progress {
 impl Progress {
     pub(crate) fn new(console: &Console) -> Self {
         Self { silent: console.format != Format::Plain, bar: None }
+    }
+
+    /// Gets a yes for something that cannot be undone, from a person at a terminal.
+    pub(crate) fn confirm(action: &str) -> Result<()> {
+        if !io::stdin().is_terminal() {
+            return Err(Error::invalid(format!("this would {action}: confirm with --yes")));
+        }
+        match Self::prompt(&format!("This will {action}. Go on? [y/N]"), false)
+            .unwrap_or_default()
+            .trim()
+            .to_lowercase()
+            .as_str()
+        {
+            "y" | "yes" => Ok(()),
+            _ => Err(Error::new(Code::Forbidden, "not confirmed; nothing was removed")),
+        }
     }
 
     /// Asks on stderr and reads a line. None if there is no answer.

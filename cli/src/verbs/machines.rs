@@ -206,6 +206,7 @@ pub(crate) fn stop_host(
             answer.reply()
         }
         Err(error) if error.code == Code::RuntimeUnavailable && pid.is_none() => {
+            home.stay_stopped();
             Ok(HostStopReply { stopped: false, pid })
         }
         // The core can answer nothing more, but its relay can still end the process.

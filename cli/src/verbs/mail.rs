@@ -163,7 +163,8 @@ impl Verb for CheckMail {
 
     fn run(self, invocation: &Invocation) -> Result<u8> {
         let (client, console) = (invocation.client()?, &invocation.console);
-        let keepalive = self.wait.then(keep_alive);
+        let is_watched = console.format != Format::Json && io::stderr().is_terminal();
+        let keepalive = (self.wait && !is_watched).then(keep_alive);
         let mut answer = client.check(&self, &invocation.request)?;
         drop(keepalive);
         if self.format {

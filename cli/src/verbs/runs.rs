@@ -1,9 +1,10 @@
+use towline_proto::Result;
 use towline_proto::calls::*;
 use towline_proto::records::Run;
 
-use super::{Verb, ids, or_blank};
-use crate::commands::Topic;
-use crate::output::{Page, age, gist};
+use super::{Verb, call_once, ids, or_blank};
+use crate::commands::{Invocation, Topic};
+use crate::output::{Page, Progress, age, gist};
 
 pub(super) const CREATE: &str = "run-create --objective TEXT";
 
@@ -128,6 +129,23 @@ impl Verb for RequestShow {
 
 impl Verb for Reset {
     const TOPIC: Topic = Topic::Runs;
+
+    fn run(mut self, invocation: &Invocation) -> Result<u8> {
+        // The host refuses any other choice of flags.
+        if !self.yes && [self.all, self.tasks, self.messages].iter().filter(|given| **given).count() == 1 {
+            let scope = self.run.as_ref().map_or("every run".to_owned(), ToString::to_string);
+            let part = if self.all {
+                ""
+            } else if self.tasks {
+                "the tasks of "
+            } else {
+                "the mail of "
+            };
+            Progress::confirm(&format!("delete {part}{scope}"))?;
+            self.yes = true;
+        }
+        call_once(&self, invocation)
+    }
 
     fn render(&self, reply: &ResetReply, page: &mut Page) {
         let scope = self.run.as_ref().map_or("every run".to_owned(), ToString::to_string);

@@ -170,6 +170,14 @@ fn tables(fleet: &FleetReply, most: usize, page: &mut Page) {
             page.next(&format!("and {} more", all - shown), line);
         }
     };
+    if !fleet.warnings.is_empty() {
+        page.gap();
+        fleet
+            .warnings
+            .iter()
+            .take(most)
+            .for_each(|warning| page.line(format!("warning: {}", warning.message)));
+    }
     if fleet.pending > 0 {
         page.gap();
         page.next(&format!("{} to give", counted(fleet.pending, "answer")), "pending");

@@ -76,6 +76,9 @@ pub(super) struct ActorRecord {
     pub(super) starter: Option<ActorId>,
     /// Set if it was started with `--agent`.
     pub(super) agent: Option<AgentLaunch>,
+    /// The names of a chat's `--env`, without which it is not resumed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) variables: Vec<String>,
     /// The agent's own id for its conversation.
     pub(super) conversation: Option<String>,
     /// Of its launches before the latest.
@@ -103,6 +106,7 @@ impl ActorRecord {
             started_as_worker: false,
             starter: None,
             agent: None,
+            variables: Vec::new(),
             conversation: None,
             earlier_usage: Usage::default(),
         }
@@ -135,13 +139,16 @@ impl ActorRecord {
     }
 
     /// Takes it out of listings and out of reach. Mail and dispatches keep its address.
-    pub(super) fn delete(&self, cx: &mut Cx) {
+    pub(super) fn delete(&self, cx: &mut Cx) -> Result<()> {
+        super::loops::restart(cx, &self.id)?;
+        cx.live.agenda.holder_changed(&self.id);
         ACTORS.delete(cx.tx, &self.id);
         super::starting::forget(cx, &self.id);
         BY_KIND.delete(cx.tx, In(self.actor.kind(), self.seq));
         if let Actor::Name(name) = &self.actor {
             BY_NAME.delete(cx.tx, In(name, &self.machine));
         }
+        Ok(())
     }
 }
 

@@ -60,6 +60,14 @@ impl Prompt {
         format!("approval_{:x}", self.seq.0)
     }
 
+    /// By its keeper, which says how much is missing, or by a host of version 1.
+    fn is_cut(&self) -> bool {
+        let missing = self.detail.rsplit_once("… (").and_then(|(_, end)| end.strip_suffix(" more bytes)"));
+        missing.is_some_and(|count| count.parse::<u64>().is_ok())
+            || self.detail.len() > limits::PROMPT
+            || self.detail.strip_suffix('…').is_some_and(|kept| kept.chars().count() == 8000)
+    }
+
     pub(super) fn view(&self, actor: &ActorRecord) -> Approval {
         Approval {
             id: self.public_id(),
@@ -68,6 +76,7 @@ impl Prompt {
             dispatch_id: actor.dispatch.clone(),
             tool: self.tool.clone(),
             detail: self.detail.clone(),
+            is_cut: self.is_cut(),
             answerable: self.answerable,
             created_at: self.at,
         }
@@ -95,7 +104,7 @@ pub(super) fn open(
     }
     let seq = cx.next_seq()?;
     OPEN.put(cx.tx, seq, &Open::Approval(launch.id.clone(), seq));
-    let (tool, detail) = (clipped(&request.tool, 200), clipped(&request.detail, 8000));
+    let (tool, detail) = (clipped(&request.tool, 200), bounded(&request.detail).to_owned());
     let mut prompt =
         Prompt { seq, id, tool, detail, answerable: request.answerable, at: cx.now, notice: None };
     if let Some((draft, to)) = letter {

@@ -15,6 +15,7 @@ use super::scope::{Cx, clipped, digest};
 use super::{distro, events, launches, machines};
 
 /// Who is calling. Only [`resolve`] makes one, and [`Asker::recall`] makes that one again.
+#[derive(Clone)]
 pub(super) struct Caller {
     pub(super) id: ActorId,
     pub(super) address: String,

@@ -9,16 +9,18 @@ use towline_proto::agents::ToolCall;
 use towline_proto::calls::*;
 use towline_proto::codec::Json;
 use towline_proto::link::{Context, Down, Envelope, Note, Outcome};
+use towline_proto::records::MessageType;
 use towline_proto::{Code, Error, Result, Time, limits, with_verbs};
 
 use super::caller::{self, Caller};
 use super::io::{Attendance, LinkId, Output, Ticket};
 use super::machines::{self, MachineRecord};
+use super::mail::{self, Draft};
 use super::receipts::{self, State};
 use super::rule::{Awaiting, Flow, News, Step};
 use super::scope::{Cx, clipped, digest};
 use super::waits::{Parked, Parking};
-use super::{access, events, leases, links, turns};
+use super::{access, custody, events, leases, links, recipients, turns};
 
 /// A call whose caller is known.
 pub(super) struct Job {
@@ -91,11 +93,33 @@ pub(super) fn resume(cx: &mut Cx, ticket: Ticket, news: News) -> Result<()> {
         None => job.caller.machine.trusted = false,
     }
     job.caller.context = job.context(cx.now);
-    let reply_to = job.reply_to;
-    if let (Some(outcome), Some((link, id))) = (advance(cx, job, Some((memo, news)))?, reply_to) {
-        cx.send(link, Down::Reply { id, outcome });
+    let (reply_to, left) =
+        (job.reply_to, job.reply_to.is_none().then(|| (job.caller.clone(), job.verb.clone())));
+    match (advance(cx, job, Some((memo, news)))?, reply_to, left) {
+        (Some(outcome), Some((link, id)), _) => cx.send(link, Down::Reply { id, outcome }),
+        (Some(Err(error)), None, Some((caller, verb))) => {
+            tell_of_failure(cx, &caller, &verb, error.parse()?)?
+        }
+        _ => {}
     }
     Ok(())
+}
+
+/// A change that went on after its caller had gone has failed.
+fn tell_of_failure(cx: &mut Cx, caller: &Caller, verb: &str, error: Error) -> Result<()> {
+    // A dial ends because its caller has gone.
+    let is_dial = [MachineAdd::VERB, MachineConnect::VERB].contains(&verb);
+    if is_dial || machines::get(cx, &caller.machine.id)?.is_none() {
+        return Ok(());
+    }
+    let Some(to) = recipients::sender_itself(cx, &caller.machine, &caller.id)? else { return Ok(()) };
+    let draft = Draft {
+        subject: format!("Your {verb} failed after its command had ended: {}", error.code),
+        body: [vec![error.message], error.data.next_steps].concat().join("\n"),
+        payload: Some(serde_json::json!({"requestId": caller.request_id, "code": error.code})),
+        ..Draft::notice(caller.machine.origin(), MessageType::Escalation)
+    };
+    mail::post(cx, draft, to).map(drop)
 }
 
 /// Resumes every call that waits on something that has changed, then wakes agents for their mail.
@@ -110,6 +134,9 @@ pub(super) fn wake(cx: &mut Cx) -> Result<()> {
             }
         } else if let Some(reader) = cx.next_mailed() {
             turns::mail_came(cx, &reader)?;
+            custody::review(cx, &reader)?;
+        } else if let Some((reader, slot)) = cx.next_urgent() {
+            mail::wake(cx, &reader, &slot)?;
         } else {
             return Ok(());
         }

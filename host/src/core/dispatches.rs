@@ -25,7 +25,7 @@ use super::runs::{self, RunRecord};
 use super::scope::{Cx, clipped};
 use super::table::{In, Range, Seq, Table};
 use super::tasks::{self, Move, TaskRecord};
-use super::{brief, questions, slots};
+use super::{brief, loops, questions, slots};
 
 const DISPATCHES: Table<DispatchRecord> = Table::new("dispatch");
 /// These three are kept for a dispatch's run, for its machine and for its run's owner.
@@ -241,6 +241,19 @@ impl DispatchRecord {
         self.save(cx)
     }
 
+    /// Its process, if that was started for it and has had no later dispatch.
+    fn own_process(&self, cx: &Cx) -> Result<Option<LaunchRecord>> {
+        let is_own =
+            |actor: ActorRecord| actor.started_as_worker && actor.dispatch.as_ref() == Some(&self.id);
+        if actors::get(cx, &self.assignee)?.is_some_and(is_own) { self.process(cx) } else { Ok(None) }
+    }
+
+    /// Its coordinator is done with it. Only a chat keeps its secrets past its end, in order to be resumed.
+    pub(super) fn delete_secrets(&self, cx: &mut Cx) -> Result<()> {
+        let chat = self.own_process(cx)?.filter(|_| self.assignee_kind == ActorKind::Chat);
+        chat.map_or(Ok(()), |launch| launch.delete_secrets(cx))
+    }
+
     pub(super) fn assignment(&self, cx: &Cx) -> Result<Assignment> {
         let coordinator = runs::linked(cx, &self.run)?.coordinator_handle;
         let brief = brief::write(cx, &tasks::linked(cx, &self.task)?, self.assignee_kind, &coordinator)?;
@@ -280,6 +293,7 @@ pub(super) fn open(
         earlier.save(cx)?;
     }
     slots::require_free(cx, &actor.machine)?;
+    [&caller.id, &actor.id].into_iter().try_for_each(|id| loops::restart(cx, id))?;
     let mut dispatch = DispatchRecord {
         id: DispatchId::mint(cx.random()),
         seq: cx.next_seq()?,
@@ -381,10 +395,15 @@ pub(super) fn counts(cx: &Cx, scope: impl Display) -> Result<BTreeMap<TerminalSt
     Ok(COUNTS.get(cx.tx, scope)?.unwrap_or_default())
 }
 
-/// Deletes a run's dispatches.
+/// Deletes a run's dispatches, and the output of their workers that have ended.
 pub(super) fn clear(cx: &mut Cx, run: &RunId) -> Result<()> {
     for id in within(run, None).all(cx.tx)? {
-        linked(cx, &id)?.reindex(cx, None)?;
+        let mut dispatch = linked(cx, &id)?;
+        match dispatch.own_process(cx)? {
+            Some(mut launch) if launch.has_ended() => launch.free(cx)?,
+            _ => dispatch.delete_secrets(cx)?,
+        }
+        dispatch.reindex(cx, None)?;
         DISPATCHES.delete(cx.tx, &id);
         cx.changed(id);
     }

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use towline_proto::calls::RestoreReply;
 use towline_proto::link::Envelope;
-use towline_proto::records::MessageType;
-use towline_proto::work::Order;
-use towline_proto::{Actor, LaunchId, Name, Result, Time};
+use towline_proto::records::{Evidence, MessageType};
+use towline_proto::work::{Exit, Order};
+use towline_proto::{Actor, DispatchId, LaunchId, Name, Result, TaskId, Time};
 
 use super::actors::{self, ActorId, ActorRecord};
 use super::io::Setup;
@@ -16,12 +16,17 @@ use super::machines::{self, MachineRecord};
 use super::mail::{self, Draft};
 use super::scope::{Cx, clipped};
 use super::table::{In, Table};
-use super::{Core, IDENTITY, events, launches, members, orders, recipients, turns};
+use super::{Core, IDENTITY, events, launches, links, members, orders, recipients, turns};
 use crate::store::Tx;
 
 const RESTORE: Table<Restore> = Table::new("restore");
 /// Launches that this store never ordered, once they have been reported. By machine.
 const STRANGERS: Table<()> = Table::new("launch-unknown");
+
+/// By machine: what is known of a dispatch that this store never made, whose exit is about to follow as its report.
+const EXITING: Table<String> = Table::new("dispatch-unknown");
+/// For how long after a restore the words of unknown workers are passed on.
+const SALVAGE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 #[derive(Serialize, Deserialize)]
 struct Restore {
@@ -47,6 +52,7 @@ pub fn begin_epoch(tx: &mut Tx, now: Time, setup: Setup, by: Name) -> Result<Res
             take_back(cx, order)?;
         }
         if machine.id == cx.live.setup.machine {
+            links::forget_marks(cx, &machine.id)?;
             let fresh = ActorRecord::new(Actor::Name(by.clone()), &machine, now);
             let mut actor = actors::get(cx, &fresh.id)?.unwrap_or(fresh);
             actor.save(cx)?;
@@ -121,9 +127,7 @@ pub(super) fn meet(cx: &mut Cx, machine: &MachineRecord, running: &[LaunchId]) -
 
 /// Keeps the words of a worker that the backup did not know, whose call has just been refused.
 pub(super) fn salvage(cx: &mut Cx, machine: &MachineRecord, envelope: &Envelope) -> Result<()> {
-    const WHILE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
-    let restore = RESTORE.get(cx.tx, "")?.filter(|restore| cx.now.since(restore.at) < WHILE);
-    let (Some(restore), Some(dispatch)) = (restore, &envelope.stamp.dispatch) else { return Ok(()) };
+    let (Some(restore), Some(dispatch)) = (recent(cx)?, &envelope.stamp.dispatch) else { return Ok(()) };
     if envelope.body.parse().is_ok_and(|body| body["type"] == "heartbeat") {
         return Ok(());
     }
@@ -131,4 +135,36 @@ pub(super) fn salvage(cx: &mut Cx, machine: &MachineRecord, envelope: &Envelope)
     let subject =
         format!("A {verb} from {dispatch} on {}, a worker that was started after the backup", machine.name);
     tell_restorer(cx, machine, &restore, subject, mail::quoted(envelope.body.as_str()).to_owned())
+}
+
+fn recent(cx: &Cx) -> Result<Option<Restore>> {
+    Ok(RESTORE.get(cx.tx, "")?.filter(|restore| cx.now.since(restore.at) < SALVAGE))
+}
+
+/// Keeps the evidence of a dispatch that the backup did not know, for [`salvage_exit`].
+pub(super) fn salvage_evidence(
+    cx: &mut Cx,
+    machine: &MachineRecord,
+    dispatch: &DispatchId,
+    task: Option<&TaskId>,
+    evidence: &Evidence,
+) -> Result<()> {
+    if recent(cx)?.is_some() {
+        let text = json!({"dispatchId": dispatch, "taskId": task, "evidence": evidence}).to_string();
+        EXITING.put(cx.tx, &machine.id, &clipped(&text, 16_000));
+    }
+    Ok(())
+}
+
+/// A process that the backup did not know has ended. Its exit may have been its report.
+pub(super) fn salvage_exit(cx: &mut Cx, machine: &MachineRecord, exit: Exit, tail: &[String]) -> Result<()> {
+    let (Some(restore), Some(about)) = (recent(cx)?, EXITING.get(cx.tx, &machine.id)?) else { return Ok(()) };
+    EXITING.delete(cx.tx, &machine.id);
+    let subject =
+        format!("A worker on {} that was started after the backup {exit}, which is its report", machine.name);
+    let body = format!(
+        "Its task may show as ready.\n{about}\n\nLast output:\n{}",
+        clipped(&tail.join("\n"), 16_000)
+    );
+    tell_restorer(cx, machine, &restore, subject, body)
 }

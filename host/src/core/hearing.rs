@@ -4,14 +4,17 @@ use serde_json::json;
 use towline_proto::calls::Warning;
 use towline_proto::records::{Activity, DispatchStatus, Mode, ProcessStatus, TerminalState, WorkerState};
 use towline_proto::work::Event;
-use towline_proto::{ActorKind, Result};
+use towline_proto::{ActorKind, LaunchId, Result};
 
 use super::dispatches::{self, DispatchRecord, End, Start};
 use super::launches::{self, LaunchRecord};
-use super::machines::MachineRecord;
+use super::machines::{self, MachineRecord};
+use super::mail::{self, Draft};
 use super::scope::{Cx, clipped};
+use super::warnings::Notice;
 use super::{
-    actors, approvals, calls, events, leases, proofs, questions, reports, schedule, stalls, starting, turns,
+    actors, approvals, calls, custody, epochs, events, leases, proofs, questions, reports, runs, schedule,
+    stalls, starting, turns,
 };
 
 const MOST_WARNINGS: usize = 20;
@@ -43,12 +46,20 @@ pub(super) fn hear(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Result
             return dispatch.map_or(Ok(()), |mut dispatch| dispatch.confirm(cx));
         }
         Event::Checking { dispatch } => return proofs::hear(cx, machine, dispatch, None),
-        Event::Examined { dispatch, evidence } => {
+        Event::Examined { dispatch, evidence, task } if dispatches::get(cx, dispatch)?.is_none() => {
+            return epochs::salvage_evidence(cx, machine, dispatch, task.as_ref(), evidence);
+        }
+        Event::Examined { dispatch, evidence, .. } => {
             return proofs::hear(cx, machine, dispatch, Some(*evidence.clone()));
         }
+        Event::Damaged { text, launch } => return damaged(cx, machine, text, launch.as_ref()),
         Event::Unheard { .. } => return Ok(()),
     };
-    let launch = launches::get(cx, id)?.filter(|launch| launch.machine == machine.id && !launch.has_ended());
+    let launch = launches::get(cx, id)?;
+    if let (None, Event::Exited { exit, tail, .. }) = (&launch, &event) {
+        return epochs::salvage_exit(cx, machine, *exit, tail);
+    }
+    let launch = launch.filter(|launch| launch.machine == machine.id && !launch.has_ended());
     let Some(mut launch) = launch else { return Ok(()) };
     match event {
         Event::Announced { secret_hash, warnings, .. } => {
@@ -71,6 +82,7 @@ pub(super) fn hear(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Result
         Event::Started { pid, program, cwd, .. } if launch.status == ProcessStatus::Starting => {
             launch.status = ProcessStatus::Running;
             launch.pid = Some(pid);
+            runs::held_by(cx, &launch.actor)?.iter().for_each(|run| custody::taken_up(cx, run));
             (launch.program, launch.cwd) = (Some(clipped(&program, 4096)), Some(clipped(&cwd, 4096)));
             if let Some(mut dispatch) = dispatch_of(cx, &launch)? {
                 reports::lacking(cx, machine, &dispatch, &launch.warnings)?;
@@ -128,6 +140,31 @@ pub(super) fn hear(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Result
     stalls::judge(cx, &launch.id)
 }
 
+/// `lost` is a launch whose machine no longer knows what it was ordered to do.
+fn damaged(cx: &mut Cx, machine: &MachineRecord, text: &str, lost: Option<&LaunchId>) -> Result<()> {
+    let (what, cost) = text.split_once('\n').unwrap_or((text, ""));
+    let subject = format!("On {}: {}", machine.name, clipped(what, 200));
+    let mut notice = Notice { code: "data_damaged", subject, body: clipped(cost, 4000) };
+    let launch = lost.map(|id| launches::get(cx, id)).transpose()?.flatten();
+    if let Some(mut launch) = launch.filter(|launch| launch.machine == machine.id && !launch.has_ended()) {
+        notice.body = format!("It is the record of {}. {}", launch.actor, notice.body);
+        turns::close(cx, &mut launch, None, false)?;
+        launch.save(cx);
+        if std::mem::take(&mut launch.stop_ordered) {
+            launch.stop(cx)?;
+        }
+        if let Some(mut dispatch) = working_on(cx, &launch)? {
+            // Nothing would examine its work.
+            dispatch.report_exit = false;
+            dispatch.save(cx)?;
+            let draft = Draft { payload: Some(reports::about(&dispatch, None)), ..notice.draft(machine) };
+            mail::post(cx, draft, reports::coordinator_of(cx, &dispatch)?)?;
+        }
+    }
+    events::of_machine(cx, machine, notice.code, json!({}))?;
+    notice.raise(cx, machine)
+}
+
 fn working_on(cx: &Cx, launch: &LaunchRecord) -> Result<Option<DispatchRecord>> {
     Ok(dispatch_of(cx, launch)?.filter(|dispatch| dispatch.status == DispatchStatus::Dispatched))
 }
@@ -144,7 +181,8 @@ fn ended(
     failed_stage: Option<String>,
     tail: &[String],
 ) -> Result<()> {
-    launch.status = ProcessStatus::Exited;
+    (launch.status, launch.ended_at) = (ProcessStatus::Exited, Some(cx.now));
+    cx.live.agenda.holder_changed(&launch.actor);
     approvals::close(cx, launch, None)?;
     leases::expire(cx, launch)?;
     turns::close(cx, launch, None, false)?;
@@ -165,7 +203,16 @@ fn ended(
     let data = json!({"address": launch.actor, "exit": launch.exit, "failedStage": failed_stage});
     events::log(cx, machine, "process_ended", dispatch.as_ref().map(|dispatch| &dispatch.run), data)?;
 
-    let Some(mut dispatch) = dispatch else { return Ok(()) };
+    let Some(mut dispatch) = dispatch else {
+        // A start that waits on the launch tells its own caller.
+        let is_heard = !cx.live.waits.watching(launch.id.to_string()).is_empty();
+        let Some(body) = launch.failure.clone().filter(|_| !is_heard) else { return Ok(()) };
+        let actor = actors::get(cx, &launch.actor)?;
+        let starter = actor.map(|actor| machines::get(cx, &actor.made_from)).transpose()?.flatten();
+        let notice =
+            Notice { code: "start_failed", subject: format!("{} failed to start", launch.actor), body };
+        return notice.raise(cx, starter.as_ref().unwrap_or(machine));
+    };
     if dispatch.start == Start::Unconfirmed {
         dispatch.start = Start::Failed { stage: failed_stage.unwrap_or_else(|| "input".into()) };
     }

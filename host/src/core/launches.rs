@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use towline_proto::calls::Warning;
 use towline_proto::records::{Activity, Liveness, Mode, ProcessStatus, Usage};
 use towline_proto::work::{Exit, Order};
-use towline_proto::{Code, Error, LaunchId, MachineId, Result};
+use towline_proto::{Code, Error, LaunchId, MachineId, Result, Time};
 
 use super::actors::{ActorId, ActorRecord};
 use super::approvals::{Asked, Prompt};
@@ -64,6 +64,12 @@ pub(super) struct LaunchRecord {
     /// What its machine said that its place lacks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) warnings: Vec<Warning>,
+    /// From when its output is kept. A launch that ended in version 1 gets one when retention first meets it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) ended_at: Option<Time>,
+    /// Its machine has been told to delete its folder.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_freed: bool,
 }
 
 impl LaunchRecord {
@@ -102,6 +108,8 @@ impl LaunchRecord {
             gives_way_to: None,
             offshoot,
             warnings: Vec::new(),
+            ended_at: None,
+            is_freed: false,
         };
         record.save(cx);
         OPEN.put(cx.tx, In(&actor.machine, id), id);
@@ -169,8 +177,37 @@ impl LaunchRecord {
     /// Deletes an ended launch, here and on its machine.
     pub(super) fn forget(&self, cx: &mut Cx) -> Result<()> {
         LAUNCHES.delete(cx.tx, &self.id);
-        orders::give(cx, &self.machine, Order::Forget { launch: self.id.clone() }).map(drop)
+        if self.is_freed { Ok(()) } else { self.order(cx, Order::Forget { launch: self.id.clone() }) }
     }
+
+    /// Deletes an ended launch's output and files. How it ended stays known.
+    pub(super) fn free(&mut self, cx: &mut Cx) -> Result<()> {
+        if std::mem::replace(&mut self.is_freed, true) {
+            return Ok(());
+        }
+        self.save(cx);
+        self.order(cx, Order::Forget { launch: self.id.clone() })
+    }
+
+    /// A removed machine takes no more orders.
+    fn order(&self, cx: &mut Cx, order: Order) -> Result<()> {
+        match super::machines::get(cx, &self.machine)? {
+            Some(machine) => orders::give(cx, &machine.id, order).map(drop),
+            None => Ok(()),
+        }
+    }
+
+    /// Has its machine delete its variables and environment once it has ended.
+    pub(super) fn delete_secrets(&self, cx: &mut Cx) -> Result<()> {
+        if self.is_freed { Ok(()) } else { self.order(cx, Order::DeleteSecrets { launch: self.id.clone() }) }
+    }
+}
+
+/// It reads every launch.
+pub(super) fn holding_mail(cx: &Cx) -> Result<Vec<LaunchRecord>> {
+    let mut all = LAUNCHES.whole().all(cx.tx)?;
+    all.retain(|launch| launch.offer.is_some());
+    Ok(all)
 }
 
 pub(super) fn get(cx: &Cx, id: &LaunchId) -> Result<Option<LaunchRecord>> {

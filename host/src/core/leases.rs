@@ -27,7 +27,7 @@ const LONGEST_SEEN: usize = 64 * 1024;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Lease {
-    slot: Slot,
+    pub(super) slot: Slot,
     /// The keeper has yet to say whether the model saw it.
     awaited: bool,
     /// It has been unread again once. A model that keeps dropping it gets it as its next turn.
@@ -172,7 +172,7 @@ pub(super) fn expire(cx: &mut Cx, launch: &mut LaunchRecord) -> Result<()> {
         .try_for_each(|it| give_back(cx, &it.slot))
 }
 
-fn give_back(cx: &mut Cx, slot: &Slot) -> Result<()> {
+pub(super) fn give_back(cx: &mut Cx, slot: &Slot) -> Result<()> {
     if mail::get(cx, &slot.id)?.is_some() {
         deliveries::doubt(cx, slot)?;
         slot.mark_unread(cx);

@@ -20,6 +20,7 @@ use super::rule::News;
 use super::scope::{Cx, digest};
 use super::table::{In, Seq, Table};
 use super::waits::Parking;
+use super::warnings::Notice;
 use super::{caller, calls, epochs, events, hearing, leases, orders, recipients, travel};
 
 /// The last entry settled, by machine and outbox.
@@ -124,7 +125,14 @@ pub(super) fn welcome(cx: &mut Cx, link: LinkId, machine: &MachineId, hello: &Re
     // The newest link wins: the older one may be half-open.
     hang_up(cx, &machine.id)?;
     let outbox = digest(&[&hello.outbox]);
-    let outbox_mark = MARKS.get(cx.tx, In(&machine.id, &outbox))?.unwrap_or_default();
+    let outbox_mark = MARKS.get(cx.tx, In(&machine.id, &outbox))?;
+    if outbox_mark.is_none() && !MARKS.within(&machine.id).first(cx.tx, 1)?.is_empty() {
+        MARKS.put(cx.tx, In(&machine.id, &outbox), &0);
+        let body = "Any mail or report that was still queued there is lost.".into();
+        Notice { code: "data_damaged", subject: format!("{} has lost its outbox", machine.name), body }
+            .raise(cx, &machine)?;
+    }
+    let outbox_mark = outbox_mark.unwrap_or_default();
     let setup = &cx.live.setup;
     let ours = HostHello { host: setup.host.clone(), pid: setup.pid, epoch: cx.live.epoch, outbox_mark };
     cx.output(Output::Welcome { link, hello: Ok(ours) });
@@ -295,8 +303,18 @@ fn tell_sender(cx: &mut Cx, machine: &MachineRecord, entry: In<&String, Seq>) ->
     Ok(Some(mail::post(cx, draft, to)?.slot()))
 }
 
+/// For the host's own machine after a restore, whose new home has a new outbox.
+pub(super) fn forget_marks(cx: &mut Cx, machine: &MachineId) -> Result<()> {
+    MARKS.within(machine).clear(cx.tx)
+}
+
 pub(super) fn forget(cx: &mut Cx, machine: &MachineId) -> Result<()> {
     cx.live.links.dialling.remove(machine);
-    MARKS.within(machine).clear(cx.tx)?;
+    forget_marks(cx, machine)?;
     REFUSALS.within(machine).clear(cx.tx)
+}
+
+/// A refused call's text is kept only in case its sender has to be given it back.
+pub(super) fn forget_refused_mail(cx: &mut Cx) -> Result<()> {
+    REFUSALS.whole().clear(cx.tx)
 }

@@ -8,11 +8,11 @@ use towline_proto::records::{Message, MessageType, Priority};
 use towline_proto::work::Order;
 use towline_proto::{MessageId, Origin, Result, RunId, Time, limits};
 
-use super::actors::{self, ActorId};
+use super::actors::{self, ActorId, ActorRecord};
 use super::caller::Caller;
 use super::scope::Cx;
 use super::table::{In, Range, Seq, Table};
-use super::{deliveries, orders, questions, runs};
+use super::{deliveries, orders, passage, questions, runs};
 
 /// Written once: what changes is kept apart, so that a long body is never written again.
 const MESSAGES: Table<MessageRecord> = Table::new("message");
@@ -100,15 +100,32 @@ impl MessageRecord {
         Slot { id: self.id().clone(), mailbox: self.mailbox.clone(), kind: self.message.kind, seq: self.seq }
     }
 
+    /// Puts it among its mailbox's unread mail, and has its reader told.
+    pub(super) fn offer(&self, cx: &mut Cx) -> Result<()> {
+        self.slot().mark_unread(cx);
+        if let Some(reader) = consumer(cx, &self.mailbox)? {
+            if self.message.kind.needs_action() {
+                cx.needs_action(reader.clone(), self.slot());
+            }
+            cx.mail_came(reader);
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_delivered(&self, cx: &Cx) -> Result<bool> {
+        Ok(DELIVERED.get(cx.tx, self.id())?.is_some())
+    }
+
     /// Whether it has been read, and nothing waits on it.
     pub(super) fn is_done_with(&self, cx: &Cx) -> Result<bool> {
         let slot = self.slot();
-        let read = DELIVERED.get(cx.tx, self.id())?.is_some() && !slot.is_unread(cx)?;
+        let read = self.is_delivered(cx)? && !slot.is_unread(cx)?;
         Ok(read && !deliveries::is_out(cx, &slot)? && questions::OPEN.get(cx.tx, self.seq)?.is_none())
     }
 
     pub(super) fn delete(&self, cx: &mut Cx) {
         questions::forget(cx, self);
+        passage::forget(cx, self.id());
         self.slot().mark_read(cx);
         HISTORY.delete(cx.tx, In(&self.mailbox, self.seq));
         DELIVERED.delete(cx.tx, self.id());
@@ -199,6 +216,12 @@ pub(super) fn unsent(cx: &mut Cx, draft: Draft, to: &Recipient) -> Message {
 }
 
 pub(super) fn post(cx: &mut Cx, draft: Draft, to: Recipient) -> Result<MessageRecord> {
+    let record = store(cx, draft, to)?;
+    record.offer(cx).map(|()| record)
+}
+
+/// As [`post`], but nobody reads it before [`MessageRecord::offer`].
+pub(super) fn store(cx: &mut Cx, draft: Draft, to: Recipient) -> Result<MessageRecord> {
     let (id, from) = (unused_id(cx)?, draft.from.clone());
     let record = MessageRecord {
         seq: cx.next_seq()?,
@@ -206,18 +229,10 @@ pub(super) fn post(cx: &mut Cx, draft: Draft, to: Recipient) -> Result<MessageRe
         message: compose(cx, id, draft, &to),
         mailbox: to.mailbox,
     };
-    let slot = record.slot();
     MESSAGES.put(cx.tx, record.id(), &record);
     HISTORY.put(cx.tx, In(&record.mailbox, record.seq), record.id());
-    slot.mark_unread(cx);
-    if let Some(reader) = consumer(cx, &record.mailbox)? {
-        cx.mail_came(reader);
-    }
-    if slot.kind == MessageType::Question {
+    if record.message.kind == MessageType::Question {
         questions::open(cx, &record);
-    }
-    if slot.kind.needs_action() {
-        wake(cx, &record.mailbox)?;
     }
     Ok(record)
 }
@@ -230,12 +245,13 @@ pub(super) fn consumer(cx: &Cx, mailbox: &Mailbox) -> Result<Option<ActorId>> {
     })
 }
 
-fn wake(cx: &mut Cx, mailbox: &Mailbox) -> Result<()> {
-    let Some(actor) = consumer(cx, mailbox)?.map(|id| actors::get(cx, &id)).transpose()?.flatten() else {
+/// Runs the wake command of a name whose mail needs action, unless a wait of its own has been handed that.
+pub(super) fn wake(cx: &mut Cx, reader: &ActorId, slot: &Slot) -> Result<()> {
+    let Some(ActorRecord { wake: Some(command), actor, machine, .. }) = actors::get(cx, reader)? else {
         return Ok(());
     };
-    if let Some(command) = actor.wake.filter(|_| cx.live.waits.for_mail(&actor.id).is_none()) {
-        orders::give(cx, &actor.machine, Order::Wake { actor: actor.actor, command })?;
+    if slot.is_unread(cx)? && !deliveries::is_out(cx, slot)? {
+        orders::give(cx, &machine, Order::Wake { actor, command })?;
     }
     Ok(())
 }
@@ -257,6 +273,15 @@ pub(super) fn unread(mailboxes: &[Mailbox], kinds: &[MessageType]) -> Vec<Range<
         .iter()
         .flat_map(|mailbox| kinds.iter().map(move |kind| UNREAD.within(In(mailbox, kind))))
         .collect()
+}
+
+/// In no order of age.
+pub(super) fn unread_in(mailbox: &Mailbox) -> Range<Slot> {
+    UNREAD.within(mailbox)
+}
+
+pub(super) fn all_unread() -> Range<Slot> {
+    UNREAD.whole()
 }
 
 /// Deletes a run's mail, or with no run all mail.

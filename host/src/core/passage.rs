@@ -21,6 +21,11 @@ pub(super) fn acknowledged(cx: &mut Cx, id: &MessageId) {
     ACKNOWLEDGED.put(cx.tx, id, &cx.now);
 }
 
+pub(super) fn forget(cx: &mut Cx, id: &MessageId) {
+    QUEUED.delete(cx.tx, id);
+    ACKNOWLEDGED.delete(cx.tx, id);
+}
+
 pub(super) fn queued_at(cx: &Cx, id: &MessageId) -> Result<Option<Time>> {
     QUEUED.get(cx.tx, id)
 }

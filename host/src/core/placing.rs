@@ -6,7 +6,7 @@ mod later;
 mod offshoot;
 
 use towline_proto::calls::SetupChoice;
-use towline_proto::git::{Checkout, GitQuery, Tree, default_base, is_within, validate_base};
+use towline_proto::git::{Checkout, GitQuery, Tree, as_git_spells, default_base, is_within, validate_base};
 use towline_proto::travel::base_tasks;
 use towline_proto::work::{Answer, Query};
 use towline_proto::{Code, Error, MachineId, Result, limits};
@@ -335,7 +335,7 @@ impl<'a> Search<'a> {
         let resolved = answers.first().and_then(|first| Some(first.as_ref().ok()?.folder.clone()));
         let is_meant = |checkout: &Checkout, tree: &Tree| match self.selector {
             Some(Selector::Path { path, repo_id }) => {
-                resolved.as_deref().unwrap_or(path) == tree.path
+                as_git_spells(resolved.as_deref().unwrap_or(path)) == tree.path
                     && repo_id.is_none_or(|id| id == repos::worktree(&self.machine, checkout, tree).repo_id)
             }
             Some(Selector::Branch(name)) => tree.branch.as_deref() == Some(name),

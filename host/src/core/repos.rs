@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use towline_proto::calls::{Repo, Resource, Worktree};
-use towline_proto::git::{Checkout, Tree, folder_name, is_within};
+use towline_proto::git::{Checkout, Tree, as_git_spells, folder_name, is_within};
 use towline_proto::{Code, Error, MachineId, Result};
 
 use super::access;
@@ -109,7 +109,7 @@ impl RepoRecord {
         let text = ["id:", "name:", "path:"].iter().find_map(|kind| text.strip_prefix(kind)).unwrap_or(text);
         text == self.id()
             || text == folder_name(&self.path)
-            || text.trim_end_matches('/') == self.path
+            || as_git_spells(text).trim_end_matches('/') == self.path
             || Some(text) == self.origin.as_deref()
     }
 }

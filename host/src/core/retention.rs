@@ -1,19 +1,20 @@
-//! Dropping old mail, receipts and events, a slice at a time so that calls are not held up.
+//! Dropping old mail, receipts, events and output, a slice at a time so that calls are not held up.
 
 use std::time::Duration;
 
 use serde::Deserialize;
-use towline_proto::{Result, Time};
+use towline_proto::{ActorKind, Result, Time};
 
 use super::io::{Chore, Output};
+use super::launches::LaunchRecord;
 use super::scope::Cx;
 use super::table::Table;
-use super::{events, mail, receipts};
+use super::{actors, events, machines, mail, receipts, runs};
 
 const LAST_SWEEP: Table<Time> = Table::new("swept");
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const SLICE: usize = 100;
-const TABLES: [&str; 5] = ["message", "event", "receipt", "delivery", "refusal"];
+const TABLES: [&str; 7] = ["message", "event", "launch", "receipt", "delivery", "refusal", "warning"];
 
 /// Where a sweep has got to.
 #[derive(Default)]
@@ -61,7 +62,7 @@ pub(super) fn step(cx: &mut Cx) -> Result<()> {
     let mut after = slice.last().map(|(key, _)| key.clone()).filter(|_| slice.len() == SLICE);
     for (key, record) in slice {
         let key = format!("{prefix}{key}");
-        let unreadable = |cause| cx.tx.fail(&key, cause);
+        let unreadable = |cause| cx.tx.damaged(&key, cause);
         match TABLES[table] {
             "message" => {
                 let record = mail::MessageRecord::deserialize(record).map_err(unreadable)?;
@@ -83,10 +84,25 @@ pub(super) fn step(cx: &mut Cx) -> Result<()> {
                 }
                 record.delete(cx);
             }
-            _ => {
-                let Dated { at, state } = Dated::deserialize(record).map_err(unreadable)?;
-                if now.since(at) > receipts::LIFETIME && state != "out" {
+            "launch" => {
+                let mut launch = LaunchRecord::deserialize(record).map_err(unreadable)?;
+                match launch.ended_at {
+                    Some(at) if older(at, kept.output_days) => free(cx, launch)?,
+                    None if launch.has_ended() || machines::get(cx, &launch.machine)?.is_none() => {
+                        launch.ended_at = Some(now);
+                        launch.save(cx);
+                    }
+                    _ => {}
+                }
+            }
+            table => {
+                let Dated { at, state } = Dated::deserialize(&record).map_err(unreadable)?;
+                // A refusal holds the mail that was refused, and a warning may quote some.
+                let is_old_mail = matches!(table, "refusal" | "warning") && older(at, kept.mail_days);
+                if is_old_mail || (now.since(at) > receipts::LIFETIME && state != "out") {
                     cx.tx.delete(key);
+                } else if table == "receipt" {
+                    receipts::blank(cx, &key, record)?;
                 }
             }
         }
@@ -98,4 +114,17 @@ pub(super) fn step(cx: &mut Cx) -> Result<()> {
         LAST_SWEEP.put(cx.tx, "", &now);
     }
     Ok(())
+}
+
+/// A chat that coordinates an open run will be resumed from its latest launch, so that one stays.
+fn free(cx: &mut Cx, mut launch: LaunchRecord) -> Result<()> {
+    let Some(actor) = actors::get(cx, &launch.actor)? else { return launch.forget(cx) };
+    if actor.actor.kind() == ActorKind::Chat && actor.launch.as_ref() == Some(&launch.id) {
+        for run in runs::held_by(cx, &actor.id)? {
+            if runs::linked(cx, &run)?.closed_at.is_none() {
+                return Ok(());
+            }
+        }
+    }
+    launch.free(cx)
 }

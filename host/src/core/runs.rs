@@ -9,12 +9,13 @@ use towline_proto::records::Run;
 use towline_proto::{ActorKind, Code, Error, MachineId, Result, RunId, limits};
 
 use super::access::{self, MemberId};
-use super::actors::{ActorId, ActorRecord};
+use super::actors::{self, ActorId, ActorRecord};
 use super::caller::Caller;
-use super::events;
 use super::machines::MachineRecord;
+use super::mail::Mailbox;
 use super::scope::{Cx, clipped};
 use super::table::{In, Seq, Table};
+use super::{custody, events, launches, loops, turns};
 
 const RUNS: Table<RunRecord> = Table::new("run");
 /// Kept apart, since every call about a run reads its record.
@@ -83,6 +84,12 @@ impl RunRecord {
     }
 
     pub(super) fn hand_to(&mut self, cx: &mut Cx, actor: &mut ActorRecord) -> Result<()> {
+        let earlier = actors::get(cx, &self.coordinator)?.filter(|earlier| earlier.id != actor.id);
+        if let Some(mut launch) = earlier.map(|earlier| launches::of(cx, &earlier)).transpose()?.flatten() {
+            turns::withdraw(cx, &mut launch, |mailbox| *mailbox == Mailbox::Run(self.id.clone()))?;
+            loops::release_run(cx, self)?;
+        }
+        custody::taken_up(cx, &self.id);
         BY_COORDINATOR.delete(cx.tx, In(&self.coordinator, self.seq));
         cx.changed(&self.coordinator);
         self.coordinator = actor.id.clone();
@@ -95,6 +102,7 @@ impl RunRecord {
 
     pub(super) fn delete(&self, cx: &mut Cx) {
         RUNS.delete(cx.tx, &self.id);
+        custody::taken_up(cx, &self.id);
         OBJECTIVES.delete(cx.tx, &self.id);
         BY_AGE.delete(cx.tx, self.seq);
         BY_COORDINATOR.delete(cx.tx, In(&self.coordinator, self.seq));

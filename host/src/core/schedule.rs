@@ -8,15 +8,18 @@ mod agenda;
 mod progress;
 mod queue;
 mod release;
+mod variables;
 
 pub(super) use agenda::Agenda;
 pub(super) use queue::{Launching, Values, asked_from, can_repeat, clear, forget, record, retry, view, wait};
 pub(super) use release::release_after_turn;
+pub use variables::PlanValues;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use towline_proto::calls::{Call, WorkerStart};
 use towline_proto::records::{TaskStatus, WorkerState};
+use towline_proto::work::Variable;
 use towline_proto::{Code, DispatchId, Error, MachineId, Result};
 
 use self::queue::StartRecord;
@@ -24,7 +27,7 @@ use super::caller::Caller;
 use super::dispatches::{self, DispatchRecord};
 use super::machines::{self, MachineRecord};
 use super::scope::Cx;
-use super::{access, events, launches, slots, stalls, tasks, verbs};
+use super::{access, custody, events, launches, runs, slots, stalls, tasks, verbs};
 
 /// Does all that is due. False if nothing was.
 pub(super) fn catch_up(cx: &mut Cx) -> Result<bool> {
@@ -49,6 +52,8 @@ fn step(cx: &mut Cx) -> Result<bool> {
         stalls::judge(cx, &id)?;
     } else if let Some(id) = cx.live.agenda.runs.pop_first() {
         progress::judge(cx, &id)?;
+    } else if let Some(id) = cx.live.agenda.holders.pop_first() {
+        custody::review(cx, &id)?;
     } else {
         return Ok(false);
     }
@@ -81,6 +86,7 @@ fn follow_dispatch(cx: &mut Cx, id: &DispatchId) -> Result<()> {
         start.save(cx);
     }
     cx.live.agenda.launches.extend(stalls::coordinators_launch(cx, &dispatch)?);
+    cx.live.agenda.holder_changed(&runs::linked(cx, &dispatch.run)?.coordinator);
     release::if_due(cx, dispatch)
 }
 
@@ -93,6 +99,8 @@ fn weigh_end(cx: &Cx, dispatch: &DispatchRecord, start: &mut StartRecord) -> Res
         Some(launch) if launch.stop_ordered => {
             start.halted = Some(format!("its worker {} was closed on purpose", dispatch.id));
         }
+        // The next order carries the values again.
+        Some(launches::LaunchRecord { failure: Some(why), .. }) if Variable::was_lost(&why) => {}
         Some(launches::LaunchRecord { failure: Some(why), .. }) if dispatch.unattended => {
             start.rule_out(&dispatch.machine, &why);
         }
@@ -165,11 +173,9 @@ fn recall(cx: &Cx, start: &StartRecord, machine: &MachineRecord) -> Result<(Call
     access::require_role(&caller, WorkerStart::VERB, WorkerStart::EFFECT)?;
     let (task, _) = tasks::coordinated(cx, &caller, &start.task, None)?;
     let mut call = start.launching.call.clone();
-    if !call.env.is_empty() {
-        let names = call.env.join(", ");
-        let lost = Error::invalid(format!("the host restarted, and had the value of {names} only in memory"));
-        call.env = cx.live.agenda.values.get(&task.id).cloned().ok_or(lost)?;
-    }
+    call.env = cx.live.agenda.values.get(&task.id, &call.env).map_err(|lost| {
+        Error::invalid(format!("the host restarted, and had the value of {} only in memory", lost.join(", ")))
+    })?;
     (call.on, call.retry_of) = (Some(machine.name.to_string()), task.dispatch);
     Ok((caller, call))
 }

@@ -13,6 +13,7 @@ use super::door::Door;
 use super::github::Github;
 use super::io::{LinkId, Output, Setup, Ticket};
 use super::links::Links;
+use super::mail::Slot;
 use super::orders::Unstored;
 use super::retention::Sweep;
 use super::schedule::Agenda;
@@ -78,11 +79,14 @@ pub(super) struct Cx<'a, 't> {
     pub(super) live: &'a mut Live,
     out: &'a mut Vec<Output>,
     kept_outputs: usize,
+    kept_urgent: usize,
     /// The ids of what has changed, for the calls that wait on them.
     changed: BTreeSet<String>,
     /// Actors with new mail, which wakes an agent only if no call has taken it meanwhile.
     mailed: BTreeSet<ActorId>,
     kept_mailed: BTreeSet<ActorId>,
+    /// Mail for which a wake command is due, unless a call takes it meanwhile.
+    urgent: Vec<(ActorId, Slot)>,
     /// Waits for mail that a newer one has replaced.
     replaced: Vec<Ticket>,
     /// Outputs that must follow the reply of the call that caused them.
@@ -97,10 +101,12 @@ impl<'a, 't> Cx<'a, 't> {
             now,
             live,
             kept_outputs: out.len(),
+            kept_urgent: 0,
             out,
             changed: BTreeSet::new(),
             mailed: BTreeSet::new(),
             kept_mailed: BTreeSet::new(),
+            urgent: Vec::new(),
             replaced: Vec::new(),
             last: Vec::new(),
         }
@@ -108,13 +114,14 @@ impl<'a, 't> Cx<'a, 't> {
 
     pub(super) fn keep(&mut self) {
         self.tx.keep();
-        self.kept_outputs = self.out.len();
+        (self.kept_outputs, self.kept_urgent) = (self.out.len(), self.urgent.len());
         self.kept_mailed.clone_from(&self.mailed);
     }
 
     pub(super) fn discard(&mut self) {
         self.tx.discard();
         self.out.truncate(self.kept_outputs);
+        self.urgent.truncate(self.kept_urgent);
         self.mailed.clone_from(&self.kept_mailed);
     }
 
@@ -142,6 +149,14 @@ impl<'a, 't> Cx<'a, 't> {
         self.mailed.pop_first()
     }
 
+    pub(super) fn needs_action(&mut self, reader: ActorId, slot: Slot) {
+        self.urgent.push((reader, slot));
+    }
+
+    pub(super) fn next_urgent(&mut self) -> Option<(ActorId, Slot)> {
+        self.urgent.pop()
+    }
+
     pub(super) fn replace_wait(&mut self, older: Ticket) {
         self.replaced.push(older);
     }
@@ -159,8 +174,12 @@ impl<'a, 't> Cx<'a, 't> {
         self.changed.pop_first()
     }
 
+    pub(super) fn last_seq(&self) -> Result<Seq> {
+        Ok(SEQ.get(self.tx, "")?.unwrap_or_default())
+    }
+
     pub(super) fn next_seq(&mut self) -> Result<Seq> {
-        let seq = Seq(SEQ.get(self.tx, "")?.unwrap_or_default().0 + 1);
+        let seq = Seq(self.last_seq()?.0 + 1);
         SEQ.put(self.tx, "", &seq);
         Ok(seq)
     }

@@ -183,6 +183,9 @@ impl Planned {
         mut assignment: Option<Assignment>,
     ) -> Result<LaunchId> {
         let Self { mut actor, mut launch, path, offshoot, journey } = self;
+        if actor.actor.kind() == ActorKind::Chat {
+            actor.variables = launch.env.iter().map(|variable| variable.name.clone()).collect();
+        }
         actor.save(cx)?;
         let id = launch.id.clone();
         LaunchRecord::begin(cx, &actor, &id, launch.mode, offshoot);
@@ -236,7 +239,9 @@ pub(super) fn resume(
         dispatch.save(cx)?;
     }
     LaunchRecord::begin(cx, actor, &id, mode, None);
-    let launch = Launch { cwd, resumes, ..bare(cx, id.clone(), actor.actor.clone(), mode, program) };
+    // Its machine has their values, unless it has been told to delete them.
+    let env = actor.variables.iter().map(|name| Variable { name: name.clone(), value: None }).collect();
+    let launch = Launch { cwd, resumes, env, ..bare(cx, id.clone(), actor.actor.clone(), mode, program) };
     orders::give(cx, &actor.machine, Order::Start(Box::new(launch)))?;
     Ok(id)
 }

@@ -58,7 +58,7 @@ impl<T: Serialize + DeserializeOwned> Table<T> {
     /// A record that another one points to.
     pub(super) fn linked(&self, tx: &Tx, key: impl Display) -> Result<T> {
         let key = self.key(key);
-        tx.get(&key)?.ok_or_else(|| tx.fail(&key, "it is missing"))
+        tx.get(&key)?.ok_or_else(|| tx.damaged(&key, "it is missing"))
     }
 
     pub(super) fn put(&self, tx: &mut Tx, key: impl Display, value: &T) {

@@ -12,7 +12,7 @@ use super::actors::{self, ActorId};
 use super::launches::{self, LaunchRecord};
 use super::mail::{self, Mailbox, Slot};
 use super::scope::{Cx, clipped};
-use super::{access, deliveries, orders, runs, starting};
+use super::{access, deliveries, leases, orders, runs, starting};
 
 /// After this many offers in a row with no receipt, only new mail leads to another.
 const TRIES: u32 = 3;
@@ -99,6 +99,29 @@ pub(super) fn close(
         }
     }
     Ok(())
+}
+
+/// The mail that is on its way to a launch's model, and so in no mailbox.
+pub(super) fn held(launch: &LaunchRecord) -> Vec<Slot> {
+    let offered = launch.offer.iter().flat_map(|offer| &offer.slots);
+    offered.chain(launch.leases.iter().map(|lease| &lease.slot)).cloned().collect()
+}
+
+/// Makes that mail unread again, for the mailboxes that its agent no longer reads. It may yet see it too.
+pub(super) fn withdraw(
+    cx: &mut Cx,
+    launch: &mut LaunchRecord,
+    which: impl Fn(&Mailbox) -> bool,
+) -> Result<()> {
+    let mut slots = held(launch);
+    slots.retain(|slot| which(&slot.mailbox));
+    if slots.is_empty() {
+        return Ok(());
+    }
+    launch.offer.iter_mut().for_each(|offer| offer.slots.retain(|slot| !which(&slot.mailbox)));
+    launch.leases.retain(|lease| !which(&lease.slot.mailbox));
+    launch.save(cx);
+    slots.iter().try_for_each(|slot| leases::give_back(cx, slot))
 }
 
 /// A message with every line of its sender's quoted, so that none is a command or passes for a header.

@@ -1,74 +1,13 @@
-//! Checks records against their indexes. It reads raw JSON and spells the keys anew, so that it
-//! does not share a mistake with the code that wrote them.
+//! Checks that every record can be read and agrees with its indexes, and that [nothing waits in silence](super::custody).
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use serde_json::Value;
 use towline_proto::Result;
 use towline_proto::calls::VerifyReply;
 
-use crate::store::{Direction, Tx};
-
-/// Keys that must exist for each record of a table. `{a/b}` is a field; where one is null, none is due.
-const NEEDS: &[(&str, &[&str])] = &[
-    ("machine", &["machine-name/{name}", "machine-age/{seq}"]),
-    ("actor", &["machine/{machine}", "launch/{launch}"]),
-    ("run", &["run-age/{seq}", "run-objective/{id}", "run-coordinator/{coordinator}/{seq}"]),
-    (
-        "task",
-        &[
-            "run/{run}",
-            "task-spec/{id}",
-            "run-task/{run}/{seq}",
-            "run-task-status/{run}/{status}/{seq}",
-            "dispatch/{dispatch}",
-        ],
-    ),
-    ("gate", &["task/{gate/task_id}", "gate-of/{gate/task_id}/{seq}", "gate-of/{gate/run_id}/{seq}"]),
-    (
-        "dispatch",
-        &[
-            "task/{task}",
-            "worker/{run}/{seq}",
-            "worker/{machine}/{seq}",
-            "worker-state/{run}/{terminal_state}/{seq}",
-            "worker-state/{machine}/{terminal_state}/{seq}",
-        ],
-    ),
-    (
-        "start",
-        &["task/{task}", "start-queue/{queued_on/0}/{seq}", "start-run-queue/{run}/{queued_on/0}/{seq}"],
-    ),
-    ("plan-task", &["task/{task}"]),
-    ("message", &["mailbox/{mailbox}/{seq}"]),
-    ("event", &["run-event/{event/runId}/{event/seq}"]),
-    ("unread", &["message/{id}"]),
-];
-
-/// Indexes whose values are ids, with the table that they point into and how their keys must end.
-const POINTS: &[(&str, &str, &str)] = &[
-    ("machine-name", "machine", "{name}"),
-    ("machine-age", "machine", "{seq}"),
-    ("actor-kind", "actor", "{seq}"),
-    ("actor-name", "actor", "{machine}"),
-    ("run-age", "run", "{seq}"),
-    ("run-coordinator", "run", "{coordinator}/{seq}"),
-    ("run-task", "task", "{run}/{seq}"),
-    ("run-task-status", "task", "{run}/{status}/{seq}"),
-    ("task-dependant", "task", "{id}"),
-    ("gate-of", "gate", "{seq}"),
-    ("worker", "dispatch", "{seq}"),
-    ("worker-state", "dispatch", "{terminal_state}/{seq}"),
-    ("mailbox", "message", "{mailbox}/{seq}"),
-    ("question-asker", "message", "{from}/{seq}"),
-    ("start-queue", "start", "{seq}"),
-    ("start-run-queue", "start", "{seq}"),
-    ("delivery-out", "delivery", ""),
-    ("launch-open", "launch", "{machine}/{id}"),
-];
-
-/// Indexes whose keys are `scope/word/…`, with the table of their counts by scope and word.
-const COUNTED: &[(&str, &str)] = &[("run-task-status", "run-task-count"), ("worker-state", "worker-count")];
+use super::layout::{self, COUNTED, NEEDS, POINTS, record, spell};
+use crate::store::Tx;
 
 const MOST_PROBLEMS: usize = 100;
 
@@ -79,95 +18,161 @@ struct Audit<'a> {
 
 pub fn verify(tx: &Tx) -> Result<VerifyReply> {
     let mut audit = Audit { tx, reply: VerifyReply::default() };
-    for (table, needs) in NEEDS {
-        audit.each(table, |key, record| {
-            for needed in needs.iter().filter_map(|need| spell(need, record)) {
-                if tx.get::<Value>(&needed)?.is_none() {
-                    return Ok(Some(format!("{key} lacks {needed}")));
-                }
-            }
-            Ok(None)
-        })?;
-    }
-    for (index, table, ending) in POINTS {
-        audit.each(index, |key, id| {
-            let target = format!("{table}/{}", id.as_str().unwrap_or_default());
-            Ok(match tx.get::<Value>(&target)? {
-                None => Some(format!("{key} points to {target}, which is missing")),
-                Some(record) if spell(ending, &record).is_some_and(|ending| key.ends_with(&ending)) => None,
-                Some(_) => Some(format!("{key} is out of date for {target}")),
-            })
-        })?;
-    }
-    for (index, counts) in COUNTED {
-        let mut found = BTreeMap::<String, Value>::new();
-        audit.each(index, |key, _| {
-            if let [_, scope, word, ..] = key.split('/').collect::<Vec<_>>()[..] {
-                let count = &mut found.entry(format!("{counts}/{scope}")).or_default()[word];
-                *count = (count.as_u64().unwrap_or_default() + 1).into();
-            }
-            Ok(None)
-        })?;
-        audit.each(counts, |key, stored| {
-            let found = found.remove(key).unwrap_or_else(|| serde_json::json!({}));
-            Ok((*stored != found).then(|| format!("{key} is {stored}, but its index holds {found}")))
-        })?;
-        found.into_keys().for_each(|key| audit.note(format!("{key} is missing")));
-    }
-    audit.each("dispatch", |key, dispatch| {
-        let task = tx.get::<Value>(&spell("task/{task}", dispatch).unwrap_or_default())?.unwrap_or_default();
-        let active = dispatch["status"] == "pending" || dispatch["status"] == "dispatched";
-        let holds_task = task["status"] == "dispatched" && task["dispatch"] == dispatch["id"];
-        Ok((active != holds_task).then(|| format!("{key} and its task disagree on whether it is active")))
+    layout::walk(tx, "", |key, record| {
+        audit.count(record.is_none().then(|| format!("{key} cannot be read")));
+        Ok(())
     })?;
+    audit.indexes()?;
+    audit.tasks()?;
+    audit.mail()?;
     audit.reply.ok = audit.reply.problem_count == 0;
     Ok(audit.reply)
 }
 
 impl Audit<'_> {
-    /// Notes the problem that `check` finds with each entry of a table.
+    fn indexes(&mut self) -> Result<()> {
+        let tx = self.tx;
+        for (table, needs) in NEEDS {
+            self.each(table, |key, record| {
+                for needed in needs.iter().filter_map(|need| spell(need, record)) {
+                    if tx.get_bytes(&needed)?.is_none() {
+                        return Ok(Some(format!("{key} lacks {needed}")));
+                    }
+                }
+                Ok(None)
+            })?;
+        }
+        for (index, table, ending) in POINTS {
+            self.each(index, |key, id| {
+                let target = format!("{table}/{}", id.as_str().unwrap_or_default());
+                Ok(match layout::get(tx, &target)? {
+                    None => Some(format!("{key} points to {target}, which is missing")),
+                    Some(Some(record))
+                        if spell(ending, &record).is_none_or(|ending| !key.ends_with(&ending)) =>
+                    {
+                        Some(format!("{key} is out of date for {target}"))
+                    }
+                    Some(_) => None,
+                })
+            })?;
+        }
+        for (index, counts) in COUNTED {
+            let mut found = layout::recount(tx, index, counts)?;
+            self.each(counts, |key, stored| {
+                let found = found.remove(key).unwrap_or_else(|| serde_json::json!({}));
+                Ok((*stored != found).then(|| format!("{key} is {stored}, but its index holds {found}")))
+            })?;
+            found.into_keys().for_each(|key| self.count(Some(format!("{key} is missing"))));
+        }
+        Ok(())
+    }
+
+    /// A worker holds a dispatched task, and its run's coordinator every other that is unfinished.
+    fn tasks(&mut self) -> Result<()> {
+        let tx = self.tx;
+        self.each("dispatch", |key, dispatch| {
+            let task = follow(tx, "task/{task}", dispatch)?;
+            let active = dispatch["status"] == "pending" || dispatch["status"] == "dispatched";
+            if active != (task["status"] == "dispatched" && task["dispatch"] == dispatch["id"]) {
+                return Ok(Some(format!("{key} and its task disagree on whether it is active")));
+            }
+            let has_gone = follow(tx, "launch/{launch}", dispatch)?["status"] == "exited"
+                || follow(tx, "machine/{machine}", dispatch)?.is_null();
+            Ok((active && has_gone).then(|| format!("{key} holds its task, but its worker has gone")))
+        })?;
+        self.each("run", |key, run| {
+            let counts = follow(tx, "run-task-count/{id}", run)?;
+            let has_work =
+                ["pending", "ready", "blocked", "dispatched"].iter().any(|it| !counts[it].is_null());
+            // A worker's report resumes an agent's chat.
+            let will_resume = !counts["dispatched"].is_null()
+                && !follow(tx, "actor/{coordinator}", run)?["agent"].is_null();
+            let is_silent = has_work && !will_resume && !is_attended(tx, run)?;
+            Ok(is_silent
+                .then(|| format!("{key} has unfinished tasks and no coordinator, and nobody was told")))
+        })
+    }
+
+    fn mail(&mut self) -> Result<()> {
+        let tx = self.tx;
+        self.each("unread", |key, slot| {
+            let is_held = match slot["mailbox"]["actor"].as_str() {
+                Some(actor) => {
+                    is_present(tx, actor)?
+                        || record(tx, &format!("told/{actor}"))?.as_u64() >= slot["seq"].as_u64()
+                }
+                None => is_attended(tx, &follow(tx, "run/{mailbox}", slot)?)?,
+            };
+            Ok((!is_held).then(|| format!("{key} has no reader, and nobody was told")))
+        })?;
+        // Mail that is neither unread nor delivered is on its way to the agent whose mailbox it is in, or is held.
+        let mut underway = BTreeSet::new();
+        self.each("launch-open", |_, id| {
+            let launch = record(tx, &format!("launch/{}", id.as_str().unwrap_or_default()))?;
+            for slot in launch["offer"]["slots"].as_array().into_iter().flatten() {
+                let reader = match slot["mailbox"]["actor"].clone() {
+                    Value::Null => follow(tx, "run/{mailbox}", slot)?["coordinator"].clone(),
+                    actor => actor,
+                };
+                underway.extend(spell("{id}", slot).filter(|_| reader == launch["actor"]));
+            }
+            let asked = launch["asked"].as_array().into_iter().flatten();
+            for question in asked.filter_map(|asked| asked["questions"].as_array()).flatten() {
+                let answer =
+                    record(tx, &format!("question-answer/{}", question.as_str().unwrap_or_default()))?;
+                underway.extend(answer.as_str().map(String::from));
+            }
+            Ok(None)
+        })?;
+        self.each("message-held", |_, slot| {
+            underway.extend(spell("{id}", slot));
+            Ok(None)
+        })?;
+        self.each("message", |key, message| {
+            let mut is_somewhere = spell("{message/id}", message).is_some_and(|id| underway.contains(&id));
+            for place in ["message-delivered/{message/id}", "unread/{mailbox}/{message/type}/{seq}"] {
+                is_somewhere =
+                    is_somewhere || tx.get_bytes(&spell(place, message).unwrap_or_default())?.is_some();
+            }
+            Ok((!is_somewhere).then(|| format!("{key} was never delivered, and nobody holds it")))
+        })
+    }
+
+    /// Notes the problem that `check` finds with each sound entry of a table.
     fn each(
         &mut self,
         table: &str,
         mut check: impl FnMut(&str, &Value) -> Result<Option<String>>,
     ) -> Result<()> {
-        let (prefix, mut after) = (format!("{table}/"), None::<String>);
-        loop {
-            let some = self.tx.scan::<Value>(&prefix, after.as_deref(), Direction::Ascending, 64)?;
-            let Some((last, _)) = some.last() else { return Ok(()) };
-            after = Some(last.clone());
-            for (key, record) in some {
-                self.reply.checked += 1;
-                check(&format!("{prefix}{key}"), &record)?.into_iter().for_each(|problem| self.note(problem));
-            }
-        }
+        layout::walk(self.tx, &format!("{table}/"), |key, record| {
+            self.count(record.map(|record| check(key, &record)).transpose()?.flatten());
+            Ok(())
+        })
     }
 
-    fn note(&mut self, problem: String) {
-        self.reply.problem_count += 1;
+    fn count(&mut self, problem: Option<String>) {
+        self.reply.checked += 1;
+        self.reply.problem_count += u64::from(problem.is_some());
         if self.reply.problems.len() < MOST_PROBLEMS {
-            self.reply.problems.push(problem);
+            self.reply.problems.extend(problem);
         }
     }
 }
 
-/// A key with a record's fields filled in. None if one of them is null.
-fn spell(template: &str, record: &Value) -> Option<String> {
-    let parts = template.split(['{', '}']).enumerate();
-    parts
-        .map(
-            |(at, part)| {
-                if at % 2 == 0 { Some(part.to_owned()) } else { word(record.pointer(&format!("/{part}"))?) }
-            },
-        )
-        .collect()
+/// The record that `from` names by `template`, or null.
+fn follow(tx: &Tx, template: &str, from: &Value) -> Result<Value> {
+    spell(template, from).map_or(Ok(Value::Null), |key| record(tx, &key))
 }
 
-fn word(field: &Value) -> Option<String> {
-    match field {
-        Value::String(text) => Some(text.clone()),
-        Value::Number(seq) => Some(format!("{:016x}", seq.as_u64()?)),
-        Value::Object(variant) => word(variant.values().next()?),
-        _ => None,
-    }
+fn is_present(tx: &Tx, actor: &str) -> Result<bool> {
+    let actor = record(tx, &format!("actor/{actor}"))?;
+    Ok(!actor.is_null() && follow(tx, "launch/{launch}", &actor)?["status"] != "exited")
+}
+
+/// Whether a run has a coordinator, needs none, or is known to have none.
+fn is_attended(tx: &Tx, run: &Value) -> Result<bool> {
+    let Some(coordinator) = run["coordinator"].as_str().filter(|_| run["closed_at"].is_null()) else {
+        return Ok(true);
+    };
+    Ok(is_present(tx, coordinator)? || !follow(tx, "told/{id}", run)?.is_null())
 }

@@ -20,6 +20,7 @@ pub(super) struct Family(Option<Pid>);
 impl Family {
     /// The child gets no controlling terminal, so it can never prompt where the host was started.
     pub(super) fn spawn(command: &mut Command) -> io::Result<(Child, Self)> {
+        towline_relay::limit_files_as_usual(command.as_std_mut());
         // SAFETY: setsid is one system call, which is safe between fork and exec.
         unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
         let child = command.spawn()?;

@@ -7,15 +7,16 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::mpsc;
 use towline_proto::codec::Json;
-use towline_proto::link::{Down, Up};
+use towline_proto::link::{Down, Item, Up};
+use towline_proto::work::Event;
 use towline_proto::{Code, Error, Result};
-use towline_relay::{Config, Home};
+use towline_relay::{Config, Home, damage};
 
 use super::clock::{Clock, now};
 use super::ports::Ports;
-use super::{Message, Request};
-use crate::core::{Core, Input, Output, Setup};
-use crate::store::{Disk, Fault, Tx};
+use super::{Message, Request, plan_values};
+use crate::core::{self, Core, Input, Output, Setup};
+use crate::store::{Disk, Fault, Source, Tx};
 
 const GROUP_INPUTS: usize = 1024;
 const GROUP_BYTES: usize = 16 << 20;
@@ -23,6 +24,22 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// After this long without a failure, the next one starts again from the first pause.
 const CALM: Duration = Duration::from_secs(30);
+/// Bounds the repairs of one opening, each of which reads the whole store.
+const MOST_REPAIRS: usize = 100;
+
+/// Why a group was not committed.
+#[derive(Debug)]
+enum Failure {
+    Store(Fault),
+    /// The rules could not go on. With a key, it is for want of that record.
+    Rules(Error, Option<String>),
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self::Store(fault)
+    }
+}
 
 enum State {
     Serving(Box<Core>),
@@ -45,27 +62,40 @@ pub(super) struct Writer {
     pause: Duration,
     last_failure: Instant,
     clock: Clock,
+    /// A group has failed for no cause that could be mended, so inputs go one at a time until [`CALM`].
+    is_searching: bool,
+    /// The outbox entry that was found that way. Its relay would send it for ever.
+    poison: Option<Item>,
 }
 
 impl Writer {
     pub(super) fn open(home: Home, requests: mpsc::UnboundedSender<Request>) -> Result<Self> {
         let config = home.config()?;
-        let mut disk = Disk::open(&home.path)?;
-        let (core, outputs) = open_core(&mut disk, &home, &config).map_err(Fault::into_error)?;
-        let mut ports = Ports::new(requests);
-        ports.release(outputs, &mut disk);
-        let (state, disk) = (State::Serving(core), Some(disk));
-        Ok(Self {
+        let state =
+            State::Failed { cause: Error::new(Code::StoreFailed, "the host is starting"), retry: None };
+        let mut writer = Self {
             home,
             config,
             config_read: None,
             state,
-            disk,
-            ports,
+            disk: None,
+            ports: Ports::new(requests),
             pause: FIRST_PAUSE,
             last_failure: Instant::now(),
             clock: Clock::read(),
-        })
+            is_searching: false,
+            poison: None,
+        };
+        let (core, outputs) = writer.reopen().map_err(Fault::into_error)?;
+        writer.begin(core, outputs);
+        Ok(writer)
+    }
+
+    fn begin(&mut self, core: Box<Core>, outputs: Vec<Output>) {
+        self.state = State::Serving(core);
+        if let Some(disk) = &mut self.disk {
+            self.ports.release(outputs, disk);
+        }
     }
 
     pub(super) fn run(mut self, inbox: &Receiver<Message>) {
@@ -90,7 +120,8 @@ impl Writer {
     /// The next group, and whether it is the last.
     fn gather(&mut self, messages: impl Iterator<Item = Message>) -> (Vec<Input>, bool) {
         let (mut group, mut bytes) = (Vec::new(), 0);
-        for message in messages.take(GROUP_INPUTS) {
+        self.is_searching &= self.last_failure.elapsed() < CALM;
+        for message in messages.take(if self.is_searching { 1 } else { GROUP_INPUTS }) {
             match message {
                 Message::Stop => return (group, true),
                 Message::Link { link, hello, mut port } => match &self.state {
@@ -100,7 +131,8 @@ impl Writer {
                         self.ports.add(link, port);
                     }
                 },
-                Message::Input(input, share) => {
+                Message::Input(mut input, share) => {
+                    self.disarm(&mut input);
                     bytes += share.map_or(0, |share| share.num_permits());
                     group.extend(self.ports.admit(&input).then_some(input));
                 }
@@ -110,6 +142,21 @@ impl Writer {
             }
         }
         (group, false)
+    }
+
+    /// Replaces the entry that no group survives with word of its loss.
+    fn disarm(&mut self, input: &mut Input) {
+        let Input::Up { message: Up::Entry { item, .. }, .. } = input else { return };
+        if self.poison.take_if(|poison| poison == item).is_some() {
+            let bytes = serde_json::to_vec(item).unwrap_or_default();
+            let aside = damage::set_aside(&self.home.path, "entry", &bytes).unwrap_or_default();
+            let text = format!(
+                "Something that this machine had queued cannot be applied\nThe host's log has the cause. It is kept on \
+                 the host as {}",
+                aside.display()
+            );
+            *item = Item::Event(Json::new(&Event::Damaged { text, launch: None }));
+        }
     }
 
     /// One `stat` a group, so that the next call after an edit already sees it.
@@ -139,6 +186,13 @@ impl Writer {
                 _ => None,
             })
             .collect();
+        let suspect = group.iter().filter(|_| self.is_searching).find_map(|input| match input {
+            Input::Up { message: Up::Entry { item, .. }, .. } => Some(item.clone()),
+            _ => None,
+        });
+        if group.iter().any(|input| matches!(input, Input::Upkeep)) {
+            disk.check_recovery();
+        }
         let committed = transact(disk, |tx, outputs| {
             let now = now();
             group.into_iter().for_each(|input| core.handle(tx, now, input, outputs));
@@ -147,18 +201,30 @@ impl Writer {
             }
             Ok(())
         });
-        match committed {
-            Ok(((), outputs)) => return self.ports.release(outputs, disk),
-            Err(fault) => {
-                let cause = self.fail(fault);
-                // Outbox entries get no answer: unsettled, they stay with their relays.
-                for (link, id) in calls {
-                    self.ports.send(link, Down::Reply { id, outcome: Err(Json::new(&cause)) });
-                }
-                self.ports.close_all(&cause);
+        let fault = match committed {
+            Ok(((), outputs)) => {
+                core.changed_plan_values().inspect(|values| plan_values::save(&self.home, values));
+                return self.ports.release(outputs, disk);
             }
+            Err(Failure::Store(fault)) => fault,
+            Err(Failure::Rules(cause, key)) => {
+                if !disk.is_damaged() && !key.is_some_and(|key| repair(disk, &self.home, &key)) {
+                    (self.is_searching, self.poison) = (true, suspect);
+                }
+                Fault::Clean(cause)
+            }
+        };
+        let is_gone = matches!(fault, Fault::Gone(_));
+        let cause = self.fail(fault);
+        // Outbox entries get no answer: unsettled, they stay with their relays.
+        for (link, id) in calls {
+            self.ports.send(link, Down::Reply { id, outcome: Err(Json::new(&cause)) });
         }
-        false
+        self.ports.close_all(&cause);
+        if is_gone {
+            self.ports.request(Request::Fail(cause));
+        }
+        is_gone
     }
 
     /// Drops the core. Gives what to tell the callers whose group failed.
@@ -173,6 +239,7 @@ impl Writer {
         }
         let (cause, retry) = match fault {
             Fault::Clean(cause) | Fault::Full(cause) => (cause, retry),
+            Fault::Gone(cause) => (cause, None),
             Fault::Broken(cause) => {
                 (cause.next("Check the host's disk, then run `towline host stop` there"), None)
             }
@@ -193,47 +260,79 @@ impl Writer {
         match self.reopen() {
             Ok((core, outputs)) => {
                 tracing::info!("the host takes calls again");
-                self.state = State::Serving(core);
                 self.ports.request(Request::Reopened);
-                if let Some(disk) = &mut self.disk {
-                    self.ports.release(outputs, disk);
-                }
+                self.begin(core, outputs);
             }
             Err(fault) => _ = self.fail(fault),
         }
     }
 
+    /// Mends whatever damage it meets.
     fn reopen(&mut self) -> Result<(Box<Core>, Vec<Output>), Fault> {
-        let disk = match &mut self.disk {
-            Some(disk) => disk,
-            closed => closed.insert(Disk::open(&self.home.path).map_err(Fault::Clean)?),
-        };
-        disk.check_room().map_err(Fault::Clean)?;
-        open_core(disk, &self.home, &self.config)
+        let (mut repairs, mut is_rebuilt) = (0, false);
+        loop {
+            if !is_rebuilt && self.disk.take_if(|disk| disk.is_damaged()).is_some() {
+                is_rebuilt = true;
+                if !Disk::rebuild(&self.home.path, "a part of it cannot be read").map_err(Fault::Clean)? {
+                    let text = "A part of the host's store cannot be read, and there is no recovery copy\n\
+                                Calls that need that part fail. To go back to a backup: towline host restore FILE";
+                    damage::set_aside(&self.home.path, "store", &[])
+                        .inspect(|_| damage::tell(&self.home.path, text, None));
+                }
+            }
+            let disk = match &mut self.disk {
+                Some(disk) => disk,
+                closed => closed.insert(Disk::open(&self.home.path).map_err(Fault::Clean)?),
+            };
+            disk.check_room().map_err(Fault::Clean)?;
+            repairs += 1;
+            match open_core(disk, &self.home, &self.config) {
+                Ok(opened) => return Ok(opened),
+                Err(_) if !is_rebuilt && disk.is_damaged() => {}
+                Err(Failure::Rules(_, Some(key)))
+                    if repairs < MOST_REPAIRS && repair(disk, &self.home, &key) => {}
+                Err(Failure::Rules(cause, _)) => return Err(Fault::Clean(cause)),
+                Err(Failure::Store(fault)) => return Err(fault),
+            }
+        }
     }
 }
 
-fn open_core(disk: &mut Disk, home: &Home, config: &Config) -> Result<(Box<Core>, Vec<Output>), Fault> {
+fn open_core(disk: &mut Disk, home: &Home, config: &Config) -> Result<(Box<Core>, Vec<Output>), Failure> {
     transact(disk, |tx, outputs| {
         let mut seed = [0; 32];
         getrandom::fill(&mut seed).map_err(Error::io("cannot get random bytes"))?;
         let (host, machine) = (home.host.clone(), home.machine.clone());
         let setup = Setup { host, machine, pid: std::process::id(), seed, config: config.clone() };
-        Core::open(tx, now(), setup, outputs).map(Box::new)
+        let mut core = Box::new(Core::open(tx, now(), setup, outputs)?);
+        core.restore_plan_values(plan_values::load(home));
+        Ok(core)
     })
+}
+
+/// Sets a damaged record aside, and has the store do without it. False if that changes nothing.
+fn repair(disk: &mut Disk, home: &Home, key: &str) -> bool {
+    let bytes = disk.get(key).ok().flatten();
+    let aside = bytes.and_then(|bytes| damage::set_aside(&home.path, key, &bytes));
+    let repaired = transact(disk, |tx, _| core::repair(tx, now(), &home.host, &home.machine, key));
+    let Ok((Some(cost), _)) = repaired else { return false };
+    let kept = aside.map(|aside| format!("\nIt is kept as {}", aside.display())).unwrap_or_default();
+    damage::tell(&home.path, &format!("The host's record {key} is damaged\n{cost}{kept}"), None);
+    true
 }
 
 /// Runs `rules` and commits what they wrote. Their outputs can be had in no other way.
 fn transact<T>(
     disk: &mut Disk,
     rules: impl FnOnce(&mut Tx, &mut Vec<Output>) -> Result<T>,
-) -> Result<(T, Vec<Output>), Fault> {
-    let mut outputs = Vec::new();
-    let ruled = catch_unwind(AssertUnwindSafe(|| {
-        let mut tx = Tx::new(disk);
-        Ok((rules(&mut tx, &mut outputs)?, tx.finish()?))
-    }));
-    let (value, batch) = ruled.unwrap_or_else(|panic| Err(bug("a rule", panic))).map_err(Fault::Clean)?;
+) -> Result<(T, Vec<Output>), Failure> {
+    disk.check_files()?;
+    let (mut outputs, mut tx) = (Vec::new(), Tx::new(disk));
+    let ruled = catch_unwind(AssertUnwindSafe(|| rules(&mut tx, &mut outputs)));
+    let damaged = tx.damaged_key();
+    let ruled =
+        ruled.unwrap_or_else(|panic| Err(bug("a rule", panic))).and_then(|value| Ok((value, tx.finish()?)));
+    let (value, batch) = ruled.map_err(|cause| Failure::Rules(cause, damaged))?;
     catch_unwind(AssertUnwindSafe(|| disk.commit(batch))).unwrap_or_else(|panic| {
         let mut error = bug("the store", panic);
         error.data.effects_applied = None;
@@ -250,7 +349,6 @@ fn bug(place: &str, panic: Box<dyn Any + Send>) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::Source;
 
     #[test]
     fn a_panic_or_a_failed_read_commits_and_releases_nothing() {
@@ -268,7 +366,7 @@ mod tests {
                 mishap(tx);
                 Ok(())
             });
-            let Err(Fault::Clean(error)) = ended else { panic!("{ended:?}") };
+            let Err(Failure::Rules(error, _)) = ended else { panic!("{ended:?}") };
             assert!(error.code == Code::StoreFailed && error.message.contains(reason), "{error}");
             assert_eq!(disk.get("number").unwrap(), None);
         }

@@ -1,11 +1,10 @@
 //! Requests to GitHub by its own rules: conditional, paged by `Link`, paced, and silent while rate-limited.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, header};
-use octocrab::Octocrab;
+use reqwest::{Url, redirect};
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until, timeout};
 use towline_proto::Time;
@@ -22,11 +21,18 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2 * 60 * 60);
 
 pub(super) struct Client {
     api_url: String,
-    /// With its token. Dropped when GitHub refuses that, so that a new login is picked up.
-    session: Option<(Octocrab, String)>,
+    /// Dropped when GitHub refuses its token, so that a new login is picked up.
+    session: Option<Session>,
     silent_until: Time,
     pause: Duration,
     last_post: Instant,
+}
+
+#[derive(Clone)]
+struct Session {
+    http: reqwest::Client,
+    api: Url,
+    token: String,
 }
 
 #[derive(Clone)]
@@ -135,20 +141,23 @@ impl Client {
         if now() < self.silent_until {
             return Err(self.limited());
         }
-        let (api, token) = match self.session.clone() {
+        let Session { http, api, token } = match self.session.clone() {
             Some(session) => session,
             None => self.session.insert(connect(&self.api_url).await.map_err(passing)?).clone(),
         };
+        // A route from a `Link` has the API's own path in front already.
+        let base = api.path().trim_end_matches('/');
+        let url = format!(
+            "{}{base}/{}",
+            api.origin().ascii_serialization(),
+            route.strip_prefix(base).unwrap_or(route).trim_start_matches('/')
+        );
+        let request =
+            body.map_or_else(|| http.get(&url), |body| http.post(&url).json(body)).bearer_auth(&token);
+        let request = request.headers(etag.map(|etag| (header::IF_NONE_MATCH, etag)).into_iter().collect());
         let exchange = async {
-            let response = match body {
-                Some(body) => api._post(route, Some(body)).await?,
-                None => {
-                    let headers = etag.map(|etag| HeaderMap::from_iter([(header::IF_NONE_MATCH, etag)]));
-                    api._get_with_headers(route, headers).await?
-                }
-            };
-            let (status, headers) = (response.status(), response.headers().clone());
-            Ok::<_, octocrab::Error>((status, headers, api.body_to_string(response).await?))
+            let response = request.send().await?;
+            Ok::<_, reqwest::Error>((response.status(), response.headers().clone(), response.text().await?))
         };
         let (status, headers, text) = match timeout(PATIENCE, exchange).await {
             Ok(Ok(answer)) => answer,
@@ -194,21 +203,32 @@ impl Client {
     }
 }
 
-async fn connect(api_url: &str) -> Result<(Octocrab, String), String> {
-    let base: Uri = api_url.parse().map_err(|cause| format!("api_url is not a URL: {cause}"))?;
-    let host = base.host().unwrap_or_default();
-    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-    let is_loopback = host == "localhost" || address.is_ok_and(|address| address.is_loopback());
-    if !(base.scheme_str() == Some("https") || (base.scheme_str() == Some("http") && is_loopback)) {
+/// The client obeys `HTTPS_PROXY` and `NO_PROXY`.
+async fn connect(api_url: &str) -> Result<Session, String> {
+    const MOST_REDIRECTS: usize = 5;
+    let api: Url = api_url.parse().map_err(|cause| format!("api_url is not a URL: {cause}"))?;
+    let is_plain = api.scheme() == "http" && token::is_loopback(&api);
+    if api.scheme() != "https" && !is_plain {
         return Err("api_url must start with https://, since the token is sent to it".into());
     }
-    let token = token::find(host).await?;
-    let builder = Octocrab::builder()
-        .personal_token(token.clone())
-        .add_header(header::ACCEPT, "application/vnd.github+json".into())
-        .add_header(HeaderName::from_static("x-github-api-version"), "2022-11-28".into());
-    let api = builder.base_uri(base).and_then(|builder| builder.build());
-    Ok((api.map_err(|error| format!("cannot make a client for GitHub: {}", root_cause(&error)))?, token))
+    let (token, origin) = (token::find(&api).await?, api.origin());
+    // A renamed repository redirects a read with 301, and a post with 307. Neither may lead to another server.
+    let redirects = redirect::Policy::custom(move |attempt| {
+        let is_near = attempt.url().origin() == origin && attempt.previous().len() <= MOST_REDIRECTS;
+        if is_near { attempt.follow() } else { attempt.stop() }
+    });
+    let headers = HeaderMap::from_iter([
+        (header::ACCEPT, HeaderValue::from_static("application/vnd.github+json")),
+        (HeaderName::from_static("x-github-api-version"), HeaderValue::from_static("2022-11-28")),
+    ]);
+    #[allow(deprecated, reason = "the provider with post-quantum key exchange needs cmake to build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let builder =
+        reqwest::Client::builder().user_agent("towline").default_headers(headers).redirect(redirects);
+    // A proxy would see the token of a request that has no TLS.
+    let http = if is_plain { builder.no_proxy().tls_certs_only([]) } else { builder }.build();
+    let http = http.map_err(|error| format!("cannot make a client for GitHub: {}", root_cause(&error)))?;
+    Ok(Session { http, api, token })
 }
 
 /// Only the path and query of the link are kept, so that it cannot lead to another server.
@@ -217,7 +237,7 @@ fn next_route(links: &str) -> Option<String> {
     Some(link.split_once('>')?.0.parse::<Uri>().ok()?.path_and_query()?.to_string())
 }
 
-/// The library's own messages hold a backtrace.
+/// The library's own message says only that a request failed.
 fn root_cause(mut error: &dyn std::error::Error) -> String {
     while let Some(cause) = error.source() {
         error = cause;

@@ -47,7 +47,7 @@ impl Dialler {
             }
             Request::Typed { ticket, text: None } => _ = self.keyboards.remove(&ticket),
             Request::HangUp { machine } => _ = self.machines.remove(&machine),
-            Request::Door(_) | Request::Github(_) | Request::Chore { .. } => {}
+            Request::Door(_) | Request::Github(_) | Request::Chore { .. } | Request::Fail(_) => {}
             Request::Reopened => self.machines.clear(),
         }
     }

@@ -6,15 +6,20 @@ mod tests;
 use std::fs::{File, TryLockError};
 use std::io;
 use std::ops::Bound::Excluded;
-use std::panic::catch_unwind;
-use std::path::Path;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use same_file::Handle;
 use towline_proto::{Error, Result};
 
 use super::folder::{Folder, Mark, ROOM_TO_OPEN};
 use super::journal::{self, Journal};
 use super::packs::Packs;
+use super::rebuild::rebuild;
+use super::recovery::Recovery;
 use super::snapshot::{Snapshot, Snapshots};
 use super::{Batch, Direction, Source};
 
@@ -27,6 +32,8 @@ const ROOM_TO_COMMIT: u64 = 4 << 20;
 
 pub(crate) struct Disk {
     folder: Folder,
+    /// Before `db`, which its thread reads.
+    recovery: Recovery,
     db: sled::Db,
     packs: Packs,
     /// sled's `db` file. Its own flush commits neither the file's size nor the drive's cache.
@@ -37,6 +44,20 @@ pub(crate) struct Disk {
     mark: Mark,
     commits: u64,
     snapshots: Snapshots,
+    /// The files that commits go to, and where each must be.
+    files: [(PathBuf, Handle); 2],
+    damage: Damage,
+}
+
+/// Set once any read, on any thread, has found sled's files damaged.
+#[derive(Clone, Default)]
+struct Damage(Arc<AtomicBool>);
+
+impl Damage {
+    fn watch<T>(&self, read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        let read = catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err(super::chunks::damaged()));
+        read.inspect_err(|cause| _ = self.0.fetch_or(is_damage(cause), Ordering::Relaxed))
+    }
 }
 
 /// Why a commit failed, by what it takes to go on.
@@ -48,33 +69,37 @@ pub(crate) enum Fault {
     Full(Error),
     /// The page cache may now show what the disk does not hold, so opening again proves nothing.
     Broken(Error),
+    /// The store's files have been deleted or replaced.
+    Gone(Error),
 }
 
 impl Fault {
     pub(crate) fn into_error(self) -> Error {
-        let (Self::Clean(error) | Self::Full(error) | Self::Broken(error)) = self;
+        let (Self::Clean(error) | Self::Full(error) | Self::Broken(error) | Self::Gone(error)) = self;
         error
     }
 }
 
 impl Disk {
-    /// Makes the store if `home` has never had one. The caller holds the home's lock.
+    /// Makes the store if `home` has never had one, and rebuilds one that is damaged. The caller holds the
+    /// home's lock.
     pub(crate) fn open(home: &Path) -> Result<Self> {
         let folder = Folder::of(home);
         folder.check_room(ROOM_TO_OPEN)?;
-        await_release(&folder);
-        let known = folder.inspect()?;
-        let spare = folder.make_spare();
-        let (db, commits, replayed) = match recover(&folder, known) {
-            Ok(recovered) => recovered,
-            // The files may be sound, and even in use: they are not replaced.
-            Err(cause) if !is_damage(&cause) => return Err(folder.failed("open", cause)),
-            Err(cause) => {
-                let untouched = spare.is_some_and(|spare| spare.put_back().is_ok());
-                return Err(folder.damaged(cause, untouched));
+        let known = folder.known()?;
+        let opened = match open_checked(&folder, known)? {
+            Err((cause, _)) if known.is_some() && Self::rebuild(home, &cause)? => {
+                open_checked(&folder, known)?
             }
+            opened => opened,
         };
-        drop(spare);
+        let Opened { db, in_sled, commits, replayed } =
+            opened.map_err(|(cause, untouched)| folder.damaged(cause, untouched))?;
+        if known.is_none() {
+            folder.set_recovery_aside().map_err(|cause| folder.failed("open", cause))?;
+        }
+        // Before sled has them, which the next start would take for a sign that the copy has them too.
+        let recovery = Recovery::open(home, in_sled, commits, &replayed);
         if !replayed.is_empty() {
             let writes = sled_batch(&Packs::of(&db), &replayed, commits)
                 .map_err(|cause| folder.failed("read", cause))?;
@@ -86,8 +111,71 @@ impl Disk {
         let journal = Journal::create(&folder.path).map_err(|cause| folder.failed("write", cause))?;
         let log = File::options().write(true).open(folder.path.join("db"));
         let log = log.map_err(|cause| folder.failed("open", cause))?;
-        let (packs, recent, snapshots) = (Packs::of(&db), Batch::new(), Snapshots::default());
-        Ok(Self { folder, db, packs, log, journal, recent, mark, commits, snapshots })
+        let held = |name, file: &File| {
+            let handle = file.try_clone().and_then(Handle::from_file);
+            Ok((folder.path.join(name), handle.map_err(|cause| folder.failed("open", cause))?))
+        };
+        let files = [held("db", &log)?, held(journal::FILE, journal.file())?];
+        let (packs, recent, snapshots, damage) =
+            (Packs::of(&db), Batch::new(), Snapshots::default(), Damage::default());
+        let mut disk = Self {
+            folder,
+            recovery,
+            db,
+            packs,
+            log,
+            journal,
+            recent,
+            mark,
+            commits,
+            snapshots,
+            files,
+            damage,
+        };
+        disk.renew_recovery();
+        Ok(disk)
+    }
+
+    /// Makes the store anew from its recovery copy, if that has every commit. Nobody may have it open.
+    pub(crate) fn rebuild(home: &Path, cause: &str) -> Result<bool> {
+        let folder = Folder::of(home);
+        await_release(&folder);
+        rebuild(&folder, folder.known()?.unwrap_or_default(), cause)
+            .map_err(|cause| folder.failed("rebuild", cause))
+    }
+
+    pub(crate) fn is_damaged(&self) -> bool {
+        self.damage.0.load(Ordering::Relaxed)
+    }
+
+    /// Deleted files still take commits, which the next start would not find. Damage may have been found by a
+    /// snapshot's reader.
+    pub(crate) fn check_files(&self) -> Result<(), Fault> {
+        if self.is_damaged() && self.recovery.has_image() {
+            return Err(Fault::Clean(self.folder.failed("read", "it is damaged, and is being rebuilt")));
+        }
+        for (path, ours) in &self.files {
+            if Handle::from_path(path)
+                .map_or_else(|cause| cause.kind() == io::ErrorKind::NotFound, |it| it != *ours)
+            {
+                let cause = format!("{} has been deleted or replaced, so the host ends", path.display());
+                return Err(Fault::Gone(self.folder.failed("use", cause).next("Run the same command again")));
+            }
+        }
+        Ok(())
+    }
+
+    /// Now and then, since the recovery copy is otherwise only written.
+    pub(crate) fn check_recovery(&mut self) {
+        self.recovery.check();
+        self.renew_recovery();
+    }
+
+    fn renew_recovery(&mut self) {
+        if self.recovery.wants_image() {
+            let store = self.snapshot();
+            self.recovery.begin_image(self.commits, store);
+        }
     }
 
     /// Refuses while the disk is too full to take up work again.
@@ -97,7 +185,7 @@ impl Disk {
 
     /// The store as it is now. It cannot be opened again until this is dropped.
     pub(crate) fn snapshot(&mut self) -> Snapshot {
-        self.snapshots.take(Box::new(self.db.clone()), self.recent.clone())
+        self.snapshots.take(Box::new(Shared(self.db.clone(), self.damage.clone())), self.recent.clone())
     }
 
     /// Writes all of `batch` or none, and returns once it is on disk.
@@ -111,24 +199,30 @@ impl Disk {
         self.folder.check_room(ROOM_TO_COMMIT + GROWTH * for_sled).map_err(Fault::Clean)?;
 
         let number = self.commits + 1;
-        if self.journal.append(number, &batch).map_err(|cause| self.write_fault(&cause))? {
+        let frame = journal::encode(number, &batch);
+        if self.journal.append(&frame).map_err(|cause| self.write_fault(&cause))? {
+            self.recovery.append(&frame);
             self.recent.extend(batch);
         } else {
-            self.checkpoint(number, batch)?;
+            self.checkpoint(&frame, number, batch)?;
         }
         self.commits = number;
         if let Err(cause) = self.mark.set(number) {
             tracing::warn!("cannot update the store's mark: {cause}");
         }
+        self.renew_recovery();
         Ok(())
     }
 
     /// Gives sled the journal's commits and `batch`, as one.
-    fn checkpoint(&mut self, number: u64, batch: Batch) -> Result<(), Fault> {
+    fn checkpoint(&mut self, frame: &[u8], number: u64, batch: Batch) -> Result<(), Fault> {
         let mut all = self.recent.clone();
         all.extend(batch);
-        let writes = sled_batch(&self.packs, &all, number)
-            .map_err(|cause| Fault::Clean(self.folder.failed("read", cause)))?;
+        let writes = self.damage.watch(|| sled_batch(&self.packs, &all, number));
+        let writes = writes.map_err(|cause| Fault::Clean(self.folder.failed("read", cause)))?;
+        // First, so that the copy never lacks a commit of sled's. If sled then fails to take it, the next log says so.
+        self.recovery.append(frame);
+        self.recovery.sync();
         self.write(&all, writes).map_err(|cause| self.write_fault(&cause))?;
         self.recent.clear();
         self.journal.restart();
@@ -136,7 +230,8 @@ impl Disk {
     }
 
     fn write(&mut self, batch: &Batch, writes: sled::Batch) -> io::Result<()> {
-        self.snapshots.hide(&self.db, batch, || self.db.apply_batch(writes))??;
+        let live = Shared(self.db.clone(), self.damage.clone());
+        self.snapshots.hide(&live, batch, || self.db.apply_batch(writes))??;
         self.db.flush()?;
         // Whatever the cause, pages that failed to sync are not written again.
         self.log.sync_data().map_err(io::Error::other)
@@ -155,7 +250,7 @@ impl Disk {
 }
 
 /// What takes sled to the commit `number`.
-fn sled_batch(packs: &Packs, batch: &Batch, number: u64) -> io::Result<sled::Batch> {
+pub(super) fn sled_batch(packs: &Packs, batch: &Batch, number: u64) -> io::Result<sled::Batch> {
     let mut writes = packs.writes(batch)?;
     writes.insert(COMMITS, &number.to_be_bytes());
     Ok(writes)
@@ -174,19 +269,49 @@ fn await_release(folder: &Folder) {
     let _ = file.unlock();
 }
 
-/// Opens sled. Gives the number of commits that it and the journal hold, which must reach `known`, and
-/// what the journal adds.
-fn recover(folder: &Folder, known: u64) -> io::Result<(sled::Db, u64, Batch)> {
+pub(super) fn open_sled(path: &Path) -> sled::Result<sled::Db> {
+    sled::Config::new().path(path).cache_capacity(CACHE).flush_every_ms(None).open()
+}
+
+struct Opened {
+    db: sled::Db,
+    in_sled: u64,
+    /// With those of the journal, which wrote `replayed`.
+    commits: u64,
+    replayed: Batch,
+}
+
+/// The inner error is damage: its cause, and whether the store is untouched.
+fn open_checked(folder: &Folder, known: Option<u64>) -> Result<Result<Opened, (String, bool)>> {
+    await_release(folder);
+    if let Some(cause) = folder.inspect(known.is_some())? {
+        return Ok(Err((cause, true)));
+    }
+    let spare = folder.make_spare();
+    match recover(folder, known.unwrap_or_default()) {
+        // The files may be sound, and even in use: they are not replaced.
+        Err(cause) if !is_damage(&cause) => Err(folder.failed("open", cause)),
+        recovered => Ok(recovered
+            .map_err(|cause| (cause.to_string(), spare.is_some_and(|spare| spare.put_back().is_ok())))),
+    }
+}
+
+/// Opens sled and reads the journal. Together they must reach the commit `known`.
+fn recover(folder: &Folder, known: u64) -> io::Result<Opened> {
     let damage = |text: String| io::Error::new(io::ErrorKind::InvalidData, text);
     folder.clear_unfinished_snapshots()?;
     let opened = catch_unwind(|| {
-        let db = sled::Config::new().path(&folder.path).cache_capacity(CACHE).flush_every_ms(None).open()?;
+        let db = open_sled(&folder.path)?;
         let commits = sled::Tree::get(&db, COMMITS)?.and_then(|bytes| bytes.as_ref().try_into().ok());
         sled::Result::Ok((db, commits.map_or(0, u64::from_be_bytes)))
     });
     match opened {
-        Ok(Ok((db, commits))) => match journal::replay(&folder.path, commits)? {
-            (commits, replayed) if commits >= known => Ok((db, commits, replayed)),
+        Ok(Ok((db, in_sled))) => match journal::replay(&folder.path, in_sled)? {
+            (commits, replayed) if commits >= known => {
+                // Damage where these are to go would otherwise keep the store from opening for good.
+                Damage::default().watch(|| sled_batch(&Packs::of(&db), &replayed, commits))?;
+                Ok(Opened { db, in_sled, commits, replayed })
+            }
             (commits, _) => Err(damage(format!("only {commits} of its {known} commits can be read"))),
         },
         Ok(Err(sled::Error::Io(cause))) => Err(cause),
@@ -201,7 +326,9 @@ fn is_damage(cause: &io::Error) -> bool {
 
 impl Source for Disk {
     fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
-        self.recent.get(key).map_or_else(|| self.packs.get(key), |record| Ok(record.clone()))
+        self.recent
+            .get(key)
+            .map_or_else(|| self.damage.watch(|| self.packs.get(key)), |record| Ok(record.clone()))
     }
 
     fn range(
@@ -212,14 +339,16 @@ impl Source for Disk {
         limit: usize,
     ) -> io::Result<Vec<(String, Vec<u8>)>> {
         let recent = self.recent.range::<str, _>((Excluded(low), Excluded(high)));
-        super::tx::overlaid(&self.packs, recent, low, high, direction, limit)
+        self.damage.watch(|| super::tx::overlaid(&self.packs, recent, low, high, direction, limit))
     }
 }
 
-/// For snapshots, between whose reads the tree changes.
-impl Source for sled::Db {
+/// The tree for snapshots, between whose reads it changes.
+struct Shared(sled::Db, Damage);
+
+impl Source for Shared {
     fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
-        Packs::of(self).get(key)
+        self.1.watch(|| Packs::of(&self.0).get(key))
     }
 
     fn range(
@@ -229,6 +358,6 @@ impl Source for sled::Db {
         direction: Direction,
         limit: usize,
     ) -> io::Result<Vec<(String, Vec<u8>)>> {
-        Packs::of(self).range(low, high, direction, limit)
+        self.1.watch(|| Packs::of(&self.0).range(low, high, direction, limit))
     }
 }

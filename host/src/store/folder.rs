@@ -6,8 +6,10 @@
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use towline_proto::{Code, Error, Result};
+use towline_proto::{Code, Error, Result, Time};
+use towline_relay::damage;
 
 const VERSION: u32 = 1;
 const FORMAT_LEAD: &str = "towline-store ";
@@ -18,7 +20,7 @@ const LARGEST_SPARE: u64 = 512 << 20;
 pub(super) const ROOM_TO_OPEN: u64 = 16 << 20;
 
 pub(super) struct Folder {
-    home: PathBuf,
+    pub(super) home: PathBuf,
     pub(super) path: PathBuf,
     mark: PathBuf,
 }
@@ -28,40 +30,60 @@ impl Folder {
         Self { home: home.to_owned(), path: home.join("store"), mark: home.join("store.mark") }
     }
 
-    /// How many commits the store is known to have had. Changes nothing unless the store is new.
-    pub(super) fn inspect(&self) -> Result<u64> {
-        let format = self.path.join("format");
-        let version = self.number_in(&format, FORMAT_LEAD)?;
-        if let Some(version) = version.filter(|version| *version > VERSION.into()) {
-            let message = format!(
-                "the store in {} has format {version}, and this Towline reads up to {VERSION}; it is untouched",
-                self.path.display()
-            );
-            return Err(Error::new(Code::VersionMismatch, message).next("Upgrade Towline"));
+    /// How many commits the store is known to have had. None if it has no mark, as a new one has none.
+    pub(super) fn known(&self) -> Result<Option<u64>> {
+        let Some(text) = self.text_of(&self.mark)? else { return Ok(None) };
+        // Version 1 wrote no checksum.
+        let commits = number_after(MARK_LEAD, &text)
+            .filter(|commits| text == Mark::text(*commits) || text.lines().count() == 1);
+        if commits.is_none() {
+            damage::set_aside(&self.home, "store.mark", text.as_bytes());
         }
-        let commits = self.number_in(&self.mark, MARK_LEAD)?;
-        if commits.is_some() {
-            if let Some(name) = ["db", "conf", "format"].iter().find(|name| !self.path.join(name).exists()) {
-                return Err(self.damaged(format_args!("its file `{name}` is missing"), true));
-            }
-        } else if version.is_none() {
-            let made = fs::create_dir_all(&self.path)
-                .and_then(|()| place(&format, format!("{FORMAT_LEAD}{VERSION}\n")));
-            made.map_err(|cause| self.failed("make", cause))?;
-        }
-        Ok(commits.unwrap_or(0))
+        Ok(Some(commits.unwrap_or(0)))
     }
 
-    /// The number after `lead` in a file of one line, if there is such a file.
-    fn number_in(&self, file: &Path, lead: &str) -> Result<Option<u64>> {
-        let text = match fs::read(file) {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
-            read => read.map_err(|cause| self.failed("read", cause))?,
-        };
-        let number = String::from_utf8_lossy(&text)
-            .strip_prefix(lead)
-            .and_then(|rest| rest.lines().next()?.parse().ok());
-        number.map(Some).ok_or_else(|| self.damaged(format_args!("{} is garbled", file.display()), true))
+    /// What is wrong with the store's files, as far as can be told without sled. Changes nothing unless
+    /// the store is new.
+    pub(super) fn inspect(&self, is_marked: bool) -> Result<Option<String>> {
+        let format = self.path.join("format");
+        match self.text_of(&format)?.map(|text| number_after(FORMAT_LEAD, &text)) {
+            Some(Some(version)) if version > VERSION.into() => {
+                let message = format!(
+                    "the store in {} has format {version}, and this Towline reads up to {VERSION}; it is untouched",
+                    self.path.display()
+                );
+                return Err(Error::new(Code::VersionMismatch, message).next("Upgrade Towline"));
+            }
+            Some(None) => return Ok(Some(format!("{} is garbled", format.display()))),
+            None if !is_marked => {
+                let made = fs::create_dir_all(&self.path).and_then(|()| Self::write_format(&self.path));
+                made.map_err(|cause| self.failed("make", cause))?;
+            }
+            _ => {}
+        }
+        let missing =
+            ["db", "conf", "format"].into_iter().find(|name| is_marked && !self.path.join(name).exists());
+        Ok(missing.map(|name| format!("its file `{name}` is missing")))
+    }
+
+    pub(super) fn write_format(store: &Path) -> io::Result<()> {
+        place(&store.join("format"), format!("{FORMAT_LEAD}{VERSION}\n"))
+    }
+
+    fn text_of(&self, file: &Path) -> Result<Option<String>> {
+        match fs::read(file) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+            read => {
+                Ok(Some(String::from_utf8_lossy(&read.map_err(|cause| self.failed("read", cause))?).into()))
+            }
+        }
+    }
+
+    /// A store with no mark may be another than the one that the recovery copy follows.
+    pub(super) fn set_recovery_aside(&self) -> io::Result<()> {
+        let copy = self.home.join(super::recovery::FOLDER);
+        let name = format!("recovery-{}", Time::from(SystemTime::now()).millis());
+        if copy.exists() { fs::rename(copy, damage::place(&self.home, &name)?) } else { Ok(()) }
     }
 
     pub(super) fn check_room(&self, needed: u64) -> Result<()> {
@@ -106,9 +128,10 @@ impl Folder {
             sync(&path)?;
         }
         if !self.mark.exists() {
-            place(&self.mark, Mark::line(commits))?;
+            place(&self.mark, Mark::text(commits))?;
         }
-        File::options().write(true).open(&self.mark).map(Mark)
+        let mut mark = File::options().write(true).open(&self.mark).map(Mark)?;
+        mark.set(commits).and_then(|()| mark.0.set_len(Mark::text(commits).len() as u64)).map(|()| mark)
     }
 
     pub(super) fn failed(&self, verb: &str, cause: impl std::fmt::Display) -> Error {
@@ -131,12 +154,16 @@ pub(super) struct Mark(File);
 impl Mark {
     pub(super) fn set(&mut self, commits: u64) -> io::Result<()> {
         self.0.rewind()?;
-        self.0.write_all(Self::line(commits).as_bytes())
+        self.0.write_all(Self::text(commits).as_bytes())
     }
 
-    fn line(commits: u64) -> String {
-        format!("{MARK_LEAD}{commits:020}\n")
+    fn text(commits: u64) -> String {
+        format!("{MARK_LEAD}{commits:020}\n{:08x}\n", crc32fast::hash(&commits.to_be_bytes()))
     }
+}
+
+fn number_after(lead: &str, text: &str) -> Option<u64> {
+    text.strip_prefix(lead)?.lines().next()?.parse().ok()
 }
 
 /// The store's files as they were before sled saw them. Deleted when dropped.

@@ -4,7 +4,7 @@
 //! a single write and a single sync, into blocks that exist already, so no size has to be synced.
 
 use std::fs::{self, File};
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use super::Batch;
@@ -35,14 +35,20 @@ impl Journal {
     }
 
     /// Returns once the commit is on disk. False if it does not fit, and nothing was written.
-    pub(super) fn append(&mut self, number: u64, batch: &Batch) -> io::Result<bool> {
-        let Some(frame) = encode(number, batch, SIZE - self.end) else { return Ok(false) };
+    pub(super) fn append(&mut self, frame: &[u8]) -> io::Result<bool> {
+        if frame.len() > SIZE - self.end {
+            return Ok(false);
+        }
         self.file.seek(SeekFrom::Start(self.end as u64))?;
-        self.file.write_all(&frame)?;
+        self.file.write_all(frame)?;
         // Whatever the cause, pages that failed to sync are not written again.
         self.file.sync_data().map_err(io::Error::other)?;
         self.end += frame.len();
         Ok(true)
+    }
+
+    pub(super) fn file(&self) -> &File {
+        &self.file
     }
 
     /// sled has every commit so far.
@@ -55,24 +61,26 @@ impl Journal {
 pub(super) fn replay(folder: &Path, commits: u64) -> io::Result<(u64, Batch)> {
     match fs::read(folder.join(FILE)) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok((commits, Batch::new())),
-        bytes => Ok(following(&bytes?, commits)),
+        bytes => following(&bytes?, commits),
     }
 }
 
-fn following(bytes: &[u8], mut commits: u64) -> (u64, Batch) {
+fn following(bytes: &[u8], mut commits: u64) -> io::Result<(u64, Batch)> {
     let (mut rest, mut all) = (bytes.strip_prefix(HEAD).unwrap_or_default(), Batch::new());
-    while let Some((batch, after)) = decode(rest, commits + 1) {
-        all.extend(batch);
-        (commits, rest) = (commits + 1, after);
+    while let Some((number, batch)) = read(&mut rest)? {
+        if number == commits + 1 {
+            all.extend(batch);
+            commits = number;
+        }
     }
-    (commits, all)
+    Ok((commits, all))
 }
 
 /// A length, the commit's number and writes, and their CRC-32. A length starts with a zero byte, which
 /// JSON cannot hold, so the text of an overwritten commit never reads as a commit.
-fn encode(number: u64, batch: &Batch, room: usize) -> Option<Vec<u8>> {
+pub(super) fn encode(number: u64, batch: &Batch) -> Vec<u8> {
     let writes = batch.iter().map(|(key, record)| 5 + key.len() + record.as_ref().map_or(0, Vec::len));
-    let length = Some(8 + writes.sum::<usize>()).filter(|length| length + 8 <= room)?;
+    let length = 8 + writes.sum::<usize>();
     let mut frame = Vec::with_capacity(length + 8);
     frame.extend((length as u32).to_be_bytes());
     frame.extend(number.to_be_bytes());
@@ -83,15 +91,22 @@ fn encode(number: u64, batch: &Batch, room: usize) -> Option<Vec<u8>> {
         frame.extend(record.as_deref().unwrap_or_default());
     }
     frame.extend(crc32fast::hash(&frame[4..]).to_be_bytes());
-    Some(frame)
+    frame
 }
 
-/// The commit at the start of `bytes`, if it is whole and has this number, and what follows it.
-fn decode(bytes: &[u8], number: u64) -> Option<(Batch, &[u8])> {
-    let (length, rest) = bytes.split_first_chunk()?;
-    let (body, rest) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
-    let rest = rest.strip_prefix(&crc32fast::hash(body).to_be_bytes())?;
-    let (mut writes, mut batch) = (body.strip_prefix(&number.to_be_bytes())?, Batch::new());
+/// The next commit and its number, if it is whole.
+pub(super) fn read(from: &mut impl Read) -> io::Result<Option<(u64, Batch)>> {
+    let mut bytes = Vec::new();
+    from.take(4).read_to_end(&mut bytes)?;
+    let Some(&length) = bytes.first_chunk() else { return Ok(None) };
+    from.take(u64::from(u32::from_be_bytes(length)) + 4).read_to_end(&mut bytes)?;
+    Ok(decode(&bytes[4..]))
+}
+
+fn decode(bytes: &[u8]) -> Option<(u64, Batch)> {
+    let (body, _) =
+        bytes.split_last_chunk().filter(|(body, sum)| crc32fast::hash(body).to_be_bytes() == **sum)?;
+    let ((number, mut writes), mut batch) = (body.split_first_chunk()?, Batch::new());
     while let Some((&[key_length, length @ ..], after)) = writes.split_first_chunk::<5>() {
         let (key, after) = after.split_at_checked(key_length.into())?;
         let length = Some(u32::from_be_bytes(length)).filter(|length| *length != DELETED);
@@ -99,7 +114,7 @@ fn decode(bytes: &[u8], number: u64) -> Option<(Batch, &[u8])> {
         batch.insert(str::from_utf8(key).ok()?.to_owned(), length.map(|_| record.to_vec()));
         writes = after;
     }
-    Some((batch, rest))
+    Some((u64::from_be_bytes(*number), batch))
 }
 
 #[cfg(test)]
@@ -119,23 +134,23 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let mut journal = Journal::create(folder.path()).unwrap();
         let read = |commits| replay(folder.path(), commits).unwrap();
-        (1..=5).for_each(|number| assert!(journal.append(number, &batch(1)).unwrap()));
+        (1..=5).for_each(|number| assert!(journal.append(&encode(number, &batch(1))).unwrap()));
         assert_eq!((read(0), read(5)), ((5, batch(1)), (5, Batch::new())));
         // It lies exactly on the first, so a whole but stale commit comes next.
         journal.restart();
-        assert!(journal.append(6, &batch(1)).unwrap());
-        assert_eq!((read(5), read(4)), ((6, batch(1)), (4, Batch::new())));
-        assert!(!journal.append(7, &batch(SIZE as u64 - 80)).unwrap());
+        assert!(journal.append(&encode(6, &batch(1))).unwrap());
+        assert_eq!((read(5), read(6)), ((6, batch(1)), (6, Batch::new())));
+        assert!(!journal.append(&encode(7, &batch(SIZE as u64 - 80))).unwrap());
         assert_eq!(fs::metadata(folder.path().join(FILE)).unwrap().len(), SIZE as u64);
     }
 
     #[test]
     fn a_fuzzed_journal_gives_whole_commits_in_order() {
-        let frames = (1..=4).flat_map(|number| encode(number, &batch(number), SIZE).unwrap());
+        let frames = (1..=4).flat_map(|number| encode(number, &batch(number)));
         let whole = Vec::from_iter(HEAD.iter().copied().chain(frames));
-        assert_eq!(following(&whole, 0), (4, merged(1..=4)));
+        assert_eq!(following(&whole, 0).unwrap(), (4, merged(1..=4)));
         towline_fuzz::cases_costing(1, |case| {
-            let (last, all) = following(&case.bytes(&[&whole]), 0);
+            let (last, all) = following(&case.bytes(&[&whole]), 0).unwrap();
             assert_eq!(all, merged(1..=last));
         });
     }

@@ -43,6 +43,8 @@ pub struct Tx<'a> {
     /// What [`Tx::get_often`] gave, until that key changes.
     decoded: RefCell<BTreeMap<String, Box<dyn Any>>>,
     failure: RefCell<Option<Error>>,
+    /// The record that made the group fail, by being unreadable or missing.
+    damaged: RefCell<Option<String>>,
 }
 
 impl<'a> Tx<'a> {
@@ -53,12 +55,18 @@ impl<'a> Tx<'a> {
             undo: Vec::new(),
             decoded: RefCell::default(),
             failure: RefCell::default(),
+            damaged: RefCell::default(),
         }
     }
 
     /// What to commit, unless a read failed: then nothing of the group may be committed or sent.
     pub fn finish(self) -> Result<Batch> {
         self.failure.into_inner().map_or(Ok(self.writes), Err)
+    }
+
+    /// The key to [repair](crate::core::repair) before the group's inputs can be handled.
+    pub fn damaged_key(&self) -> Option<String> {
+        self.damaged.borrow().clone()
     }
 
     /// Puts the writes so far out of the reach of [`Tx::discard`].
@@ -117,6 +125,20 @@ impl<'a> Tx<'a> {
         direction: Direction,
         limit: usize,
     ) -> Result<Vec<(String, T)>> {
+        let decoded = |(key, value): (String, Vec<u8>)| {
+            Ok((key[prefix.len()..].to_owned(), self.decode(&key, &value)?))
+        };
+        self.scan_bytes(prefix, after, direction, limit)?.into_iter().map(decoded).collect()
+    }
+
+    /// As [`Tx::scan`], with whole keys and records that may be damaged.
+    pub(crate) fn scan_bytes(
+        &self,
+        prefix: &str,
+        after: Option<&str>,
+        direction: Direction,
+        limit: usize,
+    ) -> Result<Vec<(String, Vec<u8>)>> {
         let (mut low, mut high) = (prefix.to_owned(), format!("{prefix}{}", char::MAX));
         match (after, direction) {
             (Some(after), Direction::Ascending) => low.push_str(after),
@@ -129,11 +151,16 @@ impl<'a> Tx<'a> {
         let bounds = (Bound::Excluded(low.as_str()), Bound::Excluded(high.as_str()));
         let pending = self.writes.range::<str, _>(bounds);
         let entries = overlaid(self.source, pending, &low, &high, direction, limit);
-        let entries = entries.map_err(|cause| self.fail(prefix, cause))?;
-        entries
-            .iter()
-            .map(|(key, value)| Ok((key[prefix.len()..].to_owned(), self.decode(key, value)?)))
-            .collect()
+        entries.map_err(|cause| self.fail(prefix, cause))
+    }
+
+    /// A record that may be damaged.
+    pub(crate) fn get_bytes(&self, key: &str) -> Result<Option<Vec<u8>>> {
+        match self.writes.get(key) {
+            Some(value) => Ok(value.clone()),
+            None if !is_storable(key) => Ok(None),
+            None => self.source.get(key).map_err(|cause| self.fail(key, cause)),
+        }
     }
 
     fn write(&mut self, key: String, value: Option<Vec<u8>>) {
@@ -143,7 +170,15 @@ impl<'a> Tx<'a> {
     }
 
     fn decode<T: DeserializeOwned>(&self, key: &str, bytes: &[u8]) -> Result<T> {
-        serde_json::from_slice(bytes).map_err(|cause| self.fail(key, cause))
+        serde_json::from_slice(bytes).map_err(|cause| self.damaged(key, cause))
+    }
+
+    /// As [`Tx::fail`], where the fault is in this one record.
+    pub(crate) fn damaged(&self, key: &str, cause: impl std::fmt::Display) -> Error {
+        if self.failure.borrow().is_none() {
+            self.damaged.replace(Some(key.to_owned()));
+        }
+        self.fail(key, cause)
     }
 
     /// Marks the whole group as failed: the store does not hold what it should.

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use super::{HeldComment, WatchedRepo};
+use super::{HeldComment, Warning, WatchedRepo};
 use crate::records::{Approval, Gate, LogEvent, Machine, Question, Run, TaskStatus, Worker};
 use crate::{List, Name, RunId, Time};
 
@@ -82,6 +82,9 @@ shapes! {
         pub waiting: Vec<Awaited>,
         #[serde(default)]
         pub github: Vec<WatchedRepo>,
+        /// What has gone wrong in the last three days with no call to tell it to, newest first.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub warnings: Vec<Warning>,
     }
 
     pub struct Awaited {

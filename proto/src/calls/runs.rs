@@ -67,7 +67,7 @@ arguments! {
     }
 
     /// Delete tasks, mail or both, in one run or in all
-    #[command(after_help = "Examples:\n  towline reset --messages --run run_3f9a\n  towline reset --all --yes")]
+    #[command(after_help = "Examples:\n  towline reset --messages --run run_3f9a --yes\n  towline reset --all --yes")]
     pub struct Reset {
         /// Runs, with their tasks and mail
         #[arg(long)]
@@ -84,7 +84,7 @@ arguments! {
         /// Only in this run
         #[arg(long)]
         pub run: Option<RunId>,
-        /// Confirm a reset of every run
+        /// Do not ask first
         #[arg(long)]
         #[serde(default)]
         pub yes: bool,

@@ -296,6 +296,11 @@ impl Uplink {
         self.fail_unsent(now);
     }
 
+    /// Now and then, so that a quiet relay too drops from its file what it no longer keeps.
+    pub fn handle_upkeep(&mut self, now: Time) {
+        self.outbox.drop_expired(now);
+    }
+
     pub fn poll_timeout(&self) -> Option<Time> {
         let held = self.unsent.iter().filter(|_| !self.is_up()).filter_map(|call| call.held_until);
         let waiting = self.waiters.values().filter_map(|waiter| waiter.deadline);
@@ -306,7 +311,8 @@ impl Uplink {
         let outbox = &mut self.outbox;
         let resting = self.disk_rests_until.is_some() && outbox.released == outbox.last;
         let sync = self.waiters.range(outbox.synced + 1..).any(|(_, waiter)| waiter.deadline.is_none());
-        let behind = outbox.written < outbox.last || outbox.written_mark != outbox.mark;
+        let behind =
+            outbox.written < outbox.last || outbox.written_mark != outbox.mark || outbox.holds_expired;
         if self.job.is_some() || resting || !(sync || behind || self.damaged) {
             return None;
         }

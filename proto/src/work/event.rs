@@ -8,7 +8,7 @@ use super::Order;
 use crate::agents::AgentQuestion;
 use crate::calls::Warning;
 use crate::records::{Activity, Evidence, Usage};
-use crate::{DeliveryId, DispatchId, LaunchId, MessageId};
+use crate::{DeliveryId, DispatchId, LaunchId, MessageId, TaskId};
 
 /// Goes up through the outbox, in order with the calls.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -112,12 +112,21 @@ pub enum Event {
     Examined {
         dispatch: DispatchId,
         evidence: Box<Evidence>,
+        /// For a restored host, which may not know the dispatch.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        task: Option<TaskId>,
     },
     /// Comes after all of the launch's calls, and only on evidence.
     Exited {
         launch: LaunchId,
         exit: Exit,
         tail: Vec<String>,
+    },
+    /// Data in the machine's home was damaged. The first line of `text` says which, and the rest what is lost.
+    Damaged {
+        text: String,
+        /// The launch whose record is lost, with the orders that it held.
+        launch: Option<LaunchId>,
     },
     /// The host refused the entry `seq` after its sender had been told that it was queued.
     Unheard {

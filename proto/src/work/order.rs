@@ -25,7 +25,9 @@ pub enum Order {
     Turn { launch: LaunchId, text: String },
     /// Ends the whole process tree. [`Event::Exited`] follows, unless it was sent before.
     Stop { launch: LaunchId },
-    /// Deletes an ended launch's folder and output.
+    /// Deletes a launch's variables and environment once it has ended, since nothing will resume it.
+    DeleteSecrets { launch: LaunchId },
+    /// Deletes an ended launch's folder and output, with those of the launches that it resumed.
     Forget { launch: LaunchId },
     /// Runs a name's wake command through the shell, detached, as that name.
     Wake { actor: Actor, command: String },

@@ -25,6 +25,17 @@ pub(crate) struct Starter<'a> {
     since: Instant,
 }
 
+/// The binary that a home's daemon runs from, if that is not this process's own.
+pub(crate) fn usual_binary(home: &Home) -> Option<PathBuf> {
+    if home.is_dialled() {
+        return Some(home.installed_binary());
+    }
+    // The user's own may be newer than the home's copy, and has the builds for other machines beside it.
+    let is_the_copy =
+        env::current_exe().ok()?.parent()? == home.installed_binary().parent()?.canonicalize().ok()?;
+    is_the_copy.then(|| home.source_binary().canonicalize().ok())?
+}
+
 impl<'a> Starter<'a> {
     pub(crate) fn new(home: &'a Home, binary: Option<PathBuf>) -> Self {
         Self { home, binary, child: None, since: Instant::now() }
@@ -67,7 +78,10 @@ impl<'a> Starter<'a> {
         }
         // A file, since a pipe would break when this process ends.
         let printed = tempfile::tempfile_in(&self.home.path)?;
-        command.env(variables::HOME, &self.home.path).current_dir(&self.home.path);
+        command
+            .env(variables::HOME, &self.home.path)
+            .env(variables::BACKGROUND, "1")
+            .current_dir(&self.home.path);
         command.stdin(Stdio::null()).stdout(printed.try_clone()?).stderr(printed.try_clone()?);
         sys::detach(&mut command);
         Ok((command.spawn()?, printed))

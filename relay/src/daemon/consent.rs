@@ -195,7 +195,7 @@ impl Consent {
                 true
             }
             // A keeper takes answers only for a question, so they allow nothing.
-            Order::Answer { .. } | Order::Confirm { .. } => true,
+            Order::Answer { .. } | Order::Confirm { .. } | Order::DeleteSecrets { .. } => true,
         };
         if allowed { Ok(order) } else { Err(self.refusal()) }
     }

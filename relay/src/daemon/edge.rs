@@ -1,12 +1,14 @@
 //! The relay's sockets: one for the CLI's calls, and one for the host's link.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, BufReader};
+use tokio::sync::watch;
 use tokio::time::timeout;
+use towline_proto::calls::{Call, HostStop, SendMail, WorkerRelease, WorkerStop};
 use towline_proto::codec::Json;
 use towline_proto::link::Hello;
 use towline_proto::local::{Greeting, LocalCall, Request, Response};
@@ -20,18 +22,37 @@ use crate::wire;
 /// How long a caller has to say what it wants.
 const OPENING: Duration = Duration::from_secs(10);
 
-pub(super) fn listen(path: &Path) -> Result<AsyncListener> {
-    sys::listen_async(path).map_err(Error::io(format_args!("cannot listen at {}", path.display())))
+/// A socket that is made again if its file is deleted.
+pub(super) struct Listener {
+    socket: AsyncListener,
+    path: PathBuf,
+    rounds: watch::Receiver<()>,
 }
 
-async fn accept(listener: &AsyncListener) -> AsyncSocket {
-    loop {
-        match listener.accept().await {
-            Ok((socket, _)) => return socket,
-            Err(cause) => {
-                // Out of descriptors, most likely: callers that end will free some.
-                tracing::warn!("cannot accept a connection: {cause}");
-                tokio::time::sleep(Duration::from_millis(100)).await;
+impl Listener {
+    pub(super) fn at(daemon: &Daemon, path: PathBuf) -> Result<Self> {
+        let socket = sys::listen_async(&path)
+            .map_err(Error::io(format_args!("cannot listen at {}", path.display())))?;
+        Ok(Self { socket, path, rounds: daemon.rounds.subscribe() })
+    }
+
+    async fn accept(&mut self) -> AsyncSocket {
+        loop {
+            tokio::select! {
+                accepted = self.socket.accept() => match accepted {
+                    Ok((socket, _)) => return socket,
+                    Err(cause) => {
+                        // Out of descriptors, most likely: callers that end will free some.
+                        tracing::warn!("cannot accept a connection: {cause}");
+                        tokio::time::sleep(Duration::from_millis(100)).await;
+                    }
+                },
+                // A named pipe on Windows outlives its file.
+                _ = self.rounds.changed(), if cfg!(unix) => {
+                    if !self.path.exists() && let Ok(socket) = sys::listen_async(&self.path) {
+                        self.socket = socket;
+                    }
+                }
             }
         }
     }
@@ -48,9 +69,9 @@ fn admit(socket: &AsyncSocket) -> Result<Peer> {
     Ok(Peer { uid: Some(uid), pid })
 }
 
-pub(super) async fn serve_links(daemon: Arc<Daemon>, listener: AsyncListener) {
+pub(super) async fn serve_links(daemon: Arc<Daemon>, mut listener: Listener) {
     loop {
-        let socket = accept(&listener).await;
+        let socket = listener.accept().await;
         match admit(&socket).and_then(|peer| Ok((peer.pid, daemon.launches.restriction(peer.pid)?))) {
             Ok((pid, None)) => {
                 pid.inspect(|pid| daemon.launches.note_link(*pid));
@@ -62,14 +83,14 @@ pub(super) async fn serve_links(daemon: Arc<Daemon>, listener: AsyncListener) {
     }
 }
 
-pub(super) async fn serve_calls(daemon: Arc<Daemon>, listener: AsyncListener) {
+pub(super) async fn serve_calls(daemon: Arc<Daemon>, mut listener: Listener) {
     if daemon.home.is_host() {
         // If the store does not open, whoever started the host has had no greeting, and so knows
         // that its call was never taken.
         let _ = daemon.greeted.subscribe().wait_for(|greeted| *greeted).await;
     }
     loop {
-        let socket = accept(&listener).await;
+        let socket = listener.accept().await;
         let (daemon, serving) = (daemon.clone(), daemon.serving.subscribe());
         tokio::spawn(async move {
             if let Err(cause) = serve(&daemon, socket).await {
@@ -100,12 +121,20 @@ fn restrict(mut request: Request, restriction: Option<Claim>) -> Result<Request>
     Ok(request)
 }
 
+/// Calls that end work are taken even when the daemon is nearly out of files.
+fn frees_files(verb: &str) -> bool {
+    [SendMail::VERB, WorkerStop::VERB, WorkerRelease::VERB, HostStop::VERB].contains(&verb)
+}
+
 async fn serve(daemon: &Arc<Daemon>, socket: AsyncSocket) -> Result<()> {
-    let peer = admit(&socket);
+    let (peer, room) = (admit(&socket), sys::require_spare_files(&socket));
     let (from, mut to) = tokio::io::split(socket);
     let mut from = BufReader::new(from);
     let opening = async {
         let (peer, request) = (peer?, read_opening(&mut from).await?);
+        if matches!(&request, Request::Call(call) if !frees_files(&call.verb)) {
+            room?;
+        }
         Ok((peer, restrict(request, daemon.launches.restriction(peer.pid)?)?))
     };
     let late = || Error::invalid(format!("no whole request came within {} s", OPENING.as_secs()));

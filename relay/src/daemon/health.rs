@@ -19,6 +19,7 @@ pub(super) async fn checks(
 ) -> Vec<Check> {
     let version = format!("Towline {BUILD} on {} {}", std::env::consts::OS, std::env::consts::ARCH);
     let mut checks = vec![passed("relay", version), disk(daemon)];
+    checks.extend(crate::blocking(|| Ok(crate::logind::Logind::here().check())).await.ok().flatten());
     match daemon.launches.login_path().await {
         Ok(path) => {
             checks.push(git::check(daemon, &path).await);

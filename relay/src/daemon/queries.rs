@@ -24,12 +24,15 @@ pub(super) async fn answer(daemon: Arc<Daemon>, link: LinkNumber, id: u64, query
         None => Ok(query),
     };
     let answer = match query.parse().and_then(allowed) {
-        Ok(Query::Retire { force, purge }) => match may_retire(&daemon, force, purge) {
+        Ok(Query::Retire { force, purge, is_removed }) => match may_retire(&daemon, force, purge) {
             Ok(()) => {
                 // A task of its own, since the link's queries end with the link.
                 let (_linked, unlinked) = tokio::sync::oneshot::channel::<()>();
                 tokio::spawn(async move {
                     daemon.launches.stop_all().await;
+                    if is_removed {
+                        crate::launches::delete_all_secrets(&daemon.home.path);
+                    }
                     let purged = if purge { daemon.home.remove() } else { Ok(()) };
                     send(&purged.map(|()| Answer::Done));
                     // A host that sees the link end first dials again, which starts a new relay.

@@ -69,6 +69,9 @@ fn tell_callers(daemon: &Daemon, error: &Error) {
     }
     // Only a revocation is final. After any other refusal, what is queued may yet be applied.
     daemon.barred.store(error.code == Code::Forbidden, Ordering::Relaxed);
+    if error.code == Code::Forbidden {
+        crate::launches::delete_all_secrets(&daemon.home.path);
+    }
     daemon.board.unlinked(daemon.board.next_link(), Some(error.clone()));
     daemon.greeted.send_replace(true);
 }

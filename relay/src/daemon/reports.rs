@@ -3,7 +3,7 @@
 //! One that waits for a check is kept in `reports/<key>.json` under the home, so that a relay that
 //! is killed meanwhile leaves it to the next.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
@@ -23,7 +23,7 @@ use towline_proto::{Actor, Claim, DispatchId, Error, LaunchId, Result, Time, sec
 use super::Daemon;
 use super::lanes::{Entrant, Place};
 use crate::launches::Exam;
-use crate::{blocking, locked, sys, versioned};
+use crate::{blocking, checked, damage, locked, sys};
 
 const FOLDER: &str = "reports";
 const VERSION: u32 = 1;
@@ -161,7 +161,7 @@ impl Daemon {
                 Err(error) => Response::Done(Err(Json::new(&error))),
             };
             if exam.verify.is_some() {
-                let _ = tokio::fs::remove_file(daemon.file(&exam)).await;
+                let _ = checked::remove(&daemon.file(&exam));
                 daemon.launches.clear_exam(&exam).await;
                 locked(&daemon.checking.0).remove(&exam.key);
             }
@@ -179,7 +179,7 @@ impl Daemon {
         blocking(move || {
             let made = sys::make_private_folder(&home.join(FOLDER)).and_then(|()| sys::sync_folder(&home));
             made.map_err(Error::io("cannot keep the report while its check runs"))?;
-            versioned::write(&file, &held)
+            checked::write(&file, &held)
         })
         .await
     }
@@ -203,7 +203,12 @@ impl Daemon {
         let is_awaited = matches!(sender, Sender::Waiting(waiting) if !waiting.is_closed());
         // Queued, it would be refused a second time, by mail, perhaps after a later report has passed.
         if let Some(refusal) = refusal.as_ref().filter(|_| is_awaited && self.status().host_pid.is_none()) {
-            self.record(&Event::Examined { dispatch: dispatch.clone(), evidence: evidence.into() }).await;
+            self.record(&Event::Examined {
+                dispatch: dispatch.clone(),
+                evidence: evidence.into(),
+                task: None,
+            })
+            .await;
             return Response::Done(Err(Json::new(refusal)));
         }
         if is_agent && !is_awaited {
@@ -277,9 +282,8 @@ impl Daemon {
             place.turn().await;
             if let Some((dispatch, exam)) = &exam {
                 let evidence = daemon.examine(&mut place, dispatch, exam).await;
-                drop(
-                    daemon.record(&Event::Examined { dispatch: dispatch.clone(), evidence: evidence.into() }),
-                );
+                let (dispatch, task) = (dispatch.clone(), Some(exam.task.clone()));
+                drop(daemon.record(&Event::Examined { dispatch, evidence: evidence.into(), task }));
             }
             daemon.record(&event).await;
             if let Some((_, exam)) = &exam {
@@ -317,16 +321,25 @@ impl Daemon {
     }
 }
 
-/// Oldest first. One that cannot be read is left where it is.
+/// Oldest first.
 fn read_all(folder: &Path) -> Vec<Held> {
-    let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let files = files.filter(|file| file.extension().is_some_and(|ending| ending == "json"));
+    let names = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let files = names.map(|name| folder.join(checked::original(&name.to_string_lossy())));
+    let files =
+        BTreeSet::from_iter(files.filter(|file| file.extension().is_some_and(|ending| ending == "json")));
     let read = |file: PathBuf| {
-        versioned::read(&file, VERSION)
-            .inspect_err(|error| tracing::error!("a report is held up: {error}"))
-            .ok()?
+        let read = checked::read(&file, VERSION).inspect_err(|error| {
+            tracing::error!("a report is held up: {error}");
+            if checked::is_damage(error) {
+                let cost =
+                    "A worker's report that was waiting for its check is lost. Have the worker report again.";
+                damage::found_in(&file, Some(cost), None);
+                let _ = checked::remove(&file);
+            }
+        });
+        read.ok()?
     };
-    let mut all: Vec<Held> = files.filter_map(read).collect();
+    let mut all: Vec<Held> = files.into_iter().filter_map(read).collect();
     all.sort_by_key(|held| held.at);
     all
 }

@@ -60,6 +60,15 @@ impl Spools {
         let _ = tokio::task::spawn_blocking(move || spools.watch(&launch)).await;
     }
 
+    /// For the calls that no event told of: FSEvents misses a file that is written as its watch starts, and a
+    /// user may have run out of inotify's watches.
+    pub(super) async fn sweep_all(&self) {
+        let open = Vec::from_iter(locked(&self.open).values().cloned());
+        if !open.is_empty() {
+            let _ = tokio::task::spawn_blocking(move || open.iter().for_each(Spool::sweep)).await;
+        }
+    }
+
     /// Returns once every call in the launch's spool has its place ahead of whatever comes next.
     pub(super) async fn close(&self, launch: &LaunchId) {
         let (spools, path) = (self.clone(), self.path(launch));
@@ -136,7 +145,12 @@ impl Spool {
                 TAKEN if !names.contains(&file(id, REPLY)) => false,
                 _ => continue,
             };
-            match self.take(id, fresh, in_hand.len()) {
+            let taken = match self.folder.read(&file(id, TAKEN)) {
+                // It waits, with those behind it, for the next sweep.
+                Err(cause) if sys::is_out_of_files(&cause) => return,
+                taken => taken,
+            };
+            match self.take(id, taken, fresh, in_hand.len()) {
                 Ok(None) => drop(in_hand.insert(id.to_owned())),
                 Ok(Some(response)) => self.finish(id, Some(Ok(response))),
                 Err(refusal) => self.finish(id, Some(Err(refusal))),
@@ -145,10 +159,16 @@ impl Spool {
     }
 
     /// None if the call is now in hand.
-    fn take(self: &Arc<Self>, id: &str, fresh: bool, waiting: usize) -> Result<Option<Response>> {
+    fn take(
+        self: &Arc<Self>,
+        id: &str,
+        taken: io::Result<File>,
+        fresh: bool,
+        waiting: usize,
+    ) -> Result<Option<Response>> {
         let unreadable =
             |cause: io::Error| Error::invalid(format!("the spool holds no readable call: {cause}"));
-        let taken = self.folder.read(&file(id, TAKEN)).map_err(unreadable)?;
+        let taken = taken.map_err(unreadable)?;
         let mut reader = BufReader::new(&taken);
         read_frame::<Hello<()>>(&mut reader, limits::HELLO).map_err(unreadable)?.open("the caller")?;
         let call = match read_frame(&mut reader, limits::FRAME).map_err(unreadable)? {

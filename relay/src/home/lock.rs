@@ -17,7 +17,15 @@ const PAUSE: Duration = Duration::from_millis(10);
 
 /// Held for as long as the daemon runs. The file gives its pid and its binary.
 pub(crate) struct Lock {
-    _file: File,
+    file: File,
+    path: PathBuf,
+}
+
+impl Lock {
+    /// Once its file has gone, commands cannot find this daemon, and may start another.
+    pub(crate) fn is_lost(&self) -> bool {
+        matches!(sys::is_at(&self.file, &self.path), Ok(false))
+    }
 }
 
 impl Home {
@@ -38,7 +46,7 @@ impl Home {
                     // In place, and it may fail: on a full disk a daemon must start, to drain its outbox.
                     let length = file.write_all(text.as_bytes()).map_or(0, |()| text.len());
                     file.set_len(length as u64).map_err(failed())?;
-                    return Ok(Lock { _file: file });
+                    return Ok(Lock { file, path: path.clone() });
                 }
                 Err(TryLockError::WouldBlock) => std::thread::sleep(PAUSE),
                 Err(TryLockError::Error(cause)) => return Err(failed()(cause)),

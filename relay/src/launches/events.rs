@@ -11,6 +11,7 @@ use super::folder::{self, Folder};
 use super::protocol::Request;
 use super::supervisor::Supervisor;
 use super::{blocking, log};
+use crate::{Home, checked, damage};
 
 const WAIT_MS: u64 = 60 * 60 * 1000;
 
@@ -26,7 +27,8 @@ pub(super) struct Events<'a> {
 }
 
 pub(super) fn mark(folder: &Folder) -> Result<u64> {
-    Ok(folder::load(&folder.events_mark())?.map_or(0, |Mark { cursor }| cursor))
+    let cost = "The agent's turns and prompts are reported again from the start.";
+    Ok(folder::load_or(&folder.events_mark(), cost, None, || None)?.map_or(0, |Mark { cursor }| cursor))
 }
 
 /// The whole events after `cursor`, and the cursor after them.
@@ -38,7 +40,26 @@ pub(super) fn read(folder: &Folder, cursor: u64) -> Result<(Vec<Event>, u64)> {
     };
     let whole = bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1);
     let lines = bytes[..whole].split_inclusive(|byte| *byte == b'\n');
-    Ok((lines.filter_map(|line| folder::decode("an event", line).ok()).collect(), from + whole as u64))
+    // The log may have dropped the start of its first line.
+    let lines = lines.enumerate().filter_map(|(index, line)| {
+        let event = folder::decode("an event", line);
+        if event.as_ref().is_err_and(checked::is_damage) && (index > 0 || from == cursor) {
+            tell_of_loss(folder, line);
+        }
+        event.ok()
+    });
+    Ok((lines.collect(), from + whole as u64))
+}
+
+fn tell_of_loss(folder: &Folder, line: &[u8]) {
+    let (Some(home), launch) = (Home::around(&folder.0), folder.launch()) else { return };
+    let Some(aside) = damage::set_aside(home, &format!("launches/{launch}/events"), line) else { return };
+    let text = format!(
+        "An event of the agent in {launch} is damaged\nIt may have told of a turn's end or of a prompt, so look at \
+         that agent if it stands still.\nIt is kept as {}",
+        aside.display()
+    );
+    damage::tell(home, &text, None);
 }
 
 impl<'a> Events<'a> {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use towline_proto::work::{Event, Exit};
 use towline_proto::{Error, LaunchId, Result};
 
-use crate::versioned;
+use crate::{checked, damage, versioned};
 
 /// Of every file here, of the log beside them, and of the keeper's socket.
 pub(super) const VERSION: u32 = 1;
@@ -36,6 +36,9 @@ pub(super) enum State {
         process: Option<Process>,
         exit: Exit,
     },
+    /// Its file is damaged. The lock still tells whether it has a keeper.
+    #[serde(skip)]
+    Lost,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,7 +62,7 @@ impl State {
         match self {
             Self::Running { process } => Some(process),
             Self::Exited { process, .. } => process.as_ref(),
-            Self::Spawning | Self::Failed { .. } => None,
+            Self::Spawning | Self::Failed { .. } | Self::Lost => None,
         }
     }
 
@@ -68,7 +71,7 @@ impl State {
         match self {
             Self::Exited { exit, .. } => Some(*exit),
             Self::Failed { .. } => Some(Exit::default()),
-            Self::Spawning | Self::Running { .. } => None,
+            Self::Spawning | Self::Running { .. } | Self::Lost => None,
         }
     }
 }
@@ -150,8 +153,19 @@ impl Folder {
         self.0.join("keeper.lock")
     }
 
+    /// Deletes all that may hold a secret.
+    pub(super) fn delete_secrets(&self) {
+        for file in [self.variables(), self.environment()] {
+            if let Err(cause) = checked::remove(&file) {
+                tracing::error!("cannot remove {}: {cause}", file.display());
+            }
+        }
+    }
+
     pub(super) fn state(&self) -> Result<Option<State>> {
-        load(&self.state_file())
+        let cost =
+            "If its process has ended, its exit status is lost. If not, it runs on and can be stopped.";
+        load_or(&self.state_file(), cost, None, || Some(State::Lost))
     }
 
     pub(super) fn set_state(&self, state: &State) -> Result<()> {
@@ -172,7 +186,7 @@ impl RelayProcess {
         let mut line = encode(self);
         line.resize(64, b' ');
         let mut file = std::fs::File::options().create(true).write(true).truncate(false).open(file)?;
-        std::io::Write::write_all(&mut file, &line)
+        std::io::Write::write_all(&mut file, &line).and_then(|()| file.set_len(64))
     }
 }
 
@@ -195,9 +209,34 @@ pub(super) fn decode<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T>
 }
 
 pub(super) fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    versioned::read(path, VERSION)
+    checked::read(path, VERSION)
+}
+
+/// As [`load`]. If even its copy is damaged, `instead` stands in and a person is told the `cost`.
+pub(super) fn load_or<T: DeserializeOwned>(
+    path: &Path,
+    cost: &str,
+    lost: Option<&LaunchId>,
+    instead: impl FnOnce() -> Option<T>,
+) -> Result<Option<T>> {
+    match load(path) {
+        Err(error) if checked::is_damage(&error) => {
+            damage::found_in(path, Some(cost), lost.cloned());
+            Ok(instead())
+        }
+        loaded => loaded,
+    }
 }
 
 pub(super) fn save(path: &Path, value: &impl Serialize) -> Result<()> {
-    versioned::write(path, &Versioned { version: VERSION, value })
+    checked::write(path, &Versioned { version: VERSION, value })
+}
+
+/// As [`load`], for a secret, which is neither copied nor set aside.
+pub(super) fn load_secret<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    versioned::bytes(path)?.map(|bytes| checked::decode(path, &bytes, VERSION)).transpose()
+}
+
+pub(super) fn save_secret(path: &Path, value: &impl Serialize) -> Result<()> {
+    versioned::replace(path, &checked::encode(&Versioned { version: VERSION, value }))
 }

@@ -63,6 +63,8 @@ struct Held {
     view: View,
     agent: Option<TerminalAgent>,
     reader: Option<Reader>,
+    /// When a guest last gave the terminal a size, until it has its own again.
+    resized: Option<Instant>,
     /// The last output or input.
     active: Instant,
     given: HashSet<String>,
@@ -151,6 +153,7 @@ fn run(folder: Folder) -> Result<()> {
         view,
         agent: at_terminal,
         reader,
+        resized: None,
         active: Instant::now(),
         given: HashSet::new(),
         stopping: false,
@@ -198,7 +201,7 @@ fn advance(folder: &Folder, state: &State) -> Result<()> {
 
 struct Spawned {
     pid: u32,
-    input: File,
+    input: Box<dyn Write + Send>,
     outputs: Vec<(Channel, File)>,
     screen: Option<Box<Screen>>,
 }
@@ -212,6 +215,7 @@ fn spawn(plan: &Plan) -> io::Result<Spawned> {
             let size = screen::bounded(size);
             let (pid, terminal, [input, output]) = os::spawn_in_terminal(command, size)?;
             let screen = Some(Box::new(Screen::new(terminal, size)));
+            let input = Box::new(os::keyboard(input));
             return Ok(Spawned { pid, input, outputs: vec![(Channel::Stdout, output)], screen });
         }
         Wiring::Piped | Wiring::Batch => {
@@ -229,7 +233,7 @@ fn spawn(plan: &Plan) -> io::Result<Spawned> {
             (os::into_file(input), outputs)
         }
     };
-    Ok(Spawned { pid: os::spawn(command)?, input, outputs, screen: None })
+    Ok(Spawned { pid: os::spawn(command)?, input: Box::new(input), outputs, screen: None })
 }
 
 impl Keeper {
@@ -264,8 +268,8 @@ impl Keeper {
     /// A second caller waits for the first.
     fn end_tree(&self) {
         self.held().stopping = true;
-        self.stop
-            .call_once(|| Tree { folder: &self.folder, main: Some(&self.process), kept_here: true }.end());
+        let tree = Tree { folder: &self.folder, main: Some(&self.process), kept_here: true };
+        self.stop.call_once(|| _ = tree.end());
     }
 
     /// Logs `output` until it ends, or until the process has and children only hold it open.

@@ -16,8 +16,9 @@ use towline_proto::travel::Arrival;
 use towline_proto::work::{Assignment, Launch, Program};
 use towline_proto::{Actor, DeliveryId, Error, LaunchId, Result, secret_hash};
 
-use super::folder::{self, Folder, RELAY_FILE, RelayProcess};
+use super::folder::{self, Folder, RELAY_FILE, RelayProcess, State};
 use super::protocol::Decision;
+use crate::checked;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Record {
@@ -33,11 +34,25 @@ pub(super) struct Record {
     /// What became of the commits that its worktree waited for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) arrival: Option<Result<Arrival, String>>,
+    /// Nothing will resume it, so its secrets go when it ends.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_last: bool,
+    /// It stands in for one that is damaged.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_lost: bool,
 }
 
 impl Record {
+    fn load(path: &Path, id: &LaunchId) -> Result<Option<Self>> {
+        let cost = "Its process can still be stopped, and its end is told. It gets no more input, its calls are \
+                    refused, and its exit does not count as a report.";
+        folder::load_or(path, cost, Some(id), || Some(Self { is_lost: true, ..Self::default() }))
+    }
+
+    /// One that is lost may have been.
     pub(super) fn is_restricted(&self) -> bool {
-        matches!(&self.launch, Some(Launch { program: Program::Agent(agent), .. }) if agent.restricted)
+        self.is_lost
+            || matches!(&self.launch, Some(Launch { program: Program::Agent(agent), .. }) if agent.restricted)
     }
 }
 
@@ -85,6 +100,12 @@ pub(super) fn root(home: &Path) -> PathBuf {
     home.join("launches")
 }
 
+/// The folders of all launches, running or ended.
+pub(super) fn folders(root: &Path) -> impl Iterator<Item = Folder> + use<> {
+    let all = fs::read_dir(root).into_iter().flatten().flatten().map(|entry| Folder(entry.path()));
+    all.filter(|folder| check(&folder.launch()).is_ok())
+}
+
 /// A digest, since names differ by case on systems whose files do not, and ids are any text.
 pub(super) fn standing_file(root: &Path, actor: &Actor) -> PathBuf {
     let digest = secret_hash(&serde_json::json!(actor).to_string());
@@ -98,23 +119,32 @@ impl Ledger {
         for folder in [&running, &root.join("actors")] {
             fs::create_dir_all(folder).map_err(cannot("make", folder))?;
         }
-        let file = root.join(RELAY_FILE);
-        RelayProcess { pid: std::process::id() }.save(&file).map_err(cannot("write", &file))?;
-        sync(home)?;
         let mut ledger = Self { root, running: BTreeMap::new(), standings: HashMap::new() };
+        ledger.name_relay()?;
+        sync(home)?;
         for entry in fs::read_dir(&running).map_err(cannot("list", &running))? {
             let path = entry.map_err(cannot("list", &running))?.path();
-            let Some(id) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".json")) else {
+            let name = path.file_name().and_then(|name| name.to_str()).map(checked::original);
+            let Some(id) = name.and_then(|name| name.strip_suffix(".json")).map(LaunchId::from) else {
                 let _ = fs::remove_file(&path);
                 continue;
             };
-            match folder::load(&path) {
-                Ok(record) => ledger.running.extend(record.map(|record| (id.into(), record))),
+            match Record::load(&ledger.running_record(&id), &id) {
+                Ok(record) => ledger.running.extend(record.map(|record| (id, record))),
                 // One launch must not keep the relay from all the others.
                 Err(error) => tracing::error!("{id} is not adopted: {error}"),
             }
         }
         Ok(ledger)
+    }
+
+    /// Tells the keepers whom to answer, unless the file says so already.
+    pub(super) fn name_relay(&self) -> Result<()> {
+        let (file, pid) = (self.root.join(RELAY_FILE), std::process::id());
+        if matches!(folder::load(&file), Ok(Some(RelayProcess { pid: named })) if named == pid) {
+            return Ok(());
+        }
+        RelayProcess { pid }.save(&file).map_err(cannot("write", &file))
     }
 
     pub(super) fn folder(&self, id: &LaunchId) -> Folder {
@@ -131,8 +161,10 @@ impl Ledger {
         if let Some(record) = self.running.get(id) {
             return Ok(Some(record.clone()));
         }
-        match folder::load(&self.running_record(id))? {
-            None => folder::load(&self.folder(id).ended_record()),
+        let cost = "Its output can no longer be read through Towline, but is still in its folder.";
+        let lost = || Some(Record { is_lost: true, ..Record::default() });
+        match Record::load(&self.running_record(id), id)? {
+            None => folder::load_or(&self.folder(id).ended_record(), cost, None, lost),
             record => Ok(record),
         }
     }
@@ -164,38 +196,52 @@ impl Ledger {
     /// Its end has been reported.
     pub(super) fn retire(&mut self, id: &LaunchId) -> Result<()> {
         let Some(record) = self.running.remove(id) else { return Ok(()) };
-        if let Some(launch) = &record.launch {
-            self.standings.remove(&launch.actor);
-            // Only a chat is started again.
-            if !matches!(launch.actor, Actor::Chat(_)) {
-                let _ = [Folder::environment, Folder::variables]
-                    .map(|file| fs::remove_file(file(&self.folder(id))));
-            }
+        let (folder, path) = (self.folder(id), self.running_record(id));
+        record.launch.iter().for_each(|launch| drop(self.standings.remove(&launch.actor)));
+        // Only a chat is started again, and only one that has run.
+        let never_ran = |launch: &Launch| {
+            launch.resumes.is_none() && matches!(folder.state(), Ok(Some(State::Failed { .. })))
+        };
+        let may_resume = |launch: &Launch| matches!(launch.actor, Actor::Chat(_)) && !never_ran(launch);
+        if record.is_last || !record.launch.as_ref().is_some_and(may_resume) {
+            folder.delete_secrets();
         }
-        let path = self.running_record(id);
-        if !record.forget && record.launch.is_some() {
-            return fs::rename(&path, self.folder(id).ended_record()).map_err(cannot("move", &path));
+        if record.forget || (record.launch.is_none() && !record.is_lost) {
+            self.forget(id, &record)?;
+        } else {
+            // What it was never given is of no more use, and may be mail that is deleted later.
+            let ended = Record { deliveries: VecDeque::new(), decisions: VecDeque::new(), ..record };
+            folder::save(&folder.ended_record(), &ended)?;
         }
-        self.forget(id, &record)?;
-        fs::remove_file(&path).map_err(cannot("remove", &path))
+        checked::remove(&path).map_err(cannot("remove", &path))
     }
 
+    /// Deletes its folder, and those of the launches that it resumed.
     pub(super) fn forget(&mut self, id: &LaunchId, record: &Record) -> Result<()> {
         if let Some(Launch { actor, .. }) = &record.launch
             && self.standing(actor).launch.as_ref().is_some_and(|(latest, _)| latest == id)
         {
             self.standings.remove(actor);
             let path = standing_file(&self.root, actor);
-            fs::remove_file(&path).map_err(cannot("remove", &path))?;
+            checked::remove(&path).map_err(cannot("remove", &path))?;
         }
-        let Folder(path) = self.folder(id);
-        fs::remove_dir_all(&path).map_err(cannot("remove", &path))
+        let mut next = Some((id.clone(), record.clone()));
+        while let Some((id, record)) = next.take() {
+            let Folder(path) = self.folder(&id);
+            fs::remove_dir_all(&path).map_err(cannot("remove", &path))?;
+            let earlier = record.launch.and_then(|launch| launch.resumes);
+            if let Some(earlier) = earlier.filter(|earlier| !self.running.contains_key(earlier)) {
+                next = self.record(&earlier)?.map(|record| (earlier, record));
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn standing(&mut self, actor: &Actor) -> &Standing {
         static NONE: Standing = Standing { launch: None, assignment: None };
         if !self.standings.contains_key(actor) {
-            match folder::load(&standing_file(&self.root, actor)) {
+            let cost = "The calls of one chat or terminal are no longer known as its own. Stop it and start it again.";
+            match folder::load_or(&standing_file(&self.root, actor), cost, None, || None) {
                 Ok(found) => self.standings.extend(found.map(|standing| (actor.clone(), standing))),
                 Err(error) => tracing::error!("{error}"),
             }

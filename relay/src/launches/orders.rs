@@ -41,6 +41,7 @@ impl Launches {
             }
             Order::Proceed { launch, arrival, brief } => self.proceed(launch, arrival, brief).await,
             Order::Stop { launch } => self.stop(launch).await,
+            Order::DeleteSecrets { launch } => self.delete_secrets(launch).await,
             Order::Forget { launch } => self.forget(launch).await,
             Order::Wake { actor, command } => {
                 let launches = self.clone();

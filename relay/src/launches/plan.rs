@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use towline_proto::agents::{AgentLaunch, Protocol};
 use towline_proto::calls::Warning;
 use towline_proto::records::Mode;
-use towline_proto::work::{Launch, Program, Size};
-use towline_proto::{Actor, EnvironmentId, Error, MachineKind, Result};
+use towline_proto::work::{Launch, Program, Size, Variable};
+use towline_proto::{Actor, EnvironmentId, Error, Result};
 
 use super::agent::{Agent, as_agent};
 use super::environment::{Child, Variables};
@@ -33,9 +33,8 @@ pub(super) fn failed(stage: &str, error: impl ToString) -> State {
 
 impl Planner {
     pub(super) fn new(home: &Home) -> Result<Self> {
-        let is_host = home.kind == MachineKind::Host;
         let cli = home.installed_binary();
-        if is_host || !cli.exists() {
+        if !home.is_dialled() || !cli.exists() {
             os::link_to_self(&cli).map_err(Error::io(format!("cannot make {}", cli.display())))?;
         }
         Ok(Self { home: home.clone(), cli, inheritance: Inheritance::new(home) })
@@ -94,7 +93,12 @@ impl Planner {
         }
         for variable in &launch.env {
             let name = &variable.name;
-            let lost = || format!("the value of {name} was lost in a restart, since values are never stored");
+            let lost = || match launch.resumes {
+                Some(_) => {
+                    format!("the value of {name} was deleted once this chat was done with; start a new one")
+                }
+                None => format!("the value of {name} {}", Variable::LOST),
+            };
             let value = variable.value.as_ref().ok_or_else(|| failed("environment", lost()))?;
             inherited.insert(name.into(), value.into());
         }

@@ -9,10 +9,11 @@ use towline_proto::{Error, Result};
 
 use super::folder::{self, Folder};
 use super::log;
+use crate::checked;
 use crate::environments::Environment;
 
 /// The `--env` of a chat, or of a worker whose check will need it. Its file is readable by its owner
-/// alone, and goes with the launch's folder.
+/// alone, and is deleted once nothing can need it.
 #[derive(Serialize, Deserialize)]
 struct Kept {
     env: Vec<Variable>,
@@ -38,14 +39,14 @@ pub(super) fn carry(launch: &mut Launch, earlier: Option<&Folder>, folder: &Fold
 }
 
 pub(super) fn kept_variables(folder: &Folder) -> Result<Vec<Variable>> {
-    Ok(folder::load(&folder.variables())?.map(|Kept { env }| env).unwrap_or_default())
+    Ok(folder::load_secret(&folder.variables())?.map(|Kept { env }| env).unwrap_or_default())
 }
 
 pub(super) fn keep_variables(launch: &Launch, folder: &Folder) -> Result<()> {
     if launch.env.is_empty() {
         return Ok(());
     }
-    folder::save(&folder.variables(), &Kept { env: launch.env.clone() })
+    folder::save_secret(&folder.variables(), &Kept { env: launch.env.clone() })
 }
 
 /// The launch as it is recorded. Its variables keep their names, so that a start after a restart
@@ -71,6 +72,9 @@ impl Folder {
 
     /// Sets the failure aside, so that the launch is started once more.
     pub(super) fn start_afresh(&self) -> Result<()> {
-        fs::rename(self.state_file(), self.0.join("forgotten.json")).map_err(Error::io("cannot start afresh"))
+        let state = self.state_file();
+        let moved = checked::remove(&checked::copy_of(&state))
+            .and_then(|()| fs::rename(&state, self.0.join("forgotten.json")));
+        moved.map_err(Error::io("cannot start afresh"))
     }
 }

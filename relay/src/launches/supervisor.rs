@@ -87,7 +87,7 @@ impl Supervisor {
         let is_agent = |launch: &Launch| {
             matches!(launch.program, Program::Agent(_)) || terminal::typed(launch).is_some()
         };
-        self.launch.as_ref().is_some_and(is_agent)
+        self.launch.as_ref().map_or_else(|| self.folder.events().exists(), is_agent)
     }
 
     pub(super) fn lock_file(&self) -> Result<os::Lock> {
@@ -124,6 +124,9 @@ impl Supervisor {
     async fn start(&self, lock: os::Lock) -> Result<()> {
         let never_ran = State::Exited { process: None, exit: Exit::default() };
         let Some(launch) = &self.launch else { return self.set_state(never_ran).await };
+        if let Err(error) = crate::sys::require_spare_files(&lock) {
+            return self.set_state(failed("spawn", error)).await;
+        }
         let (inherited, mut warnings) = match self.launches.0.planner.inherited(launch, &self.folder).await {
             Ok(inherited) => inherited,
             Err(error) => return self.set_state(failed("environment", error)).await,
@@ -188,13 +191,14 @@ impl Supervisor {
         blocking(move || folder.set_state(&state)).await
     }
 
-    /// A keeper that was adopted as it started takes a moment to get this far.
-    async fn process(&self) -> Result<Process> {
+    /// A keeper that was adopted as it started takes a moment to get this far. None if its file is lost.
+    async fn process(&self) -> Result<Option<Process>> {
         loop {
-            if let Some(process) = self.folder.state()?.as_ref().and_then(State::process) {
-                return Ok(process.clone());
+            match self.folder.state()? {
+                Some(State::Lost) => return Ok(None),
+                Some(state) if state.process().is_some() => return Ok(state.process().cloned()),
+                _ => sleep(Duration::from_millis(20)).await,
             }
-            sleep(Duration::from_millis(20)).await;
         }
     }
 
@@ -204,7 +208,9 @@ impl Supervisor {
             let process = self.process().await?;
             self.launches.0.changes.send_replace(());
             let Some(events) = events else {
-                self.report(process.started(self.id.clone())).await?;
+                if let Some(process) = process {
+                    self.report(process.started(self.id.clone())).await?;
+                }
                 *reported = true;
                 return self.deliver_all(None).await;
             };
@@ -237,7 +243,7 @@ impl Supervisor {
     /// Ends only if it fails; the keeper's end cuts it short.
     pub(super) async fn stop_keeper(&self) -> Error {
         let keeper = match self.process().await {
-            Ok(process) => process.keeper,
+            Ok(process) => process.map(|process| process.keeper),
             Err(error) => return error,
         };
         tokio::select! {
@@ -245,7 +251,7 @@ impl Supervisor {
             () = sleep(STOP_PATIENCE) => {}
         }
         // It still holds the lock, so the id is still its own.
-        crate::sys::kill(keeper);
+        keeper.into_iter().for_each(crate::sys::kill);
         std::future::pending().await
     }
 
@@ -307,8 +313,8 @@ impl Supervisor {
     pub(super) async fn sweep(&self, state: &State) -> Result<()> {
         let (folder, main) = (self.folder.clone(), state.process().cloned());
         blocking(move || {
-            Tree { folder: &folder, main: main.as_ref(), kept_here: false }.end();
-            Ok(())
+            let ended = Tree { folder: &folder, main: main.as_ref(), kept_here: false }.end();
+            ended.then_some(()).ok_or_else(|| Error::new(Code::IoFailed, "its processes cannot be listed"))
         })
         .await
     }

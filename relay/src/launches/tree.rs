@@ -26,20 +26,24 @@ pub(super) struct Tree<'a> {
 }
 
 impl Tree<'_> {
-    /// Asks every process to end, kills what is left after a short grace, and returns when none is.
-    pub(super) fn end(&self) {
+    /// Asks every process to end, kills what is left after a short grace, and returns when none is. False
+    /// if they could not even be listed.
+    pub(super) fn end(&self) -> bool {
         let began = Instant::now();
         let mut known = HashSet::new();
         let mut pause = Duration::from_millis(5);
         while began.elapsed() < PATIENCE {
-            let mut members = self.members(&known);
+            let Some(mut members) = self.members(&known) else {
+                std::thread::sleep(Duration::from_millis(100));
+                continue;
+            };
             if members.is_empty() {
-                return;
+                return true;
             }
             if began.elapsed() >= GRACE {
                 members.retain(|(pid, _)| unix::signal(*pid, Signal::KILL));
                 if members.is_empty() {
-                    return;
+                    return true;
                 }
             } else if known.is_empty() {
                 // Only once: what a handler starts in order to clean up gets the grace too.
@@ -54,15 +58,18 @@ impl Tree<'_> {
             std::thread::sleep(pause);
             pause = (pause * 2).min(Duration::from_millis(100));
         }
+        !known.is_empty()
     }
 
     /// Each live member's id and time of birth. One that is `known` stays a member when orphaned.
-    fn members(&self, known: &HashSet<(u32, u64)>) -> Vec<(u32, u64)> {
+    /// None if processes cannot be listed, as when no more files can be opened.
+    fn members(&self, known: &HashSet<(u32, u64)>) -> Option<Vec<(u32, u64)>> {
         let details =
             ProcessRefreshKind::nothing().with_cmd(UpdateKind::Always).with_environ(UpdateKind::Always);
         let system = listing(ProcessesToUpdate::All, details);
         let all = system.processes();
         let own = Pid::from_u32(std::process::id());
+        all.get(&own).filter(|process| !process.cmd().is_empty())?;
         let mut mark = OsString::from(format!("{}=", variables::SPOOL));
         mark.push(self.folder.spool());
 
@@ -98,7 +105,7 @@ impl Tree<'_> {
             rooted
         };
         let live = all.values().filter(|process| process.status() != ProcessStatus::Zombie);
-        live.filter(|process| belongs(process)).map(identity).collect()
+        Some(live.filter(|process| belongs(process)).map(identity).collect())
     }
 }
 
@@ -118,6 +125,8 @@ pub(super) fn descends(pid: u32, ancestor: u32) -> bool {
 }
 
 fn listing(which: ProcessesToUpdate, details: ProcessRefreshKind) -> System {
+    // Otherwise it keeps a file open for every process of the machine.
+    sysinfo::set_open_files_limit(0);
     let mut system = System::new();
     system.refresh_processes_specifics(which, true, details.without_tasks());
     system

@@ -1,7 +1,9 @@
 //! What launches need of Linux and macOS. `windows.rs` has the same functions.
 
+mod keyboard;
+
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 pub(super) use std::os::unix::fs::symlink;
@@ -19,6 +21,7 @@ use rustix::termios::{self, InputModes, OptionalActions, Winsize};
 use towline_proto::LaunchId;
 use towline_proto::work::{Exit, Size};
 
+pub(super) use self::keyboard::keyboard;
 use super::folder::Folder;
 
 pub(super) use crate::sys::PLAIN_SHELL;
@@ -204,22 +207,45 @@ pub(super) fn into_file(pipe: impl Into<OwnedFd>) -> File {
     pipe.into().into()
 }
 
-/// A link in a folder of its own, so that putting it first on PATH hides no other program, and a
-/// binary that has moved is found again by workers that are already running.
+/// Gives this program a name in a folder of its own, so that putting it first on PATH hides no other. It is a
+/// hard link or a copy, so that workers can report whatever becomes of the file that the user installed.
 pub(super) fn link_to_self(link: &Path) -> io::Result<()> {
     let running = std::env::current_exe()?;
     // Linux adds this to the path once an upgrade has replaced the file.
     let running =
         running.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or(&*running, Path::new);
-    let running = running.canonicalize()?;
-    if link.canonicalize().is_ok_and(|target| target == running) {
+    let (running, folder) = (running.canonicalize()?, link.parent().unwrap_or(link));
+    fs::create_dir_all(folder)?;
+    if running.parent() == Some(&folder.canonicalize()?) {
         return Ok(());
     }
-    let fresh = link.with_extension("link");
-    std::fs::create_dir_all(link.parent().unwrap_or(link))?;
-    let _ = std::fs::remove_file(&fresh);
-    symlink(running, &fresh)?;
-    std::fs::rename(fresh, link)
+    let (fresh, source) = (link.with_extension("link"), link.with_extension("source"));
+    let replace = |name: &Path, make: &dyn Fn() -> io::Result<()>| {
+        let _ = fs::remove_file(&fresh);
+        make().and_then(|()| fs::rename(&fresh, name)).inspect_err(|_| drop(fs::remove_file(&fresh)))
+    };
+    if !fs::read_link(&source).is_ok_and(|target| target == running) {
+        let _ = replace(&source, &|| symlink(&running, &fresh));
+    }
+    let facts = running.metadata()?;
+    let is_same =
+        |other: fs::Metadata| other.len() == facts.len() && other.modified().ok() == facts.modified().ok();
+    if link.symlink_metadata().is_ok_and(is_same) {
+        return Ok(());
+    }
+    let copy = || {
+        // A nearly full disk is better spent on the outbox.
+        if crate::sys::free_bytes(folder)? < 4 * facts.len() {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        fs::copy(&running, &fresh)?;
+        let copy = File::open(&fresh)?;
+        copy.set_modified(facts.modified()?).and_then(|()| copy.sync_all())
+    };
+    replace(link, &|| fs::hard_link(&running, &fresh)).or_else(|_| replace(link, &copy)).or_else(|_| {
+        let leads_there = link.canonicalize().is_ok_and(|target| target == running);
+        if leads_there { Ok(()) } else { replace(link, &|| symlink(&running, &fresh)) }
+    })
 }
 
 /// Gives this program the name `link`, in a folder beside `bin`.

@@ -129,6 +129,10 @@ pub(super) fn asynchronous(socket: Socket) -> io::Result<tokio::net::windows::na
     socket.into_async()
 }
 
+pub(super) fn keyboard(terminal: File) -> File {
+    terminal
+}
+
 pub(super) fn into_file(pipe: impl Into<OwnedHandle>) -> File {
     pipe.into().into()
 }

@@ -1,13 +1,14 @@
-//! The outbox's entries as an append-only file: `TLOB`, a big-endian `u32` version, and then each
-//! record as a frame followed by the frame's CRC-32.
+//! The outbox's entries as an append-only file: `TLOB`, a big-endian `u32` version, and then its
+//! [`frames`].
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use towline_proto::link::{DiskFault, DiskJob, Record};
-use towline_proto::{Code, Error, Result, codec, limits};
+use towline_proto::{Error, Result};
 
+use super::frames::{self, Gap, encode};
 use crate::{sys, versioned};
 
 const MAGIC: [u8; 4] = *b"TLOB";
@@ -22,34 +23,36 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    /// Gives the records that are there, which are on disk by then.
-    pub(super) fn open(path: &Path) -> Result<(Self, Vec<Record>)> {
+    /// Gives the records that are there, which are on disk by then. What else the file holds is given
+    /// to `set_aside` before it is taken out.
+    pub(super) fn open(path: &Path, set_aside: impl FnMut(Gap)) -> Result<(Self, Vec<Record>)> {
         let failed = || Error::io(format!("cannot open {}", path.display()));
         if !path.exists() {
             replace(path, []).and_then(|_| sync_name(path)).map_err(failed())?;
         }
         let bytes = fs::read(path).map_err(failed())?;
-        let Some((version, mut rest)) = bytes.strip_prefix(&MAGIC).and_then(<[u8]>::split_first_chunk) else {
-            return Err(Error::new(Code::InvalidHome, format!("{} is not an outbox", path.display())));
+        let (records, gaps) =
+            frames::parse(match bytes.strip_prefix(&MAGIC).and_then(<[u8]>::split_first_chunk) {
+                Some((version, rest)) => {
+                    versioned::check(path, u32::from_be_bytes(*version), VERSION).map(|()| rest)?
+                }
+                None => &bytes,
+            });
+        let is_sound = gaps.is_empty() && bytes.starts_with(&MAGIC);
+        gaps.into_iter().for_each(set_aside);
+        let (file, length) = match (!is_sound).then(|| replace(path, records.iter().cloned())) {
+            Some(Ok(replaced)) => replaced,
+            // On a full disk the gaps stay, and are passed over again at the next start.
+            _ => (File::options().write(true).open(path).map_err(failed())?, bytes.len() as u64),
         };
-        versioned::check(path, u32::from_be_bytes(*version), VERSION)?;
-        let mut records = Vec::new();
-        let mut after = rest;
-        while let Some(record) = next_record(&mut after).map_err(failed())? {
-            records.push(record);
-            rest = after;
-        }
-        if !rest.is_empty() {
-            // Most likely a write torn by a crash, which nobody was told is queued. If the disk is
-            // at fault instead, a person may still want what followed.
-            let aside = path.with_extension("torn");
-            tracing::warn!("the outbox ends in {} unreadable bytes, moved to {aside:?}", rest.len());
-            let _ = fs::write(aside, rest);
-        }
-        let length = (bytes.len() - rest.len()) as u64;
-        let file = File::options().write(true).open(path).map_err(failed())?;
-        file.set_len(length).and_then(|()| file.sync_data()).map_err(failed())?;
+        file.sync_data().and_then(|()| sync_name(path)).map_err(failed())?;
         Ok((Self { path: path.to_owned(), file, length }, records))
+    }
+
+    /// A file that has been deleted still takes writes, and loses them.
+    fn sync(&self) -> io::Result<()> {
+        self.file.sync_data()?;
+        if sys::is_at(&self.file, &self.path)? { Ok(()) } else { Err(io::ErrorKind::NotFound.into()) }
     }
 
     pub(crate) fn run(&mut self, job: &DiskJob) -> Result<(), DiskFault> {
@@ -69,7 +72,7 @@ impl Journal {
                         return Err(fault(explain(cause)));
                     }
                 }
-                if *sync { self.file.sync_data() } else { Ok(()) }
+                if *sync { self.sync() } else { Ok(()) }
             }
             DiskJob::Replace { kept, records } => {
                 // The host has all of the kept entries, so a bad old file must not prevent a new one.
@@ -84,47 +87,24 @@ impl Journal {
     }
 }
 
-fn encode(records: &[Record]) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    for record in records {
-        let frame = codec::encode(record).map_err(io::Error::other)?;
-        bytes.extend(&frame);
-        bytes.extend(crc32fast::hash(&frame).to_be_bytes());
-    }
-    Ok(bytes)
-}
-
-/// None at the end, and at a record that is not whole.
-fn next_record(from: &mut impl Read) -> io::Result<Option<Record>> {
-    let mut frame = Vec::new();
-    from.take(codec::HEADER as u64).read_to_end(&mut frame)?;
-    let Some(Ok(length)) = frame.first_chunk().map(|header| codec::body_length(*header, limits::FRAME))
-    else {
-        return Ok(None);
-    };
-    from.take(length as u64 + 4).read_to_end(&mut frame)?;
-    let whole = frame
-        .split_at_checked(codec::HEADER + length)
-        .filter(|(frame, checksum)| crc32fast::hash(frame).to_be_bytes() == *checksum);
-    Ok(whole.and_then(|(frame, _)| codec::decode(&frame[codec::HEADER..]).ok()))
-}
-
 /// The records in the first `length` bytes of a file that has been opened before.
 fn stream(path: &Path, length: u64) -> io::Result<impl Iterator<Item = io::Result<Record>> + use<>> {
     let mut file = File::open(path)?;
     file.seek(SeekFrom::Start(HEAD))?;
-    let mut file = BufReader::new(file.take(length - HEAD));
-    Ok(std::iter::from_fn(move || next_record(&mut file).transpose()))
+    let mut file = BufReader::new(file.take(length.saturating_sub(HEAD)));
+    Ok(std::iter::from_fn(move || frames::next(&mut file).transpose()))
 }
 
 pub(super) fn read(path: &Path) -> io::Result<Vec<Record>> {
-    stream(path, u64::MAX)?.collect()
+    Ok(frames::parse(&versioned::bytes(path).map_err(io::Error::other)?.unwrap_or_default()).0)
 }
 
 /// Gives the new file and its length.
 fn replace(path: &Path, records: impl IntoIterator<Item = Record>) -> io::Result<(File, u64)> {
     let draft = path.with_extension("new");
     let write = || {
+        // Never the home itself, which somebody may be deleting.
+        let _ = path.parent().map(fs::create_dir);
         let mut file = BufWriter::new(File::create(&draft)?);
         file.write_all(&[MAGIC, VERSION.to_be_bytes()].concat())?;
         for record in records {
@@ -147,7 +127,7 @@ fn sync_name(path: &Path) -> io::Result<()> {
 mod tests {
     use towline_proto::codec::Json;
     use towline_proto::link::{Envelope, Item};
-    use towline_proto::{Claim, MachineKind, Stamp};
+    use towline_proto::{Claim, Code, MachineKind, Stamp};
 
     use super::*;
 
@@ -191,7 +171,7 @@ mod tests {
     #[test]
     fn a_version_1_file_opens_and_is_what_this_version_writes() {
         let (_folder, path) = holding(&version_1());
-        let (mut journal, records) = Journal::open(&path).unwrap();
+        let (mut journal, records) = Journal::open(&path, |_| {}).unwrap();
         assert_eq!(records, sample());
         let first = 3 << 32 | 1;
         journal.run(&DiskJob::Replace { kept: first..first + 1, records: records[1..2].to_vec() }).unwrap();
@@ -206,10 +186,11 @@ mod tests {
         let last = whole.len() - encode(&sample()[2..]).unwrap().len();
         for at in (last..whole.len()).step_by(13) {
             let mut garbled = whole.clone();
-            garbled[at] ^= 1;
+            // A record whose length alone is wrong is mended.
+            garbled[at.max(last + 4)] ^= 1;
             for bytes in [&whole[..at], &garbled, &[&whole[..last], &[0; 64]].concat()] {
                 let (_folder, path) = holding(bytes);
-                let (mut journal, records) = Journal::open(&path).unwrap();
+                let (mut journal, records) = Journal::open(&path, |_| {}).unwrap();
                 assert_eq!(records, sample()[..2]);
                 journal.run(&DiskJob::Append { records: sample()[2..].to_vec(), sync: false }).unwrap();
                 assert_eq!(fs::read(&path).unwrap(), whole);
@@ -220,24 +201,53 @@ mod tests {
     #[test]
     fn a_newer_file_is_refused_and_left_as_it_is() {
         let (_folder, path) = holding(b"TLOB\0\0\0\x02more");
-        assert_eq!(Journal::open(&path).err().unwrap().code, Code::VersionMismatch);
+        assert_eq!(Journal::open(&path, |_| {}).err().unwrap().code, Code::VersionMismatch);
         assert_eq!(fs::read(&path).unwrap(), b"TLOB\0\0\0\x02more");
     }
 
     #[test]
-    fn a_fuzzed_file_gives_only_records_that_were_written_and_loses_no_byte() {
+    fn a_flipped_bit_costs_at_most_its_own_record_and_a_lost_entry_is_told() {
+        let mut all = sample();
+        let Record::Entry { item, .. } = all[2].clone() else { unreachable!() };
+        all.extend((3..5).map(|number| Record::Entry {
+            seq: 3 << 32 | number,
+            at_ms: 1,
+            item: item.clone(),
+        }));
+        let whole = encode(&all).unwrap();
+        for bit in 0..8 * whole.len() {
+            let mut bytes = whole.clone();
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            let (records, gaps) = frames::parse(&bytes);
+            let lost = Vec::from_iter((0..all.len()).filter(|at| !records.contains(&all[*at])));
+            assert!(lost.len() <= 1 && records.len() + lost.len() == all.len(), "bit {bit}");
+            let [gap] = &gaps[..] else { panic!("bit {bit}") };
+            // The first two are an entry that the host has, and the mark that says so.
+            assert_eq!(gap.lost_since.is_some(), lost.iter().any(|at| *at >= 2), "bit {bit}");
+        }
+    }
+
+    #[test]
+    fn what_is_queued_in_a_deleted_file_is_written_again() {
+        let (_folder, path) = holding(&version_1());
+        let (mut journal, records) = Journal::open(&path, |_| {}).unwrap();
+        fs::remove_file(&path).unwrap();
+        let appended = journal.run(&DiskJob::Append { records: Vec::new(), sync: true });
+        assert!(matches!(appended, Err(DiskFault::Unsynced(_))), "{appended:?}");
+        journal.run(&DiskJob::Replace { kept: 0..0, records }).unwrap();
+        assert_eq!(read(&path).unwrap(), sample());
+    }
+
+    #[test]
+    fn a_fuzzed_file_gives_only_records_that_were_written() {
         let whole = version_1();
         towline_fuzz::cases_costing(4, |case| {
-            let bytes = case.bytes(&[&whole]);
-            let (_folder, path) = holding(&bytes);
-            let opened = Journal::open(&path);
-            let torn = fs::read(path.with_extension("torn")).unwrap_or_default();
-            assert_eq!([fs::read(&path).unwrap(), torn].concat(), bytes);
-            let Ok((mut journal, mut records)) = opened else { return };
+            let (_folder, path) = holding(&case.bytes(&[&whole]));
+            let Ok((mut journal, mut records)) = Journal::open(&path, |_| {}) else { return };
             assert!(records.iter().all(|record| sample().contains(record)), "{records:?}");
             journal.run(&DiskJob::Append { records: sample(), sync: false }).unwrap();
             records.extend(sample());
-            assert_eq!(Journal::open(&path).unwrap().1, records);
+            assert_eq!(Journal::open(&path, |_| panic!("a gap is left")).unwrap().1, records);
         });
     }
 }

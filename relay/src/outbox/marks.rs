@@ -8,10 +8,10 @@ use std::sync::{Arc, Mutex};
 use serde::{Deserialize, Serialize};
 use towline_proto::{Error, Result};
 
-use crate::{locked, versioned};
+use crate::{checked, damage, locked};
 
 const VERSION: u32 = 1;
-/// The file is one sector, overwritten in place: a disk writes that whole or not at all, and it
+/// The file, and its copy, is one sector, overwritten in place: a disk writes that whole or not at all, and it
 /// needs no free space, so a relay on a full disk can still start and drain its outbox.
 const SECTOR: usize = 512;
 
@@ -32,12 +32,19 @@ pub(crate) struct Marks {
 
 impl Marks {
     pub(super) fn open(path: &Path) -> Result<Self> {
-        let numbers = match versioned::read(path, VERSION)? {
+        let found = checked::read(path, VERSION).or_else(|error| {
+            let cost = "The relay goes on as a new one, and offers the host again all that its outbox holds.";
+            checked::is_damage(&error)
+                .then(|| damage::found_in(path, Some(cost), None))
+                .map(|()| None)
+                .ok_or(error)
+        });
+        let numbers = match found? {
             Some(numbers) => numbers,
             None => {
                 let outbox = format!("{:032x}", crate::random()?);
                 let numbers = Numbers { version: VERSION, outbox, ..Numbers::default() };
-                versioned::write(path, &numbers)?;
+                checked::write(path, &numbers)?;
                 numbers
             }
         };
@@ -54,12 +61,15 @@ impl Marks {
         let mut changed = numbers.clone();
         change(&mut changed);
         if changed != *numbers {
-            let write = || {
-                let mut file = File::options().write(true).open(&self.path)?;
-                file.write_all(format!("{:SECTOR$}", serde_json::to_string(&changed)?).as_bytes())?;
-                file.sync_data()
+            let mut sector = checked::encode(&changed);
+            sector.resize(SECTOR, b' ');
+            let write = |path: &Path| {
+                let mut file = File::options().write(true).create(true).truncate(false).open(path)?;
+                file.write_all(&sector).and_then(|()| file.set_len(SECTOR as u64)).map(|()| file)
             };
-            write().map_err(Error::io(format_args!("cannot write {}", self.path.display())))?;
+            let written = write(&self.path).and_then(|file| file.sync_data());
+            written.map_err(Error::io(format_args!("cannot write {}", self.path.display())))?;
+            let _ = write(&checked::copy_of(&self.path));
             *numbers = changed;
         }
         Ok(())

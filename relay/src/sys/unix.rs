@@ -135,6 +135,7 @@ pub(crate) fn binary_mark() -> String {
 /// Gives the child a session of its own, and no descriptor but its standard three: a pipe that it
 /// inherited would keep the caller's reader waiting for as long as the child lives.
 pub(crate) fn detach(command: &mut Command) {
+    super::limit_files_as_usual(command);
     let open = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
     let open: Vec<RawFd> = open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
     // SAFETY: between fork and exec this only makes system calls, and allocates nothing.

@@ -40,6 +40,7 @@ pub async fn knock(
         )
         .next("Check the address. If the host was set up anew, uninstall here and join with a new ticket"),
         false => Error::new(Code::LinkDown, format!("cannot reach the host at {address}: {cause}"))
+            .naming_local_network()
             .next("Check that it runs, and that its port is open to UDP or TCP"),
     })?;
     let exchange = async {

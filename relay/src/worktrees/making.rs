@@ -132,7 +132,8 @@ impl Workshop<'_> {
         let mut number = 1;
         loop {
             let branch = if number == 1 { name.clone() } else { format!("{name}-{number}") };
-            let path = Path::new(&parent).join(branch.replace('/', "-")).display().to_string();
+            // As git prints it, which is with `/` on Windows too.
+            let path = format!("{parent}/{}", branch.replace('/', "-"));
             let lowered = branch.to_lowercase();
             let is_taken = branches.lines().any(|other| other == lowered || is_below(other, &lowered))
                 || listed.contains(&path.as_str())

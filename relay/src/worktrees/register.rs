@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use towline_proto::Result;
 use towline_proto::calls::Warning;
+use towline_proto::git::as_git_spells;
 
 use crate::versioned;
 
@@ -45,7 +46,8 @@ pub(super) enum Stage {
 impl Register {
     pub(super) fn read(home: &Path) -> Result<Self> {
         let file = home.join(FILE);
-        let made = versioned::read::<Self>(&file, VERSION)?.map(|stored| stored.made).unwrap_or_default();
+        let mut made = versioned::read::<Self>(&file, VERSION)?.map(|stored| stored.made).unwrap_or_default();
+        made.iter_mut().for_each(|made| made.path = as_git_spells(&made.path).into_owned());
         Ok(Self { version: VERSION, made, file })
     }
 

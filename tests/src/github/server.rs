@@ -27,6 +27,16 @@ pub(super) fn serve(state: &Mutex<State>, mut stream: &TcpStream) -> io::Result<
     let mut sent = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
     reader.read_exact(&mut sent)?;
     let [method, target, _] = first.split(' ').collect::<Vec<_>>()[..] else { return Ok(()) };
+    let (by_name, by_id) = (format!("{PREFIX}/repos/acme/widgets"), format!("{PREFIX}/repositories/1"));
+    if let Some(rest) = target.strip_prefix(&by_name).filter(|_| state.lock().unwrap().is_renamed) {
+        let status = if method == "GET" { 301 } else { 307 };
+        let location = format!("location: http://{}{by_id}{rest}", headers["host"]);
+        return write!(
+            stream,
+            "HTTP/1.1 {status} \r\n{location}\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
+        );
+    }
+    let target = &target.replacen(&by_id, &by_name, 1);
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
     let mut exchange = Exchange {

@@ -268,7 +268,7 @@ fn flip(bytes: &mut [u8], within: &[u8]) {
 }
 
 #[test]
-fn a_damaged_vanished_or_newer_store_is_refused_and_left_untouched() {
+fn a_damaged_or_vanished_store_is_rebuilt_or_else_refused_and_left_untouched() {
     let world = World::new();
     world.ok("run-create --objective survive");
     stop_host(&world);
@@ -312,6 +312,24 @@ fn a_damaged_vanished_or_newer_store_is_refused_and_left_untouched() {
         ),
     ];
     for (code, damage, reason) in cases {
+        // A newer store is no damage, and is refused whether or not there is a copy.
+        if code == "store_failed" {
+            let twin = world.with("TOWLINE_HOME", world.path("twin"));
+            world
+                .sh(&format!(
+                    "rm -rf {1}; mkdir {1}; cd {0}; cp -R home.json store store.mark recovery outbox {1}",
+                    world.home().display(),
+                    world.path("twin")
+                ))
+                .exits(0);
+            damage(&twin.home().join("store"));
+            assert_eq!(twin.ok("task-list")["count"], 4, "{reason}");
+            assert!(twin.take_mail()[0].text("subject").contains("has been rebuilt"));
+            assert_eq!(twin.ok("host verify")["ok"], true);
+            stop_host(&twin);
+        }
+        let (copy, away) = (world.home().join("recovery"), world.path("recovery"));
+        fs::rename(&copy, &away).unwrap();
         damage(&store);
         let damaged = contents(&store);
         let refusal = world.refused(code, "send --to lead --subject hello");
@@ -319,7 +337,7 @@ fn a_damaged_vanished_or_newer_store_is_refused_and_left_untouched() {
         let advice = refusal.text("data.nextSteps.0");
         assert!(advice.contains("host restore") || advice.starts_with("Upgrade"), "{refusal}");
         assert!(contents(&store) == damaged, "the store was changed: {refusal}");
-        fs::create_dir_all(&store).unwrap();
+        fs::rename(away, copy).and_then(|()| fs::create_dir_all(&store)).unwrap();
         sound.iter().for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
     }
     assert_eq!(world.ok("task-list")["count"], 4);
@@ -330,7 +348,7 @@ fn the_advice_for_a_lost_store_gives_an_empty_one() {
     let world = World::new();
     world.ok("run-create --objective lost");
     stop_host(&world);
-    fs::remove_dir_all(world.home().join("store")).unwrap();
+    ["store", "recovery"].iter().for_each(|name| fs::remove_dir_all(world.home().join(name)).unwrap());
     assert!(world.refused("store_failed", "run-list").text("data.nextSteps.1").contains("store.mark"));
     fs::remove_file(world.home().join("store.mark")).unwrap();
     assert_eq!(world.ok("run-list").list("runs").len(), 0);
@@ -345,4 +363,39 @@ fn a_kill_while_the_store_was_opening_does_not_spoil_it() {
     stop_host(&world);
     fs::write(world.home().join("store/snap.00000000000FFFFF.generating"), "half").unwrap();
     assert_eq!(world.ok("run-current").text("run.objective"), "survive");
+}
+
+#[test]
+fn damage_that_is_found_only_by_a_read_is_mended_while_the_host_serves() {
+    let world = World::new();
+    world.ok("run-create --objective survive");
+    let spec = "marked-for-damage ".repeat(5000);
+    let task = world.with_stdin(spec.clone()).ok("task-create --spec-file -").text("task.id");
+    // sled reads at its start only what was written since the start before.
+    for _ in 0..3 {
+        stop_host(&world);
+        world.with_stdin("x".repeat(900_000)).ok("task-create --spec-file -");
+    }
+    stop_host(&world);
+    world.ok("host start");
+    let db = fs::File::options().write(true).open(world.home().join("store/db")).unwrap();
+    let bytes = fs::read(world.home().join("store/db")).unwrap();
+    for (at, _) in bytes.windows(6).enumerate().filter(|(_, bytes)| bytes == b"marked") {
+        std::os::unix::fs::FileExt::write_all_at(&db, b"l", at as u64).unwrap();
+    }
+    let shown = format!("dispatch-show --task {task} --preamble");
+    wait_until("the spec to be read", || world.json(&shown).stdout.contains(spec.trim_end()));
+    wait_until("a warning", || world.plain("status").contains("has been rebuilt"));
+}
+
+#[test]
+fn a_host_whose_store_is_deleted_acknowledges_nothing_and_comes_back_whole() {
+    let world = World::new();
+    world.ok("run-create --objective before");
+    let pid = world.host_pid();
+    fs::remove_dir_all(world.home().join("store")).unwrap();
+    assert!(world.refused("store_failed", "host verify").text("message").contains("has been deleted"));
+    wait_until("the host to end", || !processes::is_running(pid));
+    world.until("status", "runtime.reachable", true);
+    assert_eq!(world.ok("run-list").each("runs", "objective"), ["before"]);
 }

@@ -50,7 +50,7 @@ impl Bench {
     }
 
     fn with_token() -> Self {
-        Self::off(|world| world.with("GITHUB_TOKEN", TOKEN))
+        Self::off(|world| world.with("GH_ENTERPRISE_TOKEN", TOKEN))
     }
 
     fn new() -> Self {

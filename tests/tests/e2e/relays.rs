@@ -175,8 +175,11 @@ fn a_relay_with_queued_calls_retires_only_by_force_and_a_purge_leaves_nothing() 
     fs::create_dir_all(there.home().join("bin")).unwrap();
     std::os::unix::fs::symlink(there.home().join("bin/towline"), &link_in_path).unwrap();
     let mut link = Link::welcomed(&there, 0);
-    assert_eq!(link.query(&Query::Retire { force: false, purge: true }).unwrap_err().code, Code::MachineBusy);
-    assert_eq!(link.query(&Query::Retire { force: true, purge: true }), Ok(Answer::Done));
+    assert_eq!(
+        link.query(&Query::Retire { force: false, purge: true, is_removed: true }).unwrap_err().code,
+        Code::MachineBusy
+    );
+    assert_eq!(link.query(&Query::Retire { force: true, purge: true, is_removed: true }), Ok(Answer::Done));
     assert!(link.query(&Query::Health).is_ok(), "it leaves the hanging up to the host");
     drop(link);
     wait_until("the relay to end", || !processes::is_running(relay));

@@ -101,7 +101,7 @@ impl Private {
             format!("chat send {chat} --text x"),
             format!("chat close {chat}"),
             format!("chat rm {chat}"),
-            format!("reset --all --run {run}"),
+            format!("reset --all --run {run} --yes"),
         ]
     }
 }

@@ -119,9 +119,13 @@ fn a_reset_deletes_only_what_it_names() {
     }
     assert_eq!(counts(&one), json!([1, 1]));
 
-    assert_eq!(world.ok(format!("reset --tasks --run {one}"))["reset"], "tasks");
+    assert_eq!(world.ok(format!("reset --tasks --run {one} --yes"))["reset"], "tasks");
     assert_eq!((counts(&one), counts(&two)), (json!([0, 1]), json!([1, 1])));
-    world.ok(format!("reset --messages --run {two}"));
+    world.refused("invalid_argument", format!("reset --messages --run {two}"));
+    let mut asked = world.pty(format!("reset --messages --run {two}"));
+    asked.expect(&format!("delete the mail of {two}"));
+    asked.type_keys("y\r");
+    assert_eq!(asked.finish(), 0);
     assert_eq!((counts(&one), counts(&two)), (json!([0, 1]), json!([1, 0])));
 
     world.ok("reset --all --yes");

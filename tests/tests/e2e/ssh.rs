@@ -186,6 +186,14 @@ fn proxies_work_wherever_ssh_does() {
     ask_and_report(&world, "box");
     assert!(!Path::new(&master).exists(), "the link became the jump's master");
 
+    // Nobody has that name, so it shows in the jump's log.
+    aim("ProxyJump ana@corp.example@inner");
+    world.ok("machine remove box --force");
+    world.run(server.add_words("")).exits(1);
+    assert!(std::fs::read_to_string(inner.path("log")).unwrap().contains("user ana@corp.example "));
+    aim("ProxyJump inner");
+    server.add("");
+
     let before = inner.connections();
     aim(&format!("ProxyCommand ssh -F {} -W %h:%p inner", server.path("ssh_config")));
     add_again(&world, &server, "");

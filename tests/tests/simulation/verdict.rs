@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
+use towline_host::core::verify;
+use towline_host::store::Tx;
 use towline_proto::DispatchId;
 use towline_proto::work::Order;
 use towline_tests::Fields;
@@ -169,6 +171,9 @@ impl Simulation {
 
     /// At any time the host claims no more than is true. When all is `calm` it knows everything.
     pub(crate) fn judge_workers(&mut self, calm: bool) -> Result<(), String> {
+        // Among them is the rule that every unfinished task and unread message is held, or has been told of.
+        let problems = verify(&Tx::new(&self.host.authority.store)).expect("a readable store").problems;
+        require!(problems.is_empty(), "unsound: {problems:?}");
         let listing = self.lead("worker-list", json!({})).expect("a listing");
         let mut cases = Vec::new();
         for worker in listing.list("workers") {

@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use towline_proto::{DispatchId, LaunchId, MachineId, RunId, TaskId, Time};
 
+use super::variables::{PlanValues, Variables};
+use crate::core::actors::ActorId;
+
 /// The sets hold what to look at, never what was found: a refused call may leave an entry behind.
 #[derive(Default)]
 pub(in crate::core) struct Agenda {
@@ -17,9 +20,10 @@ pub(in crate::core) struct Agenda {
     pub(super) runs: BTreeSet<RunId>,
     /// Those whose agent may have stalled, or be due for its release.
     pub(super) launches: BTreeSet<LaunchId>,
+    /// Actors that may have gone, or be left with work.
+    pub(super) holders: BTreeSet<ActorId>,
 
-    /// Of `--env`, as `NAME=value`. They may be secrets.
-    pub(super) values: BTreeMap<TaskId, Vec<String>>,
+    pub(in crate::core) values: Variables,
     /// When a run that has come to rest counts as stalled.
     pub(super) stalls: BTreeMap<RunId, Time>,
     /// When to look again at a run that has workers, since any of them may come to need somebody.
@@ -45,6 +49,16 @@ impl Agenda {
 
     pub(in crate::core) fn machine_changed(&mut self, machine: &MachineId) {
         self.changed_machines.insert(machine.clone());
+    }
+
+    pub(in crate::core) fn holder_changed(&mut self, actor: &ActorId) {
+        self.holders.insert(actor.clone());
+    }
+
+    /// Those of tasks that no longer need them go once the tasks are looked at.
+    pub(in crate::core) fn restore_values(&mut self, values: PlanValues) {
+        self.tasks.extend(values.keys().cloned());
+        self.values = Variables::from_plans(values);
     }
 
     pub(in crate::core) fn look_at(&mut self, launch: &LaunchId, due: Time) {

@@ -83,7 +83,7 @@ impl StartRecord {
 
     /// If not, it must be recorded anew.
     fn retry_can_help(&self, cx: &Cx) -> Result<bool> {
-        let has_values = self.launching.call.env.is_empty() || cx.live.agenda.values.contains_key(&self.task);
+        let has_values = cx.live.agenda.values.get(&self.task, &self.launching.call.env).is_ok();
         let mut has_machine = false;
         for candidate in &self.machines {
             has_machine |= machines::get(cx, &candidate.id)?.is_some();
@@ -129,11 +129,11 @@ pub(super) fn of_run_on(run: &RunId, machine: &MachineId) -> Range<TaskId> {
 pub(in crate::core) struct Values(TaskId, Vec<String>);
 
 impl Values {
-    pub(in crate::core) fn keep(self, cx: &mut Cx) {
-        match self {
-            Self(task, values) if values.is_empty() => cx.live.agenda.values.remove(&task),
-            Self(task, values) => cx.live.agenda.values.insert(task, values),
-        };
+    /// `given` are those that came from `--env`, and not from a plan's file.
+    pub(in crate::core) fn keep(self, cx: &mut Cx, given: &[String]) {
+        let Self(task, values) = self;
+        let (given, planned) = values.into_iter().partition(|value| given.contains(value));
+        cx.live.agenda.values.set(&task, planned, given);
     }
 }
 

@@ -11,7 +11,7 @@ use crate::core::rule::{Flow, News, Rule, Step};
 use crate::core::scope::Cx;
 use crate::core::starting::{self, Wanted};
 use crate::core::table::Paging;
-use crate::core::{agents, approvals, events, launches, links, orders};
+use crate::core::{agents, approvals, events, launches, links, loops, orders};
 
 fn find(cx: &Cx, caller: &Caller, id: &str) -> Result<Process> {
     Process::at(cx, caller, id, ActorKind::Chat)
@@ -97,6 +97,10 @@ impl Flow for ChatSend {
         limits::check("the text", &self.text, limits::BODY)?;
         let mut actor = find(cx, caller, &self.id)?.actor;
         agents::require_may_instruct(cx, caller, &actor)?;
+        if !loops::admit(cx, caller, &actor.id)? {
+            loops::tell(cx, caller, &format!("Its turn for {} was refused", actor.address()))?;
+            return Ok(Step::Undone(loops::refusal()));
+        }
         let launch = starting::for_input(cx, &mut actor)?;
         orders::give(
             cx,
@@ -259,7 +263,7 @@ impl Flow for ChatRm {
                     Error::new(Code::OperationUnknown, message).next("Run the same command again later")
                 );
             }
-            process.actor.delete(cx);
+            process.actor.delete(cx)?;
             process.launch.forget(cx)?;
             events::log(cx, caller, "chat_removed", None, json!({"address": process.actor.address()}))?;
             Ok(ChatReply { chat: view(cx, &process) })

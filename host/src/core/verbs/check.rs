@@ -10,9 +10,11 @@ use crate::core::actors::ActorId;
 use crate::core::caller::Caller;
 use crate::core::mail::{self, Mailbox};
 use crate::core::rule::{Awaiting, Flow, News, Rule, Step};
+use crate::core::runs::{self, RunRecord};
 use crate::core::scope::{Cx, clipped};
-use crate::core::table::{Page, Paging, Range, check_limit, parse_cursor};
-use crate::core::{access, deliveries, dispatches, leases, recipients, runs};
+use crate::core::table::{Page, Paging, Range, Seq, check_limit, parse_cursor};
+use crate::core::{access, deliveries, dispatches, leases, recipients};
+use crate::store::Direction;
 
 /// An actor's own mailbox and those of the runs that it coordinates, as far as the caller sees them.
 fn all_mailboxes(cx: &Cx, caller: &Caller, actor: &ActorId) -> Result<Vec<Mailbox>> {
@@ -41,6 +43,41 @@ fn mailboxes(cx: &Cx, caller: &Caller, run: Option<&str>) -> Result<(Vec<Mailbox
             None => (vec![own], working_in),
         },
     })
+}
+
+/// The open runs that the caller coordinates, and that a check of `mailboxes` leaves out.
+fn other_runs(cx: &Cx, caller: &Caller, mailboxes: &[Mailbox]) -> Result<Vec<RunRecord>> {
+    let ids = runs::held_by(cx, &caller.id)?
+        .into_iter()
+        .filter(|id| !mailboxes.contains(&Mailbox::Run(id.clone())));
+    let mut others = ids.map(|id| runs::linked(cx, &id)).collect::<Result<Vec<_>>>()?;
+    others.retain(|run| run.closed_at.is_none() && access::sees_run(caller, run));
+    Ok(others)
+}
+
+/// Whether one of `runs` has got mail that should end this wait. Another repository's has waits of its own.
+fn needs_action_since(
+    call: &CheckMail,
+    cx: &Cx,
+    caller: &Caller,
+    runs: &[RunRecord],
+    since: Seq,
+) -> Result<bool> {
+    let is_near =
+        |run: &&RunRecord| run.project.is_none() || run.project == caller.project() || !caller.is_name();
+    let mailboxes = Vec::from_iter(runs.iter().filter(is_near).map(|run| Mailbox::Run(run.id.clone())));
+    let kinds = Vec::from_iter(kinds(call).into_iter().filter(|kind| kind.needs_action()));
+    for range in mail::unread(&mailboxes, &kinds) {
+        if !range.after(cx.tx, Some(since), Direction::Ascending, 1)?.is_empty() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn kinds(call: &CheckMail) -> Vec<MessageType> {
+    let asked = call.types.as_deref().filter(|kinds| !kinds.is_empty());
+    MessageType::ALL.iter().copied().filter(|kind| asked.is_none_or(|it| it.contains(kind))).collect()
 }
 
 /// A name that nobody has used has no mail; if it is a slip away from one that has, say so.
@@ -82,14 +119,16 @@ impl Flow for CheckMail {
         if self.ack_only {
             return Ok(Step::Done(CheckReply { acknowledged: self.ack.clone(), ..CheckReply::default() }));
         }
+        let step = self.resume(cx, caller, "", News::Changed)?;
         if let Some(older) = cx.live.waits.rival(caller).filter(|_| self.wait) {
             cx.replace_wait(older);
         }
-        self.resume(cx, caller, "", News::Changed)
+        Ok(step)
     }
 
-    /// The memo is the run that the wait began in, so that losing it to a takeover is not silent.
-    fn resume(&self, cx: &mut Cx, caller: &Caller, began_in: &str, news: News) -> Result<Step<CheckReply>> {
+    /// The memo is when the wait began and in which run, so that losing it to a takeover is not silent.
+    fn resume(&self, cx: &mut Cx, caller: &Caller, memo: &str, news: News) -> Result<Step<CheckReply>> {
+        let (began, began_in) = memo.split_once(' ').unwrap_or_default();
         if let Some(run) = runs::get(cx, &began_in.into())? {
             access::require_coordinator(caller, &run)?;
         }
@@ -99,17 +138,33 @@ impl Flow for CheckMail {
             return Ok(Step::Done(CheckReply { cancelled: true, ..reply }));
         }
         collect(self, cx, caller, &mailboxes, &mut reply)?;
+        let others =
+            if self.run.is_none() && !self.all { other_runs(cx, caller, &mailboxes)? } else { Vec::new() };
         reply.count = reply.messages.len();
         reply.warnings = reply.messages.iter().filter_map(|it| leases::warning(caller, it)).collect();
-        if reply.count > 0 || !self.wait || news.is_timeout() {
-            return Ok(Step::Done(CheckReply { timed_out: self.wait && reply.count == 0, ..reply }));
+        // Only mail that comes during the wait, or a script that calls again at once would never rest.
+        let began = began.parse().map_or_else(|_| cx.last_seq(), |seq| Ok(Seq(seq)))?;
+        let is_called_away = self.wait && needs_action_since(self, cx, caller, &others, began)?;
+        if reply.count > 0 || !self.wait || news.is_timeout() || is_called_away {
+            for run in &others {
+                if !mail::unread_in(&Mailbox::Run(run.id.clone())).first(cx.tx, 1)?.is_empty() {
+                    let message = format!("{0} has unread mail too: towline check --run {0}", run.id);
+                    reply.warnings.push(Warning { code: "mail_in_other_run".into(), message });
+                }
+            }
+            return Ok(Step::Done(CheckReply {
+                timed_out: self.wait && reply.count == 0 && !is_called_away,
+                ..reply
+            }));
         }
         caller.register(cx)?;
         let memo = match mailboxes.first() {
-            Some(Mailbox::Run(id)) => id.to_string(),
-            _ => String::new(),
+            Some(Mailbox::Run(id)) => format!("{} {id}", began.0),
+            _ => format!("{} ", began.0),
         };
-        let topics = mailboxes.iter().map(Mailbox::to_string).chain([caller.id.to_string()]).collect();
+        let others = others.iter().map(|run| run.id.to_string());
+        let topics =
+            mailboxes.iter().map(Mailbox::to_string).chain(others).chain([caller.id.to_string()]).collect();
         let patience = Duration::from_millis(self.timeout_ms.unwrap_or(Self::TIMEOUT_MS));
         Ok(Step::Later { memo, awaiting: Awaiting::Change { topics, patience, for_mail: true } })
     }
@@ -123,8 +178,7 @@ fn collect(
     reply: &mut CheckReply,
 ) -> Result<()> {
     let asked = call.types.as_deref().filter(|kinds| !kinds.is_empty());
-    let kinds: Vec<_> =
-        MessageType::ALL.iter().copied().filter(|kind| asked.is_none_or(|it| it.contains(kind))).collect();
+    let kinds = kinds(call);
     if call.peek || call.all {
         let limit = call.limit.unwrap_or(Paging::USUAL);
         let page = if call.all {

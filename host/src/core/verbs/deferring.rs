@@ -139,7 +139,7 @@ pub(super) fn when_ready(
     }
     let values = owns.record(cx, caller, &task, call.clone(), false)?;
     environments::decline(cx, caller)?;
-    values.keep(cx);
+    values.keep(cx, &call.env);
     let requested = starts::requested(call, None);
     Ok(Step::Done(WorkerStartReply {
         run_id: run.id,

@@ -15,7 +15,7 @@ use crate::core::questions::{self, Open};
 use crate::core::rule::Rule;
 use crate::core::scope::{Cx, one_line};
 use crate::core::table::{Page, Paging, Range};
-use crate::core::{access, actors, dispatches, machines, runs, tasks};
+use crate::core::{access, actors, dispatches, machines, runs, tasks, warnings};
 
 #[derive(Serialize)]
 enum Waiting {
@@ -143,6 +143,7 @@ impl Rule for Status {
             workers,
             worker_count,
             github: github::status(cx, caller)?,
+            warnings: warnings::shown_to(cx, caller)?,
             pending: waiting.len(),
             waiting: waiting.iter().take(5).map(Waiting::headline).collect(),
         })

@@ -13,7 +13,9 @@ use crate::core::machines::{self, MachineRecord};
 use crate::core::rule::{Awaiting, Flow, News, Rule, Step};
 use crate::core::scope::Cx;
 use crate::core::table::{Paging, size};
-use crate::core::{access, actors, dispatches, distro, events, launches, members, reports};
+use crate::core::{
+    access, actors, approvals, dispatches, distro, events, launches, members, questions, reports, turns,
+};
 
 fn log(cx: &mut Cx, caller: &Caller, kind: &str, machine: &MachineRecord) -> Result<()> {
     events::log(cx, caller, kind, None, json!({"machine": machine.name}))
@@ -155,7 +157,10 @@ impl Flow for MachineRemove {
             }
         }
         if online {
-            return Ok(Step::ask(machine.id, Query::Retire { force: self.force, purge: self.purge }));
+            return Ok(Step::ask(
+                machine.id,
+                Query::Retire { force: self.force, purge: self.purge, is_removed: true },
+            ));
         }
         removed(self, cx, caller, false)
     }
@@ -189,8 +194,14 @@ pub(super) fn remove(cx: &mut Cx, caller: &Caller, machine: &MachineRecord) -> R
     for dispatch in dispatches::active(cx, &machine.id)? {
         reports::orphaned(cx, caller, machine, dispatch)?;
     }
+    for mut launch in launches::open_on(cx, &machine.id)? {
+        approvals::close(cx, &mut launch, None)?;
+        turns::withdraw(cx, &mut launch, |_| true)?;
+        launch.save(cx);
+    }
     for actor in actors::all(cx)?.iter().filter(|actor| actor.machine == machine.id) {
-        actor.delete(cx);
+        questions::withdraw(cx, &actor.id)?;
+        actor.delete(cx)?;
     }
     members::void_invitations(cx, |invitation| invitation.made_on == machine.id)?;
     launches::forget_machine(cx, &machine.id)?;
@@ -315,7 +326,11 @@ impl Flow for HostStop {
         let dialled =
             online.into_iter().filter(|machine| machine.route.is_some() && machine.id != caller.machine.id);
         if let Some(next) = dialled.map(|machine| machine.id).filter(|id| id.as_str() > retired).min() {
-            return Ok(Step::ask(next.clone(), Query::Retire { force: true, purge: false }).remembering(next));
+            return Ok(Step::ask(
+                next.clone(),
+                Query::Retire { force: true, purge: false, is_removed: false },
+            )
+            .remembering(next));
         }
         cx.finally(Output::Stop);
         Ok(Step::Done(HostStopReply { stopped: true, pid: Some(cx.live.setup.pid) }))

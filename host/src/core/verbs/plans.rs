@@ -100,7 +100,7 @@ impl Flow for PlanApply {
         if self.dry_run {
             cx.discard();
         } else {
-            values.into_iter().for_each(|values| values.keep(cx));
+            values.into_iter().for_each(|values| values.keep(cx, &self.env));
         }
         Ok(Step::Done(reply))
     }

@@ -51,7 +51,7 @@ impl Process {
     pub(super) fn started(cx: &mut Cx, id: &str, news: &News) -> Result<Step<Self>> {
         let process = Self::of_launch(cx, id)?;
         if let Some(why) = &process.launch.failure {
-            process.actor.delete(cx);
+            process.actor.delete(cx)?;
             process.launch.forget(cx)?;
             return Ok(Step::Undone(Error::new(Code::LaunchFailed, why)));
         }

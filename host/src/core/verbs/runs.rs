@@ -9,7 +9,7 @@ use crate::core::rule::Rule;
 use crate::core::runs::{self, RunRecord};
 use crate::core::scope::Cx;
 use crate::core::table::Paging;
-use crate::core::{access, actors, deliveries, dispatches, events, launches, schedule, tasks};
+use crate::core::{access, actors, deliveries, dispatches, events, launches, links, schedule, tasks};
 
 fn shown(cx: &Cx, run: Option<RunRecord>) -> Result<RunReply> {
     Ok(RunReply { run: run.map(|run| run.view(cx)).transpose()? })
@@ -86,6 +86,11 @@ impl Rule for RunClose {
         if run.closed_at.is_none() {
             refuse_workers(&run.id, &dispatches::active(cx, &run.id)?)?;
             schedule::clear(cx, &run.id)?;
+            for id in dispatches::within(&run.id, None).all(cx.tx)? {
+                Some(dispatches::linked(cx, &id)?)
+                    .filter(|it| !it.retained)
+                    .map_or(Ok(()), |it| it.delete_secrets(cx))?;
+            }
             (run.closed_at, run.outcome) = (Some(cx.now), self.outcome.clone());
             run.save(cx);
             let mut actor = caller.record(cx)?;
@@ -117,10 +122,11 @@ impl Rule for Reset {
             (false, false, true) => "messages",
             _ => return Err(Error::invalid("give one of --all, --tasks and --messages")),
         };
-        if self.run.is_none() && !self.yes {
-            return Err(Error::invalid(
-                "this would reset every run: name one with --run, or confirm with --yes",
-            ));
+        if !self.yes {
+            let scope = self.run.as_ref().map_or("every run", |_| "that run");
+            return Err(Error::invalid(format!(
+                "this would delete for good what it resets in {scope}: confirm with --yes"
+            )));
         }
         access::require_admin(caller, "reset")?;
         let ids = match &self.run {
@@ -143,6 +149,10 @@ impl Rule for Reset {
             if self.all {
                 runs::linked(cx, id)?.delete(cx);
             }
+        }
+        receipts::blank_all(cx)?;
+        if self.run.is_none() && !self.tasks {
+            links::forget_refused_mail(cx)?;
         }
         events::log(cx, caller, "reset", self.run.as_ref(), json!({"reset": reset}))?;
         Ok(ResetReply { reset: reset.into() })

@@ -12,12 +12,18 @@ use crate::core::receipts::{self, State};
 use crate::core::rule::{Flow, News, Rule, Step};
 use crate::core::scope::{Cx, clipped, one_line};
 use crate::core::{
-    access, actors, approvals, events, launches, passage, questions, recipients, reports, runs,
+    access, actors, approvals, custody, events, loops, passage, questions, recipients, reports, runs,
 };
+
+const EXITED: &str = "recipient_exited";
 
 fn post(cx: &mut Cx, caller: &Caller, draft: Draft, to: Recipient) -> Result<MessageRecord> {
     caller.register(cx)?;
-    let record = mail::post(cx, draft, to)?;
+    let record = mail::store(cx, draft, to)?;
+    match mail::consumer(cx, &record.mailbox)? {
+        Some(reader) if !loops::admit(cx, caller, &reader)? => loops::hold(cx, caller, &record)?,
+        _ => record.offer(cx)?,
+    }
     passage::sent(cx, caller, record.id());
     let Message { id, kind, run_id, to_handle, .. } = &record.message;
     // The caller's machine sees this event, so it must not show a run that the caller may not know.
@@ -75,8 +81,13 @@ impl Rule for SendMail {
             });
         }
         let to = recipients::resolve(cx, caller, self.to.as_deref(), run.as_ref())?;
-        let warnings = warnings(cx, caller, &to.mailbox)?;
+        let mut warnings = warnings(cx, caller, &to.mailbox)?;
         let record = post(cx, caller, draft, to)?;
+        warnings.extend(loops::warning(cx, &record)?);
+        // The sender of a call that was queued may never see its warnings.
+        if caller.context.queued_at.is_none() && warnings.iter().any(|warning| warning.code == EXITED) {
+            custody::known_unread(cx, &record);
+        }
         Ok(SendReply { message: Some(as_sent(cx, caller, record, text)?), warnings, ..SendReply::default() })
     }
 
@@ -106,10 +117,9 @@ fn warnings(cx: &Cx, caller: &Caller, to: &Mailbox) -> Result<Vec<Warning>> {
         }
     }
     if let Mailbox::Actor(id) = to {
-        let launch = actors::get(cx, id)?.map(|actor| launches::of(cx, &actor)).transpose()?.flatten();
-        if launch.is_some_and(|launch| launch.has_ended()) {
+        if actors::get(cx, id)?.map(|actor| custody::has_gone(cx, &actor)).transpose()? == Some(true) {
             let message = format!("{id} has exited; the message is stored, but nothing is reading its mail");
-            warnings.push(Warning { code: "recipient_exited".into(), message });
+            warnings.push(Warning { code: EXITED.into(), message });
         }
     }
     Ok(warnings)

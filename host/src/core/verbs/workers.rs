@@ -114,6 +114,7 @@ impl Flow for WorkerStop {
         if let Some(launch) = &mut launch {
             launch.stop(cx)?;
         }
+        dispatch.delete_secrets(cx)?;
         log(cx, caller, "worker_stopped", &dispatch)?;
         self.resume(cx, caller, "", News::Changed)
     }
@@ -146,6 +147,7 @@ impl Flow for WorkerRelease {
                 .next(format!("Wait for its report, or: towline worker-stop --dispatch {}", dispatch.id)));
         }
         dispatch.release(cx)?;
+        dispatch.delete_secrets(cx)?;
         log(cx, caller, "worker_released", &dispatch)?;
         self.resume(cx, caller, "", News::Changed)
     }

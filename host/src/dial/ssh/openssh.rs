@@ -7,7 +7,7 @@ use tokio::time::{sleep, timeout};
 use towline_proto::{Code, Error, Result};
 use towline_relay::Home;
 
-use super::{Ssh, host_key_mismatch};
+use super::{Ssh, host_key_mismatch, settings};
 use crate::core::Route;
 use crate::dial::askpass::Prompts;
 use crate::dial::audience::Audience;
@@ -83,7 +83,7 @@ fn command(ssh: &Ssh<'_>, audience: &Audience<'_>, first: &[&str]) -> Result<Com
     }
     let mut arguments: Vec<String> = options.iter().map(|option| format!("-o{option}")).collect();
     if let Some(jumps) = settings.text("proxyjump") {
-        let proxy = jump_command(ssh, jumps, &arguments)?;
+        let proxy = jump_command(ssh, jumps, &arguments, cfg!(windows))?;
         arguments.push(format!("-oProxyCommand={proxy}"));
         // The name of a master's socket may be made from the jump, which ssh no longer sees.
         arguments.extend(
@@ -96,22 +96,42 @@ fn command(ssh: &Ssh<'_>, audience: &Audience<'_>, first: &[&str]) -> Result<Com
 
 /// What ssh makes of a `ProxyJump`, but with our options. Its own passes on none, so the jump
 /// could become a master or refuse a new host key.
-fn jump_command(ssh: &Ssh<'_>, jumps: &str, options: &[String]) -> Result<String> {
+fn jump_command(ssh: &Ssh<'_>, jumps: &str, options: &[String], is_windows: bool) -> Result<String> {
     let (earlier, last) =
         jumps.rsplit_once(',').map_or((None, jumps), |(earlier, last)| (Some(earlier), last));
     let mut words = vec![ssh.program.clone().unwrap_or_default().display().to_string()];
     words.extend(ssh.config.map(|config| format!("-F{config}")));
     words.extend(options.iter().filter(|option| !option.starts_with("-osessiontype")).cloned());
     if let Some(earlier) = earlier {
-        words.push(format!("-oProxyCommand={}", jump_command(ssh, earlier, options)?));
+        words.push(format!("-oProxyCommand={}", jump_command(ssh, earlier, options, is_windows)?));
     }
-    let hop = format!("ssh://{}", last.trim_start_matches("ssh://"));
     // Each `%` is doubled to survive the ssh that runs this, which fills in only the target.
-    let quoted = |words: &[String]| match shlex::try_join(words.iter().map(String::as_str)) {
-        Ok(line) => Ok(line.replace('%', "%%")),
-        Err(_) => Err(Error::invalid("the ProxyJump holds a NUL byte")),
-    };
-    Ok(format!("{} -W '[%h]:%p' -- {}", quoted(&words)?, quoted(&[hop])?))
+    let line = |words: &[String]| command_line(words, is_windows).map(|line| line.replace('%', "%%"));
+    let target = command_line(&["[%h]:%p".into()], is_windows)?;
+    Ok(format!("{} -W {target} {}", line(&words)?, line(&hop(last))?))
+}
+
+/// The arguments that lead to one jump. As a URI, a user's name with an `@` would be cut at the first.
+fn hop(jump: &str) -> Vec<String> {
+    if jump.starts_with("ssh://") {
+        return vec!["--".into(), jump.into()];
+    }
+    let uri = format!("ssh://{jump}");
+    let (user, host, port) = settings::split(&uri);
+    let flags = [("-l", user), ("-p", port), ("--", Some(host))];
+    flags.into_iter().filter_map(|(flag, value)| Some([flag, value?])).flatten().map(String::from).collect()
+}
+
+/// OpenSSH for Windows gives a proxy command to no shell, so its words are quoted as the C runtime reads them.
+fn command_line(words: &[String], is_windows: bool) -> Result<String> {
+    if !is_windows {
+        let line = shlex::try_join(words.iter().map(String::as_str));
+        return line.map_err(|_| Error::invalid("the ProxyJump holds a NUL byte"));
+    }
+    // Backslashes are doubled only before a quote, the closing one included.
+    let piece = |piece: &str| format!("{piece}{}", &piece[piece.trim_end_matches('\\').len()..]);
+    let quoted = |word: &String| format!("\"{}\"", Vec::from_iter(word.split('"').map(piece)).join("\\\""));
+    Ok(Vec::from_iter(words.iter().map(quoted)).join(" "))
 }
 
 /// ssh has one exit status for all its failures, so its words must tell them apart.
@@ -151,4 +171,22 @@ async fn last_host_key(ssh: &Ssh<'_>, audience: &Audience<'_>) -> Option<(String
     let (before, after) = log.split_once(" host key is known for ")?;
     let key = before.rsplit_once("Server host key: ")?.1.lines().next()?;
     Some((after.split(' ').next()?.to_owned(), key.trim().to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_jumps_user_may_hold_an_at_sign() {
+        assert_eq!(hop("me@corp.example@[::1]:2222"), ["-l", "me@corp.example", "-p", "2222", "--", "::1"]);
+        assert_eq!(hop("gate"), ["--", "gate"]);
+    }
+
+    #[test]
+    fn on_windows_words_are_quoted_for_the_c_runtime() {
+        let words = [r"C:\Program Files\ssh.exe", r#"-oProxyCommand="a\" b"#, r"CORP\"].map(String::from);
+        let line = r#""C:\Program Files\ssh.exe" "-oProxyCommand=\"a\\\" b" "CORP\\""#;
+        assert_eq!(command_line(&words, true).unwrap(), line);
+    }
 }

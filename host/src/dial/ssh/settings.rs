@@ -20,6 +20,8 @@ const DEFAULTS: [(&str, &[&str]); 4] = [
     ("globalknownhostsfile", &["/etc/ssh/ssh_known_hosts /etc/ssh/ssh_known_hosts2"]),
 ];
 
+const PROGRAM_DATA: &str = "__PROGRAMDATA__";
+
 /// Keywords in lower case, with their values. The first of a keyword counts.
 #[derive(Default)]
 pub(super) struct Settings(Vec<(String, String)>);
@@ -47,7 +49,7 @@ pub(super) fn check_destination(destination: &str) -> Result<()> {
 }
 
 /// The user, host and port that a destination spells out.
-fn split(destination: &str) -> (Option<&str>, &str, Option<&str>) {
+pub(super) fn split(destination: &str) -> (Option<&str>, &str, Option<&str>) {
     let uri = destination.strip_prefix("ssh://").map(|rest| rest.trim_end_matches('/'));
     let rest = uri.unwrap_or(destination);
     let (user, host) = rest.rsplit_once('@').map_or((None, rest), |(user, host)| (Some(user), host));
@@ -114,8 +116,14 @@ impl Settings {
         for line in config.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')) {
             let bad = |why| Error::new(Code::InvalidConfig, format!("{line:?} in the ssh config {why}"));
             let (keyword, value) = line.split_once([' ', '\t', '=']).ok_or_else(|| bad("has no value"))?;
-            let words = shlex::split(value.trim_start_matches([' ', '\t', '=']))
-                .ok_or_else(|| bad("has an open quote"))?;
+            // To ssh, a backslash before a letter is itself, as in a Windows path.
+            let mut value = value.trim_start_matches([' ', '\t', '=']).to_owned();
+            for (at, _) in value.clone().rmatch_indices('\\').filter(|_| !line.contains('\'')) {
+                if !value[at + 1..].starts_with(['\\', '"', ' ']) && !value[..at].ends_with('\\') {
+                    value.insert(at, '\\');
+                }
+            }
+            let words = shlex::split(&value).ok_or_else(|| bad("has an open quote"))?;
             match keyword.to_lowercase().as_str() {
                 "host" => applies = matches(words.iter().map(String::as_str), host),
                 "match" | "include" => return Err(bad("needs OpenSSH's client, which is not installed")),
@@ -185,7 +193,7 @@ impl Settings {
         let mut paths: Vec<String> = Vec::new();
         for word in self.text(keyword).into_iter().flat_map(|list| list.split(' ')) {
             match paths.last_mut() {
-                Some(path) if !word.starts_with(['/', '~', '%']) => *path = format!("{path} {word}"),
+                Some(path) if !starts_a_path(word) => *path = format!("{path} {word}"),
                 _ => paths.push(word.to_owned()),
             }
         }
@@ -205,7 +213,13 @@ impl Settings {
 
     fn expand(&self, path: &str) -> PathBuf {
         let home = env::home_dir().unwrap_or_default().display().to_string();
-        let path = path.strip_prefix("~/").map_or(path.to_owned(), |rest| format!("%d/{rest}"));
+        // OpenSSH for Windows prints this name in place of the folder.
+        let path =
+            path.replace(PROGRAM_DATA, &env::var("ProgramData").unwrap_or_default().replace('%', "%%"));
+        let path = path
+            .strip_prefix("~/")
+            .or(path.strip_prefix("~\\"))
+            .map_or(path.clone(), |rest| format!("%d/{rest}"));
         let setting = |keyword| self.text(keyword).unwrap_or_default().to_owned();
         let (mut expanded, mut characters) = (String::new(), path.chars());
         while let Some(character) = characters.next() {
@@ -257,6 +271,13 @@ impl Settings {
         let keyword = keywords.into_iter().find(|keyword| self.is_on(&keyword.to_lowercase()));
         keyword.or_else(|| self.files("identityfile").iter().any(is_security_key).then_some("security key"))
     }
+}
+
+/// On any system.
+fn starts_a_path(word: &str) -> bool {
+    let has_drive =
+        matches!(word.as_bytes(), [letter, b':', b'/' | b'\\', ..] if letter.is_ascii_alphabetic());
+    has_drive || word.starts_with(['/', '\\', '~', '%']) || word.starts_with(PROGRAM_DATA)
 }
 
 fn local_user() -> Option<String> {
@@ -313,6 +334,19 @@ mod tests {
             ("::1", Ok(2200), 3)
         );
         assert!(Settings::parse("Include more", "box").is_err());
+    }
+
+    #[test]
+    fn windows_paths_with_spaces_are_kept_apart() {
+        let paths = [r"C:\Users\Ana Lee/.ssh/known_hosts", r"C:\Users\Ana Lee/.ssh/known_hosts2"];
+        let printed = Settings(vec![("userknownhostsfile".into(), paths.join(" "))]);
+        let written =
+            Settings::parse(&format!("UserKnownHostsFile \"{}\" \"{}\"", paths[0], paths[1]), "box").unwrap();
+        for settings in [printed, written] {
+            assert_eq!(settings.file_list("userknownhostsfile"), paths.map(PathBuf::from));
+        }
+        let bare = Settings::parse(r"IdentityFile C:\keys\box", "box").unwrap();
+        assert_eq!(bare.files("identityfile"), [PathBuf::from(r"C:\keys\box")]);
     }
 
     #[test]

@@ -9,7 +9,8 @@ fn put(disk: &mut Disk, key: &str, record: Option<Vec<u8>>) {
 
 fn to_sled(disk: &mut Disk, batch: Batch) {
     disk.commits += 1;
-    disk.checkpoint(disk.commits, batch).unwrap();
+    disk.checkpoint(&journal::encode(disk.commits, &batch), disk.commits, batch).unwrap();
+    disk.mark.set(disk.commits).unwrap();
 }
 
 /// So that reads meet records in the journal, in sled and in both.
@@ -178,4 +179,68 @@ fn space_is_used_again_without_a_background_thread() {
     }
     let size = disk.log.metadata().unwrap().len();
     assert!(size < 20 << 20, "{size} bytes hold 400 KB after 40 MB of writes");
+}
+
+fn everything(source: &dyn Source) -> Vec<(String, Vec<u8>)> {
+    source.range("", "z", Direction::Ascending, usize::MAX).unwrap()
+}
+
+#[test]
+fn a_store_that_is_deleted_at_any_point_is_rebuilt_whole() {
+    let home = tempfile::tempdir().unwrap();
+    let (mut disk, mut memory) = (Disk::open(home.path()).unwrap(), Memory::default());
+    let mut random = fastrand::Rng::with_seed(5);
+    for round in 0..120 {
+        let mut write =
+            || (format!("k/{}", random.u8(..60)), random.bool().then(|| vec![round; random.usize(..3000)]));
+        let batch: Batch = (0..6).map(|_| write()).collect();
+        either_way(&mut disk, &batch, &mut random);
+        memory.commit(batch);
+        match random.u8(..12) {
+            0 if !disk.recovery.wants_image() => {
+                drop(disk);
+                disk = Disk::open(home.path()).unwrap();
+                let store = disk.snapshot();
+                disk.recovery.begin_image(disk.commits, store);
+            }
+            1..4 => {
+                drop(disk);
+                if random.bool() {
+                    await_release(&Folder::of(home.path()));
+                    fs::remove_dir_all(home.path().join("store")).unwrap();
+                }
+                disk = Disk::open(home.path()).unwrap();
+                assert!(everything(&disk) == everything(&memory), "round {round}");
+            }
+            _ => {}
+        }
+    }
+    let images = fs::read_dir(home.path().join("recovery")).unwrap().flatten();
+    assert!(images.filter(|file| file.file_name().to_string_lossy().starts_with("image")).count() <= 2);
+}
+
+#[test]
+fn commits_that_a_power_cut_took_from_the_copy_come_from_the_journal() {
+    let home = tempfile::tempdir().unwrap();
+    let mut disk = Disk::open(home.path()).unwrap();
+    put(&mut disk, "synced", Some(vec![1]));
+    let log = home.path().join("recovery/log-0-0");
+    let synced = fs::read(&log).unwrap();
+    disk.commit(Batch::from([("unsynced".into(), Some(vec![2]))])).unwrap();
+    let before = everything(&disk);
+    drop(disk);
+    fs::write(log, synced).unwrap();
+    fs::remove_file(home.path().join("store/conf")).unwrap();
+    assert_eq!(everything(&Disk::open(home.path()).unwrap()), before);
+}
+
+#[test]
+fn a_flipped_bit_in_the_mark_costs_nothing() {
+    let home = tempfile::tempdir().unwrap();
+    put(&mut Disk::open(home.path()).unwrap(), "k", Some(vec![1]));
+    let mark = home.path().join("store.mark");
+    let whole = fs::read_to_string(&mark).unwrap();
+    fs::write(&mark, whole.replacen("000", "010", 1)).unwrap();
+    assert_eq!(Disk::open(home.path()).unwrap().get("k").unwrap(), Some(vec![1]));
+    assert_eq!(fs::read_to_string(mark).unwrap(), whole);
 }

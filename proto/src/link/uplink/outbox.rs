@@ -81,6 +81,10 @@ pub(super) struct Outbox {
     flying_bytes: u64,
     /// What the file holds that is no longer needed.
     waste: u64,
+    /// That is to go soon however little it is, since it may be mail that has been deleted.
+    pub(super) holds_expired: bool,
+    /// When the oldest entry among that waste was settled.
+    oldest_dropped: Option<Time>,
     /// The last number given out.
     pub(super) last: u64,
     /// The last entry that the disk has had its turn at. Only those may be sent.
@@ -213,7 +217,15 @@ impl Outbox {
         {
             self.kept_bytes -= entry.size;
             self.waste += entry.size + MARK_BYTES;
+            self.oldest_dropped.get_or_insert(entry.at);
         }
+    }
+
+    pub(super) fn drop_expired(&mut self, now: Time) {
+        /// Lets entries go in batches, so that a busy relay does not rewrite its file at every upkeep.
+        const SLACK: Duration = Duration::from_secs(60 * 60);
+        self.retire(now);
+        self.holds_expired |= self.oldest_dropped.is_some_and(|at| now.since(at) > KEPT_FOR + SLACK);
     }
 
     /// Takes out the refusable entries, up to `through`, that the disk has just failed to write.
@@ -227,7 +239,7 @@ impl Outbox {
     }
 
     pub(super) fn is_worth_rewriting(&self) -> bool {
-        self.waste > LITTLE_WASTE.max(self.kept_bytes + self.open_bytes)
+        self.holds_expired || self.waste > LITTLE_WASTE.max(self.kept_bytes + self.open_bytes)
     }
 
     /// The mark goes last, so that a crash cannot keep it and lose what its settling added.
@@ -238,7 +250,7 @@ impl Outbox {
 
     /// For a new file: the numbers of the entries to take over from the old one, and what follows them.
     pub(super) fn rewrite(&mut self) -> (Range<u64>, Vec<Record>) {
-        self.waste = 0;
+        (self.waste, self.holds_expired, self.oldest_dropped) = (0, false, None);
         let kept =
             self.kept.front().zip(self.kept.back()).map_or(0..0, |(first, last)| first.seq..last.seq + 1);
         (kept, self.open.iter().map(Entry::record).chain([Record::Settled { mark: self.mark }]).collect())

@@ -8,6 +8,8 @@ use super::os::Terminal;
 
 pub(super) struct Screen {
     terminal: Terminal,
+    /// The size that it was made with.
+    own_size: Size,
     parser: vt100::Parser<Answers>,
 }
 
@@ -47,7 +49,7 @@ pub(super) fn bounded(size: Size) -> Size {
 
 impl Screen {
     pub(super) fn new(terminal: Terminal, size: Size) -> Self {
-        Self { terminal, parser: blank(size.rows, size.cols) }
+        Self { terminal, own_size: size, parser: blank(size.rows, size.cols) }
     }
 
     /// Gives the answers to any questions among `bytes`.
@@ -68,6 +70,10 @@ impl Screen {
         if self.terminal.resize(size).is_ok() {
             self.parser.screen_mut().set_size(size.rows, size.cols);
         }
+    }
+
+    pub(super) fn restore_size(&mut self) {
+        self.resize(self.own_size);
     }
 
     pub(super) fn redraw(&self) -> Vec<u8> {

@@ -20,6 +20,10 @@ const QUIET: Duration = Duration::from_millis(500);
 const BEFORE_ENTER: Duration = Duration::from_millis(100);
 /// How long a stop waits for an interrupted turn to end.
 const LAST_WORDS: Duration = Duration::from_secs(3);
+/// Nothing tells a keeper that a guest has left. So a guest who has resized the terminal is answered this often,
+/// and has left if it then does not ask again within [`GUEST_RETURN`].
+const GUEST_POLL: Duration = Duration::from_secs(2);
+const GUEST_RETURN: Duration = Duration::from_secs(3);
 const END_OF_INPUT: u8 = 0x04;
 
 pub(super) fn serve(keeper: &Arc<Keeper>, listener: &Listener) {
@@ -34,7 +38,7 @@ pub(super) fn serve(keeper: &Arc<Keeper>, listener: &Listener) {
     }
 }
 
-fn answer(keeper: &Keeper, mut connection: &Socket) {
+fn answer(keeper: &Arc<Keeper>, mut connection: &Socket) {
     let mut line = Vec::new();
     let _ = BufReader::new(connection.take(limits::FRAME as u64)).read_until(b'\n', &mut line);
     let reply = match folder::decode("the request to a keeper", &line) {
@@ -56,17 +60,23 @@ impl Keeper {
         relay.is_some_and(|relay| os::peer(connection) == Some(relay.pid))
     }
 
-    fn answer(&self, request: Request) -> Reply {
+    fn answer(self: &Arc<Self>, request: Request) -> Reply {
         match request {
             Request::Await { cursor, wait_ms, attached } => {
-                let limit = Duration::from_millis(wait_ms.min(u32::MAX.into()));
+                let (mut limit, resized) =
+                    (Duration::from_millis(wait_ms.min(u32::MAX.into())), self.held().resized);
+                if attached && resized.is_some() {
+                    limit = limit.min(GUEST_POLL);
+                }
                 if attached {
                     self.held().reader = Some(Reader { cursor, until: Instant::now() + limit });
                     self.changed.notify_all();
                 }
                 let mut held = self.wait_while(limit, |held| {
                     let transcript = held.agent.as_ref().and_then(|agent| agent.transcript_end());
+                    let is_resized = attached && resized.is_none() && held.resized.is_some();
                     transcript.filter(|_| !attached).unwrap_or(held.logs.output.end()) <= cursor
+                        && !is_resized
                 });
                 if attached {
                     held.reader = Some(Reader { cursor, until: Instant::now() });
@@ -157,11 +167,33 @@ impl Keeper {
         }
     }
 
-    fn type_in(&self, bytes: Vec<u8>, size: Option<Size>) -> Reply {
+    /// Gives the terminal its own size back once no guest is left.
+    fn restore_size(&self) {
+        loop {
+            thread::sleep(QUIET);
+            let held = &mut *self.held();
+            let last_seen = held.resized.max(held.reader.as_ref().map(|reader| reader.until));
+            if let (View::Terminal(screen), true) =
+                (&mut held.view, last_seen.is_none_or(|at| at.elapsed() > GUEST_RETURN))
+            {
+                held.resized = None;
+                return screen.restore_size();
+            }
+        }
+    }
+
+    fn type_in(self: &Arc<Self>, bytes: Vec<u8>, size: Option<Size>) -> Reply {
         let mut held = self.held();
         match (&mut held.view, size) {
             (View::Chat(_), _) => return refused("a chat takes turns, not keys"),
-            (View::Terminal(screen), Some(size)) => screen.resize(size),
+            (View::Terminal(screen), Some(size)) => {
+                screen.resize(size);
+                if !self.attended && held.resized.replace(Instant::now()).is_none() {
+                    let keeper = self.clone();
+                    let _ = thread::Builder::new().spawn(move || keeper.restore_size());
+                    self.changed.notify_all();
+                }
+            }
             (View::Piped, _) if bytes == [END_OF_INPUT] => {
                 self.input.close();
                 return Reply::Done;

@@ -29,8 +29,8 @@ pub(super) struct Tree<'a> {
 }
 
 impl Tree<'_> {
-    /// Ends every process at once, and returns when none is left.
-    pub(super) fn end(&self) {
+    /// Ends every process at once, and returns when none is left. They can always be listed.
+    pub(super) fn end(&self) -> bool {
         let began = Instant::now();
         while let members @ [_, ..] = &self.members()[..]
             && began.elapsed() < PATIENCE
@@ -38,6 +38,7 @@ impl Tree<'_> {
             members.iter().copied().for_each(sys::kill);
             std::thread::sleep(Duration::from_millis(10));
         }
+        true
     }
 
     fn members(&self) -> Vec<u32> {

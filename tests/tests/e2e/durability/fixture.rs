@@ -32,7 +32,7 @@ fn watch(world: &World, revivals: u32) -> (Github, Shell) {
         github.url
     );
     world.write("host/towline/config.toml", config);
-    (github, world.with("GITHUB_TOKEN", TOKEN))
+    (github, world.with("GH_ENTERPRISE_TOKEN", TOKEN))
 }
 
 fn add_work(world: &World) {

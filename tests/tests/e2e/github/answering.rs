@@ -96,7 +96,7 @@ fn a_real_agent_answers_a_mention_by_mcp_and_a_later_one_by_the_command() {
         github.state().open_issue(1, "reporter", "It spins the wrong way.");
         let repo = format!("agent = 'claude'\npath = '{}'", agents.cwd.display());
         agents.write_profile("host");
-        let lead = agents.with("GITHUB_TOKEN", TOKEN);
+        let lead = agents.with("GH_ENTERPRISE_TOKEN", TOKEN);
         lead.ok("host start");
         agents.write("host/towline/config.toml", config(&github, ALLOW, &repo));
         lead.until("status", "github.0.state", "watching");

@@ -1,13 +1,15 @@
 //! GitHub's rules for clients, its refusals, and the token.
 
 use std::fs;
+use std::io::Read;
+use std::net::TcpListener;
 use std::time::Duration;
 
 use serde_json::json;
 use towline_tests::github::{Limit, TOKEN, faults};
 use towline_tests::{Fields, processes, wait_until};
 
-use super::{ALLOW, Bench};
+use super::{ALLOW, Bench, config};
 
 #[test]
 #[ignore = "needs tests/install-openapi"]
@@ -115,9 +117,10 @@ fn a_bad_token_or_a_lost_repository_shows_in_status_and_harms_nothing_else() {
 #[test]
 #[ignore = "needs tests/install-openapi"]
 fn the_token_reaches_no_child_relay_or_file() {
-    for (name, other) in [("GITHUB_TOKEN", "GH_TOKEN"), ("GH_TOKEN", "GITHUB_TOKEN")] {
-        let second = if name == "GH_TOKEN" { "" } else { "ghp_secondChoice" };
-        let bench = Bench::off(|world| world.with(name, TOKEN).with(other, second));
+    for (name, other) in
+        [("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"), ("GITHUB_ENTERPRISE_TOKEN", "GITHUB_TOKEN")]
+    {
+        let bench = Bench::off(|world| world.with(name, TOKEN).with(other, "ghp_secondChoice"));
         bench.watch(ALLOW, "");
         let coordinator = bench.begin();
         let (worker, seen) = (coordinator.worker("--spec Part"), bench.world.path("seen-by-the-link"));
@@ -134,7 +137,10 @@ fn the_token_reaches_no_child_relay_or_file() {
         bench.until("status", "github.0.state", "failing");
         let holders = processes::mentioning(TOKEN);
         let ours = processes::mentioning(&bench.world.path(""));
-        assert_eq!(Vec::from_iter(holders.into_iter().filter(|pid| ours.contains(pid))), [bench.host_pid()]);
+        // The watchdog has it in order to start the next host.
+        let watchdogs = processes::mentioning(" relay watch ");
+        let holders = holders.into_iter().filter(|pid| ours.contains(pid) && !watchdogs.contains(pid));
+        assert_eq!(Vec::from_iter(holders), [bench.host_pid()]);
         bench.ok("host stop");
         let found = bench.running("grep").run(["-rlsF", "-D", "skip", TOKEN, &bench.world.path("")]);
         assert_eq!(found.stdout, "");
@@ -146,7 +152,7 @@ fn the_token_reaches_no_child_relay_or_file() {
 fn with_no_variable_the_token_comes_from_gh_for_that_server() {
     let bench = Bench::off(|world| {
         world.script("bin/gh", r#"[ "$*" = "auth token --hostname 127.0.0.1" ] && cat "$HOME/login""#);
-        towline_tests::Shell::clone(world)
+        world.with("GITHUB_TOKEN", "ghp_forAnotherServer")
     });
     bench.configure(ALLOW, "");
     assert!(
@@ -169,4 +175,35 @@ fn the_description_catches_a_wrong_request_or_reply() {
     wrong[3].path += "/nothing/here";
     wrong[4].status = 202;
     assert_eq!((faults(&[post]).len(), faults(&wrong).len()), (0, 5));
+}
+
+#[test]
+#[ignore = "needs tests/install-openapi"]
+fn a_renamed_repository_is_still_read_and_posted_to() {
+    let bench = Bench::new();
+    bench.github.state().is_renamed = true;
+    bench.begin();
+    assert_eq!(bench.github.posts(1).len(), 1);
+}
+
+#[test]
+#[ignore = "needs tests/install-openapi"]
+fn https_goes_through_the_proxy_unless_its_server_is_excepted() {
+    let [proxy, server] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let [proxy_at, server_at] = [&proxy, &server].map(|it| it.local_addr().unwrap());
+    for (excepted, reached, start) in [("", &proxy, &b"CONNECT "[..]), ("127.0.0.1", &server, b"\x16\x03")] {
+        let bench = Bench::off(|world| {
+            let proxied = world.with("HTTPS_PROXY", format!("http://{proxy_at}")).with("NO_PROXY", excepted);
+            proxied.with("GH_ENTERPRISE_TOKEN", TOKEN)
+        });
+        let api = format!("https://{server_at}/api/v3");
+        bench.write_config(
+            &config(&bench.github, ALLOW, "agent = 'codex'\npath = '/'").replace(&bench.github.url, &api),
+        );
+        reached.set_nonblocking(true).unwrap();
+        let (mut stream, _) = towline_tests::wait_for("a connection", || reached.accept().ok());
+        let mut heard = vec![0; start.len()];
+        stream.set_nonblocking(false).and_then(|()| stream.read_exact(&mut heard)).unwrap();
+        assert_eq!(heard, start);
+    }
 }

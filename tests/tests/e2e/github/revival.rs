@@ -102,7 +102,7 @@ fn starts_that_fail_cost_no_revival_up_to_a_cap() {
     bench.github.polled();
     assert_eq!((bench.events("github_start_failed").len(), bench.github.posts(1).len()), (10, 1));
 
-    bench.ok(["reset", "--all", "--run", &first.run]);
+    bench.ok(["reset", "--all", "--run", &first.run, "--yes"]);
     assert_eq!(bench.ok("pending")["count"], 0);
     bench.github.polled();
 }

@@ -1,0 +1,38 @@
+//! The `env` values of plan files, for as long as a task may be started with them.
+//!
+//! They outlast a restart, but a plan may hold a secret, so they stay out of the store and its backups.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use towline_relay::{Home, checked};
+
+use crate::core::PlanValues;
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Stored<V> {
+    version: u32,
+    tasks: V,
+}
+
+fn file(home: &Home) -> PathBuf {
+    home.path.join("plan-env.json")
+}
+
+/// A task whose values are lost is not started, and its coordinator is told why.
+pub(super) fn load(home: &Home) -> PlanValues {
+    let read = checked::read(&file(home), VERSION).inspect_err(|error| tracing::error!("{error}"));
+    read.ok().flatten().map(|Stored { tasks, .. }| tasks).unwrap_or_default()
+}
+
+pub(super) fn save(home: &Home, tasks: &PlanValues) {
+    let saved = match tasks.is_empty() {
+        true => {
+            checked::remove(&file(home)).map_err(towline_proto::Error::io("cannot delete a plan's values"))
+        }
+        false => checked::write(&file(home), &Stored { version: VERSION, tasks }),
+    };
+    saved.unwrap_or_else(|error| tracing::error!("{error}"));
+}
