@@ -1,27 +1,30 @@
 //! This process's terminal, joined to one that a keeper holds on any machine.
 
+mod detach_key;
+mod modes;
+
 use std::io::{self, IsTerminal, Read};
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use crossterm::terminal;
 use towline_proto::calls::{Keys, TerminalAttach};
 use towline_proto::work::{Exit, Size};
 use towline_proto::{Code, Error, Result, TerminalId};
 
+use self::detach_key::DetachKey;
+use self::modes::Modes;
 use crate::calling::{Client, Deadline};
 use crate::output::{self, Reader};
 use crate::sys::{self, Signal};
 
-/// Ctrl-]
-const DETACH: u8 = 0x1d;
 /// Ctrl-D
 const END_OF_FILE: u8 = 0x04;
 const BATCH: usize = 64 * 1024;
-/// Undoes what a full-screen program may have left on: the other screen, a hidden cursor, colours,
-/// mouse reports and bracketed paste.
-const PLAIN_MODES: &str =
-    "\x1b[?1047l\x1b[?25h\x1b[0m\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?2004l\r\n";
+/// A keeper that has not been asked for output for this long may have given its terminal its own size back.
+const ABSENCE: Duration = Duration::from_secs(3);
 
 pub(crate) enum Ending {
     Exited(Exit),
@@ -44,6 +47,50 @@ pub(crate) fn screen() -> Option<Size> {
     }
     let (cols, rows) = terminal::size().ok().filter(|&(cols, rows)| cols > 0 && rows > 0).unwrap_or((80, 24));
     Some(Size { rows, cols })
+}
+
+/// Where the terminal's output goes.
+#[derive(Clone)]
+struct Display {
+    aside: bool,
+    /// Set if that is a terminal. What it holds is taken as the attachment ends, and then nothing more is shown.
+    modes: Option<Arc<Mutex<Option<Modes>>>>,
+}
+
+impl Display {
+    fn new(aside: bool) -> Self {
+        let is_terminal = if aside { io::stderr().is_terminal() } else { io::stdout().is_terminal() };
+        Self { aside, modes: is_terminal.then(|| Arc::new(Mutex::new(Some(Modes::default())))) }
+    }
+
+    fn show(&self, bytes: &[u8]) -> Result<Reader> {
+        let mut modes = self.modes.as_ref().map(|modes| modes.lock().unwrap_or_else(PoisonError::into_inner));
+        match modes.as_deref_mut() {
+            Some(Some(modes)) => modes.follow(bytes),
+            Some(None) => return Ok(Reader::Gone),
+            None => {}
+        }
+        self.write(bytes)
+    }
+
+    fn write(&self, bytes: &[u8]) -> Result<Reader> {
+        if self.aside {
+            output::tell(bytes);
+            return Ok(Reader::Present);
+        }
+        output::write(bytes)
+    }
+
+    /// Leaves the user's terminal as it was.
+    fn close(&self, is_cut_short: bool) {
+        let modes =
+            self.modes.as_ref().and_then(|modes| modes.lock().unwrap_or_else(PoisonError::into_inner).take());
+        if let Some(modes) = modes {
+            // CAN ends a sequence that the output broke off in.
+            let (cancel, line_end) = if is_cut_short { ("\x18", "\r\n") } else { ("", "") };
+            let _ = self.write(format!("{cancel}{}{line_end}", modes.undoing()).as_bytes());
+        }
+    }
 }
 
 pub(crate) struct Attachment {
@@ -89,27 +136,35 @@ impl Attachment {
         };
         let (watcher, watch) =
             (client.clone(), TerminalAttach { cursor: (role == Role::Owner).then_some(0), ..call.clone() });
-        finish(Box::new(move || show_output(watcher, watch, aside).map(Some)));
+        let (display, resized) =
+            (Display::new(aside), (role == Role::Guest && size.is_some()).then(|| keys.clone()));
+        let shown = display.clone();
+        finish(Box::new(move || show_output(watcher, watch, &shown, resized).map(Some)));
         let typist = client.clone();
         finish(Box::new(move || send_keys(&typist, &call, &typed).map(|()| None)));
         finish(Box::new(move || Ok(read_keys(&keys, role))));
 
         let ending = ended.recv().expect("this thread holds a sender");
-        if size.is_some() && !matches!(ending, Ok(Ending::Exited(_))) {
-            output::tell(PLAIN_MODES);
-        }
+        display.close(!matches!(ending, Ok(Ending::Exited(_))));
         ending
     }
 }
 
-fn show_output(mut client: Client, mut watch: TerminalAttach, aside: bool) -> Result<Ending> {
+fn show_output(
+    mut client: Client,
+    mut watch: TerminalAttach,
+    display: &Display,
+    resized: Option<SyncSender<Keys>>,
+) -> Result<Ending> {
     loop {
+        let asked = Instant::now();
         let answer = client.persist(Deadline::never(), |_| watch.clone())?;
         client = client.waiter();
+        if let Some(keys) = resized.as_ref().filter(|_| asked.elapsed() > ABSENCE) {
+            let _ = keys.try_send(Keys { bytes: Vec::new(), size: screen() });
+        }
         let Some(output) = answer.reply()?.output else { continue };
-        if aside {
-            output::tell(&output.bytes);
-        } else if output::write(&output.bytes)? == Reader::Gone {
+        if display.show(&output.bytes)? == Reader::Gone {
             return Ok(Ending::Left(0));
         }
         if let Some(exit) = output.exit {
@@ -150,10 +205,10 @@ fn send_keys(client: &Client, call: &TerminalAttach, typed: &Receiver<Keys>) -> 
 fn read_keys(keys: &SyncSender<Keys>, role: Role) -> Option<Ending> {
     let send = |bytes: &[u8]| keys.send(Keys { bytes: bytes.to_vec(), size: None }).ok();
     let detaches = role == Role::Guest && io::stdin().is_terminal();
-    let (mut buffer, mut last) = ([0; 4096], None);
+    let (mut buffer, mut last, mut key) = ([0; 4096], None, DetachKey::default());
     while let Ok(length @ 1..) = io::stdin().read(&mut buffer) {
         let bytes = &buffer[..length];
-        if detaches && bytes.contains(&DETACH) {
+        if detaches && key.is_in(bytes) {
             return Some(Ending::Left(0));
         }
         send(bytes)?;

@@ -248,3 +248,67 @@ fn a_chat_worker_gets_each_brief_as_a_turn_and_in_its_file() {
     let report = worker.ok("send --type worker_done --outcome succeeded --subject done");
     assert_eq!(report["lifecycle"]["dispatchId"], again["dispatchId"]);
 }
+
+fn ready(world: &World, body: &str) -> String {
+    let program = world.script("program", &format!("cd {}; echo ready\n{body}", world.path("")));
+    let handle = world.ok(["terminal", "create", "--command", &program]).text("terminal.handle");
+    wait_until("the program", || world.plain(["terminal", "read", "--terminal", &handle]).contains("ready"));
+    handle
+}
+
+#[test]
+fn however_an_attach_ends_the_programs_modes_are_undone() {
+    for ending in ["\x1b[93;5u", "\x1b[27;5;93~", "close", "signal"] {
+        let world = World::new();
+        let handle = ready(
+            &world,
+            r"read go; stty raw -echo; printf '\033[>1u\033[?1049h\033[?1004hrunning'; cat >/dev/null",
+        );
+        let mut window = world.pty(["terminal", "attach", "--terminal", &handle]);
+        window.expect("ready");
+        window.type_keys("\r");
+        window.expect("running");
+        match ending {
+            "close" => drop(world.ok(["terminal", "close", "--terminal", &handle])),
+            "signal" => processes::signal(window.pid(), processes::Signal::TERM),
+            keys => window.type_keys(keys),
+        }
+        window.finish();
+        assert!(window.shown().contains("\x1b[?1049l\x1b[<1u\x1b[?1004l"), "{:?}", window.shown());
+    }
+}
+
+#[test]
+fn a_terminal_has_its_guests_size_only_while_the_guest_is_there() {
+    let world = World::new();
+    let handle = ready(&world, "while :; do stty size >>sizes; sleep 0.1; done");
+    let sizes = || fs::read_to_string(world.path("sizes")).unwrap_or_default();
+    let window = world.pty(["terminal", "attach", "--terminal", &handle]);
+    // Longer than the keeper waits for a guest who has gone.
+    wait_until("a while at the guest's size", || sizes().ends_with(&"24 100\n".repeat(60)));
+    processes::kill(window.pid());
+    wait_until("its own size", || sizes().ends_with("40 120\n"));
+}
+
+#[test]
+fn a_long_line_reaches_a_program_that_reads_whole_lines() {
+    let world = World::new();
+    let handle = ready(&world, "while read -r line; do echo ${#line} >>lengths; done");
+    let lengths = [6000, 4000, 4001, 20_000, 3];
+    for length in lengths {
+        world.ok(["terminal", "send", "--terminal", &handle, "--text", &"x".repeat(length), "--enter"]);
+    }
+    world.ok(["worker-start", "--terminal", &handle, "--spec", &"y".repeat(9000)]);
+    let read = || fs::read_to_string(world.path("lengths")).unwrap_or_default();
+    wait_until("the brief", || read().contains("\n9000\n"));
+    assert!(read().starts_with(&lengths.map(|length| format!("{length}\n")).concat()), "{}", read());
+}
+
+#[test]
+fn a_wait_shows_signs_of_life_only_where_no_person_reads_them() {
+    let world = World::new();
+    world.new_run();
+    let mut window = world.named("ana").pty("check --wait --timeout-ms 16000");
+    assert!(world.run("check --wait --timeout-ms 16000").stderr.contains("_keepalive"));
+    assert_eq!((window.finish(), window.shown().contains("_keepalive")), (0, false));
+}
