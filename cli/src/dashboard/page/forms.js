@@ -55,10 +55,11 @@ class Action {
   }
 
   /**
-   * A box whose text is kept unless it was sent. Enter sends, and Shift+Enter starts a line.
-   * @param {{label: string, submit: string, done: string, optional?: boolean, calls: (text: string) => Calls}} form
+   * A box whose text is kept unless it was sent. Enter sends, and Shift+Enter starts a line. With `needsText`, only
+   * its button sends it empty.
+   * @param {{label: string, submit: string, done: string, optional?: boolean, needsText?: boolean, calls: (text: string) => Calls}} form
    */
-  box({ label, submit, done, optional, calls }) {
+  box({ label, submit, done, optional, needsText, calls }) {
     /** @param {SubmitEvent & {target: HTMLFormElement}} event */
     const onsubmit = async (event) => {
       event.preventDefault();
@@ -70,6 +71,7 @@ class Action {
     const onkeydown = (event) => {
       if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
       event.preventDefault();
+      if (needsText && !event.target.value.trim()) return;
       event.target.form?.requestSubmit();
     };
     return h("form.box", { onsubmit },

@@ -5,6 +5,7 @@ import { h, patch } from "./dom.js";
 import { eventLog } from "./events.js";
 import { toast } from "./forms.js";
 import { signedIn } from "./machines.js";
+import { guardingAnswers } from "./needs.js";
 import { overview } from "./overview.js";
 import { route, state } from "./parts.js";
 import { runList, runPage } from "./runs.js";
@@ -104,4 +105,4 @@ keepKey();
 root.dataset.theme = localStorage.getItem("towline-theme") ?? THEMES[0];
 // Ages move on with no news. This asks the host nothing.
 setInterval(redraw, 20_000);
-follow(() => patch(/** @type {Element} */ (document.getElementById("app")), page()));
+follow(() => guardingAnswers(() => patch(/** @type {Element} */ (document.getElementById("app")), page())));

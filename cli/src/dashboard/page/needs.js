@@ -55,11 +55,13 @@ function approval({ id, address, ...it }) {
   const calls = (reason) => [["chat deny", { ...prompt, reason: reason || undefined }]];
   return card(id, "Permission", asker(address), it.createdAt,
     h("p.asked", null, `Allow “${it.tool}”?`),
-    it.detail && h("pre", { tabindex: 0 }, it.detail),
+    it.detail && h("pre", null, it.detail),
     it.answerable
       ? h("div.answers", null,
-        action(id).button("button.primary", "Allow", [["chat approve", prompt]], "Allowed"),
-        action(id).box({ label: "A reason, if you deny it", submit: "Deny", done: "Denied", optional: true, calls }))
+        it.isCut
+          ? h("p.note", null, "It is too long to be shown whole, so it cannot be allowed here.")
+          : action(id).button("button.primary", "Allow", [["chat approve", prompt]], "Allowed"),
+        action(id).box({ label: "A reason, if you deny it", submit: "Deny", done: "Denied", optional: true, needsText: true, calls }))
       : h("p.note", null, "It takes an answer only in ", h("a", { href: route("session", address) }, "its terminal"), "."),
   );
 }
@@ -104,4 +106,26 @@ export function needsIn(run) {
   if (!all) return null;
   const [questions, gates] = [all.questions.filter((it) => it.run_id === run), all.gates.filter((it) => it.run_id === run)];
   return needs({ ...all, questions, gates, approvals: [], comments: all.comments.filter((it) => it.runId === run) });
+}
+
+/** How long a button that has just appeared or moved takes no click, which was meant for what was there before. */
+const SETTLING_MS = 1000;
+/** @type {WeakMap<Element, number>} */
+const settling = new WeakMap();
+
+const places = () => new Map([...document.querySelectorAll(".need button")].map((button) => {
+  const { x, y } = button.getBoundingClientRect();
+  return [/** @type {HTMLButtonElement} */ (button), `${Math.round(x)} ${Math.round(y)}`];
+}));
+
+/** Redraws the page so that an answer can only go to a card that was on screen. @param {() => void} draw */
+export function guardingAnswers(draw) {
+  const before = places();
+  draw();
+  for (const [button, place] of places()) {
+    if (before.get(button) === place) continue;
+    button.disabled = true;
+    clearTimeout(settling.get(button));
+    settling.set(button, window.setTimeout(() => (button.disabled = false), SETTLING_MS));
+  }
 }

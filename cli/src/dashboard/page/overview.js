@@ -32,6 +32,7 @@ export function overview() {
   const count = status.value?.pending;
   return [
     headline("Overview"),
+    status.value?.warnings?.map(({ message }) => h("p.card.warning", { role: "alert" }, message)),
     section("Needs you", count ? h("span.note", null, `${counted(count, "answer")} to give`) : null,
       once(pending(), (all) => [
         needs(all),

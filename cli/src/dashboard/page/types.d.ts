@@ -22,11 +22,11 @@ declare namespace Fleet {
   type Chat = { address: string; machine: string; status: string; liveness: string; activity: string; agent: string | null; cwd: string | null; usage: Usage };
   type Terminal = { handle: string; title: string | null; machine: string; status: string; liveness: string };
   type Summary = { run: Run; tasks: Record<string, number> };
-  type Status = { machines: Machine[]; runs: Summary[]; workers: Worker[]; pending: number };
+  type Status = { machines: Machine[]; runs: Summary[]; workers: Worker[]; pending: number; warnings?: { code: string; message: string }[] };
 
   type Question = { message_id: string; run_id: string | null; asker_handle: string; question: string; options: string[]; created_at: string };
   type Gate = { id: string; run_id: string; task_id: string; question: string; options: string; created_at: string };
-  type Approval = { id: string; address: string; machine: string; tool: string; detail: string; answerable: boolean; createdAt: string };
+  type Approval = { id: string; address: string; machine: string; tool: string; detail: string; isCut?: boolean; answerable: boolean; createdAt: string };
   type Comment = { runId: string; author: string | null; url: string; body: string; reason: string; createdAt: string };
   type Pending = { questions: Question[]; gates: Gate[]; approvals: Approval[]; comments: Comment[]; count: number; nextCursor: string | null };
 

@@ -31,6 +31,14 @@ async function main() {
     count: (selector) => all(selector).count(),
     text: (selector) => all(selector).innerText(),
     click: (selector) => all(selector).click(),
+    /** Clicks a button, and its place again once `leaving` has gone. */
+    clickTwice: async (button, leaving) => {
+      await all(button).click({ trial: true });
+      const { x, y } = (await all(button).boundingBox()) ?? { x: NaN, y: NaN };
+      await page.mouse.click(x + 5, y + 5);
+      await all(leaving).waitFor({ state: "detached" });
+      await page.mouse.click(x + 5, y + 5);
+    },
     fill: (selector, text) => all(selector).fill(text),
     press: (key) => page.keyboard.press(key),
     evaluate: (expression) => page.evaluate(expression),

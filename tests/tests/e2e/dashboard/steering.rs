@@ -80,3 +80,42 @@ fn a_remote_chat_and_terminal_are_read_steered_and_stopped() {
     wait_until("the worker to end", || !processes::is_running(pid));
     browser.sees(".facts", "stopped");
 }
+
+#[test]
+#[ignore = "needs chromium and tests/install-browser"]
+fn allow_answers_only_a_whole_prompt_that_was_on_screen() {
+    let world = World::new();
+    let long = format!("{} last-words", "x ".repeat(5000));
+    let asks = |(id, command): (usize, &str)| {
+        let request = json!({"subtype": "can_use_tool", "tool_name": "Bash", "input": {"command": command}});
+        format!("{}\n", json!({"type": "control_request", "request_id": id, "request": request}))
+    };
+    let commands = ["first", "second", &long, &"y".repeat(300_000)];
+    let prompts = world.write("prompts", String::from_iter(commands.into_iter().enumerate().map(asks)));
+    let ready = json!({"type": "control_response", "response": {"request_id": "initialize"}});
+    let script = world.script(
+        "agent",
+        &format!("read -r line; echo '{ready}'; read -r line; cat {prompts}; cat >/dev/null"),
+    );
+    world.write(
+        "host/towline/config.toml",
+        format!("[agents.bot]\nprotocol = 'claude'\ncommand = ['{script}']\n"),
+    );
+    world.ok("chat start --agent bot --prompt Go");
+    world.until("pending", "count", 4);
+    let mut browser = Browser::signed_in(&world);
+    browser.sees(".need pre", "last-words");
+    browser.sees(".need:has(pre:has-text('more bytes'))", "cannot be allowed here");
+    assert_eq!(browser.count("button:text-is('Allow')"), 3);
+
+    browser.submit(".need:has(pre:has-text('second')) textarea", "");
+    // The second click comes at the same place, as soon as the next card has moved there.
+    browser.step(json!([
+        "clickTwice",
+        "button:text-is('Allow') >> nth=0",
+        ".need:has(pre:has-text('first'))"
+    ]));
+    browser.click(".need:has(pre:has-text('last-words')) button:text-is('Allow')");
+    browser.loses(".need:has(pre:has-text('last-words'))");
+    assert!(world.until("pending", "count", 2).text("approvals.0.detail").contains("second"));
+}
