@@ -4,7 +4,7 @@ mod detach_key;
 mod modes;
 
 use std::io::{self, IsTerminal, Read};
-use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -16,7 +16,7 @@ use towline_proto::{Code, Error, Result, TerminalId};
 
 use self::detach_key::DetachKey;
 use self::modes::Modes;
-use crate::calling::{Client, Deadline};
+use crate::calling::{Client, Deadline, RequestId};
 use crate::output::{self, Reader};
 use crate::sys::{self, Signal};
 
@@ -25,6 +25,7 @@ const END_OF_FILE: u8 = 0x04;
 const BATCH: usize = 64 * 1024;
 /// A keeper that has not been asked for output for this long may have given its terminal its own size back.
 const ABSENCE: Duration = Duration::from_secs(3);
+const REMINDER: Duration = Duration::from_secs(15);
 
 pub(crate) enum Ending {
     Exited(Exit),
@@ -156,6 +157,9 @@ fn show_output(
     display: &Display,
     resized: Option<SyncSender<Keys>>,
 ) -> Result<Ending> {
+    let (showing, shown) = mpsc::channel();
+    let reminder = client.waiter();
+    thread::spawn(move || remind_keeper(&reminder, &shown));
     loop {
         let asked = Instant::now();
         let answer = client.persist(Deadline::never(), |_| watch.clone())?;
@@ -164,13 +168,40 @@ fn show_output(
             let _ = keys.try_send(Keys { bytes: Vec::new(), size: screen() });
         }
         let Some(output) = answer.reply()?.output else { continue };
-        if display.show(&output.bytes)? == Reader::Gone {
+        let dropped =
+            watch.cursor.map_or(0, |asked| output.cursor.saturating_sub(asked + output.bytes.len() as u64));
+        if dropped > 0 && display.modes.is_none() {
+            let message =
+                format!("{dropped} bytes of its output were dropped while this command was out of touch");
+            let mut error = Error::new(Code::IoFailed, message);
+            error.data.effects_applied = None;
+            return Err(error);
+        }
+        let _ = showing.send(Some(watch.clone()));
+        let reader = display.show(&output.bytes)?;
+        let _ = showing.send(None);
+        if reader == Reader::Gone {
             return Ok(Ending::Left(0));
         }
         if let Some(exit) = output.exit {
             return Ok(Ending::Exited(exit));
         }
         watch.cursor = Some(output.cursor);
+    }
+}
+
+/// A keeper holds its process back only for a reader that it hears from. So while a write waits for a slow pipe, the
+/// call that gave those bytes is repeated.
+fn remind_keeper(client: &Client, shown: &Receiver<Option<TerminalAttach>>) {
+    let mut blocked = None;
+    loop {
+        match shown.recv_timeout(REMINDER) {
+            Ok(watch) => blocked = watch,
+            Err(RecvTimeoutError::Timeout) => {
+                _ = blocked.as_ref().map(|watch| client.call(watch, &RequestId::fresh()))
+            }
+            Err(RecvTimeoutError::Disconnected) => return,
+        }
     }
 }
 

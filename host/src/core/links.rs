@@ -129,8 +129,14 @@ pub(super) fn welcome(cx: &mut Cx, link: LinkId, machine: &MachineId, hello: &Re
     if outbox_mark.is_none() && !MARKS.within(&machine.id).first(cx.tx, 1)?.is_empty() {
         MARKS.put(cx.tx, In(&machine.id, &outbox), &0);
         let body = "Any mail or report that was still queued there is lost.".into();
-        Notice { code: "data_damaged", subject: format!("{} has lost its outbox", machine.name), body }
-            .raise(cx, &machine)?;
+        let notice =
+            Notice { code: "data_damaged", subject: format!("{} has lost its outbox", machine.name), body };
+        // The host's own is empty unless the host has failed, and is left behind when a store is moved by hand.
+        if machine.id == cx.live.setup.machine {
+            notice.show(cx, &machine)?
+        } else {
+            notice.raise(cx, &machine)?
+        }
     }
     let outbox_mark = outbox_mark.unwrap_or_default();
     let setup = &cx.live.setup;

@@ -36,3 +36,20 @@ pub(super) fn save(home: &Home, tasks: &PlanValues) {
     };
     saved.unwrap_or_else(|error| tracing::error!("{error}"));
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_of_version_1_is_read_and_is_what_this_version_writes() {
+        let folder = tempfile::tempdir().unwrap();
+        let (home, fixture) =
+            (Home::make_host(folder.path()).unwrap(), towline_fuzz::fixture("plan-env/v1/plan-env.json"));
+        std::fs::write(file(&home), &fixture).unwrap();
+        let values = load(&home);
+        assert_eq!(values[&"task_1".into()], ["LEVEL=debug"]);
+        save(&home, &values);
+        assert_eq!(std::fs::read(file(&home)).unwrap(), fixture);
+    }
+}

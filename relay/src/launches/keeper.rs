@@ -29,7 +29,7 @@ use super::{log, os};
 
 /// More than any pipe or terminal holds, so all that the process wrote before it ended.
 const LAST_OUTPUT: usize = 1024 * 1024;
-/// How long a piped process is held back for a reader that has stopped reading.
+/// How long a piped process is held back for a reader that is not heard from.
 const READER_PATIENCE: Duration = Duration::from_secs(60);
 /// An attached reader that has not asked for more this long after an answer has left.
 const READER_RETURN: Duration = Duration::from_secs(2);
@@ -302,13 +302,19 @@ impl Keeper {
 
     fn heard(&self, channel: Channel, bytes: &[u8]) {
         // A pipe loses nothing, so a piped process waits for its reader before the log drops anything.
-        let held = &mut *self.wait_while(READER_PATIENCE, |held| match (&held.view, &held.reader) {
+        let is_waiting = |held: &mut Held| match (&held.view, &held.reader) {
             (View::Piped, Some(Reader { cursor, until })) => {
                 let far_ahead = held.logs.output.end().saturating_sub(*cursor) > limits::KEEPER_LOG / 2;
                 far_ahead && !held.ended && until.elapsed() < READER_PATIENCE
             }
             _ => false,
-        });
+        };
+        let mut held = self.held();
+        while is_waiting(&mut held) {
+            drop(held);
+            held = self.wait_while(READER_RETURN, is_waiting);
+        }
+        let held = &mut *held;
         held.active = Instant::now();
         // With a full disk the output is lost, but the process runs on.
         match &mut held.view {

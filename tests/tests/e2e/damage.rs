@@ -128,22 +128,40 @@ fn a_worker_reports_after_the_installed_binary_is_removed() {
     world.worker("--spec Another");
 }
 
+/// Moves the host to a new home, by way of a backup into which this record is put.
+fn with_record(world: &World, key: &str, record: &str) -> Shell {
+    let file = world.path("backup");
+    world.ok(["host", "backup", &file]);
+    world.ok("host stop");
+    let lines = fs::read_to_string(&file).unwrap();
+    let text = format!("{}\n{key}\t{record}\n", lines.trim_end().rsplit_once('\n').unwrap().0);
+    fs::write(&file, format!("{text}\t{:x}\n", Sha256::digest(&text))).unwrap();
+    let restored = world.with("TOWLINE_HOME", world.path("restored"));
+    restored.ok(["host", "restore", &file]);
+    restored
+}
+
+#[test]
+fn an_entry_that_the_host_can_never_apply_is_set_aside() {
+    let world = World::new();
+    let machine = world.add_machine("box");
+    let worker = world.worker("--spec Work --on box");
+    // No repair is known for a key that is no number, which the worker's exit will meet.
+    let restored = with_record(&world, &format!("question-asker/{}/x", worker.address), r#""msg_0""#);
+    restored.until("machine list", "machines.1.state", "online");
+    processes::kill(worker.pid);
+    told(&restored, "cannot be applied");
+    machine.ok("send --to lead@host --subject later");
+    told(&restored, "later");
+}
+
 #[test]
 fn an_unreadable_message_fails_one_call_and_no_other() {
     let world = World::new();
     world.new_run();
     world.ok("actor add ana");
     let spoilt = world.ok("send --to ana --subject spoilt").text("message.id");
-    let file = world.path("backup");
-    world.ok(["host", "backup", &file]);
-    world.ok("host stop");
-    let lines = fs::read_to_string(&file).unwrap();
-    let key = format!("message/{spoilt}\t");
-    let edit = |line: &str| if line.starts_with(&key) { format!("{key}{{\n") } else { format!("{line}\n") };
-    let text = String::from_iter(lines.lines().filter(|line| !line.starts_with('\t')).map(edit));
-    fs::write(&file, format!("{text}\t{:x}\n", Sha256::digest(&text))).unwrap();
-    let restored = world.with("TOWLINE_HOME", world.path("restored"));
-    restored.ok(["host", "restore", &file]);
+    let restored = with_record(&world, &format!("message/{spoilt}"), "{");
     assert_eq!(
         restored.json("host verify").result()["problems"],
         json!([format!("message/{spoilt} cannot be read")])
@@ -187,7 +205,9 @@ fn the_host_does_without_any_one_record() {
         }
         let run = rig.call(LEAD, "run-list", json!({})).unwrap().text("runs.0.id");
         assert_eq!(rig.call(LEAD, "task-list", json!({"run": run})).unwrap()["count"], 2, "{key}");
-        assert_eq!(rig.call(LEAD, "inbox", json!({})).unwrap()["count"], 2, "{key}");
+        let mut subjects = rig.call(LEAD, "inbox", json!({})).unwrap().each("messages", "subject");
+        subjects.retain(|subject| !subject.starts_with("Run stalled"));
+        assert_eq!(subjects.len(), 2, "{key}");
         rig.running().iter().for_each(|worker| rig.exit(worker));
         rig.keep_up();
     }

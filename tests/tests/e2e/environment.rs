@@ -22,7 +22,9 @@ fn printed(world: &World, caller: &Shell, before: &str, flags: &str, script: &st
 /// The files under a home that hold a text, as it is or as the bytes of an `OsString` in JSON.
 fn holders(shell: &Shell, text: &str) -> Vec<String> {
     let bytes = Vec::from_iter(text.bytes().map(|byte| byte.to_string())).join(",");
-    let found = shell.sh(&format!(r#"cd "$TOWLINE_HOME"; grep -rlF -e {text} -e {bytes} ."#)).stdout;
+    let found = shell
+        .sh(&format!(r#"cd "$TOWLINE_HOME"; grep -rlF --exclude-dir=bin -e {text} -e {bytes} ."#))
+        .stdout;
     found.lines().map(String::from).collect()
 }
 

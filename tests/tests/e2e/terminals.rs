@@ -312,3 +312,12 @@ fn a_wait_shows_signs_of_life_only_where_no_person_reads_them() {
     assert!(world.run("check --wait --timeout-ms 16000").stderr.contains("_keepalive"));
     assert_eq!((window.finish(), window.shown().contains("_keepalive")), (0, false));
 }
+
+#[test]
+fn exec_in_a_pipeline_loses_nothing_to_a_reader_that_rests_for_over_a_minute() {
+    let world = World::new();
+    let line = "towline exec -- head -c 20000000 /dev/zero | { sleep 35; echo resting; sleep 30; wc -c; }";
+    let pipeline = world.running("/bin/sh").spawn(["-c", line]);
+    wait_until("half of the rest", || pipeline.stdout().contains("resting"));
+    assert_eq!(pipeline.finish().stdout, "resting\n20000000\n");
+}

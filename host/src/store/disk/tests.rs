@@ -244,3 +244,16 @@ fn a_flipped_bit_in_the_mark_costs_nothing() {
     assert_eq!(Disk::open(home.path()).unwrap().get("k").unwrap(), Some(vec![1]));
     assert_eq!(fs::read_to_string(mark).unwrap(), whole);
 }
+
+#[test]
+fn a_store_is_rebuilt_from_a_recovery_copy_of_version_1() {
+    let home = tempfile::tempdir().unwrap();
+    fs::create_dir(home.path().join("recovery")).unwrap();
+    for file in ["store.mark", "recovery/image-2", "recovery/log-3-1"] {
+        let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/recovery/v1").join(file);
+        fs::copy(fixture, home.path().join(file)).unwrap();
+    }
+    let disk = Disk::open(home.path()).unwrap();
+    assert_eq!(everything(&disk), [("k/2".into(), b"2".to_vec()), ("k/3".into(), b"3".to_vec())]);
+    assert_eq!(disk.commits, 4);
+}
