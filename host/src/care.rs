@@ -23,10 +23,9 @@ const EXTENSION: &str = "towline-backup";
 /// Starts the core's upkeep now and then, for as long as the host runs.
 pub(crate) async fn keep_up(home: &Home, engine: &Engine) {
     /// Even the first one waits, so that a host that is started for one call does nothing else.
-    const FIRST: Duration = Duration::from_secs(60);
-    const PERIOD: Duration = Duration::from_secs(15 * 60);
-    for pause in [FIRST].into_iter().chain(std::iter::repeat(PERIOD)) {
-        tokio::time::sleep(pause.min(home.config().unwrap_or_default().backups.every())).await;
+    const PERIOD: Duration = Duration::from_secs(60);
+    loop {
+        tokio::time::sleep(PERIOD.min(home.config().unwrap_or_default().backups.every())).await;
         engine.submit(Input::Upkeep);
     }
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use towline_proto::{Code, Error, Result};
 
-use crate::{damage, sys, versioned};
+use crate::{Home, damage, sys, versioned};
 
 const FIELD: &str = r#","crc32":""#;
 const COPY: &str = ".copy";
@@ -37,7 +37,7 @@ pub(crate) fn decode<T: DeserializeOwned>(file: &Path, bytes: &[u8], ours: u32) 
     versioned::parse(file, bytes, ours)
 }
 
-pub(crate) fn is_damage(error: &Error) -> bool {
+pub fn is_damage(error: &Error) -> bool {
     error.code == Code::InvalidHome
 }
 
@@ -63,7 +63,10 @@ pub fn read<T: DeserializeOwned>(file: &Path, ours: u32) -> Result<Option<T>> {
         // Both were written since the first look.
         Ok(Some(_)) if first.is_ok() && file.exists() => read(file, ours),
         Ok(Some(copy)) => {
-            damage::found_in(file, None, None);
+            // Nothing is lost, and the file may hold a secret, so only the fact is kept.
+            if let Some(home) = Home::around(file) {
+                damage::set_aside(home, &file.strip_prefix(home).unwrap_or(file).to_string_lossy(), &[]);
+            }
             Ok(Some(copy))
         }
         Err(error) if !is_damage(&error) => Err(error),
@@ -80,6 +83,18 @@ pub fn write(file: &Path, value: &impl Serialize) -> Result<()> {
     let draft = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file));
     let _ = draft.and_then(|mut it| it.write_all(&bytes).and_then(|()| sys::persist(it, &copy_of(file))));
     Ok(())
+}
+
+/// Gives a file a checksum and a copy, if it is from version 1 or one of the two is damaged. Nobody may be writing it.
+pub(crate) fn renew(file: &Path) -> Result<()> {
+    let Some(mut fields) = read::<serde_json::Map<_, _>>(file, u32::MAX)? else { return Ok(()) };
+    fields.shift_remove("crc32");
+    let whole = Some(encode(&fields));
+    if versioned::bytes(file)? == whole && versioned::bytes(&copy_of(file))? == whole {
+        return Ok(());
+    }
+    // Should the file be the damaged one, its copy must stay until it is replaced.
+    [file.to_owned(), copy_of(file)].iter().try_for_each(|path| versioned::replace(path, &encode(&fields)))
 }
 
 fn unless_missing(removed: io::Result<()>) -> io::Result<()> {

@@ -29,13 +29,13 @@ use towline_proto::work::Event;
 use towline_proto::{Actor, Error, LaunchId, MachineKind, Result};
 
 use crate::home::Lock;
-use crate::launches::{Launches, Report};
+use crate::launches::{self, Launches, Report};
 use crate::logind::Logind;
 use crate::outbox::{self, Marks};
 use crate::team::{Key, Membership};
 use crate::watchdog::Watchdog;
 use crate::wire::Stream;
-use crate::{Dashboard, Home, locked, sys};
+use crate::{Dashboard, Home, damage, locked, sys};
 use consent::Consent;
 use edge::Listener;
 use spool::Spools;
@@ -100,6 +100,7 @@ impl Relay {
             Logind::here().leave_login();
         }
         home.config()?;
+        home.renew_copies();
         let membership = match home.kind {
             MachineKind::Team => Some((Membership::open(&home.path)?, Key::open(&home.path)?)),
             _ => None,
@@ -107,6 +108,10 @@ impl Relay {
         let stop_signal = sys::stop_signal().map_err(Error::io("cannot catch signals"))?;
         let outbox::Opened { marks, journal, records, lost_since } = outbox::open(&home)?;
         let incarnation = marks.get().incarnation;
+        if incarnation > 1 && !launches::has_records(&home.path) {
+            let text = "The folder `launches` was missing\nThe processes that ran there are now unverifiable. They can still be stopped.";
+            damage::tell(&home.path, text, None);
+        }
         let patience = if home.is_host() { OWN_PATIENCE } else { PATIENCE };
         let uplink = Uplink::new(SystemTime::now().into(), incarnation, records, patience);
         let (reporter, reports) = mpsc::unbounded_channel();

@@ -61,11 +61,11 @@ pub fn tell(home: &Path, text: &str, launch: Option<LaunchId>) {
     }
 }
 
-/// Sets a file of a home aside, and tells what its loss costs unless that is nothing. The file stays.
-pub(crate) fn found_in(file: &Path, cost: Option<&str>, launch: Option<LaunchId>) {
+/// Sets a file of a home aside, and tells what its loss costs. The file stays.
+pub(crate) fn found_in(file: &Path, cost: &str, launch: Option<LaunchId>) {
     let Some(home) = Home::around(file) else { return };
     let what = file.strip_prefix(home).unwrap_or(file).display().to_string();
-    if let Some((aside, cost)) = set_aside(home, &what, &fs::read(file).unwrap_or_default()).zip(cost) {
+    if let Some(aside) = set_aside(home, &what, &fs::read(file).unwrap_or_default()) {
         tell(home, &format!("The file {what} is damaged\n{cost}\nIt is kept as {}", aside.display()), launch);
     }
 }

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use towline_proto::{Code, Error, HostId, MachineId, MachineKind, Name, Result};
 
-use crate::sys;
+use crate::{checked, sys, team};
 pub(crate) use lock::Lock;
 
 const IDENTITY: &str = "home.json";
@@ -40,7 +40,7 @@ struct Identity {
 
 impl Identity {
     fn read(folder: &Path) -> Result<Option<Self>> {
-        crate::versioned::read(&folder.join(IDENTITY), VERSION)
+        checked::read(&folder.join(IDENTITY), VERSION)
     }
 
     fn at(self, path: PathBuf) -> Home {
@@ -56,7 +56,9 @@ impl Home {
 
     /// The folder of the home that holds `file`.
     pub(crate) fn around(file: &Path) -> Option<&Path> {
-        file.ancestors().skip(1).find(|folder| folder.join(IDENTITY).exists())
+        file.ancestors()
+            .skip(1)
+            .find(|folder| [IDENTITY, "lock"].iter().any(|name| folder.join(name).is_file()))
     }
 
     fn open_if_made(path: &Path) -> Result<Option<Self>> {
@@ -82,7 +84,9 @@ impl Home {
         // Looked at before the identity, since a racing maker writes that first.
         let foreign = fs::read_dir(&self.path).into_iter().flatten().flatten().any(|entry| {
             let name = entry.file_name().to_string_lossy().into_owned();
-            !name.starts_with(IDENTITY) && name != crate::config::FILE && !expected.contains(&name.as_str())
+            !name.starts_with(IDENTITY)
+                && name != crate::config::FILE
+                && !expected.contains(&checked::original(&name))
         });
         if let Some(home) = Self::open_if_made(&self.path)? {
             return Ok(home);
@@ -103,8 +107,17 @@ impl Home {
 
     /// Makes the folder this machine's, in place of the one that it belonged to.
     pub(crate) fn rewrite_identity(&self) -> io::Result<()> {
+        checked::remove(&checked::copy_of(&self.path.join(IDENTITY)))?;
         sys::persist(self.draft_identity()?, &self.path.join(IDENTITY))?;
         sys::sync_folder(&self.path)
+    }
+
+    /// Sees that the files which are written only once each have a sound copy. The caller holds the lock.
+    pub fn renew_copies(&self) {
+        for name in [IDENTITY, team::KEY_FILE, team::MEMBERSHIP_FILE] {
+            checked::renew(&self.path.join(name))
+                .unwrap_or_else(|_| tracing::warn!("{name} has no sound copy"));
+        }
     }
 
     fn draft_identity(&self) -> io::Result<tempfile::NamedTempFile> {

@@ -84,6 +84,10 @@ struct Shared {
     changes: watch::Sender<()>,
 }
 
+pub(crate) fn has_records(home: &Path) -> bool {
+    ledger::root(home).exists()
+}
+
 /// For a machine that its host no longer knows, where nothing will be started again.
 pub(crate) fn delete_all_secrets(home: &Path) {
     ledger::folders(&ledger::root(home)).for_each(|folder| folder.delete_secrets());

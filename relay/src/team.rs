@@ -13,8 +13,8 @@ mod tls;
 pub use dial::knock;
 pub use key::{KEY_FILE, Key};
 pub use listener::{Arrival, Listener, Visitor};
-pub(crate) use membership::Membership;
 pub use membership::join;
+pub(crate) use membership::{FILE as MEMBERSHIP_FILE, Membership};
 
 /// The longest frame of a peer that has not been admitted.
 pub const KNOCK: usize = 4096;

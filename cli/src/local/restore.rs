@@ -32,7 +32,11 @@ impl Local for Restore {
         })?;
         let folder = Home::host_folder()?;
         let reply = towline_host::restore(Path::new(&self.file), &folder, name)?;
-        relay_status(&Home::open(&folder)?, IfDown::Start)?;
+        relay_status(&Home::open(&folder)?, IfDown::Start).map_err(|error| {
+            let mut error = error.next("The backup is restored. Mend that, and then run: towline host start");
+            error.data.effects_applied = Some(true);
+            error
+        })?;
         let listed = |names: &[Name]| names.iter().map(Name::as_str).collect::<Vec<_>>().join(", ");
         invocation.console.print(&json!(reply), |page| {
             page.line(format!(

@@ -58,6 +58,7 @@ pub(super) fn write(home: &Home, store: &dyn Source, path: &Path) -> Result<Back
 }
 
 fn write_lines(home: &Home, store: &dyn Source, path: &Path) -> io::Result<BackupReply> {
+    home.renew_copies();
     let mut header = Header { created_at: SystemTime::now().into(), files: BTreeMap::new() };
     for name in FILES.into_iter().filter(|name| home.path.join(name).exists()) {
         header.files.insert(name.into(), BASE64_STANDARD.encode(fs::read(home.path.join(name))?));

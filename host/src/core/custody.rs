@@ -3,17 +3,17 @@
 //!
 //! A name always holds what is its own. A chat or terminal does so while its process runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use towline_proto::records::{MessageType, TaskStatus};
-use towline_proto::{ActorKind, Result};
+use towline_proto::records::{MessageType, Priority, TaskStatus};
+use towline_proto::{ActorKind, Result, RunId};
 
 use super::actors::{self, ActorId, ActorRecord};
 use super::mail::{self, Draft, Mailbox, MessageRecord, Slot};
 use super::runs::{self, RunRecord};
 use super::scope::{Cx, one_line};
 use super::table::{Seq, Table};
-use super::warnings::Notice;
+use super::warnings::{Cause, Notice};
 use super::{access, dispatches, launches, machines, recipients, tasks, turns};
 
 /// By mailbox. Of an actor's, the last message whose sender knows that it is unread. Of a run's, its mere
@@ -47,8 +47,12 @@ pub(super) fn review(cx: &mut Cx, id: &ActorId) -> Result<()> {
 }
 
 /// A run has a coordinator again, whose going is news once more.
-pub(super) fn taken_up(cx: &mut Cx, run: &towline_proto::RunId) {
+pub(super) fn taken_up(cx: &mut Cx, run: &RunId) {
     TOLD.delete(cx.tx, run);
+}
+
+pub(super) fn is_unattended(cx: &Cx, run: &RunId) -> Result<bool> {
+    Ok(TOLD.get(cx.tx, run)?.is_some() && runs::get(cx, run)?.is_some_and(|run| run.closed_at.is_none()))
 }
 
 /// The sender of this message has been told that its recipient has gone.
@@ -70,7 +74,7 @@ pub(super) fn begin(cx: &mut Cx) -> Result<()> {
         }
         turns::withdraw(cx, &mut launch, |mailbox| lost.contains(mailbox))?;
     }
-    let mut holders = std::collections::BTreeSet::new();
+    let mut holders = BTreeSet::new();
     for slot in mail::all_unread().all(cx.tx)? {
         holders.extend(mail::consumer(cx, &slot.mailbox)?);
     }
@@ -101,7 +105,7 @@ impl Review<'_, '_, '_> {
         let fate = match (&actor, failure) {
             (None, _) => "has been removed".to_owned(),
             (_, Some(why)) => format!("could not be started ({})", one_line(&why, 300)),
-            _ if can_resume => "has ended, and any new mail resumes it".to_owned(),
+            _ if can_resume => "has ended (new mail would resume it)".to_owned(),
             _ => "has ended".to_owned(),
         };
         self.mailbox(id, &fate)?;
@@ -134,13 +138,14 @@ impl Review<'_, '_, '_> {
                 .map(|it| format!("\n{}  {}", it.id, one_line(&it.subject, 100)));
             let notice = Notice {
                 code: "mail_unread",
+                cause: None,
                 subject: format!("Mail from {} was not read: its recipient {fate}", sender.address()),
                 body: format!("Unread: {}{}", messages.len(), String::from_iter(lines)),
             };
             if self.is_mailed && is_present(cx, &sender)? {
                 let draft = Draft { kind: MessageType::Status, ..notice.draft(&machine) };
                 let to = recipients::actor(cx, &sender, messages[0].run_id.as_ref())?;
-                mail::post(cx, Draft { priority: towline_proto::records::Priority::Normal, ..draft }, to)?;
+                mail::post(cx, Draft { priority: Priority::Normal, ..draft }, to)?;
             } else {
                 notice.show(cx, &machine)?;
             }
@@ -172,9 +177,10 @@ impl Review<'_, '_, '_> {
         });
         let notice = Notice {
             code: "run_unattended",
+            cause: Some(Cause::Unattended(run.id.clone())),
             subject: format!("Nobody coordinates {}", run.id),
             body: format!(
-                "Its coordinator {} {fate}, and it has {}.\nTake it over: towline run-use --id {}",
+                "Its coordinator {} {fate}. The run has {}.\nTake it over: towline run-use --id {}",
                 run.coordinator_handle,
                 if has_mail { "unread mail" } else { "unfinished tasks" },
                 run.id

@@ -403,6 +403,12 @@ pub(super) fn clear(cx: &mut Cx, run: &RunId) -> Result<()> {
             Some(mut launch) if launch.has_ended() => launch.free(cx)?,
             _ => dispatch.delete_secrets(cx)?,
         }
+        // Its title is its task's.
+        if let Some(mut actor) = actors::get(cx, &dispatch.assignee)?.filter(|actor| actor.started_as_worker)
+        {
+            actor.title = None;
+            actor.save(cx)?;
+        }
         dispatch.reindex(cx, None)?;
         DISPATCHES.delete(cx.tx, &id);
         cx.changed(id);

@@ -144,7 +144,7 @@ pub(super) fn hear(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Result
 fn damaged(cx: &mut Cx, machine: &MachineRecord, text: &str, lost: Option<&LaunchId>) -> Result<()> {
     let (what, cost) = text.split_once('\n').unwrap_or((text, ""));
     let subject = format!("On {}: {}", machine.name, clipped(what, 200));
-    let mut notice = Notice { code: "data_damaged", subject, body: clipped(cost, 4000) };
+    let mut notice = Notice::new("data_damaged", subject, clipped(cost, 4000));
     let launch = lost.map(|id| launches::get(cx, id)).transpose()?.flatten();
     if let Some(mut launch) = launch.filter(|launch| launch.machine == machine.id && !launch.has_ended()) {
         notice.body = format!("It is the record of {}. {}", launch.actor, notice.body);
@@ -209,8 +209,7 @@ fn ended(
         let Some(body) = launch.failure.clone().filter(|_| !is_heard) else { return Ok(()) };
         let actor = actors::get(cx, &launch.actor)?;
         let starter = actor.map(|actor| machines::get(cx, &actor.made_from)).transpose()?.flatten();
-        let notice =
-            Notice { code: "start_failed", subject: format!("{} failed to start", launch.actor), body };
+        let notice = Notice::new("start_failed", format!("{} failed to start", launch.actor), body);
         return notice.raise(cx, starter.as_ref().unwrap_or(machine));
     };
     if dispatch.start == Start::Unconfirmed {

@@ -230,6 +230,19 @@ pub(super) fn open_on(cx: &Cx, machine: &MachineId) -> Result<Vec<LaunchRecord>>
     OPEN.within(machine).all(cx.tx)?.iter().map(|id| LAUNCHES.linked(cx.tx, id)).collect()
 }
 
+/// A relay cannot vouch for a process that it no longer knows. Most often its exit is on its way.
+pub(super) fn doubt_all_but(cx: &mut Cx, machine: &MachineId, running: &[LaunchId]) -> Result<()> {
+    for mut launch in open_on(cx, machine)? {
+        if launch.status == ProcessStatus::Running
+            && !running.contains(&launch.id)
+            && launch.outbox.take().is_some()
+        {
+            launch.save(cx);
+        }
+    }
+    Ok(())
+}
+
 /// A removed machine will never say how its processes ended.
 pub(super) fn forget_machine(cx: &mut Cx, machine: &MachineId) -> Result<()> {
     OPEN.within(machine).clear(cx.tx)

@@ -21,7 +21,7 @@ use super::scope::{Cx, digest};
 use super::table::{In, Seq, Table};
 use super::waits::Parking;
 use super::warnings::Notice;
-use super::{caller, calls, epochs, events, hearing, leases, orders, recipients, travel};
+use super::{caller, calls, epochs, events, hearing, launches, leases, orders, recipients, travel};
 
 /// The last entry settled, by machine and outbox.
 const MARKS: Table<u64> = Table::new("mark");
@@ -126,11 +126,13 @@ pub(super) fn welcome(cx: &mut Cx, link: LinkId, machine: &MachineId, hello: &Re
     hang_up(cx, &machine.id)?;
     let outbox = digest(&[&hello.outbox]);
     let outbox_mark = MARKS.get(cx.tx, In(&machine.id, &outbox))?;
-    if outbox_mark.is_none() && !MARKS.within(&machine.id).first(cx.tx, 1)?.is_empty() {
+    let had_another = !MARKS.within(&machine.id).first(cx.tx, 1)?.is_empty();
+    if outbox_mark.is_none() {
         MARKS.put(cx.tx, In(&machine.id, &outbox), &0);
+    }
+    if outbox_mark.is_none() && had_another {
         let body = "Any mail or report that was still queued there is lost.".into();
-        let notice =
-            Notice { code: "data_damaged", subject: format!("{} has lost its outbox", machine.name), body };
+        let notice = Notice::new("data_damaged", format!("{} has lost its outbox", machine.name), body);
         // The host's own is empty unless the host has failed, and is left behind when a store is moved by hand.
         if machine.id == cx.live.setup.machine {
             notice.show(cx, &machine)?
@@ -150,6 +152,7 @@ pub(super) fn welcome(cx: &mut Cx, link: LinkId, machine: &MachineId, hello: &Re
     cx.live.agenda.machine_changed(&machine.id);
     orders::applied(cx, &machine.id, hello.order_mark)?;
     orders::resend(cx, &machine.id, link)?;
+    launches::doubt_all_but(cx, &machine.id, &hello.running)?;
     epochs::meet(cx, &machine, &hello.running)?;
     events::of_machine(cx, &machine, "machine_online", json!({"incarnation": hello.incarnation}))
 }

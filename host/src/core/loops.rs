@@ -11,11 +11,13 @@ use super::caller::Caller;
 use super::mail::{self, Mailbox, MessageRecord, Slot};
 use super::scope::Cx;
 use super::table::{In, Table};
-use super::warnings::Notice;
+use super::warnings::{Cause, Notice};
 use super::{launches, machines, runs};
 
 /// By actor. None is 0.
 const TURNS: Table<u32> = Table::new("agent-turns");
+/// The count of an agent that has been stopped, once a person knows.
+const TOLD: u32 = u32::MAX;
 /// Mail that is stored but kept from its mailbox, by its reader and age, and by its sender and age.
 const HELD: Table<Slot> = Table::new("message-held");
 
@@ -73,21 +75,25 @@ pub(super) fn release_run(cx: &mut Cx, run: &runs::RunRecord) -> Result<()> {
     Ok(())
 }
 
-/// Keeps a message that [`admit`] did not let through. A person is told of the first.
+/// Keeps a message that [`admit`] did not let through.
 pub(super) fn hold(cx: &mut Cx, caller: &Caller, record: &MessageRecord) -> Result<()> {
-    let is_first = HELD.within(&caller.id).first(cx.tx, 1)?.is_empty();
     ends(cx, record)?.iter().for_each(|end| HELD.put(cx.tx, In(end, record.seq), &record.slot()));
-    if is_first {
-        tell(cx, caller, &format!("Its mail to {} is held", record.message.to_handle))
-    } else {
-        Ok(())
-    }
+    tell(cx, caller, &format!("Its mail to {} is held", record.message.to_handle))
 }
 
-/// For a turn that is no mail, and so cannot be held.
+pub(super) fn is_held(cx: &Cx, actor: &ActorId) -> Result<bool> {
+    Ok(TURNS.get(cx.tx, actor)? == Some(TOLD))
+}
+
+/// Tells a person that the caller has been stopped, unless they know.
 pub(super) fn tell(cx: &mut Cx, caller: &Caller, what: &str) -> Result<()> {
+    if is_held(cx, &caller.id)? {
+        return Ok(());
+    }
+    TURNS.put(cx.tx, &caller.id, &TOLD);
     let notice = Notice {
         code: "agents_held",
+        cause: Some(Cause::Held(caller.id.clone())),
         subject: format!("Agents have answered only each other for {} turns", cx.live.config.max_agent_turns),
         body: format!(
             "The last was {0}. {what}.\nAny mail from you lets them go on: towline send --to {0} --subject TEXT",

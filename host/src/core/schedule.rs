@@ -174,7 +174,10 @@ fn recall(cx: &Cx, start: &StartRecord, machine: &MachineRecord) -> Result<(Call
     let (task, _) = tasks::coordinated(cx, &caller, &start.task, None)?;
     let mut call = start.launching.call.clone();
     call.env = cx.live.agenda.values.get(&task.id, &call.env).map_err(|lost| {
-        Error::invalid(format!("the host restarted, and had the value of {} only in memory", lost.join(", ")))
+        Error::invalid(format!(
+            "the host restarted and no longer has the value of {}; those of --env are only in memory",
+            lost.join(", ")
+        ))
     })?;
     (call.on, call.retry_of) = (Some(machine.name.to_string()), task.dispatch);
     Ok((caller, call))

@@ -7,16 +7,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use towline_proto::calls::Warning;
 use towline_proto::records::MessageType;
-use towline_proto::{ActorKind, MachineId, Result, Time};
+use towline_proto::{ActorKind, MachineId, Result, RunId, Time};
 
 use super::access::{self, MemberId};
-use super::actors::{self, ActorRecord};
+use super::actors::{self, ActorId, ActorRecord};
 use super::caller::Caller;
 use super::machines::{self, MachineRecord};
 use super::mail::{self, Draft};
-use super::recipients;
 use super::scope::{Cx, one_line};
 use super::table::{Paging, Table};
+use super::{custody, loops, recipients};
 
 /// By age.
 const WARNINGS: Table<WarningRecord> = Table::new("warning");
@@ -32,6 +32,25 @@ struct WarningRecord {
     member: MemberId,
     machine: MachineId,
     warning: Warning,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    cause: Option<Cause>,
+}
+
+/// What a warning is shown no longer than.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Cause {
+    Unattended(RunId),
+    Held(ActorId),
+}
+
+impl Cause {
+    fn lasts(&self, cx: &Cx) -> Result<bool> {
+        match self {
+            Self::Unattended(run) => custody::is_unattended(cx, run),
+            Self::Held(actor) => loops::is_held(cx, actor),
+        }
+    }
 }
 
 /// Something for a machine's owner. `code` is the `event` in the mail's payload.
@@ -39,9 +58,14 @@ pub(super) struct Notice {
     pub(super) code: &'static str,
     pub(super) subject: String,
     pub(super) body: String,
+    pub(super) cause: Option<Cause>,
 }
 
 impl Notice {
+    pub(super) fn new(code: &'static str, subject: String, body: String) -> Self {
+        Self { code, subject, body, cause: None }
+    }
+
     pub(super) fn draft(&self, about: &MachineRecord) -> Draft {
         Draft {
             subject: one_line(&self.subject, 200),
@@ -56,7 +80,11 @@ impl Notice {
         let message = one_line(&format!("{}. {}", self.subject, self.body), 600);
         let (member, machine, seq) = (about.member.clone(), about.id.clone(), cx.next_seq()?);
         let warning = Warning { code: self.code.into(), message };
-        WARNINGS.put(cx.tx, seq, &WarningRecord { at: cx.now, member, machine, warning });
+        WARNINGS.put(
+            cx.tx,
+            seq,
+            &WarningRecord { at: cx.now, member, machine, warning, cause: self.cause.clone() },
+        );
         cx.changed(super::scope::ANYTHING);
         Ok(())
     }
@@ -86,10 +114,17 @@ pub(super) fn shown_to(cx: &Cx, caller: &Caller) -> Result<Vec<Warning>> {
     let config = cx.live.config_error.as_ref().filter(|_| access::is_admin(caller));
     let config = config.map(|error| Warning { code: error.code.to_string(), message: error.message.clone() });
     let paging = Paging::newest(&None, MOST_SHOWN)?.reading_at_most(MOST_READ);
-    let page = WARNINGS.whole().page(cx.tx, paging, |WarningRecord { at, member, machine, warning }| {
-        let is_theirs =
-            caller.is_name() && (machine == caller.machine.id || access::acts_for(caller, &member));
-        Ok((is_theirs && cx.now.since(at) < SHOWN_FOR).then_some(warning))
-    })?;
+    let mut causes = Vec::new();
+    let page =
+        WARNINGS.whole().page(cx.tx, paging, |WarningRecord { at, member, machine, warning, cause }| {
+            let is_theirs =
+                caller.is_name() && (machine == caller.machine.id || access::acts_for(caller, &member));
+            let is_current =
+                cause.as_ref().map_or(Ok(true), |cause| Ok(!causes.contains(cause) && cause.lasts(cx)?));
+            causes.extend(cause);
+            is_current.map(|is_current| {
+                (is_current && is_theirs && cx.now.since(at) < SHOWN_FOR).then_some(warning)
+            })
+        })?;
     Ok(config.into_iter().chain(page.items).collect())
 }

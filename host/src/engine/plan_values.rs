@@ -5,7 +5,7 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use towline_relay::{Home, checked};
+use towline_relay::{Home, checked, damage};
 
 use crate::core::PlanValues;
 
@@ -23,8 +23,20 @@ fn file(home: &Home) -> PathBuf {
 
 /// A task whose values are lost is not started, and its coordinator is told why.
 pub(super) fn load(home: &Home) -> PlanValues {
-    let read = checked::read(&file(home), VERSION).inspect_err(|error| tracing::error!("{error}"));
-    read.ok().flatten().map(|Stored { tasks, .. }| tasks).unwrap_or_default()
+    match checked::read(&file(home), VERSION) {
+        Ok(stored) => return stored.map(|Stored { tasks, .. }| tasks).unwrap_or_default(),
+        // It is not set aside, since it may hold secrets.
+        Err(error) if checked::is_damage(&error) => {
+            save(home, &PlanValues::new());
+            damage::tell(
+                &home.path,
+                "The file plan-env.json is damaged\nApply again each plan that has `env`.",
+                None,
+            );
+        }
+        Err(error) => tracing::error!("{error}"),
+    }
+    PlanValues::new()
 }
 
 pub(super) fn save(home: &Home, tasks: &PlanValues) {

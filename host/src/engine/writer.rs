@@ -191,7 +191,7 @@ impl Writer {
             _ => None,
         });
         if group.iter().any(|input| matches!(input, Input::Upkeep)) {
-            disk.check_recovery();
+            disk.renew_recovery();
         }
         let committed = transact(disk, |tx, outputs| {
             let now = now();

@@ -165,13 +165,8 @@ impl Disk {
         Ok(())
     }
 
-    /// Now and then, since the recovery copy is otherwise only written.
-    pub(crate) fn check_recovery(&mut self) {
-        self.recovery.check();
-        self.renew_recovery();
-    }
-
-    fn renew_recovery(&mut self) {
+    /// After each commit, and now and then without one.
+    pub(crate) fn renew_recovery(&mut self) {
         if self.recovery.wants_image() {
             let store = self.snapshot();
             self.recovery.begin_image(self.commits, store);

@@ -52,7 +52,12 @@ impl Folder {
                     "the store in {} has format {version}, and this Towline reads up to {VERSION}; it is untouched",
                     self.path.display()
                 );
-                return Err(Error::new(Code::VersionMismatch, message).next("Upgrade Towline"));
+                return Err(Error::new(Code::VersionMismatch, message).next("Upgrade Towline").next(
+                    format!(
+                        "If no newer Towline has used it, that number is damaged: delete {}",
+                        format.display()
+                    ),
+                ));
             }
             Some(None) => return Ok(Some(format!("{} is garbled", format.display()))),
             None if !is_marked => {

@@ -21,6 +21,7 @@ const OLDEST_IMAGE: Duration = Duration::from_secs(24 * 60 * 60);
 /// Logs smaller than this are not worth a new image, however small the last one is.
 const LITTLE_LOG: u64 = 16 << 20;
 const MOST_LOGS: usize = 32;
+const CHECK: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(60);
 
 /// A file of the copy. The order is that in which they are read.
@@ -107,6 +108,7 @@ pub(super) struct Recovery {
     room: u64,
     /// When one is due at the latest.
     due: Instant,
+    next_check: Instant,
     writer: Option<JoinHandle<io::Result<()>>>,
     is_closing: Arc<AtomicBool>,
 }
@@ -115,7 +117,15 @@ impl Recovery {
     /// For a store that `writes` take from the commit `from` to the commit `at`.
     pub(super) fn open(home: &Path, from: u64, at: u64, writes: &Batch) -> Self {
         let (folder, is_closing) = (home.join(FOLDER), Arc::default());
-        let mut recovery = Self { folder, log: None, room: 0, due: Instant::now(), writer: None, is_closing };
+        let mut recovery = Self {
+            folder,
+            log: None,
+            room: 0,
+            due: Instant::now(),
+            next_check: Instant::now(),
+            writer: None,
+            is_closing,
+        };
         let begun = recovery.begin_log(from, at, writes).and_then(|()| match at {
             0 => write_image(&recovery.folder, 0, &super::Memory::default(), &recovery.is_closing),
             _ => Ok(()),
@@ -160,7 +170,13 @@ impl Recovery {
         tracing::error!("the recovery copy cannot be written, and is begun again later: {cause}");
         self.stop_writer();
         let _ = fs::remove_dir_all(&self.folder);
-        (self.log, self.room, self.due) = (None, u64::MAX, Instant::now() + RETRY);
+        self.log = None;
+        self.rest();
+    }
+
+    fn rest(&mut self) {
+        let later = Instant::now() + RETRY;
+        (self.room, self.due, self.next_check) = (u64::MAX, later, later);
     }
 
     pub(super) fn append(&mut self, frame: &[u8]) {
@@ -174,8 +190,9 @@ impl Recovery {
         self.unless_failed(synced);
     }
 
-    /// For the host's upkeep: a copy that somebody has deleted is begun again.
-    pub(super) fn check(&mut self) {
+    /// A copy that somebody has deleted is begun again.
+    fn check(&mut self) {
+        self.next_check = Instant::now() + CHECK;
         let (image, logs) = parts(&self.folder);
         let newest = logs.last().and_then(|log| same_file::Handle::from_path(log.path(&self.folder)).ok());
         let ours =
@@ -191,11 +208,16 @@ impl Recovery {
 
     pub(super) fn wants_image(&mut self) -> bool {
         if let Some(writer) = self.writer.take_if(|writer| writer.is_finished()) {
-            (self.room, self.due) = (u64::MAX, Instant::now() + RETRY);
             match writer.join() {
                 Ok(Ok(())) => self.plan_image(),
-                failed => tracing::error!("the recovery copy has no new image: {failed:?}"),
+                failed => {
+                    tracing::error!("the recovery copy has no new image: {failed:?}");
+                    self.rest();
+                }
             }
+        }
+        if self.writer.is_none() && self.next_check <= Instant::now() {
+            self.check();
         }
         self.writer.is_none() && (self.room == 0 || self.due <= Instant::now())
     }

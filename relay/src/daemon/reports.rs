@@ -333,7 +333,7 @@ fn read_all(folder: &Path) -> Vec<Held> {
             if checked::is_damage(error) {
                 let cost =
                     "A worker's report that was waiting for its check is lost. Have the worker report again.";
-                damage::found_in(&file, Some(cost), None);
+                damage::found_in(&file, cost, None);
                 let _ = checked::remove(&file);
             }
         });

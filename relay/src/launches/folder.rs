@@ -221,7 +221,7 @@ pub(super) fn load_or<T: DeserializeOwned>(
 ) -> Result<Option<T>> {
     match load(path) {
         Err(error) if checked::is_damage(&error) => {
-            damage::found_in(path, Some(cost), lost.cloned());
+            damage::found_in(path, cost, lost.cloned());
             Ok(instead())
         }
         loaded => loaded,

@@ -28,7 +28,9 @@ fn launches_of_version_1_are_read() {
     let home = home_of_version_1();
     let mut ledger = Ledger::open(home.path()).unwrap();
     let [running, ended, spawning, failed] = [1, 2, 3, 4].map(|n| format!("launch_{n}").as_str().into());
-    assert_eq!(Vec::from_iter(ledger.running.keys()), [&running]);
+    // The fixture has only the state of the last two, so they are adopted as launches whose record is lost.
+    let adopted = Vec::from_iter(ledger.running.iter().map(|(id, record)| (id, record.is_lost)));
+    assert_eq!(adopted, [(&running, false), (&spawning, true), (&failed, true)]);
     let record = ledger.running[&running].clone();
     let Delivery::Brief { assignment } = &record.deliveries[1] else { panic!("{record:?}") };
     assert!(record.stop && !record.forget);
@@ -77,7 +79,7 @@ fn a_launch_of_a_newer_version_is_refused_and_left_alone() {
     let newer = home.path().join("launches/running/launch_9.json");
     fs::write(&newer, r#"{"version":99}"#).unwrap();
     let ledger = Ledger::open(home.path()).unwrap();
-    assert_eq!(ledger.running.len(), 1);
+    assert!(["launch_1", "launch_9"].map(|id| ledger.running.contains_key(&id.into())) == [true, false]);
     assert_eq!(ledger.record(&"launch_9".into()).unwrap_err().code, Code::VersionMismatch);
     assert!(newer.exists());
 }

@@ -1,7 +1,6 @@
 //! What the relay has been told and has done, on disk. Under the home:
 //!
-//! - `launches/running/<id>.json`: a launch whose end has not been reported. Only these are read
-//!   at start-up.
+//! - `launches/running/<id>.json`: a launch whose end has not been reported.
 //! - `launches/<id>/`: its [`Folder`], which takes the record once it has.
 //! - `launches/actors/<digest>.json`: an actor's latest launch and its dispatch.
 
@@ -16,9 +15,12 @@ use towline_proto::travel::Arrival;
 use towline_proto::work::{Assignment, Launch, Program};
 use towline_proto::{Actor, DeliveryId, Error, LaunchId, Result, secret_hash};
 
-use super::folder::{self, Folder, RELAY_FILE, RelayProcess, State};
+use super::folder::{self, Folder, Process, RELAY_FILE, RelayProcess, State};
 use super::protocol::Decision;
-use crate::checked;
+use crate::{checked, damage};
+
+const COST_OF_A_RECORD: &str = "Its process can still be stopped, and its end is told. It gets no more input, its \
+                                calls are refused, and its exit does not count as a report.";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Record {
@@ -34,6 +36,9 @@ pub(super) struct Record {
     /// What became of the commits that its worktree waited for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) arrival: Option<Result<Arrival, String>>,
+    /// A copy of what its folder says, so that it is not started again if that folder is deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) process: Option<Process>,
     /// Nothing will resume it, so its secrets go when it ends.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_last: bool,
@@ -44,9 +49,11 @@ pub(super) struct Record {
 
 impl Record {
     fn load(path: &Path, id: &LaunchId) -> Result<Option<Self>> {
-        let cost = "Its process can still be stopped, and its end is told. It gets no more input, its calls are \
-                    refused, and its exit does not count as a report.";
-        folder::load_or(path, cost, Some(id), || Some(Self { is_lost: true, ..Self::default() }))
+        folder::load_or(path, COST_OF_A_RECORD, Some(id), || Some(Self::lost()))
+    }
+
+    fn lost() -> Self {
+        Self { is_lost: true, ..Self::default() }
     }
 
     /// One that is lost may have been.
@@ -135,6 +142,21 @@ impl Ledger {
                 Err(error) => tracing::error!("{id} is not adopted: {error}"),
             }
         }
+        for folder in folders(&ledger.root) {
+            let id = folder.launch();
+            // The keeper of one whose record has been deleted runs on.
+            if !folder.ended_record().exists()
+                && folder.state_file().exists()
+                && matches!(ledger.record(&id), Ok(None))
+            {
+                damage::tell(
+                    home,
+                    &format!("The record of {id} was missing\n{COST_OF_A_RECORD}"),
+                    Some(id.clone()),
+                );
+                ledger.running.insert(id, Record::lost());
+            }
+        }
         Ok(ledger)
     }
 
@@ -162,9 +184,8 @@ impl Ledger {
             return Ok(Some(record.clone()));
         }
         let cost = "Its output can no longer be read through Towline, but is still in its folder.";
-        let lost = || Some(Record { is_lost: true, ..Record::default() });
         match Record::load(&self.running_record(id), id)? {
-            None => folder::load_or(&self.folder(id).ended_record(), cost, None, lost),
+            None => folder::load_or(&self.folder(id).ended_record(), cost, None, || Some(Record::lost())),
             record => Ok(record),
         }
     }
@@ -210,7 +231,8 @@ impl Ledger {
             self.forget(id, &record)?;
         } else {
             // What it was never given is of no more use, and may be mail that is deleted later.
-            let ended = Record { deliveries: VecDeque::new(), decisions: VecDeque::new(), ..record };
+            let ended =
+                Record { deliveries: VecDeque::new(), decisions: VecDeque::new(), process: None, ..record };
             folder::save(&folder.ended_record(), &ended)?;
         }
         checked::remove(&path).map_err(cannot("remove", &path))

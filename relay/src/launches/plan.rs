@@ -95,7 +95,7 @@ impl Planner {
             let name = &variable.name;
             let lost = || match launch.resumes {
                 Some(_) => {
-                    format!("the value of {name} was deleted once this chat was done with; start a new one")
+                    format!("the value of {name} is no longer saved, as after a release; start a new chat")
                 }
                 None => format!("the value of {name} {}", Variable::LOST),
             };

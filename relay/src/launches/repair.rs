@@ -1,10 +1,11 @@
 //! Making good what damage to the home has taken from launches.
 
 use towline_proto::work::Event;
-use towline_proto::{Result, Time};
+use towline_proto::{LaunchId, Result, Time};
 
 use super::folder::{Folder, State};
 use super::{Launches, Report, ledger, os};
+use crate::damage;
 
 impl Launches {
     /// Puts back the files that all keepers need, if they have gone.
@@ -13,7 +14,28 @@ impl Launches {
         if !cli.exists() {
             os::link_to_self(cli).map_err(towline_proto::Error::io("cannot put its binary back"))?;
         }
+        let running = Vec::from_iter(self.ledger().running.keys().cloned());
+        running.iter().try_for_each(|id| self.restore_folder(id))?;
         self.ledger().name_relay()
+    }
+
+    /// Makes the folder of a launch that has started again, if it has been deleted. Its keeper can then record the exit.
+    pub(super) fn restore_folder(&self, id: &LaunchId) -> Result<()> {
+        let ledger = self.ledger();
+        let (folder, process) = (ledger.folder(id), ledger.running.get(id).and_then(|it| it.process.clone()));
+        let Some(process) = process.filter(|_| !folder.state_file().exists()) else { return Ok(()) };
+        if folder.state()?.is_none() {
+            if !folder.log().exists() {
+                ledger.make_folder(id, "")?;
+            }
+            folder.set_state(&State::Running { process })?;
+            let text = format!(
+                "The files of {id} were missing\nIts output is lost, and so is its exit status if it has ended. \
+                 If it runs on, it gets no more input and can be stopped."
+            );
+            damage::tell(&self.0.planner.home.path, &text, None);
+        }
+        Ok(())
     }
 
     /// The outbox has lost something from `since` on. The host ignores what it had heard before.

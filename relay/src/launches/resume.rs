@@ -9,8 +9,8 @@ use towline_proto::{Error, Result};
 
 use super::folder::{self, Folder};
 use super::log;
-use crate::checked;
 use crate::environments::Environment;
+use crate::{Home, checked, damage};
 
 /// The `--env` of a chat, or of a worker whose check will need it. Its file is readable by its owner
 /// alone, and is deleted once nothing can need it.
@@ -27,15 +27,28 @@ pub(super) fn carry(launch: &mut Launch, earlier: Option<&Folder>, folder: &Fold
     if let Some(earlier) = earlier {
         let kept = Some(earlier.transcript()).filter(|path| path.exists()).unwrap_or_else(|| earlier.log());
         log::copy(&kept, &transcript).map_err(Error::io("cannot copy the transcript"))?;
-        if let Some(environment) = Environment::read(&earlier.environment())? {
+        if let Some(environment) = unless_damaged(Environment::read(&earlier.environment()), earlier)? {
             environment.write(&folder.environment())?;
         }
-        if let env @ [_, ..] = &kept_variables(earlier)?[..] {
+        if let env @ [_, ..] = &unless_damaged(kept_variables(earlier), earlier)?[..] {
             let given = std::mem::replace(&mut launch.env, env.to_vec());
             launch.env.extend(given.into_iter().filter(|variable| variable.value.is_some()));
         }
     }
     keep_variables(launch, folder)
+}
+
+/// A secret is not set aside, and goes with the earlier launch's others.
+fn unless_damaged<T: Default>(read: Result<T>, earlier: &Folder) -> Result<T> {
+    match (read, Home::around(&earlier.0)) {
+        (Err(error), Some(home)) if checked::is_damage(&error) => {
+            let text =
+                format!("The environment of {} is damaged\nIts chat no longer has it.", earlier.launch());
+            damage::tell(home, &text, None);
+            Ok(T::default())
+        }
+        (read, _) => read,
+    }
 }
 
 pub(super) fn kept_variables(folder: &Folder) -> Result<Vec<Variable>> {

@@ -5,6 +5,7 @@ use std::fs::TryLockError;
 use std::process::Stdio;
 use std::time::Duration;
 
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{oneshot, watch};
 use tokio::time::sleep;
@@ -53,6 +54,7 @@ impl Supervisor {
     }
 
     async fn see_through(&self) -> Result<()> {
+        self.launches.restore_folder(&self.id)?;
         let mut lock = self.lock_file()?;
         let has_keeper = match lock.try_lock() {
             Ok(()) => false,
@@ -66,13 +68,15 @@ impl Supervisor {
         let mut start_reported = false;
         let events = self.is_agent().then(|| Events::open(self)).transpose()?;
         let lock = tokio::select! {
-            lock = keeper_gone(lock) => lock?,
+            lock = self.keeper_gone(lock) => lock?,
             error = self.attend(events.as_ref(), &mut start_reported) => return Err(error),
             error = self.stop_when_told() => return Err(error),
         };
+        self.launches.restore_folder(&self.id)?;
         let forgotten =
             matches!(self.folder.state()?, Some(State::Failed { stage, .. }) if stage == FORGOTTEN);
         if forgotten && !self.folder.starts_afresh() {
+            self.launches.change(self.id.clone(), |record| record.process = None).await?;
             self.folder.start_afresh()?;
             drop(lock);
             return Box::pin(self.see_through()).await;
@@ -81,6 +85,16 @@ impl Supervisor {
             events.pass_on().await?;
         }
         self.conclude(start_reported || events.is_some()).await
+    }
+
+    /// A lock whose file has been deleted and made again is free though its keeper runs.
+    async fn keeper_gone(&self, lock: os::Lock) -> Result<os::Lock> {
+        let lock = keeper_gone(lock).await?;
+        while matches!(self.folder.state()?, Some(State::Running { process }) if is_keeper(process.keeper, &self.id))
+        {
+            sleep(RETRY).await;
+        }
+        Ok(lock)
     }
 
     fn is_agent(&self) -> bool {
@@ -206,14 +220,23 @@ impl Supervisor {
     async fn attend(&self, events: Option<&Events<'_>>, reported: &mut bool) -> Error {
         let attend = async {
             let process = self.process().await?;
+            let known = process.clone();
+            // It only guards against damage, so a full disk must not hold the start up.
+            let note = self
+                .launches
+                .change(self.id.clone(), |record| record.process = known.or(record.process.take()));
+            let note = async { note.await.unwrap_or_else(|error| tracing::warn!("{}: {error}", self.id)) };
             self.launches.0.changes.send_replace(());
             let Some(events) = events else {
-                if let Some(process) = process {
-                    self.report(process.started(self.id.clone())).await?;
+                let started = process.map(|process| self.report(process.started(self.id.clone())));
+                note.await;
+                if let Some(started) = started {
+                    started.await?;
                 }
                 *reported = true;
                 return self.deliver_all(None).await;
             };
+            note.await;
             events.started().await?;
             tokio::select! {
                 failed = events.pass_on_all() => failed,
@@ -328,4 +351,12 @@ pub(super) async fn keeper_gone(lock: os::Lock) -> Result<os::Lock> {
     let cannot = || Error::io("cannot watch the keeper");
     std::thread::Builder::new().name("keeper".into()).stack_size(128 * 1024).spawn(wait).map_err(cannot())?;
     waiting.await.map_err(std::io::Error::other).flatten().map_err(cannot())
+}
+
+fn is_keeper(pid: u32, launch: &LaunchId) -> bool {
+    let (mut system, pid) = (System::new(), Pid::from_u32(pid));
+    let details = ProcessRefreshKind::nothing().with_cmd(UpdateKind::Always).without_tasks();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, details);
+    matches!(system.process(pid).map(sysinfo::Process::cmd), Some([_, relay, keep, folder])
+        if relay == "relay" && keep == "keep" && std::path::Path::new(folder).ends_with(launch.as_str()))
 }

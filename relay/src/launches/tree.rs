@@ -78,7 +78,8 @@ impl Tree<'_> {
         let spared = |process: &sysinfo::Process| {
             relay.as_ref().is_some_and(|relay| relay.pid == process.pid().as_u32())
                 || matches!(process.cmd(), [_, relay, keep, folder]
-                    if relay == "relay" && keep == "keep" && Path::new(folder).parent() == self.folder.0.parent())
+                    if relay == "relay" && keep == "keep" && Path::new(folder).parent() == self.folder.0.parent()
+                        && *folder != self.folder.0)
         };
         let identity = |process: &sysinfo::Process| (process.pid().as_u32(), process.start_time());
         let is_root = |process: &sysinfo::Process| {

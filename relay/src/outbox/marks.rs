@@ -34,10 +34,7 @@ impl Marks {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let found = checked::read(path, VERSION).or_else(|error| {
             let cost = "The relay goes on as a new one, and offers the host again all that its outbox holds.";
-            checked::is_damage(&error)
-                .then(|| damage::found_in(path, Some(cost), None))
-                .map(|()| None)
-                .ok_or(error)
+            checked::is_damage(&error).then(|| damage::found_in(path, cost, None)).map(|()| None).ok_or(error)
         });
         let numbers = match found? {
             Some(numbers) => numbers,

@@ -1,4 +1,4 @@
-//! A home's own key pair. The private half is in one file that only its user can read.
+//! A home's own key pair. The private half is in a file, and its copy, that only its user can read.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use towline_proto::link::Fingerprint;
 use towline_proto::{Code, Error, Result, codec};
 
 use super::tls;
-use crate::versioned;
+use crate::checked;
 
 /// In a host's home or a joined machine's.
 pub const KEY_FILE: &str = "team-key.json";
@@ -36,13 +36,18 @@ impl Key {
         Self::from_pkcs8(pair.serialize_der()).map_err(Error::io("cannot make a key"))
     }
 
+    pub(super) fn is_in(folder: &Path) -> bool {
+        let file = folder.join(KEY_FILE);
+        file.exists() || checked::copy_of(&file).exists()
+    }
+
     /// The key in this folder, which is made if there is none.
     pub fn open_or_make(folder: &Path) -> Result<Self> {
-        if folder.join(KEY_FILE).exists() {
+        if Self::is_in(folder) {
             return Self::open(folder);
         }
         let key = Self::generate()?;
-        versioned::write(&folder.join(KEY_FILE), &Stored { version: VERSION, pkcs8: key.pkcs8.clone() })?;
+        checked::write(&folder.join(KEY_FILE), &Stored { version: VERSION, pkcs8: key.pkcs8.clone() })?;
         Ok(key)
     }
 
@@ -50,7 +55,7 @@ impl Key {
         let file = folder.join(KEY_FILE);
         let unusable = |why| Error::new(Code::InvalidHome, format!("{} is {why}", file.display()));
         // A parser's complaint may quote the key.
-        let stored = versioned::read::<Stored>(&file, VERSION)
+        let stored = checked::read::<Stored>(&file, VERSION)
             .map_err(|error| if error.code == Code::InvalidHome { unusable("damaged") } else { error })?;
         Self::from_pkcs8(stored.ok_or_else(|| unusable("missing"))?.pkcs8).map_err(|_| unusable("damaged"))
     }
@@ -92,6 +97,10 @@ mod tests {
         let (file, open) = (folder.path().join(KEY_FILE), || Key::open_or_make(folder.path()));
         assert_eq!(open().unwrap().fingerprint(), open().unwrap().fingerprint());
         assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
+        let fingerprint = open().unwrap().fingerprint;
+        fs::remove_file(&file).unwrap();
+        assert_eq!(open().unwrap().fingerprint, fingerprint);
+        fs::remove_file(checked::copy_of(&file)).unwrap();
         for (text, code) in [
             (r#"{"version":2}"#, Code::VersionMismatch),
             (r#"{"version":1,"pkcs8":"AAAA"}"#, Code::InvalidHome),

@@ -8,9 +8,9 @@ use towline_proto::link::{Admission, Fingerprint, JoinTicket, Joining, Knock};
 use towline_proto::{Code, Error, MachineKind, Name, Result};
 
 use super::{KEY_FILE, Key, knock};
-use crate::{Home, client, config, sys, variables, versioned};
+use crate::{Home, checked, client, config, sys, variables};
 
-const FILE: &str = "team.json";
+pub(crate) const FILE: &str = "team.json";
 const VERSION: u32 = 1;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub(crate) struct Membership {
 impl Membership {
     pub(crate) fn open(folder: &Path) -> Result<Self> {
         let file = folder.join(FILE);
-        versioned::read(&file, VERSION)?.ok_or_else(|| {
+        checked::read(&file, VERSION)?.ok_or_else(|| {
             Error::new(Code::InvalidHome, format!("{} is missing", file.display()))
                 .next("Join again, with any ticket of this host")
         })
@@ -35,7 +35,7 @@ impl Membership {
 /// keeps the machine and its key, and changes only the host's address and `accepts_work`.
 pub fn join(ticket: &JoinTicket, name: Option<Name>, accepts_work: bool) -> Result<(Home, Admission)> {
     let (path, name) = place(ticket, name)?;
-    let is_new = !path.join(KEY_FILE).exists();
+    let is_new = !Key::is_in(&path);
     sys::make_private_folder(&path).map_err(Error::io(format_args!("cannot make {}", path.display())))?;
     // On disk before the ticket is spent, so that a join whose answer is lost can be repeated.
     let key = Key::open_or_make(&path)?;
@@ -58,14 +58,14 @@ pub fn join(ticket: &JoinTicket, name: Option<Name>, accepts_work: bool) -> Resu
         }
         Err(error) => {
             if is_new {
-                let _ = fs::remove_file(path.join(KEY_FILE)).and_then(|()| fs::remove_dir(&path));
+                let _ = checked::remove(&path.join(KEY_FILE)).and_then(|()| fs::remove_dir(&path));
             }
             return Err(error);
         }
     };
 
     let (address, host_key) = (ticket.address.clone(), ticket.key.clone());
-    versioned::write(&path.join(FILE), &Membership { version: VERSION, address, host_key, accepts_work })?;
+    checked::write(&path.join(FILE), &Membership { version: VERSION, address, host_key, accepts_work })?;
     let Admission { host, machine, name, .. } = admission.clone();
     let home = Home { path, host, machine, name, kind: MachineKind::Team }.make(&[KEY_FILE, FILE])?;
     home.choose()?;
@@ -85,7 +85,9 @@ fn place(ticket: &JoinTicket, name: Option<Name>) -> Result<(PathBuf, Name)> {
     };
     let is_free = || {
         let mut entries = fs::read_dir(&path).into_iter().flatten().flatten();
-        entries.all(|entry| [KEY_FILE, FILE, config::FILE].iter().any(|name| entry.file_name() == *name))
+        entries.all(|entry| {
+            [KEY_FILE, FILE, config::FILE].contains(&checked::original(&entry.file_name().to_string_lossy()))
+        })
     };
     match Home::open(&path) {
         Ok(home) if !is_ours(&home) => {}

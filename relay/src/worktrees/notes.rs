@@ -10,7 +10,7 @@ use towline_proto::{Error, Result, secret_hash};
 
 use super::Workshop;
 use super::fingerprints::Fingerprints;
-use crate::{blocking, sys, versioned};
+use crate::{blocking, checked, sys};
 
 const VERSION: u32 = 1;
 
@@ -53,7 +53,7 @@ impl Workshop<'_> {
 
     pub(super) async fn note<T: Note>(&self, key: &str) -> Result<Option<T>> {
         let file = self.note_file::<T>(key);
-        blocking(move || Ok(versioned::read(&file, VERSION)?.map(|stored: Stored<T>| stored.note))).await
+        blocking(move || Ok(checked::read(&file, VERSION)?.map(|stored: Stored<T>| stored.note))).await
     }
 
     pub(super) async fn set_note<T: Note>(&self, key: &str, note: T) -> Result<()> {
@@ -61,13 +61,13 @@ impl Workshop<'_> {
         blocking(move || {
             sys::make_private_folder(&folder)
                 .map_err(Error::io(format!("cannot make {}", folder.display())))?;
-            versioned::write(&file, &Stored { version: VERSION, note })
+            checked::write(&file, &Stored { version: VERSION, note })
         })
         .await
     }
 
     pub(super) async fn remove_note<T: Note>(&self, key: &str) {
-        let _ = tokio::fs::remove_file(self.note_file::<T>(key)).await;
+        let _ = checked::remove(&self.note_file::<T>(key));
     }
 }
 
@@ -76,6 +76,7 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
+    use crate::versioned;
     use crate::worktrees::baseline::Baseline;
     use crate::worktrees::bounds::RepoNote;
     use crate::worktrees::filters::Trust;

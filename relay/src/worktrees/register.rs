@@ -8,7 +8,7 @@ use towline_proto::Result;
 use towline_proto::calls::Warning;
 use towline_proto::git::as_git_spells;
 
-use crate::versioned;
+use crate::checked;
 
 const FILE: &str = "worktrees.json";
 const VERSION: u32 = 1;
@@ -46,7 +46,7 @@ pub(super) enum Stage {
 impl Register {
     pub(super) fn read(home: &Path) -> Result<Self> {
         let file = home.join(FILE);
-        let mut made = versioned::read::<Self>(&file, VERSION)?.map(|stored| stored.made).unwrap_or_default();
+        let mut made = checked::read::<Self>(&file, VERSION)?.map(|stored| stored.made).unwrap_or_default();
         made.iter_mut().for_each(|made| made.path = as_git_spells(&made.path).into_owned());
         Ok(Self { version: VERSION, made, file })
     }
@@ -64,7 +64,7 @@ impl Register {
         self.made.retain(|made| made.path != path);
         self.made.extend(entry);
         let copy = self.clone();
-        crate::blocking(move || versioned::write(&copy.file, &copy)).await
+        crate::blocking(move || checked::write(&copy.file, &copy)).await
     }
 }
 

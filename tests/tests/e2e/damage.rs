@@ -265,3 +265,75 @@ fn a_mistake_in_the_config_shows_at_the_next_command_with_its_line() {
     world.write("host/towline/config.toml", "max_depth = 2\n");
     assert_eq!(world.json("task-list").stderr, "");
 }
+
+#[test]
+fn a_worker_whose_folder_or_lock_is_deleted_is_not_started_twice_and_its_exit_is_heard() {
+    for (lost, is_stopped) in
+        [("launch_*", true), ("launch_*", false), ("launch_*/keeper.lock", true), ("running/*", true)]
+    {
+        let world = World::new();
+        let root = world.path("");
+        let program =
+            world.script("work", &format!("cd {root}; echo >>starts; until [ -e go ]; do sleep .1; done"));
+        let dispatch =
+            world.ok(format!("worker-start --spec Work --report-exit -- {program}")).text("dispatchId");
+        let launches = world.inside(world.home().join("launches"));
+        wait_until("its process to be noted", || launches.sh("grep -q keeper running/*.json").status == 0);
+        is_stopped.then(|| world.ok("host stop"));
+        launches.sh(&format!("rm -r {lost}")).exits(0);
+        if !lost.ends_with("lock") {
+            told(&world, "missing");
+        }
+        assert_eq!(
+            world.ok(["worker-show", "--dispatch", &dispatch]).text("dispatch.status"),
+            "dispatched",
+            "{lost}"
+        );
+        world.write("go", "");
+        world.until(["worker-show", "--dispatch", &dispatch], "worker.exitCode", 0);
+        assert_eq!(fs::read_to_string(world.path("starts")).unwrap(), "\n", "{lost}");
+    }
+}
+
+#[test]
+fn a_worker_that_its_machine_has_wholly_forgotten_is_unverifiable_and_can_be_stopped() {
+    let world = World::new();
+    let worker = world.worker("--spec Work");
+    world.ok("host stop");
+    fs::remove_dir_all(world.home().join("launches")).unwrap();
+    told(&world, "`launches` was missing");
+    assert_eq!(world.shown(&worker).text("worker.projection.liveness.verdict"), "unverifiable");
+    assert_eq!(world.ok(["worker-stop", "--dispatch", &worker.dispatch])["state"], "stopped");
+    assert!(!processes::is_running(worker.pid));
+}
+
+#[test]
+fn a_team_outlasts_damage_to_the_files_that_say_who_each_machine_is() {
+    let world = World::new();
+    world.listen();
+    let teammate = world.teammate("ana", "laptop", "");
+    world.ok("host stop");
+    flip(world.home().join("home.json"), "achine_");
+    fs::remove_file(world.home().join("team-key.json")).unwrap();
+    flip(teammate.home().join("team.json"), "127");
+    fs::remove_file(teammate.home().join("home.json")).unwrap();
+    processes::kill(teammate.relay_pid());
+    world.ok("host start");
+    wait_until("the teammate to link", || teammate.json("run-list").status == 0);
+}
+
+#[test]
+fn a_deleted_recovery_copy_is_begun_again() {
+    let world = World::new();
+    world.new_run();
+    let copy = world.home().join("recovery");
+    fs::remove_dir_all(&copy).unwrap();
+    wait_until("an image", || {
+        world.json("task-create --spec x").status == 0
+            && world.inside(world.home()).sh("ls recovery/image-*").status == 0
+    });
+    let count = world.ok("task-list")["count"].clone();
+    world.ok("host stop");
+    fs::remove_dir_all(world.home().join("store")).unwrap();
+    assert_eq!(world.ok("task-list")["count"], count);
+}

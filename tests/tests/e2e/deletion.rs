@@ -40,7 +40,7 @@ fn a_chat_workers_secrets_go_on_each_path_that_ends_it() {
         // It must not run on without them.
         let refusal =
             world.refused("launch_failed", ["chat", "send", &started.text("effects.0.id"), "--text", "More"]);
-        assert!(refusal.text("message").contains("TOKEN was deleted"), "{refusal}");
+        assert!(refusal.text("message").contains("TOKEN is no longer saved"), "{refusal}");
     }
 }
 
@@ -63,7 +63,7 @@ fn a_chats_secrets_are_in_its_latest_launch_alone_and_go_with_its_machine() {
 #[test]
 fn a_reset_deletes_its_workers_output_and_chat_rm_all_of_a_chats() {
     let world = World::new();
-    world.ok("worker-start --spec Work --report-exit -- echo printed-by-the-worker");
+    world.ok("worker-start --spec Rotate-the-key --report-exit -- echo printed-by-the-worker");
     world.take_mail();
     let chat = world.ok("chat start --prompt said-to-the-chat -- cat").text("chat.address");
     wait_until("both to be logged", || is_on_disk(&world, "launches", "said-to-the-chat"));
@@ -74,6 +74,8 @@ fn a_reset_deletes_its_workers_output_and_chat_rm_all_of_a_chats() {
     for text in ["printed-by-the-worker", "said-to-the-chat"] {
         wait_until(text, || !is_on_disk(&world, "launches", text));
     }
+    world.ok(["host", "backup", world.home().join("after").to_str().unwrap()]);
+    assert!(!is_on_disk(&world, "after", "Rotate-the-key"));
 }
 
 fn holds(rig: &mut Rig, text: &str) -> Vec<String> {

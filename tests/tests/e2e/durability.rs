@@ -317,7 +317,7 @@ fn a_damaged_or_vanished_store_is_rebuilt_or_else_refused_and_left_untouched() {
             let twin = world.with("TOWLINE_HOME", world.path("twin"));
             world
                 .sh(&format!(
-                    "rm -rf {1}; mkdir {1}; cd {0}; cp -R home.json store store.mark recovery outbox {1}",
+                    "rm -rf {1}; mkdir {1}; cd {0}; cp -R home.json store store.mark recovery outbox launches {1}",
                     world.home().display(),
                     world.path("twin")
                 ))

@@ -84,6 +84,7 @@ fn offered_mail_follows_a_takeover_or_the_removal_of_a_machine() {
             assert_eq!(world.ok("host verify")["ok"], true);
         }
         world.ok(format!("run-use --id {run} --takeover"));
+        assert_eq!(world.ok("status")["warnings"], Value::Null);
         assert!(world.take_mail().iter().any(|message| message["subject"] == "offered"));
         assert_eq!(world.ok("host verify")["ok"], true);
     }

@@ -116,11 +116,11 @@ fn warnings(cx: &Cx, caller: &Caller, to: &Mailbox) -> Result<Vec<Warning>> {
             warnings.push(Warning { code: "question_open".into(), message });
         }
     }
-    if let Mailbox::Actor(id) = to {
-        if actors::get(cx, id)?.map(|actor| custody::has_gone(cx, &actor)).transpose()? == Some(true) {
-            let message = format!("{id} has exited; the message is stored, but nothing is reading its mail");
-            warnings.push(Warning { code: EXITED.into(), message });
-        }
+    if let Mailbox::Actor(id) = to
+        && actors::get(cx, id)?.map(|actor| custody::has_gone(cx, &actor)).transpose()? == Some(true)
+    {
+        let message = format!("{id} has exited; the message is stored, but nothing is reading its mail");
+        warnings.push(Warning { code: EXITED.into(), message });
     }
     Ok(warnings)
 }

@@ -119,7 +119,7 @@ fn a_machine_with_an_unknown_key_is_refused_and_logged() {
     world.listen();
     let ana = world.teammate("ana", "ana-laptop", "");
     processes::kill(ana.relay_pid());
-    fs::remove_file(ana.home().join(KEY_FILE)).unwrap();
+    towline_relay::checked::remove(&ana.home().join(KEY_FILE)).unwrap();
     let other = Key::open_or_make(&ana.home()).unwrap();
     wait_until("the machine to be told", || {
         ana.json("run-list").document()["error"]["code"] == "login_failed"
@@ -141,11 +141,15 @@ fn no_secret_reaches_the_store_or_a_log() {
     let secret = ticket.parse::<JoinTicket>().unwrap().secret.0;
     assert!(!holding(&world.home(), &towline_proto::secret_hash(&secret)).is_empty(), "the search works");
     for home in [world.home(), ana.home()] {
-        let file = home.join(KEY_FILE);
-        assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
+        let (file, names) = (home.join(KEY_FILE), [KEY_FILE.to_owned(), format!("{KEY_FILE}.copy")]);
+        for name in &names {
+            assert_eq!(fs::metadata(home.join(name)).unwrap().permissions().mode() & 0o777, 0o600);
+        }
         let private = serde_json::from_slice::<Value>(&fs::read(file).unwrap()).unwrap().text("pkcs8");
         let found = |text| [holding(&world.home(), text), holding(&ana.home(), text)].concat();
-        assert_eq!(found(&private), [KEY_FILE]);
+        let mut holders = found(&private);
+        holders.sort();
+        assert_eq!(holders, names);
         assert_eq!([found(&secret), found(&ticket)].concat(), [""; 0]);
     }
 }

@@ -129,7 +129,11 @@ fn values_of_env_stay_out_of_the_store_and_their_loss_is_told() {
     processes::kill(world.host_pid());
     world.sh(r#"grep -rl hunter2 "$TOWLINE_HOME/store""#).exits(1);
     world.ok("machine set host --unlimited");
-    assert!(first_told(&world, "run_stalled").text("body").contains("the value of TOKEN only in memory"));
+    assert!(
+        first_told(&world, "run_stalled")
+            .text("body")
+            .contains("the value of TOKEN; those of --env are only in memory")
+    );
     world.ok(format!("worker-start --when-ready --task {task} {job}"));
     world.until("task-list", "tasks.1.status", "completed");
 }
