@@ -70,8 +70,13 @@ fn as_root_a_host_that_cannot_start_on_a_full_disk_says_so() {
 fn as_root_an_exit_status_outlasts_a_full_disk() {
     let world = World::new();
     let disk = Disk::new(&world, "box");
-    let _machine = world.add_machine("box");
+    let machine = world.add_machine("box");
     let worker = world.worker("--spec Work --on box --report-exit");
+    // The keeper would make room for the status by deleting this.
+    let launches = machine.home().join("launches");
+    wait_until("the state's copy", || {
+        world.sh(&format!("rm {}/*/state.json.copy", launches.display())).status == 0
+    });
     disk.fill(&world);
     processes::signal(worker.pid, Signal::TERM);
     wait_until("the keeper to have the status", || !fs::exists(format!("/proc/{}", worker.pid)).unwrap());

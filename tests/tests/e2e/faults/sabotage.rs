@@ -26,7 +26,13 @@ pub(super) fn lose_a_queued_call(campaign: &Campaign, fleet: &Fleet) {
     set_link(site, None);
     fleet.settle();
 
-    let findings = Evidence::gather(fleet).check();
+    // The owner is told of the loss, in mail that no caller sent.
+    let is_notice =
+        |mail: &Value| mail["subject"] == format!("On {}: The outbox's file was missing", site.name);
+    let told = || Some(Evidence::gather(fleet)).filter(|evidence| evidence.messages.iter().any(is_notice));
+    let mut evidence = wait_for("the notice", told);
+    evidence.messages.retain(|mail| !is_notice(mail));
+    let findings = evidence.check();
     assert!(matches!(&findings[..], [(Wrong::Lost, about)] if about.starts_with(&key)), "{findings:#?}");
 }
 
