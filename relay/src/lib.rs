@@ -36,6 +36,7 @@ pub use home::Home;
 #[cfg(windows)]
 pub use sys::Job;
 pub use sys::{limit_files_as_usual, real_path, sync_path};
+pub use worktrees::is_checkout;
 
 /// A panic in one call must not take the daemon's other callers with it.
 fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -33,6 +33,7 @@ use towline_proto::git::{Checkout, GitQuery};
 
 pub(crate) use self::bounds::Bounds;
 use self::git::Git;
+pub use self::locating::is_checkout;
 use self::register::Register;
 pub(crate) use self::removal::Occupant;
 use crate::environments::Environment;

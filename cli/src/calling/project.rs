@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 /// The main checkout of the repository that holds `folder`, or its records if it is bare.
 pub(super) fn of(folder: &Path) -> Option<PathBuf> {
-    let top = folder.ancestors().find(|above| above.join(".git").exists())?;
+    let top = folder.ancestors().find(|above| towline_relay::is_checkout(above))?;
     Some(shared_records(top).map_or_else(|| top.to_owned(), without_git))
 }
 

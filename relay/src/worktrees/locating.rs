@@ -11,6 +11,13 @@ use super::git::Git;
 use super::{Workshop, origin};
 use crate::blocking;
 
+/// Whether `folder` is the top of a checkout. An empty `.git` is none: Codex's sandbox leaves one in folders
+/// that it lets a command write to, such as `/tmp`.
+pub fn is_checkout(folder: &Path) -> bool {
+    let records = folder.join(".git");
+    records.read_dir().map_or_else(|_| records.exists(), |mut entries| entries.next().is_some())
+}
+
 impl Workshop<'_> {
     pub(super) async fn locate(&self, folder: &str, guarded: bool) -> Result<Checkout> {
         let asked = folder.to_owned();
@@ -18,7 +25,7 @@ impl Workshop<'_> {
             let folder = resolved(&asked)?;
             let path = Path::new(&folder);
             let is_bare = path.join("HEAD").is_file() && path.join("objects").is_dir();
-            let is_git = is_bare || path.ancestors().any(|above| above.join(".git").exists());
+            let is_git = is_bare || path.ancestors().any(is_checkout);
             Ok((folder, is_git))
         })
         .await?;

@@ -107,7 +107,7 @@ impl Workshop<'_> {
             changes = self.filters(&git, Look::Plain).await?.given_to(git.clone()).run(&status).await?;
             for (_, inner) in submodules::declared(&git, path.as_ref()).await {
                 let folder = Path::new(path).join(inner);
-                in_submodules += match folder.join(".git").exists() {
+                in_submodules += match super::is_checkout(&folder) {
                     true => {
                         let unpushed = ["rev-list", "HEAD", "--branches", "--not", "--remotes", "--"];
                         let commits = self.git(&folder).run(&unpushed).await?;

@@ -55,7 +55,7 @@ impl Workshop<'_> {
         };
         let baseline = baseline.as_ref();
         let began_in = baseline.and_then(|baseline| baseline.top.as_deref());
-        let Some(top) = began_in.or_else(|| folder.ancestors().find(|above| above.join(".git").exists()))
+        let Some(top) = began_in.or_else(|| folder.ancestors().find(|above| super::is_checkout(above)))
         else {
             return Ok(());
         };

@@ -56,7 +56,7 @@ impl Workshop<'_> {
             let folder = path.under(&staging.top);
             let is_uncommitted = changes.modified.contains(path) || changes.staged.contains(path);
             let is_earlier = survey.baseline.is_some_and(|it| it.earlier.matches(&staging.top, path));
-            if !folder.join(".git").exists() {
+            if !super::is_checkout(&folder) {
                 if folder.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
                     selection.leave_out(path, "is a submodule that is not checked out");
                 } else if changes.modified.contains(path) {
@@ -89,7 +89,7 @@ impl Workshop<'_> {
         let mut files = Vec::from_iter(staging.changes().await?.all());
         for (path, entry) in staging.entries().await? {
             let inner = path.under(folder);
-            if entry.is_submodule() && !inner.is_symlink() && inner.join(".git").exists() {
+            if entry.is_submodule() && !inner.is_symlink() && super::is_checkout(&inner) {
                 let found = Box::pin(self.changes_in_submodule(&inner)).await?;
                 files.extend(found.iter().map(|file| GitPath([&path.0, &b"/"[..], &file.0].concat())));
             }
@@ -121,12 +121,12 @@ async fn fill(git: &Git, name: &str, path: &str, folder: &Path, twin: &Path) -> 
     let update = |init: &'static [&str]| {
         [&["submodule", "--quiet", "update", "--checkout"], init, &["--", path]].concat()
     };
-    if twin.join(".git").exists() {
+    if super::is_checkout(twin) {
         let setting = |part| format!("submodule.{name}.{part}");
         let local = git.clone().with("GIT_ALLOW_PROTOCOL", "file").setting(&setting("active"), "true");
         let cloned = local.setting(&setting("url"), &twin.to_string_lossy()).run(&update(&[])).await;
         if let Ok(Some(url)) = git.clone().at(twin).find(&["config", "remote.origin.url"]).await
-            && folder.join(".git").exists()
+            && super::is_checkout(folder)
         {
             git.clone().at(folder).run(&["config", "--", "remote.origin.url", &url]).await?;
         }

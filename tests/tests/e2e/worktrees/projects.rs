@@ -49,6 +49,21 @@ fn each_repository_has_its_own_current_run_and_its_own_wait() {
 
 #[test]
 #[ignore = "needs git"]
+fn an_empty_git_folder_is_no_repository() {
+    let world = World::new();
+    let [shop, _] = two_projects(&world);
+    world.sh("mkdir .git shop/inner shop/inner/.git").exits(0);
+    let run = shop.worker("--spec x --worktree new-child").run;
+    for shell in [&*world, &world.inside(world.user_home().join("shop/inner"))] {
+        assert_eq!(shell.ok("run-current").text("run.id"), run);
+    }
+    let outside = world.worker("--spec x");
+    outside.report("succeeded");
+    assert_eq!(world.take_mail()[0].embedded("payload")["outcome"], "succeeded");
+}
+
+#[test]
+#[ignore = "needs git"]
 fn another_projects_history_is_neither_fetched_nor_built_on() {
     let world = World::new();
     let [shop, blog] = two_projects(&world);
