@@ -107,7 +107,7 @@ impl Home {
 
     /// Makes the folder this machine's, in place of the one that it belonged to.
     pub(crate) fn rewrite_identity(&self) -> io::Result<()> {
-        checked::remove(&checked::copy_of(&self.path.join(IDENTITY)))?;
+        checked::remove_copy(&self.path.join(IDENTITY))?;
         sys::persist(self.draft_identity()?, &self.path.join(IDENTITY))?;
         sys::sync_folder(&self.path)
     }

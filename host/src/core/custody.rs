@@ -91,22 +91,16 @@ struct Review<'c, 'a, 't> {
 
 impl Review<'_, '_, '_> {
     fn actor(&mut self, id: &ActorId) -> Result<()> {
-        let actor = actors::get(self.cx, id)?;
-        if actor.as_ref().map(|actor| is_present(self.cx, actor)).transpose()? == Some(true) {
-            return Ok(());
-        }
-        let can_resume = actor.as_ref().map(|actor| can_resume(self.cx, actor)).transpose()? == Some(true);
-        let failure = actor
-            .as_ref()
-            .map(|it| launches::of(self.cx, it))
-            .transpose()?
-            .flatten()
-            .and_then(|it| it.failure);
-        let fate = match (&actor, failure) {
-            (None, _) => "has been removed".to_owned(),
-            (_, Some(why)) => format!("could not be started ({})", one_line(&why, 300)),
-            _ if can_resume => "has ended (new mail would resume it)".to_owned(),
-            _ => "has ended".to_owned(),
+        let (can_resume, fate) = match actors::get(self.cx, id)? {
+            None => (false, "has been removed".to_owned()),
+            Some(actor) if is_present(self.cx, &actor)? => return Ok(()),
+            Some(actor) => match launches::of(self.cx, &actor)?.and_then(|launch| launch.failure) {
+                Some(why) => (false, format!("could not be started ({})", one_line(&why, 300))),
+                None if can_resume(self.cx, &actor)? => {
+                    (true, "has ended (new mail would resume it)".to_owned())
+                }
+                None => (false, "has ended".to_owned()),
+            },
         };
         self.mailbox(id, &fate)?;
         for run in runs::held_by(self.cx, id)? {

@@ -125,22 +125,7 @@ pub(super) fn welcome(cx: &mut Cx, link: LinkId, machine: &MachineId, hello: &Re
     // The newest link wins: the older one may be half-open.
     hang_up(cx, &machine.id)?;
     let outbox = digest(&[&hello.outbox]);
-    let outbox_mark = MARKS.get(cx.tx, In(&machine.id, &outbox))?;
-    let had_another = !MARKS.within(&machine.id).first(cx.tx, 1)?.is_empty();
-    if outbox_mark.is_none() {
-        MARKS.put(cx.tx, In(&machine.id, &outbox), &0);
-    }
-    if outbox_mark.is_none() && had_another {
-        let body = "Any mail or report that was still queued there is lost.".into();
-        let notice = Notice::new("data_damaged", format!("{} has lost its outbox", machine.name), body);
-        // The host's own is empty unless the host has failed, and is left behind when a store is moved by hand.
-        if machine.id == cx.live.setup.machine {
-            notice.show(cx, &machine)?
-        } else {
-            notice.raise(cx, &machine)?
-        }
-    }
-    let outbox_mark = outbox_mark.unwrap_or_default();
+    let outbox_mark = meet_outbox(cx, &machine, &outbox)?;
     let setup = &cx.live.setup;
     let ours = HostHello { host: setup.host.clone(), pid: setup.pid, epoch: cx.live.epoch, outbox_mark };
     cx.output(Output::Welcome { link, hello: Ok(ours) });
@@ -310,6 +295,26 @@ fn tell_sender(cx: &mut Cx, machine: &MachineRecord, entry: In<&String, Seq>) ->
         ..Draft::notice(machine.origin(), MessageType::Escalation)
     };
     Ok(Some(mail::post(cx, draft, to)?.slot()))
+}
+
+/// The outbox's mark. A new one where the machine had another means that the other is lost.
+fn meet_outbox(cx: &mut Cx, machine: &MachineRecord, outbox: &str) -> Result<u64> {
+    if let Some(mark) = MARKS.get(cx.tx, In(&machine.id, outbox))? {
+        return Ok(mark);
+    }
+    let had_another = !MARKS.within(&machine.id).first(cx.tx, 1)?.is_empty();
+    MARKS.put(cx.tx, In(&machine.id, outbox), &0);
+    if had_another {
+        let body = "Any mail or report that was still queued there is lost.".into();
+        let notice = Notice::new("data_damaged", format!("{} has lost its outbox", machine.name), body);
+        // The host's own is empty unless the host has failed, and is left behind when a store is moved by hand.
+        if machine.id == cx.live.setup.machine {
+            notice.show(cx, machine)?
+        } else {
+            notice.raise(cx, machine)?
+        }
+    }
+    Ok(0)
 }
 
 /// For the host's own machine after a restore, whose new home has a new outbox.

@@ -79,7 +79,8 @@ fn a_launch_of_a_newer_version_is_refused_and_left_alone() {
     let newer = home.path().join("launches/running/launch_9.json");
     fs::write(&newer, r#"{"version":99}"#).unwrap();
     let ledger = Ledger::open(home.path()).unwrap();
-    assert!(["launch_1", "launch_9"].map(|id| ledger.running.contains_key(&id.into())) == [true, false]);
+    let adopted = Vec::from_iter(ledger.running.keys().map(|id| id.as_str()));
+    assert_eq!(adopted, ["launch_1", "launch_3", "launch_4"]);
     assert_eq!(ledger.record(&"launch_9".into()).unwrap_err().code, Code::VersionMismatch);
     assert!(newer.exists());
 }

@@ -136,6 +136,10 @@ impl Ledger {
                 let _ = fs::remove_file(&path);
                 continue;
             };
+            // A record and its copy are both listed.
+            if ledger.running.contains_key(&id) {
+                continue;
+            }
             match Record::load(&ledger.running_record(&id), &id) {
                 Ok(record) => ledger.running.extend(record.map(|record| (id, record))),
                 // One launch must not keep the relay from all the others.

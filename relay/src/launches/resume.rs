@@ -86,8 +86,8 @@ impl Folder {
     /// Sets the failure aside, so that the launch is started once more.
     pub(super) fn start_afresh(&self) -> Result<()> {
         let state = self.state_file();
-        let moved = checked::remove(&checked::copy_of(&state))
-            .and_then(|()| fs::rename(&state, self.0.join("forgotten.json")));
+        let moved =
+            checked::remove_copy(&state).and_then(|()| fs::rename(&state, self.0.join("forgotten.json")));
         moved.map_err(Error::io("cannot start afresh"))
     }
 }
