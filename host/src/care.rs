@@ -10,12 +10,14 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
+use towline_proto::store::Source;
 use towline_proto::{Error, Result, Time};
 use towline_relay::Home;
 
-use crate::core::{self, Chore, Input, Ticket};
 use crate::engine::Engine;
-use crate::store::{Snapshot, Tx};
+use towline_core::Tx;
+use towline_core::{Chore, Input, Ticket};
+use towline_store::Snapshot;
 
 const OWN_BACKUPS: &str = "backups";
 const EXTENSION: &str = "towline-backup";
@@ -32,7 +34,7 @@ pub(crate) async fn keep_up(home: &Home, engine: &Engine) {
 
 pub(crate) fn begin(home: Home, engine: Engine, ticket: Option<Ticket>, chore: Chore, store: Snapshot) {
     tokio::task::spawn_blocking(move || {
-        let result = carry_out(&home, chore, &store);
+        let result = carry_out(&home, chore, &*store);
         match (ticket, result) {
             (Some(ticket), result) => engine.submit(Input::Chored { ticket, result }),
             (None, Err(error)) => tracing::error!("the host's own backup failed: {error}"),
@@ -41,16 +43,16 @@ pub(crate) fn begin(home: Home, engine: Engine, ticket: Option<Ticket>, chore: C
     });
 }
 
-fn carry_out(home: &Home, chore: Chore, store: &Snapshot) -> Result<Value> {
+fn carry_out(home: &Home, chore: Chore, store: &dyn Source) -> Result<Value> {
     match chore {
         Chore::Backup { file } => archive::write(home, store, Path::new(&file)).map(|written| json!(written)),
-        Chore::Verify => core::verify(&Tx::new(store)).map(|findings| json!(findings)),
+        Chore::Verify => towline_core::verify(&Tx::new(store)).map(|findings| json!(findings)),
         Chore::Rotate { keep, every } => rotate(home, store, keep, every).map(|()| Value::Null),
     }
 }
 
 /// Writes a backup if the newest is older than `every`, and only then removes the oldest.
-fn rotate(home: &Home, store: &Snapshot, keep: usize, every: Duration) -> Result<()> {
+fn rotate(home: &Home, store: &dyn Source, keep: usize, every: Duration) -> Result<()> {
     let folder = home.path.join(OWN_BACKUPS);
     let failed = || Error::io(format!("cannot use {}", folder.display()));
     fs::create_dir_all(&folder).map_err(failed())?;

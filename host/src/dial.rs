@@ -30,7 +30,7 @@ use self::ssh::Ssh;
 use self::unix as os;
 #[cfg(windows)]
 use self::windows as os;
-use crate::core::{Attendance, Route, Transport};
+use towline_core::{Attendance, Route, Transport};
 
 /// The caller of `machine add` or `machine connect`, who sees progress and may answer prompts.
 pub(crate) struct Attendant {

@@ -17,11 +17,10 @@ use towline_relay::Home;
 
 pub(crate) use self::ports::{Outgoing, Port};
 use self::writer::Writer;
-use crate::core::{Attendance, Chore, DoorOutput, Errand, Input, LinkId, Route, Ticket};
-use crate::store::Snapshot;
+use towline_core::{Attendance, Chore, DoorOutput, Errand, Input, LinkId, Route, Ticket};
+use towline_store::Snapshot;
 
 /// What the engine asks of the rest of the host.
-#[derive(Debug)]
 pub(crate) enum Request {
     Chore {
         ticket: Option<Ticket>,

@@ -8,8 +8,8 @@ use serde_json::json;
 use tokio::sync::mpsc;
 
 use self::client::{Cache, Client};
-use crate::core::{Errand, Failure, Finding, Input, Post};
 use crate::engine::Engine;
+use towline_core::{Errand, Failure, Finding, Input, Post};
 
 pub(crate) struct Courier(mpsc::UnboundedSender<Errand>);
 

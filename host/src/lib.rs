@@ -1,13 +1,12 @@
-//! Towline's authority. [`run`] serves a home; [`core::Core`] holds every rule.
+//! The host as a process. [`run`] serves a home: it feeds `towline_core`, which holds every rule, and commits
+//! to `towline_store`.
 
 mod care;
-pub mod core;
 mod dial;
 mod engine;
 mod github;
 mod links;
 mod serve;
-pub mod store;
 
 pub use care::restore;
 pub use dial::askpass;

@@ -29,13 +29,12 @@ mod worktrees;
 
 pub use anchor::Anchor;
 pub use command::relay_command;
-pub use config::Config;
 pub use daemon::Relay;
 pub use dashboard::Dashboard;
 pub use home::Home;
 #[cfg(windows)]
 pub use sys::Job;
-pub use sys::{limit_files_as_usual, real_path, sync_path};
+pub use sys::{is_at, limit_files_as_usual, real_path, sync_path};
 pub use worktrees::is_checkout;
 
 /// A panic in one call must not take the daemon's other callers with it.

@@ -20,7 +20,7 @@ pub use windows::{Job, real_path, sync_path};
 pub(crate) use {unix::*, unix_folder::Folder};
 
 /// Whether `path` still leads to a file that is open.
-pub(crate) fn is_at(file: &std::fs::File, path: &std::path::Path) -> std::io::Result<bool> {
+pub fn is_at(file: &std::fs::File, path: &std::path::Path) -> std::io::Result<bool> {
     match same_file::Handle::from_path(path) {
         Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(false),
         found => Ok(found? == same_file::Handle::from_file(file.try_clone()?)?),

@@ -1,6 +1,7 @@
-use towline_host::core::{Core, Input, Output, Setup};
-use towline_host::store::{Memory, Tx};
+use towline_core::Tx;
+use towline_core::{Core, Input, Output, Setup};
 use towline_proto::{HostId, MachineId, Time};
+use towline_store::Memory;
 
 /// The host's core over a store in memory, with a clock that only a test moves.
 pub struct Authority {
@@ -35,7 +36,7 @@ impl Authority {
             self.core.handle(&mut tx, self.now, input, &mut outputs);
         }
         let batch = tx.finish().expect("every record can be read");
-        self.store.commit(batch);
+        self.store.apply(batch);
         outputs
     }
 
@@ -69,6 +70,6 @@ fn open(store: &mut Memory, now: Time, random: &mut fastrand::Rng) -> (Core, Vec
     let (mut tx, mut outputs) = (Tx::new(store), Vec::new());
     let core = Core::open(&mut tx, now, setup, &mut outputs).expect("the core opens");
     let batch = tx.finish().expect("every record can be read");
-    store.commit(batch);
+    store.apply(batch);
     (core, outputs)
 }

@@ -1,7 +1,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use serde_json::Value;
-use towline_host::core::{Input, LinkId, Output};
+use towline_core::{Input, LinkId, Output};
 use towline_proto::codec::Json;
 use towline_proto::link::{Context, Down, Envelope, Item, Outcome, RelayHello, Up};
 use towline_proto::work::{Event, Exit, Order};
@@ -105,7 +105,7 @@ impl Rig {
         self.carry_out(outputs).into_iter().for_each(|input| self.settle(input));
     }
 
-    pub fn configure(&mut self, config: towline_relay::Config) {
+    pub fn configure(&mut self, config: towline_proto::config::Config) {
         self.settle(Input::Configured(Ok(config)));
     }
 
@@ -213,22 +213,22 @@ fn address(actor: &Actor) -> String {
 }
 
 impl Rig {
-    pub fn store(&mut self) -> &mut towline_host::store::Memory {
+    pub fn store(&mut self) -> &mut towline_store::Memory {
         &mut self.authority.store
     }
 
     /// What `host verify` finds.
     pub fn problems(&self) -> Vec<String> {
-        towline_host::core::verify(&towline_host::store::Tx::new(&self.authority.store)).unwrap().problems
+        towline_core::verify(&towline_core::Tx::new(&self.authority.store)).unwrap().problems
     }
 
     /// Has the host do without this record, as it does once a rule fails to read it.
     pub fn repair(&mut self, key: &str) {
         let Authority { store, now, .. } = &mut self.authority;
-        let mut tx = towline_host::store::Tx::new(store);
-        towline_host::core::repair(&mut tx, *now, &Authority::host(), &Authority::machine(), key).unwrap();
+        let mut tx = towline_core::Tx::new(store);
+        towline_core::repair(&mut tx, *now, &Authority::host(), &Authority::machine(), key).unwrap();
         let batch = tx.finish().unwrap();
-        store.commit(batch);
+        store.apply(batch);
         self.restart();
     }
 

@@ -20,7 +20,8 @@ use towline_proto::calls::BackupReply;
 use towline_proto::{Code, Error, Result, Time};
 use towline_relay::Home;
 
-use crate::store::{Direction, Source};
+use towline_proto::store::Direction;
+use towline_proto::store::Source;
 
 const LEAD: &str = "towline-backup ";
 const VERSION: u32 = 1;
@@ -88,7 +89,7 @@ fn write_lines(home: &Home, store: &dyn Source, path: &Path) -> io::Result<Backu
     drop(out);
     draft.as_file().sync_all()?;
     let bytes = draft.persist(path)?.metadata()?.len();
-    crate::store::sync(folder)?;
+    towline_relay::sync_path(folder)?;
     Ok(BackupReply { file: path.display().to_string(), records, bytes, sha256 })
 }
 

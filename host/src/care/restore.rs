@@ -6,12 +6,17 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use towline_proto::calls::RestoreReply;
+use towline_proto::config::Config;
 use towline_proto::{Code, Error, Name, Result};
-use towline_relay::{Config, Home};
+use towline_relay::Home;
 
 use super::archive::{self, FILES, Header};
-use crate::core::{self, Setup};
-use crate::store::{Batch, Disk, Fault, Tx};
+use towline_core::FENCE_KEY;
+use towline_core::Setup;
+use towline_core::Tx;
+use towline_proto::store::Batch;
+use towline_store::Embedded;
+use towline_store::{Fault, Fence, Store};
 
 const BATCH_BYTES: usize = 4 << 20;
 
@@ -32,7 +37,7 @@ pub fn restore(file: &Path, folder: &Path, by: Name) -> Result<RestoreReply> {
     Home::make_private(draft.path()).and_then(|()| write_files(&header, draft.path())).map_err(failed())?;
     let reply = fill_store(file, Home::open(draft.path())?, by)?;
     _ = fs::remove_dir(folder);
-    fs::rename(draft.path(), folder).and_then(|()| crate::store::sync(parent)).map_err(failed())?;
+    fs::rename(draft.path(), folder).and_then(|()| towline_relay::sync_path(parent)).map_err(failed())?;
     Ok(RestoreReply { home: folder.display().to_string(), backup_made_at: Some(header.created_at), ..reply })
 }
 
@@ -46,18 +51,22 @@ fn write_files(header: &Header, folder: &Path) -> io::Result<()> {
 }
 
 fn fill_store(file: &Path, home: Home, by: Name) -> Result<RestoreReply> {
-    let mut disk = Disk::open(&home.path)?;
+    let mut store = Embedded::open(&home.path)?;
+    // Nobody else knows of this store yet.
+    let commit = |store: &mut Embedded, batch| {
+        store.commit(&Fence::read(store, FENCE_KEY)?, batch).map_err(Fault::into_error)
+    };
     let (mut batch, mut bytes, mut records) = (Batch::new(), 0, 0);
     archive::read(file, |key, record| {
         (bytes, records) = (bytes + key.len() + record.len(), records + 1);
         batch.insert(key, Some(record));
         if bytes > BATCH_BYTES {
             bytes = 0;
-            disk.commit(std::mem::take(&mut batch)).map_err(Fault::into_error)?;
+            commit(&mut store, std::mem::take(&mut batch))?;
         }
         Ok(())
     })?;
-    disk.commit(batch).map_err(Fault::into_error)?;
+    commit(&mut store, batch)?;
 
     let mut seed = [0; 32];
     getrandom::fill(&mut seed).map_err(Error::io("cannot get random bytes"))?;
@@ -68,9 +77,9 @@ fn fill_store(file: &Path, home: Home, by: Name) -> Result<RestoreReply> {
         seed,
         config: Config::default(),
     };
-    let mut tx = Tx::new(&disk);
-    let reply = core::begin_epoch(&mut tx, SystemTime::now().into(), setup, by)?;
+    let mut tx = Tx::new(&store);
+    let reply = towline_core::begin_epoch(&mut tx, SystemTime::now().into(), setup, by)?;
     let batch = tx.finish()?;
-    disk.commit(batch).map_err(Fault::into_error)?;
+    commit(&mut store, batch)?;
     Ok(RestoreReply { records, ..reply })
 }

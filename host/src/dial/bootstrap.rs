@@ -13,7 +13,7 @@ use towline_relay::Home;
 use super::audience::Audience;
 use super::binaries::{Binary, Offer, Target};
 use super::shell::Shell;
-use crate::core::Route;
+use towline_core::Route;
 
 const SCRIPT: &str = include_str!("bootstrap.sh");
 

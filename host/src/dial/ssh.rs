@@ -19,7 +19,7 @@ use self::settings::Settings;
 use super::audience::Audience;
 use super::bootstrap::Bootstrap;
 use super::command::program;
-use crate::core::Route;
+use towline_core::Route;
 
 /// A destination, with all that is known about how to reach it.
 pub(super) struct Ssh<'a> {

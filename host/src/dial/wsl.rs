@@ -12,7 +12,7 @@ use super::Dialled;
 use super::audience::Audience;
 use super::bootstrap::{Bootstrap, PATIENCE};
 use super::command;
-use crate::core::Route;
+use towline_core::Route;
 
 /// Without `WSL_UTF8`, which older builds ignore, every build writes its own messages as UTF-16.
 /// Without `WSLENV`, nothing of the host's environment reaches the distro.

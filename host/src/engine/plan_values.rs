@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use towline_relay::{Home, checked, damage};
 
-use crate::core::PlanValues;
+use towline_core::PlanValues;
 
 const VERSION: u32 = 1;
 

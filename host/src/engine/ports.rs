@@ -9,8 +9,8 @@ use towline_proto::link::{Down, HostHello, Outcome};
 use towline_proto::{Error, MachineId, Result, limits};
 
 use super::Request;
-use crate::core::{Input, LinkId, Output, Ticket};
-use crate::store::Disk;
+use towline_core::{Input, LinkId, Output, Ticket};
+use towline_store::Store;
 
 /// The longest JSON that leaves room for the rest of its frame.
 const LONGEST_OUTCOME: usize = limits::FRAME - 64;
@@ -112,7 +112,7 @@ impl Ports {
     }
 
     /// True if the host is to stop.
-    pub(super) fn release(&mut self, outputs: Vec<Output>, disk: &mut Disk) -> bool {
+    pub(super) fn release(&mut self, outputs: Vec<Output>, store: &mut dyn Store) -> bool {
         let mut stop = false;
         for output in outputs {
             match output {
@@ -136,7 +136,7 @@ impl Ports {
                 Output::Door(order) => self.request(Request::Door(order)),
                 Output::Chore { ticket, chore } => {
                     self.tickets.extend(ticket);
-                    self.request(Request::Chore { ticket, chore, store: disk.snapshot() });
+                    self.request(Request::Chore { ticket, chore, store: store.snapshot() });
                 }
                 Output::Github(errand) => self.request(Request::Github(errand)),
                 Output::Stop => stop = true,

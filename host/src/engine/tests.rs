@@ -12,8 +12,8 @@ use towline_relay::wire::{self, Pulse};
 
 use super::ports::Ports;
 use super::*;
-use crate::core::Output;
 use crate::links::Link;
+use towline_core::Output;
 
 fn hello() -> Hello<RelayHello> {
     let (host, machine, outbox) = ("host_1".into(), "machine_1".into(), "outbox".into());
@@ -58,7 +58,7 @@ impl Bench {
         let home = tempfile::tempdir().unwrap();
         ports.release(
             vec![Output::Welcome { link, hello }],
-            &mut crate::store::Disk::open(home.path()).unwrap(),
+            &mut towline_store::Embedded::open(home.path()).unwrap(),
         );
         wire::read::<Hello<HostHello>>(&mut relay, limits::HELLO).await.unwrap().open("the host").unwrap();
         Self { inbox, ports, link, relay }

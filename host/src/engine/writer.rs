@@ -7,16 +7,19 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::mpsc;
 use towline_proto::codec::Json;
+use towline_proto::config::Config;
 use towline_proto::link::{Down, Item, Up};
 use towline_proto::work::Event;
 use towline_proto::{Code, Error, Result};
-use towline_relay::{Config, Home, damage};
+use towline_relay::{Home, damage};
 
 use super::clock::{Clock, now};
 use super::ports::Ports;
 use super::{Message, Request, plan_values};
-use crate::core::{self, Core, Input, Output, Setup};
-use crate::store::{Disk, Fault, Source, Tx};
+use towline_core::Tx;
+use towline_core::{Core, FENCE_KEY, Input, Output, Setup};
+use towline_store::Embedded;
+use towline_store::{Fault, Fence, Store};
 
 const GROUP_INPUTS: usize = 1024;
 const GROUP_BYTES: usize = 16 << 20;
@@ -41,8 +44,11 @@ impl From<Fault> for Failure {
     }
 }
 
+/// A core, and its right to commit.
+type Opened = (Box<Core>, Fence);
+
 enum State {
-    Serving(Box<Core>),
+    Serving(Opened),
     /// The core was ahead of the store, and is gone.
     Failed {
         cause: Error,
@@ -57,7 +63,7 @@ pub(super) struct Writer {
     config_read: Option<(SystemTime, u64)>,
     state: State,
     /// Before `ports`, whose end tells the host that the store is closed.
-    disk: Option<Disk>,
+    store: Option<Box<dyn Store>>,
     ports: Ports,
     pause: Duration,
     last_failure: Instant,
@@ -78,7 +84,7 @@ impl Writer {
             config,
             config_read: None,
             state,
-            disk: None,
+            store: None,
             ports: Ports::new(requests),
             pause: FIRST_PAUSE,
             last_failure: Instant::now(),
@@ -91,17 +97,17 @@ impl Writer {
         Ok(writer)
     }
 
-    fn begin(&mut self, core: Box<Core>, outputs: Vec<Output>) {
+    fn begin(&mut self, core: Opened, outputs: Vec<Output>) {
         self.state = State::Serving(core);
-        if let Some(disk) = &mut self.disk {
-            self.ports.release(outputs, disk);
+        if let Some(store) = self.store.as_deref_mut() {
+            self.ports.release(outputs, store);
         }
     }
 
     pub(super) fn run(mut self, inbox: &Receiver<Message>) {
         loop {
             let patience = match &self.state {
-                State::Serving(core) => core.deadline().map(|deadline| deadline.since(now())),
+                State::Serving((core, _)) => core.deadline().map(|deadline| deadline.since(now())),
                 State::Failed { retry, .. } => {
                     retry.map(|retry| retry.saturating_duration_since(Instant::now()))
                 }
@@ -176,7 +182,8 @@ impl Writer {
         if let Some(config) = self.changed_config() {
             group.insert(0, Input::Configured(config));
         }
-        let (State::Serving(core), Some(disk)) = (&mut self.state, &mut self.disk) else {
+        let (State::Serving((core, fence)), Some(store)) = (&mut self.state, self.store.as_deref_mut())
+        else {
             self.recover();
             return false;
         };
@@ -191,9 +198,9 @@ impl Writer {
             _ => None,
         });
         if group.iter().any(|input| matches!(input, Input::Upkeep)) {
-            disk.renew_recovery();
+            store.upkeep();
         }
-        let committed = transact(disk, |tx, outputs| {
+        let committed = transact(store, fence, |tx, outputs| {
             let now = now();
             group.into_iter().for_each(|input| core.handle(tx, now, input, outputs));
             if core.deadline().is_some_and(|deadline| deadline <= now) {
@@ -204,17 +211,17 @@ impl Writer {
         let fault = match committed {
             Ok(((), outputs)) => {
                 core.changed_plan_values().inspect(|values| plan_values::save(&self.home, values));
-                return self.ports.release(outputs, disk);
+                return self.ports.release(outputs, store);
             }
             Err(Failure::Store(fault)) => fault,
             Err(Failure::Rules(cause, key)) => {
-                if !disk.is_damaged() && !key.is_some_and(|key| repair(disk, &self.home, &key)) {
+                if !store.is_damaged() && !key.is_some_and(|key| repair(store, &self.home, &key)) {
                     (self.is_searching, self.poison) = (true, suspect);
                 }
                 Fault::Clean(cause)
             }
         };
-        let is_gone = matches!(fault, Fault::Gone(_));
+        let is_gone = matches!(fault, Fault::Gone(_) | Fault::Fenced(_));
         let cause = self.fail(fault);
         // Outbox entries get no answer: unsettled, they stay with their relays.
         for (link, id) in calls {
@@ -235,11 +242,11 @@ impl Writer {
         let retry = Some(self.last_failure + self.pause);
         if !matches!(fault, Fault::Clean(_)) {
             // sled panics if its last sync fails.
-            _ = catch_unwind(AssertUnwindSafe(|| self.disk = None));
+            _ = catch_unwind(AssertUnwindSafe(|| self.store = None));
         }
         let (cause, retry) = match fault {
             Fault::Clean(cause) | Fault::Full(cause) => (cause, retry),
-            Fault::Gone(cause) => (cause, None),
+            Fault::Gone(cause) | Fault::Fenced(cause) => (cause, None),
             Fault::Broken(cause) => {
                 (cause.next("Check the host's disk, then run `towline host stop` there"), None)
             }
@@ -268,29 +275,23 @@ impl Writer {
     }
 
     /// Mends whatever damage it meets.
-    fn reopen(&mut self) -> Result<(Box<Core>, Vec<Output>), Fault> {
+    fn reopen(&mut self) -> Result<(Opened, Vec<Output>), Fault> {
         let (mut repairs, mut is_rebuilt) = (0, false);
         loop {
-            if !is_rebuilt && self.disk.take_if(|disk| disk.is_damaged()).is_some() {
-                is_rebuilt = true;
-                if !Disk::rebuild(&self.home.path, "a part of it cannot be read").map_err(Fault::Clean)? {
-                    let text = "A part of the host's store cannot be read, and there is no recovery copy\n\
-                                Calls that need that part fail. To go back to a backup: towline host restore FILE";
-                    damage::set_aside(&self.home.path, "store", &[])
-                        .inspect(|_| damage::tell(&self.home.path, text, None));
-                }
-            }
-            let disk = match &mut self.disk {
-                Some(disk) => disk,
-                closed => closed.insert(Disk::open(&self.home.path).map_err(Fault::Clean)?),
+            let is_damaged = !is_rebuilt && self.store.take_if(|store| store.is_damaged()).is_some();
+            is_rebuilt |= is_damaged;
+            let open = if is_damaged { Embedded::open_after_damage } else { Embedded::open };
+            let store = match &mut self.store {
+                Some(store) => &mut **store,
+                closed => &mut **closed.insert(Box::new(open(&self.home.path).map_err(Fault::Clean)?)),
             };
-            disk.check_room().map_err(Fault::Clean)?;
+            store.check_room().map_err(Fault::Clean)?;
             repairs += 1;
-            match open_core(disk, &self.home, &self.config) {
+            match open_core(store, &self.home, &self.config) {
                 Ok(opened) => return Ok(opened),
-                Err(_) if !is_rebuilt && disk.is_damaged() => {}
+                Err(_) if !is_rebuilt && store.is_damaged() => {}
                 Err(Failure::Rules(_, Some(key)))
-                    if repairs < MOST_REPAIRS && repair(disk, &self.home, &key) => {}
+                    if repairs < MOST_REPAIRS && repair(store, &self.home, &key) => {}
                 Err(Failure::Rules(cause, _)) => return Err(Fault::Clean(cause)),
                 Err(Failure::Store(fault)) => return Err(fault),
             }
@@ -298,8 +299,9 @@ impl Writer {
     }
 }
 
-fn open_core(disk: &mut Disk, home: &Home, config: &Config) -> Result<(Box<Core>, Vec<Output>), Failure> {
-    transact(disk, |tx, outputs| {
+fn open_core(store: &mut dyn Store, home: &Home, config: &Config) -> Result<(Opened, Vec<Output>), Failure> {
+    let mut fence = Fence::read(store, FENCE_KEY).map_err(Fault::Clean)?;
+    let (core, outputs) = transact(store, &mut fence, |tx, outputs| {
         let mut seed = [0; 32];
         getrandom::fill(&mut seed).map_err(Error::io("cannot get random bytes"))?;
         let (host, machine) = (home.host.clone(), home.machine.clone());
@@ -307,14 +309,21 @@ fn open_core(disk: &mut Disk, home: &Home, config: &Config) -> Result<(Box<Core>
         let mut core = Box::new(Core::open(tx, now(), setup, outputs)?);
         core.restore_plan_values(plan_values::load(home));
         Ok(core)
-    })
+    })?;
+    Ok(((core, fence), outputs))
 }
 
 /// Sets a damaged record aside, and has the store do without it. False if that changes nothing.
-fn repair(disk: &mut Disk, home: &Home, key: &str) -> bool {
-    let bytes = disk.get(key).ok().flatten();
+fn repair(store: &mut dyn Store, home: &Home, key: &str) -> bool {
+    let bytes = store.get(key).ok().flatten();
     let aside = bytes.and_then(|bytes| damage::set_aside(&home.path, key, &bytes));
-    let repaired = transact(disk, |tx, _| core::repair(tx, now(), &home.host, &home.machine, key));
+    let repaired =
+        Fence::read(store, FENCE_KEY).map_err(|cause| Fault::Clean(cause).into()).and_then(|mut fence| {
+            transact(store, &mut fence, |tx, _| {
+                towline_core::repair(tx, now(), &home.host, &home.machine, key)
+            })
+        });
+    let repaired = repaired.inspect_err(|failure| tracing::error!("cannot repair {key}: {failure:?}"));
     let Ok((Some(cost), _)) = repaired else { return false };
     let kept = aside.map(|aside| format!("\nIt is kept as {}", aside.display())).unwrap_or_default();
     damage::tell(&home.path, &format!("The host's record {key} is damaged\n{cost}{kept}"), None);
@@ -323,21 +332,24 @@ fn repair(disk: &mut Disk, home: &Home, key: &str) -> bool {
 
 /// Runs `rules` and commits what they wrote. Their outputs can be had in no other way.
 fn transact<T>(
-    disk: &mut Disk,
+    store: &mut dyn Store,
+    fence: &mut Fence,
     rules: impl FnOnce(&mut Tx, &mut Vec<Output>) -> Result<T>,
 ) -> Result<(T, Vec<Output>), Failure> {
-    disk.check_files()?;
-    let (mut outputs, mut tx) = (Vec::new(), Tx::new(disk));
+    store.check()?;
+    let (mut outputs, mut tx) = (Vec::new(), Tx::new(store));
     let ruled = catch_unwind(AssertUnwindSafe(|| rules(&mut tx, &mut outputs)));
     let damaged = tx.damaged_key();
     let ruled =
         ruled.unwrap_or_else(|panic| Err(bug("a rule", panic))).and_then(|value| Ok((value, tx.finish()?)));
     let (value, batch) = ruled.map_err(|cause| Failure::Rules(cause, damaged))?;
-    catch_unwind(AssertUnwindSafe(|| disk.commit(batch))).unwrap_or_else(|panic| {
+    let next = fence.after(&batch);
+    catch_unwind(AssertUnwindSafe(|| store.commit(fence, batch))).unwrap_or_else(|panic| {
         let mut error = bug("the store", panic);
         error.data.effects_applied = None;
         Err(Fault::Broken(error))
     })?;
+    *fence = next;
     Ok((value, outputs))
 }
 
@@ -353,14 +365,15 @@ mod tests {
     #[test]
     fn a_panic_or_a_failed_read_commits_and_releases_nothing() {
         let home = tempfile::tempdir().unwrap();
-        let mut disk = Disk::open(home.path()).unwrap();
+        let mut store = Embedded::open(home.path()).unwrap();
         type Mishap = fn(&mut Tx);
         let mishaps: [(Mishap, _); 2] = [
             (|_| panic!("rule 7 is wrong"), "rule 7 is wrong"),
             (|tx| _ = tx.get::<String>("number"), "cannot read number"),
         ];
         for (mishap, reason) in mishaps {
-            let ended = transact(&mut disk, |tx, outputs| {
+            let mut fence = Fence::read(&store, FENCE_KEY).unwrap();
+            let ended = transact(&mut store, &mut fence, |tx, outputs| {
                 tx.put("number".into(), &1);
                 outputs.push(Output::Stop);
                 mishap(tx);
@@ -368,7 +381,7 @@ mod tests {
             });
             let Err(Failure::Rules(error, _)) = ended else { panic!("{ended:?}") };
             assert!(error.code == Code::StoreFailed && error.message.contains(reason), "{error}");
-            assert_eq!(disk.get("number").unwrap(), None);
+            assert_eq!(store.get("number").unwrap(), None);
         }
     }
 }

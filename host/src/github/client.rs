@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use towline_proto::Time;
 
 use super::token;
-use crate::core::Failure;
+use towline_core::Failure;
 
 /// Twice what GitHub gives itself for a request.
 const PATIENCE: Duration = Duration::from_secs(20);

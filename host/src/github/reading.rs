@@ -9,7 +9,7 @@ use serde_json::Value;
 use towline_proto::Time;
 
 use super::client::{Cache, Client, now};
-use crate::core::{Failure, Issue, Kind, Poll, Polled, Remark, Subject};
+use towline_core::{Failure, Issue, Kind, Poll, Polled, Remark, Subject};
 
 /// What changes while the pages are read goes to the front, and so pushes nothing out of reach.
 const NEWEST_FIRST: &str = "sort=updated&direction=desc&per_page=100";

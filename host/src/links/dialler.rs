@@ -8,8 +8,8 @@ use towline_proto::MachineId;
 use towline_relay::Home;
 
 use super::supervisor::{Assignment, Caller, supervise};
-use crate::core::Ticket;
 use crate::engine::{Engine, Request};
+use towline_core::Ticket;
 
 pub(crate) struct Dialler {
     home: Home,

@@ -17,8 +17,8 @@ use towline_relay::wire::Pulse;
 
 use self::lobby::{Guest, Lobby};
 use super::Link;
-use crate::core::{Bound, DoorInput, DoorOutput, Input};
 use crate::engine::Engine;
+use towline_core::{Bound, DoorInput, DoorOutput, Input};
 
 /// A port that was just closed takes a moment to come free, so the first failures are not reported.
 const QUIET_TRIES: u32 = 10;

@@ -10,8 +10,8 @@ use towline_proto::link::{Hello, HostHello, Item, RelayHello, Up};
 use towline_proto::{Code, Error, MachineId, Result, limits};
 use towline_relay::wire::{self, Heard, Pulse, Stream};
 
-use crate::core::{Input, LinkId};
 use crate::engine::{Engine, Outgoing, Port};
+use towline_core::{Input, LinkId};
 
 const HELLO_PATIENCE: Duration = Duration::from_secs(20);
 /// The bytes that one link may have waiting for the engine, so that its flood delays no other for long.

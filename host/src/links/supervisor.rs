@@ -18,9 +18,9 @@ use towline_relay::Home;
 use towline_relay::wire::Pulse;
 
 use super::Link;
-use crate::core::{Attendance, Input, Route, Ticket};
 use crate::dial::{Attendant, Dialled, dial};
 use crate::engine::Engine;
+use towline_core::{Attendance, Input, Route, Ticket};
 
 const MOST_ATTEMPTS: usize = 3;
 /// How long a link may take to flush once its machine is hung up on.

@@ -1,7 +1,7 @@
 //! The real core, with a coordinator on its own machine whose link never fails.
 
 use serde_json::{Value, json};
-use towline_host::core::{Input, LinkId, Output};
+use towline_core::{Input, LinkId, Output};
 use towline_proto::codec::Json;
 use towline_proto::link::{Context, Down, Envelope, Item, RelayHello, Up};
 use towline_proto::work::Event;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use towline_host::core::LinkId;
+use towline_core::LinkId;
 use towline_proto::link::{Down, HostHello, RelayHello, Up};
 
 #[derive(Debug)]

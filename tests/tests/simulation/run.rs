@@ -4,7 +4,7 @@ use std::fmt;
 
 use fastrand::Rng;
 use serde_json::json;
-use towline_host::core::Ticket;
+use towline_core::Ticket;
 use towline_proto::Time;
 
 use crate::host::Host;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use towline_host::core::verify;
-use towline_host::store::Tx;
+use towline_core::Tx;
+use towline_core::verify;
 use towline_proto::DispatchId;
 use towline_proto::work::Order;
 use towline_tests::Fields;

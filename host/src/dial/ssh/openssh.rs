@@ -8,12 +8,12 @@ use towline_proto::{Code, Error, Result};
 use towline_relay::Home;
 
 use super::{Ssh, host_key_mismatch, settings};
-use crate::core::Route;
 use crate::dial::askpass::Prompts;
 use crate::dial::audience::Audience;
 use crate::dial::bootstrap::{Bootstrap, Lapse, PATIENCE};
 use crate::dial::command::spawn;
 use crate::dial::os::Family;
+use towline_core::Route;
 
 /// What a config may ask for that suits a person's session and not a link. Without
 /// `ControlMaster=no` the link could become the master of the user's sessions, and take them with it.

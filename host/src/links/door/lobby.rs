@@ -13,8 +13,8 @@ use towline_proto::{Code, Result};
 use towline_relay::team::{Arrival, KNOCK};
 use towline_relay::wire::{self, Stream};
 
-use crate::core::{DoorInput, Input, Visit};
 use crate::engine::Engine;
+use towline_core::{DoorInput, Input, Visit};
 
 const SEATS: usize = 128;
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use serde_json::{Value, json};
-use towline_host::core::{Bound, DoorInput, DoorOutput, Input, LinkId, Output, Visit};
+use towline_core::{Bound, DoorInput, DoorOutput, Input, LinkId, Output, Visit};
 use towline_proto::calls::Carrier;
 use towline_proto::codec::Json;
 use towline_proto::link::{

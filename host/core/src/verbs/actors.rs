@@ -1,0 +1,60 @@
+use serde_json::json;
+use towline_proto::calls::*;
+use towline_proto::records::ActorInfo;
+use towline_proto::{Actor, ActorKind, Result, limits};
+
+use crate::actors::{self, ActorRecord};
+use crate::caller::Caller;
+use crate::rule::Rule;
+use crate::scope::Cx;
+use crate::table::{Paging, Range};
+use crate::{access, agents, events, recipients};
+
+fn view(actor: ActorRecord) -> ActorInfo {
+    ActorInfo {
+        address: actor.address(),
+        kind: actor.actor.kind(),
+        machine: actor.machine_name,
+        wake: actor.wake,
+        created_at: actor.created_at,
+    }
+}
+
+impl Rule for Whoami {
+    fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<WhoamiReply> {
+        Ok(WhoamiReply {
+            address: caller.address.clone(),
+            kind: caller.record(cx)?.actor.kind(),
+            machine: caller.machine.name.clone(),
+            run_id: recipients::senders_run(cx, caller, None)?.map(|run| run.id),
+            dispatch_id: caller.dispatch(cx)?.map(|dispatch| dispatch.id),
+        })
+    }
+}
+
+impl Rule for ActorAdd {
+    fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<ActorReply> {
+        let fresh = ActorRecord::new(Actor::Name(self.name.clone()), &caller.machine, cx.now);
+        let mut actor = actors::get(cx, &fresh.id)?.unwrap_or(fresh);
+        if let Some(command) = &self.wake {
+            agents::require_unrestricted(cx, caller, "set --wake")?;
+            limits::check("the wake command", command, 16 * limits::SUBJECT)?;
+            actor.wake = Some(command.clone()).filter(|command| !command.is_empty());
+        }
+        actor.save(cx)?;
+        events::log(cx, caller, "actor_added", None, json!({"address": actor.address()}))?;
+        Ok(ActorReply { actor: view(actor) })
+    }
+}
+
+impl Rule for ActorList {
+    fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<ActorListReply> {
+        let ranges: Vec<_> = ActorKind::ALL.iter().map(|kind| actors::of_kind(*kind)).collect();
+        let paging = Paging::newest(&self.cursor, self.limit.unwrap_or(Paging::USUAL))?;
+        let page = Range::merged_page(&ranges, cx.tx, paging, |id| match actors::get(cx, &id)? {
+            Some(actor) if access::drives(cx, caller, &actor)? => Ok(Some(view(actor))),
+            _ => Ok(None),
+        })?;
+        Ok(ActorListReply { next_cursor: page.next_cursor(), actors: page.items })
+    }
+}

@@ -1,0 +1,78 @@
+//! Reading the event log.
+
+use towline_proto::calls::{Events, EventsReply};
+use towline_proto::records::LogEvent;
+use towline_proto::{Error, Result, Time};
+
+use super::processes::FOLLOW_MS;
+use crate::caller::Caller;
+use crate::events::{self, EventRecord};
+use crate::rule::{Flow, News, Step};
+use crate::runs;
+use crate::scope::Cx;
+use crate::table::Paging;
+
+/// How many events one call looks at, so that a rare match or a narrow view does not hold up the host.
+const MOST_READ: usize = 10_000;
+
+fn since(text: &str, now: Time) -> Result<Time> {
+    let ago = |span: std::time::Duration| u64::try_from(span.as_millis()).unwrap_or(u64::MAX);
+    match (humantime::parse_duration(text), humantime::parse_rfc3339_weak(text)) {
+        (Ok(span), _) => Ok(Time::from_millis(now.millis().saturating_sub(ago(span)))),
+        (_, Ok(time)) => Ok(time.into()),
+        _ => Err(Error::invalid(
+            "--since takes a time ago, such as 2h, or one in UTC, such as 2030-01-31T09:00:00Z",
+        )),
+    }
+}
+
+fn is_wanted(call: &Events, event: &LogEvent) -> bool {
+    let is_actor = |wanted: &String| {
+        let address = event.actor.as_deref().unwrap_or_default();
+        address == wanted || address.split_once('@').is_some_and(|(name, _)| name == wanted)
+    };
+    call.kind.as_ref().is_none_or(|kinds| kinds.contains(&event.kind))
+        && call.actor.as_ref().is_none_or(is_actor)
+        && call.machine.as_ref().is_none_or(|machine| *machine == event.origin.machine)
+        && (call.member.is_none() || call.member == event.member)
+        && (!call.refused || event.kind.ends_with("_refused"))
+}
+
+impl Flow for Events {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<EventsReply>> {
+        self.resume(cx, caller, "", News::Changed)
+    }
+
+    /// The memo is how far a follower has looked, so that no event is judged twice for it.
+    fn resume(&self, cx: &mut Cx, caller: &Caller, seen: &str, news: News) -> Result<Step<EventsReply>> {
+        let cursor = if seen.is_empty() { self.cursor.clone() } else { Some(seen.to_owned()) };
+        let (limit, latest) = (self.limit.unwrap_or(Paging::USUAL), cursor.is_none());
+        let paging = if latest { Paging::newest(&None, limit)? } else { Paging::oldest(&cursor, limit)? };
+        let paging = paging.reading_at_most(MOST_READ);
+        let since = self.since.as_deref().map(|text| since(text, cx.now)).transpose()?.unwrap_or_default();
+        let mut newest = 0;
+        let mut show = |record: EventRecord| {
+            newest = newest.max(record.event.seq);
+            Ok(record.shown_to(cx, caller)?.filter(|event| event.at >= since && is_wanted(self, event)))
+        };
+        let mut page = match &self.run {
+            Some(id) => events::of_run(&runs::visible(cx, caller, id)?.id)
+                .page(cx.tx, paging, |seq| events::get(cx, seq)?.map_or(Ok(None), &mut show))?,
+            None => events::all().page(cx.tx, paging, show)?,
+        };
+        let next_cursor = page.next_cursor().filter(|_| !latest);
+        let cursor = if latest { newest } else { page.last.unwrap_or_default().0 }.to_string();
+        if page.items.is_empty() && self.follow && next_cursor.is_none() && !news.is_timeout() {
+            return Ok(Step::watch(events::TOPIC, FOLLOW_MS).remembering(cursor));
+        }
+        if latest {
+            page.items.reverse();
+        }
+        Ok(Step::Done(EventsReply {
+            events: page.items,
+            cursor,
+            next_cursor,
+            has_earlier: latest && page.more,
+        }))
+    }
+}

@@ -1,0 +1,272 @@
+use serde_json::json;
+use towline_proto::calls::*;
+use towline_proto::records::{Activity, Chat, Mode, ProcessStatus};
+use towline_proto::work::Order;
+use towline_proto::{ActorKind, Code, Error, LaunchId, Result, limits};
+
+use super::processes::{self, Process, START_PATIENCE_MS};
+use crate::caller::Caller;
+use crate::placing::{self, Flags};
+use crate::rule::{Flow, News, Rule, Step};
+use crate::scope::Cx;
+use crate::starting::{self, Wanted};
+use crate::table::Paging;
+use crate::{agents, approvals, events, launches, links, loops, orders};
+
+fn find(cx: &Cx, caller: &Caller, id: &str) -> Result<Process> {
+    Process::at(cx, caller, id, ActorKind::Chat)
+}
+
+fn view(cx: &Cx, Process { actor, launch }: &Process) -> Chat {
+    let address = actor.address();
+    Chat {
+        id: address.trim_start_matches("session:").into(),
+        address,
+        machine: actor.machine_name.clone(),
+        status: launch.status,
+        liveness: launch.liveness(cx),
+        activity: launch.activity(cx),
+        agent: actor.agent.as_ref().map(|agent| agent.name.clone()),
+        mode: launch.mode,
+        cwd: launch.cwd.clone(),
+        usage: actor.usage(Some(launch)),
+        pid: launch.pid,
+        exit_code: launch.exit.and_then(|exit| exit.status()),
+    }
+}
+
+fn shown(cx: &Cx, step: Step<Process>) -> Result<Step<ChatReply>> {
+    step.map(|process| Ok(ChatReply { chat: view(cx, &process) }))
+}
+
+/// Orders a chat's stop, and gives its launch's id.
+fn close(cx: &mut Cx, caller: &Caller, mut process: Process) -> Result<String> {
+    process.launch.stop(cx)?;
+    events::log(cx, caller, "chat_closed", None, json!({"address": process.actor.address()}))?;
+    Ok(process.launch.id.to_string())
+}
+
+impl Flow for ChatStart {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<ChatReply>> {
+        limits::check("the prompt", self.prompt.as_deref().unwrap_or_default(), limits::BODY)?;
+        self.resume(cx, caller, placing::MEMO, News::Changed)
+    }
+
+    fn resume(&self, cx: &mut Cx, caller: &Caller, memo: &str, news: News) -> Result<Step<ChatReply>> {
+        if memo != placing::MEMO {
+            let step = Process::started(cx, memo, &news)?;
+            return shown(cx, step);
+        }
+        let flags = Flags { on: self.on.as_deref(), cwd: self.cwd.as_deref(), ..Flags::default() };
+        placing::then(self, cx, caller, flags, news, |cx, place| {
+            let program = starting::program(cx, caller, self.agent_flags(), &self.command)?;
+            let mut planned =
+                starting::plan(cx, caller, Wanted { place, mode: Mode::Chat, program, env: &self.env })?;
+            if planned.actor.agent.is_some() {
+                caller.register(cx)?;
+                planned.actor.starter = Some(caller.id.clone());
+            }
+            let machine = planned.actor.machine.clone();
+            let launch = planned.order(cx, caller, None)?;
+            if let Some(text) = self.prompt.clone() {
+                orders::give(cx, &machine, Order::Turn { launch: launch.clone(), text })?;
+            }
+            self.resume(cx, caller, launch.as_str(), News::Changed)
+        })
+    }
+}
+
+/// Waits for a later launch of a chat to start. Unlike a first one's failure, its own leaves the chat be.
+fn resumed(cx: &Cx, id: &str, news: &News) -> Result<Step<ChatReply>> {
+    match launches::get(cx, &id.into())? {
+        Some(launch) if launch.failure.is_some() => {
+            Err(Error::new(Code::LaunchFailed, launch.failure.unwrap_or_default()))
+        }
+        Some(launch) if launch.status != ProcessStatus::Starting || news.is_timeout() => {
+            shown(cx, Step::Done(Process::of_launch(cx, id)?))
+        }
+        None if news.is_timeout() => {
+            Err(Error::new(Code::LaunchFailed, "the chat's process did not stop in time"))
+        }
+        _ => Ok(Step::watch(id, START_PATIENCE_MS)),
+    }
+}
+
+impl Flow for ChatSend {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<ChatReply>> {
+        limits::check("the text", &self.text, limits::BODY)?;
+        let mut actor = find(cx, caller, &self.id)?.actor;
+        agents::require_may_instruct(cx, caller, &actor)?;
+        if !loops::admit(cx, caller, &actor.id)? {
+            loops::tell(cx, caller, &format!("Its turn for {} was refused", actor.address()))?;
+            return Ok(Step::Undone(loops::refusal()));
+        }
+        let launch = starting::for_input(cx, &mut actor)?;
+        orders::give(
+            cx,
+            &launch.machine,
+            Order::Turn { launch: launch.id.clone(), text: self.text.clone() },
+        )?;
+        events::log(cx, caller, "chat_turn", None, json!({"address": actor.address()}))?;
+        resumed(cx, launch.id.as_str(), &News::Changed)
+    }
+
+    fn resume(&self, cx: &mut Cx, _: &Caller, launch: &str, news: News) -> Result<Step<ChatReply>> {
+        resumed(cx, launch, &news)
+    }
+}
+
+impl Flow for ChatOpen {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<ChatReply>> {
+        agents::require_unrestricted(cx, caller, "open a terminal")?;
+        let Process { mut actor, mut launch } = find(cx, caller, &self.id)?;
+        if actor.agent.is_none() {
+            return Err(Error::invalid("this chat is a plain command, which has no terminal view"));
+        }
+        links::require(cx, &actor.machine)?;
+        let view = match (launch.mode, launch.gives_way_to.clone()) {
+            _ if launch.has_ended() => starting::resume(cx, &mut actor, Mode::Terminal, None)?,
+            (Mode::Terminal, _) => launch.id,
+            (Mode::Chat, Some(view)) => view,
+            (Mode::Chat, None) if launch.activity(cx) != Activity::Done || launch.offer.is_some() => {
+                return Err(Error::new(
+                    Code::ActorBusy,
+                    format!("{} is in the middle of a turn", actor.address()),
+                )
+                .next(format!("Wait for it, or end the turn with: towline chat close {}", actor.address())));
+            }
+            (Mode::Chat, None) => {
+                let view = LaunchId::mint(cx.random());
+                launch.stop(cx)?;
+                launch.gives_way_to = Some(view.clone());
+                launch.save(cx);
+                view
+            }
+        };
+        events::log(cx, caller, "chat_opened", None, json!({"address": actor.address()}))?;
+        resumed(cx, view.as_str(), &News::Changed)
+    }
+
+    fn resume(&self, cx: &mut Cx, _: &Caller, view: &str, news: News) -> Result<Step<ChatReply>> {
+        resumed(cx, view, &news)
+    }
+}
+
+/// Answers the prompt `which`, or else the oldest, of a chat or a terminal agent.
+fn decide(
+    cx: &mut Cx,
+    caller: &Caller,
+    id: &str,
+    which: Option<&str>,
+    allow: bool,
+    reason: Option<String>,
+) -> Result<DecisionReply> {
+    agents::require_unrestricted(cx, caller, "answer a permission prompt")?;
+    limits::check("the reason", reason.as_deref().unwrap_or_default(), 16 * limits::SUBJECT)?;
+    let found =
+        find(cx, caller, id).or_else(|error| Process::at(cx, caller, id, ActorKind::Terminal).or(Err(error)));
+    let Process { actor, mut launch } = found?;
+    let address = actor.address();
+    if actor.id == caller.id {
+        return Err(Error::forbidden("an agent cannot answer its own permission prompt"));
+    }
+    let prompt =
+        launch.prompts.iter().find(|prompt| which.is_none_or(|which| which == prompt.public_id())).cloned();
+    let prompt = prompt.ok_or_else(|| {
+        Error::new(Code::ApprovalNotFound, format!("{address} waits at no such prompt"))
+            .next("towline pending")
+    })?;
+    if !prompt.answerable {
+        return Err(Error::new(Code::ApprovalNotFound, "this prompt can be answered only in its terminal")
+            .next(format!("towline terminal attach --terminal {address}")));
+    }
+    approvals::close(cx, &mut launch, Some(&prompt.id))?;
+    launch.save(cx);
+    orders::give(
+        cx,
+        &launch.machine,
+        Order::Decide { launch: launch.id.clone(), approval: prompt.id.clone(), allow, reason },
+    )?;
+    events::log(
+        cx,
+        caller,
+        if allow { "prompt_approved" } else { "prompt_denied" },
+        None,
+        json!({"address": address}),
+    )?;
+    Ok(DecisionReply { approval: prompt.view(&actor), allowed: allow })
+}
+
+impl Rule for ChatApprove {
+    fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<DecisionReply> {
+        decide(cx, caller, &self.id, self.approval.as_deref(), true, None)
+    }
+}
+
+impl Rule for ChatDeny {
+    fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<DecisionReply> {
+        decide(cx, caller, &self.id, self.approval.as_deref(), false, self.reason.clone())
+    }
+}
+
+impl Flow for ChatRead {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<ChatReadReply>> {
+        let wait_ms = if self.follow { processes::FOLLOW_MS } else { 0 };
+        processes::read(&find(cx, caller, &self.id)?.launch, &self.cursor, self.limit, wait_ms)
+    }
+
+    fn resume(&self, cx: &mut Cx, _: &Caller, launch: &str, news: News) -> Result<Step<ChatReadReply>> {
+        let output = processes::output(news)?;
+        Ok(Step::Done(ChatReadReply {
+            chat: view(cx, &Process::of_launch(cx, launch)?),
+            transcript: Transcript { messages: output.turns },
+            cursor: output.cursor.to_string(),
+            truncated: output.truncated,
+        }))
+    }
+}
+
+impl Rule for ChatList {
+    fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<ChatListReply> {
+        let paging = Paging::newest(&self.cursor, self.limit.unwrap_or(Paging::USUAL))?;
+        let page = Process::list(cx, caller, ActorKind::Chat, paging, |process| view(cx, process))?;
+        Ok(ChatListReply { next_cursor: page.next_cursor(), chats: page.items })
+    }
+}
+
+impl Flow for ChatClose {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<ChatReply>> {
+        let launch = close(cx, caller, find(cx, caller, &self.id)?)?;
+        self.resume(cx, caller, &launch, News::Changed)
+    }
+
+    fn resume(&self, cx: &mut Cx, _: &Caller, launch: &str, news: News) -> Result<Step<ChatReply>> {
+        shown(cx, Process::stopped(cx, launch, &news)?)
+    }
+}
+
+impl Flow for ChatRm {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<ChatReply>> {
+        let process = find(cx, caller, &self.id)?;
+        if !process.launch.has_ended() {
+            links::require(cx, &process.launch.machine)?;
+        }
+        let launch = close(cx, caller, process)?;
+        self.resume(cx, caller, &launch, News::Changed)
+    }
+
+    fn resume(&self, cx: &mut Cx, caller: &Caller, launch: &str, news: News) -> Result<Step<ChatReply>> {
+        Process::stopped(cx, launch, &news)?.map(|process| {
+            if !process.launch.has_ended() {
+                let message = "the chat was told to stop, but its machine has not confirmed that it did";
+                return Err(
+                    Error::new(Code::OperationUnknown, message).next("Run the same command again later")
+                );
+            }
+            process.actor.delete(cx)?;
+            process.launch.forget(cx)?;
+            events::log(cx, caller, "chat_removed", None, json!({"address": process.actor.address()}))?;
+            Ok(ChatReply { chat: view(cx, &process) })
+        })
+    }
+}

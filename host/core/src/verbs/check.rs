@@ -1,0 +1,295 @@
+//! Reading mail: `check` and `inbox`.
+
+use std::time::Duration;
+
+use towline_proto::calls::*;
+use towline_proto::records::{Message, MessageType};
+use towline_proto::{Address, Code, Error, MessageId, Result, RunId, limits};
+
+use crate::actors::ActorId;
+use crate::caller::Caller;
+use crate::mail::{self, Mailbox};
+use crate::rule::{Awaiting, Flow, News, Rule, Step};
+use crate::runs::{self, RunRecord};
+use crate::scope::{Cx, clipped};
+use crate::table::{Page, Paging, Range, Seq, check_limit, parse_cursor};
+use crate::{access, deliveries, dispatches, leases, recipients};
+use towline_proto::store::Direction;
+
+/// An actor's own mailbox and those of the runs that it coordinates, as far as the caller sees them.
+fn all_mailboxes(cx: &Cx, caller: &Caller, actor: &ActorId) -> Result<Vec<Mailbox>> {
+    let mut mailboxes = vec![Mailbox::Actor(actor.clone())];
+    for id in runs::held_by(cx, actor)? {
+        if access::sees_run(caller, &runs::linked(cx, &id)?) {
+            mailboxes.push(Mailbox::Run(id));
+        }
+    }
+    Ok(mailboxes)
+}
+
+/// The mailboxes that a check reads, and the run that it is said to be about.
+fn mailboxes(cx: &Cx, caller: &Caller, run: Option<&str>) -> Result<(Vec<Mailbox>, Option<RunId>)> {
+    let own = Mailbox::Actor(caller.id.clone());
+    let working_in = caller.dispatch(cx)?.map(|dispatch| dispatch.run);
+    Ok(match run {
+        Some("all") => (all_mailboxes(cx, caller, &caller.id)?, None),
+        Some(id) => match runs::coordinated(cx, caller, Some(&id.into())) {
+            Ok(run) => (vec![Mailbox::Run(run.id.clone())], Some(run.id)),
+            Err(_) if working_in == Some(id.into()) => (vec![own], working_in),
+            Err(error) => return Err(error),
+        },
+        None => match runs::current(cx, caller)? {
+            Some(run) => (vec![Mailbox::Run(run.id.clone()), own], Some(run.id)),
+            None => (vec![own], working_in),
+        },
+    })
+}
+
+/// The open runs that the caller coordinates, and that a check of `mailboxes` leaves out.
+fn other_runs(cx: &Cx, caller: &Caller, mailboxes: &[Mailbox]) -> Result<Vec<RunRecord>> {
+    let ids = runs::held_by(cx, &caller.id)?
+        .into_iter()
+        .filter(|id| !mailboxes.contains(&Mailbox::Run(id.clone())));
+    let mut others = ids.map(|id| runs::linked(cx, &id)).collect::<Result<Vec<_>>>()?;
+    others.retain(|run| run.closed_at.is_none() && access::sees_run(caller, run));
+    Ok(others)
+}
+
+/// Whether one of `runs` has got mail that should end this wait. Another repository's has waits of its own.
+fn needs_action_since(
+    call: &CheckMail,
+    cx: &Cx,
+    caller: &Caller,
+    runs: &[RunRecord],
+    since: Seq,
+) -> Result<bool> {
+    let is_near =
+        |run: &&RunRecord| run.project.is_none() || run.project == caller.project() || !caller.is_name();
+    let mailboxes = Vec::from_iter(runs.iter().filter(is_near).map(|run| Mailbox::Run(run.id.clone())));
+    let kinds = Vec::from_iter(kinds(call).into_iter().filter(|kind| kind.needs_action()));
+    for range in mail::unread(&mailboxes, &kinds) {
+        if !range.after(cx.tx, Some(since), Direction::Ascending, 1)?.is_empty() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn kinds(call: &CheckMail) -> Vec<MessageType> {
+    let asked = call.types.as_deref().filter(|kinds| !kinds.is_empty());
+    MessageType::ALL.iter().copied().filter(|kind| asked.is_none_or(|it| it.contains(kind))).collect()
+}
+
+/// A name that nobody has used has no mail; if it is a slip away from one that has, say so.
+fn refuse_mistyped(cx: &Cx, caller: &Caller) -> Result<()> {
+    if caller.record(cx)?.is_saved() {
+        return Ok(());
+    }
+    let here = format!("@{}", caller.machine.name);
+    if !recipients::near_matches(cx, caller, &caller.address)?.iter().any(|near| near.ends_with(&here)) {
+        return Ok(());
+    }
+    let name = caller.address.trim_end_matches(&here);
+    Err(recipients::not_found(cx, caller, &caller.address)
+        .next(format!("If it is new: towline actor add {name}")))
+}
+
+fn history(
+    cx: &Cx,
+    mailboxes: &[Mailbox],
+    paging: Paging,
+    keep: impl Fn(&Message) -> bool,
+) -> Result<Page<Message>> {
+    Range::merged_page(&mail::history(mailboxes), cx.tx, paging, |id| {
+        Ok(Some(mail::linked(cx, &id)?.view(cx)?).filter(&keep))
+    })
+}
+
+impl Flow for CheckMail {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<CheckReply>> {
+        refuse_mistyped(cx, caller)?;
+        if self.cursor.is_some() && !self.peek && !self.all {
+            return Err(Error::invalid(
+                "--cursor goes with --peek or --all; acknowledge a delivery to get the next",
+            ));
+        }
+        if let Some(id) = &self.ack {
+            deliveries::acknowledge(cx, caller, id, self.ack_only)?;
+        }
+        if self.ack_only {
+            return Ok(Step::Done(CheckReply { acknowledged: self.ack.clone(), ..CheckReply::default() }));
+        }
+        let step = self.resume(cx, caller, "", News::Changed)?;
+        if let Some(older) = cx.live.waits.rival(caller).filter(|_| self.wait) {
+            cx.replace_wait(older);
+        }
+        Ok(step)
+    }
+
+    /// The memo is when the wait began and in which run, so that losing it to a takeover is not silent.
+    fn resume(&self, cx: &mut Cx, caller: &Caller, memo: &str, news: News) -> Result<Step<CheckReply>> {
+        let (began, began_in) = memo.split_once(' ').unwrap_or_default();
+        if let Some(run) = runs::get(cx, &began_in.into())? {
+            access::require_coordinator(caller, &run)?;
+        }
+        let (mailboxes, run_id) = mailboxes(cx, caller, self.run.as_deref())?;
+        let mut reply = CheckReply { run_id, acknowledged: self.ack.clone(), ..CheckReply::default() };
+        if matches!(news, News::Replaced) {
+            return Ok(Step::Done(CheckReply { cancelled: true, ..reply }));
+        }
+        collect(self, cx, caller, &mailboxes, &mut reply)?;
+        let others =
+            if self.run.is_none() && !self.all { other_runs(cx, caller, &mailboxes)? } else { Vec::new() };
+        reply.count = reply.messages.len();
+        reply.warnings = reply.messages.iter().filter_map(|it| leases::warning(caller, it)).collect();
+        // Only mail that comes during the wait, or a script that calls again at once would never rest.
+        let began = began.parse().map_or_else(|_| cx.last_seq(), |seq| Ok(Seq(seq)))?;
+        let is_called_away = self.wait && needs_action_since(self, cx, caller, &others, began)?;
+        if reply.count > 0 || !self.wait || news.is_timeout() || is_called_away {
+            for run in &others {
+                if !mail::unread_in(&Mailbox::Run(run.id.clone())).first(cx.tx, 1)?.is_empty() {
+                    let message = format!("{0} has unread mail too: towline check --run {0}", run.id);
+                    reply.warnings.push(Warning { code: "mail_in_other_run".into(), message });
+                }
+            }
+            return Ok(Step::Done(CheckReply {
+                timed_out: self.wait && reply.count == 0 && !is_called_away,
+                ..reply
+            }));
+        }
+        caller.register(cx)?;
+        let memo = match mailboxes.first() {
+            Some(Mailbox::Run(id)) => format!("{} {id}", began.0),
+            _ => format!("{} ", began.0),
+        };
+        let others = others.iter().map(|run| run.id.to_string());
+        let topics =
+            mailboxes.iter().map(Mailbox::to_string).chain(others).chain([caller.id.to_string()]).collect();
+        let patience = Duration::from_millis(self.timeout_ms.unwrap_or(Self::TIMEOUT_MS));
+        Ok(Step::Later { memo, awaiting: Awaiting::Change { topics, patience, for_mail: true } })
+    }
+}
+
+fn collect(
+    call: &CheckMail,
+    cx: &mut Cx,
+    caller: &Caller,
+    mailboxes: &[Mailbox],
+    reply: &mut CheckReply,
+) -> Result<()> {
+    let asked = call.types.as_deref().filter(|kinds| !kinds.is_empty());
+    let kinds = kinds(call);
+    if call.peek || call.all {
+        let limit = call.limit.unwrap_or(Paging::USUAL);
+        let page = if call.all {
+            history(cx, mailboxes, Paging::newest(&call.cursor, limit)?, |message| {
+                kinds.contains(&message.kind)
+            })?
+        } else {
+            let (unread, paging) = (mail::unread(mailboxes, &kinds), Paging::oldest(&call.cursor, limit)?);
+            Range::merged_page(&unread, cx.tx, paging, |slot| mail::linked(cx, &slot.id)?.view(cx).map(Some))?
+        };
+        (reply.next_cursor, reply.messages) = (page.next_cursor(), page.items);
+        return Ok(());
+    }
+    let delivery = match deliveries::outstanding(cx, mailboxes)? {
+        Some(delivery) => {
+            (reply.replayed, reply.newer) = (true, delivery.newer(cx, mailboxes)?);
+            Some(delivery)
+        }
+        None => {
+            let most = check_limit(call.limit.unwrap_or(u32::MAX))? as usize;
+            let wanted = asked.map(|_| deliveries::oldest(cx, mailboxes, &kinds, 1)).transpose()?;
+            match wanted.map(|mut oldest| oldest.pop()) {
+                Some(None) if call.wait => None,
+                wanted => deliveries::form(
+                    cx,
+                    caller,
+                    mailboxes,
+                    wanted.flatten(),
+                    most.min(limits::DELIVERY_MESSAGES),
+                )?,
+            }
+        }
+    };
+    if let Some(mut delivery) = delivery {
+        delivery.hand(cx, caller)?;
+        (reply.messages, reply.delivery_id) = (delivery.messages(cx)?, Some(delivery.id));
+    }
+    Ok(())
+}
+
+impl Rule for Inbox {
+    fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<InboxReply> {
+        let text = self.terminal.as_deref().unwrap_or_default();
+        let (mailboxes, only_to) = match self.terminal.as_deref().map(str::parse) {
+            None => (all_mailboxes(cx, caller, &caller.id)?, None),
+            Some(Ok(Address::Run(id))) => {
+                access::require_steering(caller, &runs::visible(cx, caller, &id)?, RunRole::Answer)?;
+                (vec![Mailbox::Run(id)], None)
+            }
+            Some(Ok(Address::Dispatch(id))) => {
+                let dispatch = dispatches::visible(cx, caller, &id)?;
+                if dispatch.assignee != caller.id {
+                    access::require_steering(caller, &runs::linked(cx, &dispatch.run)?, RunRole::Answer)?;
+                }
+                (vec![Mailbox::Actor(dispatch.assignee)], Some(text))
+            }
+            Some(_) => {
+                let actor = recipients::find(cx, caller, text)?;
+                // A person may look over their own actors' shoulders; an agent may not.
+                let overseen =
+                    caller.is_name() && caller.machine.trusted && access::drives(cx, caller, &actor)?;
+                if actor.id != caller.id && !overseen {
+                    let message = format!("{} may not read the mail of {}", caller.address, actor.address());
+                    return Err(Error::new(Code::ConsumerFenced, message).next("towline inbox"));
+                }
+                (all_mailboxes(cx, caller, &actor.id)?, None)
+            }
+        };
+        let is_shown = |message: &Message| only_to.is_none_or(|to| to == message.to_handle);
+        if let Some(id) = &self.id {
+            let found =
+                mail::get(cx, id)?.filter(|it| mailboxes.contains(&it.mailbox) && is_shown(&it.message));
+            let message = found.ok_or_else(|| not_in_inbox(id))?.view(cx)?;
+            return part(message, parse_cursor(&self.cursor)?.unwrap_or_default(), leases::room(caller));
+        }
+        let paging = Paging::newest(&self.cursor, self.limit.unwrap_or(20))?;
+        let page = history(cx, &mailboxes, paging, is_shown)?;
+        Ok(InboxReply { count: page.items.len(), next_cursor: page.next_cursor(), messages: page.items })
+    }
+}
+
+fn not_in_inbox(id: &MessageId) -> Error {
+    Error::new(
+        Code::MessageNotFound,
+        format!("there is no message {} in this inbox", clipped(id.as_str(), 200)),
+    )
+    .next("towline inbox")
+}
+
+/// The message with as much of its body, and then of its payload, from the byte `from` as fits `room`.
+fn part(mut message: Message, from: u64, room: usize) -> Result<InboxReply> {
+    let text = message.body.clone() + message.payload.as_deref().unwrap_or_default();
+    let from = usize::try_from(from).ok().filter(|from| text.is_char_boundary(*from));
+    let from = from.ok_or_else(|| Error::invalid("--cursor is not one that an earlier part gave"))?;
+    let end = from + fitting(&text[from..], room);
+    let payload_from = message.body.len().clamp(from, end);
+    message.body = text[from..payload_from].to_owned();
+    message.payload = (payload_from < end).then(|| text[payload_from..end].to_owned());
+    Ok(InboxReply {
+        count: 1,
+        next_cursor: (end < text.len()).then(|| end.to_string()),
+        messages: vec![message],
+    })
+}
+
+/// How many bytes of `text` fit `room` when indented or escaped. It ends with a line if it can.
+fn fitting(text: &str, room: usize) -> usize {
+    let mut taken = 0;
+    let over = text.char_indices().find(|(_, c)| {
+        taken += if c.is_control() { 6 } else { c.len_utf8() + usize::from(matches!(c, '"' | '\\')) };
+        taken > room
+    });
+    over.map_or(text.len(), |(end, _)| text[..end].rfind('\n').map_or(end, |line_end| line_end + 1))
+}

@@ -1,0 +1,122 @@
+use serde_json::json;
+use towline_proto::calls::*;
+use towline_proto::records::{Gate, GateStatus};
+use towline_proto::{Code, Error, GateId, Result, limits};
+
+use super::tasks::{WHOLE_RUN, require_idle};
+use crate::caller::Caller;
+use crate::questions::{OPEN, Open};
+use crate::rule::Rule;
+use crate::scope::{Cx, clipped};
+use crate::table::{In, Paging};
+use crate::tasks::{self, GATES, GATES_OF, GateRecord};
+use crate::{access, events, runs};
+
+impl Rule for GateCreate {
+    fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<GateReply> {
+        let options = json!(self.options.as_deref().unwrap_or_default()).to_string();
+        limits::check("the question", &self.question, limits::BODY)?;
+        limits::check("the list of options", &options, limits::BODY)?;
+        let (mut task, run) = tasks::coordinated(cx, caller, &self.task, None)?;
+        run.require_open()?;
+        require_idle(&task)?;
+        if task.is_settled() {
+            let message = format!("{}, so a gate would hold nothing back", task.standing(cx)?);
+            return Err(Error::new(Code::InvalidTransition, message));
+        }
+        let gate = Gate {
+            id: GateId::mint(cx.random()),
+            run_id: run.id.clone(),
+            task_id: task.id.clone(),
+            question: self.question.clone(),
+            options,
+            status: GateStatus::Pending,
+            resolution: None,
+            resolved_by: None,
+            created_at: cx.now,
+            resolved_at: None,
+        };
+        let seq = cx.next_seq()?;
+        GATES.put(cx.tx, &gate.id, &GateRecord { seq, gate: gate.clone() });
+        GATES_OF.put(cx.tx, In(&run.id, seq), &gate.id);
+        GATES_OF.put(cx.tx, In(&task.id, seq), &gate.id);
+        OPEN.put(cx.tx, seq, &Open::Gate(gate.id.clone()));
+        task.pending_gates.push(gate.id.clone());
+        task.save(cx)?;
+        events::log(
+            cx,
+            caller,
+            "gate_created",
+            Some(&run.id),
+            json!({"gateId": gate.id, "taskId": task.id}),
+        )?;
+        Ok(GateReply { gate })
+    }
+}
+
+impl Rule for GateResolve {
+    fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<GateReply> {
+        limits::check("the resolution", &self.resolution, limits::BODY)?;
+        let GateRecord { seq, mut gate } = GATES.get(cx.tx, &self.id)?.ok_or_else(|| {
+            let message = format!("there is no gate {}", clipped(self.id.as_str(), 80));
+            Error::new(Code::GateNotFound, message).next("towline gate-list")
+        })?;
+        access::require_steering(caller, &runs::linked(cx, &gate.run_id)?, RunRole::Answer)?;
+        match &gate.resolution {
+            Some(first) if *first == self.resolution => return Ok(GateReply { gate }),
+            Some(first) => {
+                let by = gate.resolved_by.as_deref().unwrap_or_default();
+                let message = format!("{} was already resolved by {by}", gate.id);
+                return Err(
+                    Error::new(Code::AnswerConflict, message).with("resolution", clipped(first, 1000))
+                );
+            }
+            None => {}
+        }
+        gate.status = GateStatus::Resolved;
+        gate.resolution = Some(self.resolution.clone());
+        (gate.resolved_by, gate.resolved_at) = (Some(caller.address.clone()), Some(cx.now));
+        GATES.put(cx.tx, &gate.id, &GateRecord { seq, gate: gate.clone() });
+        OPEN.delete(cx.tx, seq);
+        let mut task = tasks::linked(cx, &gate.task_id)?;
+        task.pending_gates.retain(|pending| *pending != gate.id);
+        task.save(cx)?;
+        events::log(
+            cx,
+            caller,
+            "gate_resolved",
+            Some(&gate.run_id),
+            json!({"gateId": gate.id, "taskId": task.id}),
+        )?;
+        Ok(GateReply { gate })
+    }
+}
+
+impl Rule for GateList {
+    fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<GateListReply> {
+        let (run, range) = match &self.task {
+            Some(id) => {
+                let task =
+                    tasks::get(cx, id)?.filter(|task| self.run.as_ref().is_none_or(|run| *run == task.run));
+                let run = task.and_then(|task| runs::visible(cx, caller, &task.run).ok());
+                (run.ok_or_else(|| tasks::not_found(id))?, GATES_OF.within(id))
+            }
+            None => {
+                let run = runs::to_read(cx, caller, self.run.as_ref())?;
+                let range = GATES_OF.within(&run.id);
+                (run, range)
+            }
+        };
+        let page =
+            range.page(cx.tx, Paging::oldest(&self.cursor, self.limit.unwrap_or(WHOLE_RUN))?, |id| {
+                let gate = GATES.linked(cx.tx, id)?.gate;
+                Ok(self.status.is_none_or(|status| status == gate.status).then_some(gate))
+            })?;
+        Ok(GateListReply {
+            run_id: run.id,
+            count: page.items.len(),
+            next_cursor: page.next_cursor(),
+            gates: page.items,
+        })
+    }
+}

@@ -1,0 +1,128 @@
+use serde_json::json;
+use towline_proto::calls::*;
+use towline_proto::{Code, Error, Result};
+
+use crate::caller::Caller;
+use crate::github::threads::{self, Thread};
+use crate::github::{self, posts};
+use crate::rule::{Flow, News, Step};
+use crate::scope::{Cx, clipped};
+use crate::table::Seq;
+use crate::{events, runs};
+
+const PATIENCE_MS: u64 = 25_000;
+
+/// The thread of the run that the caller coordinates.
+fn thread(cx: &Cx, caller: &Caller) -> Result<Thread> {
+    if runs::current(cx, caller)?.is_none() && caller.dispatch(cx)?.is_some() {
+        return Err(Error::forbidden(
+            "only a run's coordinator speaks for it on GitHub, and you are a worker",
+        )
+        .next("Tell your coordinator: towline send --subject \"…\""));
+    }
+    let run = runs::coordinated(cx, caller, None)?;
+    run.require_open()?;
+    threads::of_run(cx, &run.id)?
+        .ok_or_else(|| Error::new(Code::RunNotLinked, format!("{} is not for a GitHub issue", run.id)))
+}
+
+fn number_in(memo: &str) -> Result<u64> {
+    memo.parse().map_err(Error::io("cannot read the call's receipt"))
+}
+
+fn comment(
+    cx: &mut Cx,
+    caller: &Caller,
+    thread: &Thread,
+    number: u64,
+    body: &str,
+) -> Result<Step<CommentReply>> {
+    let id = posts::queue(cx, thread, number, &caller.request_id, body)?;
+    events::log(cx, caller, "github_comment", Some(&thread.run), json!({"number": number}))?;
+    posted(cx, id, &News::Changed)
+}
+
+fn posted(cx: &Cx, id: Seq, news: &News) -> Result<Step<CommentReply>> {
+    let reply = posts::view(cx, id)?;
+    if reply.state == PostState::Posted || news.is_timeout() {
+        return Ok(Step::Done(reply));
+    }
+    Ok(Step::watch(posts::topic(id), PATIENCE_MS).remembering(id.0))
+}
+
+impl Flow for CommentIssue {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<CommentReply>> {
+        let thread = thread(cx, caller)?;
+        comment(cx, caller, &thread, thread.issue, &self.body)
+    }
+
+    fn resume(&self, cx: &mut Cx, _: &Caller, post: &str, news: News) -> Result<Step<CommentReply>> {
+        posted(cx, Seq(number_in(post)?), &news)
+    }
+}
+
+impl Flow for CommentPr {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<CommentReply>> {
+        let thread = thread(cx, caller)?;
+        let pull = thread.pull.ok_or_else(|| {
+            Error::new(Code::RunNotLinked, format!("{} has no pull request", thread.run))
+                .next("towline run-link --pr NUMBER")
+        })?;
+        comment(cx, caller, &thread, pull, &self.body)
+    }
+
+    fn resume(&self, cx: &mut Cx, _: &Caller, post: &str, news: News) -> Result<Step<CommentReply>> {
+        posted(cx, Seq(number_in(post)?), &news)
+    }
+}
+
+/// The number of a pull request that `thread` may have.
+fn pull_for(cx: &Cx, thread: &Thread, given: &str) -> Result<u64> {
+    let repo = &thread.repo;
+    let lower = given.to_ascii_lowercase();
+    let number = lower.split_once(&format!("/{repo}/pull/")).map_or(&*lower, |(_, number)| number);
+    let number = number.trim_start_matches('#').trim_end_matches('/').parse().map_err(|_| {
+        Error::invalid(format!(
+            "{:?} is not the number or URL of a pull request in {repo}",
+            clipped(given, 200)
+        ))
+    })?;
+    match threads::of_pull(cx, repo, number)? {
+        Some(other) if other.run != thread.run => {
+            Err(Error::forbidden(format!("{repo}#{number} is attached to another open run")))
+        }
+        _ => Ok(number),
+    }
+}
+
+/// GitHub is asked first: an issue's number would let `comment-pr` write on any thread.
+impl Flow for RunLink {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<RunLinkReply>> {
+        let thread = thread(cx, caller)?;
+        let (number, Seq(id)) = (pull_for(cx, &thread, &self.pr)?, cx.next_seq()?);
+        github::probe(cx, id, &thread.repo, number)?;
+        Ok(Step::watch(github::probe_topic(id), PATIENCE_MS).remembering(format!("{id} {}", thread.run)))
+    }
+
+    fn resume(&self, cx: &mut Cx, caller: &Caller, memo: &str, news: News) -> Result<Step<RunLinkReply>> {
+        let (id, run) = memo.split_once(' ').unwrap_or_default();
+        let found = github::probed(cx, number_in(id)?);
+        let mut thread = thread(cx, caller)?;
+        let (repo, pr) = (thread.repo.to_string(), pull_for(cx, &thread, &self.pr)?);
+        let unconfirmed = |why: &str| {
+            Error::new(
+                Code::GithubFailed,
+                format!("cannot confirm that {repo}#{pr} is a pull request: {why}"),
+            )
+        };
+        match found.filter(|_| thread.run.as_str() == run) {
+            Some(found) => found.map_err(|failure| unconfirmed(&failure.message))?,
+            None if news.is_timeout() => return Err(unconfirmed("GitHub has not answered")),
+            None => return self.start(cx, caller),
+        }
+        thread.pull = Some(pr);
+        thread.save(cx);
+        events::log(cx, caller, "run_linked", Some(&thread.run), json!({"pr": pr}))?;
+        Ok(Step::Done(RunLinkReply { run_id: thread.run, repo, issue: thread.issue, pr }))
+    }
+}

@@ -1,0 +1,200 @@
+//! `plan apply`: a whole graph in one commit, made by the same rules as its single steps.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+use towline_proto::calls::*;
+use towline_proto::records::TaskStatus;
+use towline_proto::{Code, List, Result, TaskId};
+
+use super::deferring::{self, Owns};
+use crate::caller::Caller;
+use crate::plans::{self, Applied, Gate, Plan, Task};
+use crate::rule::{Flow, News, Rule, Step};
+use crate::runs::{self, RunRecord};
+use crate::scope::{Cx, digest};
+use crate::starting::variable_name;
+use crate::tasks::{self, TaskRecord};
+use crate::{environments, events, schedule};
+
+impl Flow for PlanApply {
+    fn effect(&self) -> Effect {
+        if self.dry_run { Effect::Read } else { Effect::Change }
+    }
+
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<PlanReply>> {
+        self.resume(cx, caller, "", News::Changed)
+    }
+
+    fn resume(&self, cx: &mut Cx, caller: &Caller, memo: &str, news: News) -> Result<Step<PlanReply>> {
+        let mut plan = Plan::parse(&self.plan)?;
+        for start in plan.tasks.iter_mut().filter_map(|task| task.start.as_mut()) {
+            start.env.retain(|own| self.env.iter().all(|given| variable_name(given) != variable_name(own)));
+            start.env.extend_from_slice(&self.env);
+        }
+        let existing = existing_run(self, cx, caller, &plan)?;
+        let mut owns = Owns::recall(memo, news);
+        for task in &plan.tasks {
+            let Some(start) = &task.start else { continue };
+            if let Some(asking) = owns.ask_for(cx, caller, start).map_err(|error| task.blame(error))? {
+                return Ok(asking);
+            }
+        }
+
+        let run_id = existing.as_ref().map(|run| run.id.clone());
+        let mut run = existing.map_or_else(|| runs::create(cx, caller, &plan.objective), Ok)?;
+        run.bind(cx, caller)?;
+        plans::bind(cx, caller, &plan.name, &run.id)?;
+        let applied = plans::applied(cx, &run.id, &plan.name)?.into_iter().map(|it| (it.name.clone(), it));
+        let (mut earlier, mut ids) = (BTreeMap::from_iter(applied), BTreeMap::new());
+        let mut reply = PlanReply {
+            name: plan.name.clone(),
+            run_id: if self.dry_run { run_id } else { Some(run.id.clone()) },
+            dry_run: self.dry_run,
+            tasks: Vec::new(),
+            warnings: Vec::new(),
+        };
+        let mut values = Vec::new();
+        for task in &plan.tasks {
+            let deps = task.deps.iter().filter_map(|dep| ids.get(dep).cloned()).collect();
+            let mut step = Applying { caller, run: &run, task, warnings: &mut reply.warnings };
+            let (record, applied, change) =
+                step.apply(cx, earlier.remove(&task.name), deps).map_err(|error| task.blame(error))?;
+            applied.save(cx, &run.id, &plan.name);
+            match &task.start {
+                _ if record.status() == TaskStatus::Completed => {}
+                Some(start) => values.push(
+                    owns.record(cx, caller, &record, start.clone(), true).map_err(|it| task.blame(it))?,
+                ),
+                None => schedule::forget(cx, &record.id)?,
+            }
+            reply.tasks.push(PlannedTask {
+                name: task.name.clone(),
+                task_id: (!self.dry_run || change != PlanChange::Added).then(|| record.id.clone()),
+                change,
+                status: record.status(),
+                deps: task.deps.clone(),
+                gates: task.gates.iter().map(|gate| gate.question.clone()).collect(),
+                on: match &task.start {
+                    Some(start) => {
+                        deferring::machines(cx, caller, start)?.into_iter().map(|it| it.name).collect()
+                    }
+                    None => Vec::new(),
+                },
+                agent: task.start.as_ref().and_then(|start| start.agent.clone()),
+                command: task.start.as_ref().map(|start| start.command.clone()).unwrap_or_default(),
+            });
+            ids.insert(task.name.clone(), record.id);
+        }
+        for Applied { name, task, .. } in earlier.into_values() {
+            if !tasks::linked(cx, &task)?.is_settled() {
+                let message = format!(
+                    "{name} is no longer in the plan, but stays in the run. To drop it: towline task-update --id {task} --status cancelled"
+                );
+                reply.warnings.push(Warning { code: "task_not_in_plan".into(), message });
+            }
+        }
+        events::log(cx, caller, "plan_applied", Some(&run.id), json!({"plan": plan.name}))?;
+        environments::decline(cx, caller)?;
+        // Having done it all, a dry run refuses exactly what the real one would.
+        if self.dry_run {
+            cx.discard();
+        } else {
+            values.into_iter().for_each(|values| values.keep(cx, &self.env));
+        }
+        Ok(Step::Done(reply))
+    }
+}
+
+fn existing_run(call: &PlanApply, cx: &Cx, caller: &Caller, plan: &Plan) -> Result<Option<RunRecord>> {
+    let id = match &call.run {
+        Some(id) => Some(id.clone()),
+        None => plans::open_run(cx, caller, &plan.name)?.map(|run| run.id),
+    };
+    let Some(id) = id else {
+        let Some(current) = runs::current(cx, caller)? else { return Ok(None) };
+        return Ok(
+            (current.closed_at.is_none() && tasks::counts(cx, &current.id)?.is_empty()).then_some(current)
+        );
+    };
+    let run = runs::coordinated(cx, caller, Some(&id)).map_err(|error| match error.code {
+        Code::ConsumerFenced if call.run.is_none() => error
+            .next(format!("The plan {} is open in that run. For a run of your own, rename it", plan.name)),
+        _ => error,
+    })?;
+    run.require_open()?;
+    Ok(Some(run))
+}
+
+/// One task of a plan, on its way into a run.
+struct Applying<'a> {
+    caller: &'a Caller,
+    run: &'a RunRecord,
+    task: &'a Task,
+    warnings: &'a mut Vec<Warning>,
+}
+
+impl Applying<'_> {
+    fn apply(
+        &mut self,
+        cx: &mut Cx,
+        earlier: Option<Applied>,
+        deps: Vec<TaskId>,
+    ) -> Result<(TaskRecord, Applied, PlanChange)> {
+        let Task { name, title, spec, start, .. } = self.task;
+        let work = digest(&[title, spec, &json!(self.task.deps).to_string()]);
+        // A digest of a short secret would give it away.
+        let settings = start.clone().map(|start| WorkerStart { env: Vec::new(), ..start }.body());
+        let settings = digest(&[settings.as_ref().map_or("", |body| body.as_str())]);
+        let Some(mut applied) = earlier else {
+            let new = TaskCreate {
+                spec: spec.clone(),
+                task_title: Some(title.clone()),
+                display_name: Some(name.clone()),
+                deps: Some(List(deps)),
+                ..TaskCreate::default()
+            };
+            let task = tasks::create(cx, self.caller, self.run, &new)?;
+            self.add_gates(cx, &task.id, &self.task.gates.iter().collect::<Vec<_>>())?;
+            let applied = Applied { name: name.clone(), task: task.id, work, settings };
+            return Ok((tasks::linked(cx, &applied.task)?, applied, PlanChange::Added));
+        };
+
+        let mut task = tasks::linked(cx, &applied.task)?;
+        let (status, asked) = (task.status(), task.gates(cx)?);
+        let gates =
+            self.task.gates.iter().filter(|it| asked.iter().all(|old| old.gate.question != it.question));
+        let gates: Vec<_> = gates.collect();
+        let has_begun = matches!(status, TaskStatus::Dispatched | TaskStatus::Completed);
+        let mut changed = status != TaskStatus::Completed && applied.settings != settings;
+        if changed {
+            applied.settings = settings;
+        }
+        if applied.work != work && !has_begun {
+            task.set_title(title)?;
+            task.set_spec(cx, spec)?;
+            task.set_deps(cx, &deps)?;
+            task.save(cx)?;
+            (applied.work, changed) = (work.clone(), true);
+        }
+        let takes_gates = !has_begun && !task.is_settled();
+        if takes_gates {
+            self.add_gates(cx, &task.id, &gates)?;
+            changed |= !gates.is_empty();
+        }
+        if applied.work != work || !(takes_gates || gates.is_empty()) {
+            let message = format!("{name} is already {status}, so the plan's changes to it were left out");
+            self.warnings.push(Warning { code: "task_already_started".into(), message });
+        }
+        let change = if changed { PlanChange::Updated } else { PlanChange::Unchanged };
+        Ok((tasks::linked(cx, &applied.task)?, applied, change))
+    }
+
+    fn add_gates(&self, cx: &mut Cx, task: &TaskId, gates: &[&Gate]) -> Result<()> {
+        for Gate { question, options } in gates {
+            let options = Some(List(options.clone()));
+            GateCreate { task: task.clone(), question: question.clone(), options }.apply(cx, self.caller)?;
+        }
+        Ok(())
+    }
+}

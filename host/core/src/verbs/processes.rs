@@ -1,0 +1,103 @@
+//! Steps that workers, terminals and chats share.
+
+use towline_proto::work::{Answer, Output, Query};
+use towline_proto::{Code, Error, LaunchId, Result};
+
+use crate::actors::{self, ActorRecord};
+use crate::caller::Caller;
+use crate::launches::{self, LaunchRecord};
+use crate::rule::{News, Step};
+use crate::scope::Cx;
+use crate::table::{Page, Paging, check_limit, parse_cursor};
+use crate::{access, recipients};
+
+pub(super) const START_PATIENCE_MS: u64 = 60_000;
+pub(super) const STOP_PATIENCE_MS: u64 = 30_000;
+/// How long one call of a follower waits for more.
+pub(super) const FOLLOW_MS: u64 = 30_000;
+
+/// A chat or terminal with its latest launch.
+pub(super) struct Process {
+    pub(super) actor: ActorRecord,
+    pub(super) launch: LaunchRecord,
+}
+
+impl Process {
+    /// The one at `address`, if it is of `kind` and on a machine where the caller may drive it.
+    pub(super) fn at(
+        cx: &Cx,
+        caller: &Caller,
+        address: &str,
+        kind: towline_proto::ActorKind,
+    ) -> Result<Self> {
+        let actor = recipients::find(cx, caller, address)?;
+        access::require_driving(cx, caller, &actor)?;
+        match launches::of(cx, &actor)?.filter(|_| actor.actor.kind() == kind) {
+            Some(launch) => Ok(Self { actor, launch }),
+            None => {
+                let message = format!("{} is a {}, not a {kind}", actor.address(), actor.actor.kind());
+                Err(Error::new(Code::TerminalNotFound, message).next(format!("towline {kind} list")))
+            }
+        }
+    }
+
+    pub(super) fn of_launch(cx: &Cx, id: &str) -> Result<Self> {
+        let gone = || Error::new(Code::TerminalNotFound, "it was removed meanwhile");
+        let launch = launches::get(cx, &LaunchId::from(id))?.ok_or_else(gone)?;
+        Ok(Self { actor: actors::get(cx, &launch.actor)?.ok_or_else(gone)?, launch })
+    }
+
+    /// Waits for a launch to start.
+    pub(super) fn started(cx: &mut Cx, id: &str, news: &News) -> Result<Step<Self>> {
+        let process = Self::of_launch(cx, id)?;
+        if let Some(why) = &process.launch.failure {
+            process.actor.delete(cx)?;
+            process.launch.forget(cx)?;
+            return Ok(Step::Undone(Error::new(Code::LaunchFailed, why)));
+        }
+        let starting = process.launch.status == towline_proto::records::ProcessStatus::Starting;
+        Ok(if starting && !news.is_timeout() {
+            Step::watch(id, START_PATIENCE_MS)
+        } else {
+            Step::Done(process)
+        })
+    }
+
+    /// Waits for an ordered stop, unless the machine is away.
+    pub(super) fn stopped(cx: &Cx, id: &str, news: &News) -> Result<Step<Self>> {
+        let process = Self::of_launch(cx, id)?;
+        let waits = process.launch.is_stopping(cx) && !news.is_timeout();
+        Ok(if waits { Step::watch(id, STOP_PATIENCE_MS) } else { Step::Done(process) })
+    }
+
+    /// A page of those of `kind` that the caller may drive.
+    pub(super) fn list<V: serde::Serialize>(
+        cx: &Cx,
+        caller: &Caller,
+        kind: towline_proto::ActorKind,
+        paging: Paging,
+        show: impl Fn(&Self) -> V,
+    ) -> Result<Page<V>> {
+        actors::of_kind(kind).page(cx.tx, paging, |id| {
+            let Some(actor) = actors::get(cx, &id)? else { return Ok(None) };
+            let reached = access::drives(cx, caller, &actor)?;
+            Ok(launches::of(cx, &actor)?.filter(|_| reached).map(|launch| show(&Self { actor, launch })))
+        })
+    }
+}
+
+/// Asks a launch's machine for its output. The memo is the launch's id.
+pub(super) fn read<R>(
+    launch: &LaunchRecord,
+    cursor: &Option<String>,
+    limit: Option<u32>,
+    wait_ms: u64,
+) -> Result<Step<R>> {
+    let (cursor, limit) = (parse_cursor(cursor)?, check_limit(limit.unwrap_or(Paging::USUAL))?);
+    let query = Query::Read { launch: launch.id.clone(), cursor, limit, wait_ms };
+    Ok(Step::ask(launch.machine.clone(), query).remembering(&launch.id))
+}
+
+pub(super) fn output(news: News) -> Result<Output> {
+    news.answer(|answer| if let Answer::Output(output) = answer { Some(output) } else { None })
+}

@@ -1,0 +1,261 @@
+//! Writing mail: `send`, `reply` and `ask`.
+
+use serde_json::json;
+use towline_proto::calls::*;
+use towline_proto::records::{Message, MessageType, Priority};
+use towline_proto::{Address, Code, Error, MessageId, Result};
+
+use crate::caller::Caller;
+use crate::leases::{self, Audience};
+use crate::mail::{self, Draft, Mailbox, MessageRecord, Recipient};
+use crate::receipts::{self, State};
+use crate::rule::{Flow, News, Rule, Step};
+use crate::scope::{Cx, clipped, one_line};
+use crate::{
+    access, actors, approvals, custody, events, loops, passage, questions, recipients, reports, runs,
+};
+
+const EXITED: &str = "recipient_exited";
+
+fn post(cx: &mut Cx, caller: &Caller, draft: Draft, to: Recipient) -> Result<MessageRecord> {
+    caller.register(cx)?;
+    let record = mail::store(cx, draft, to)?;
+    match mail::consumer(cx, &record.mailbox)? {
+        Some(reader) if !loops::admit(cx, caller, &reader)? => loops::hold(cx, caller, &record)?,
+        _ => record.offer(cx)?,
+    }
+    passage::sent(cx, caller, record.id());
+    let Message { id, kind, run_id, to_handle, .. } = &record.message;
+    // The caller's machine sees this event, so it must not show a run that the caller may not know.
+    let (run, to) = match recipients::is_disclosed(cx, caller, run_id.as_ref())? {
+        true => (run_id.as_ref(), Some(to_handle)),
+        false => (None, None),
+    };
+    events::log(cx, caller, "message_sent", run, json!({"messageId": id, "type": kind, "to": to}))?;
+    Ok(record)
+}
+
+/// A message as its sender may see it. `to` is the address that the sender knows.
+fn as_sent(cx: &Cx, caller: &Caller, record: MessageRecord, to: &str) -> Result<Message> {
+    let message = record.view(cx)?;
+    Ok(match recipients::is_disclosed(cx, caller, message.run_id.as_ref())? {
+        true => message,
+        false => Message { run_id: None, to_handle: to.into(), ..message },
+    })
+}
+
+fn draft(call: &SendMail, caller: &Caller) -> Result<Draft> {
+    Ok(Draft {
+        priority: call.priority.unwrap_or(Priority::Normal),
+        subject: call.subject.clone().unwrap_or_default(),
+        body: call.body.clone().unwrap_or_default(),
+        thread_id: call.thread_id.clone(),
+        payload: call.payload()?,
+        ..Draft::by(caller, call.kind.unwrap_or(MessageType::Status))
+    })
+}
+
+impl Rule for SendMail {
+    fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<SendReply> {
+        self.validate()?;
+        let draft = draft(self, caller)?;
+        match draft.kind {
+            MessageType::WorkerDone => return reports::report(cx, caller, draft, self.verdict()?),
+            MessageType::Heartbeat => return reports::heartbeat(cx, caller, draft),
+            _ => {}
+        }
+        let run = recipients::senders_run(cx, caller, self.run.as_ref())?;
+        let text = self.to.as_deref().unwrap_or_default();
+        if let Ok(Address::Group(group)) = text.parse() {
+            let members = recipients::group(cx, caller, &group, &run.ok_or_else(runs::required)?)?;
+            if members.is_empty() {
+                let message = format!("{} matches no other worker of your run", clipped(text, 200));
+                return Err(Error::new(Code::TerminalNotFound, message).next("towline worker-list"));
+            }
+            let sent = members.into_iter().map(|to| post(cx, caller, draft.clone(), to)?.view(cx));
+            let messages = sent.collect::<Result<Vec<_>>>()?;
+            return Ok(SendReply {
+                recipients: Some(messages.len()),
+                messages: Some(messages),
+                ..SendReply::default()
+            });
+        }
+        let to = recipients::resolve(cx, caller, self.to.as_deref(), run.as_ref())?;
+        let mut warnings = warnings(cx, caller, &to.mailbox)?;
+        let record = post(cx, caller, draft, to)?;
+        warnings.extend(loops::warning(cx, &record)?);
+        // The sender of a call that was queued may never see its warnings.
+        if caller.context.queued_at.is_none() && warnings.iter().any(|warning| warning.code == EXITED) {
+            custody::known_unread(cx, &record);
+        }
+        Ok(SendReply { message: Some(as_sent(cx, caller, record, text)?), warnings, ..SendReply::default() })
+    }
+
+    fn refused(&self, cx: &mut Cx, caller: &Caller, error: &Error) -> Result<()> {
+        match draft(self, caller) {
+            Ok(draft) if draft.kind == MessageType::WorkerDone && error.code != Code::InvalidArgument => {
+                reports::refused(cx, caller, draft, error)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn warnings(cx: &Cx, caller: &Caller, to: &Mailbox) -> Result<Vec<Warning>> {
+    let Some(reader) = mail::consumer(cx, to)? else { return Ok(Vec::new()) };
+    let mut warnings = Vec::new();
+    for id in questions::asked_by(cx, &reader)? {
+        let question = mail::linked(cx, &id)?;
+        if require_reader(cx, caller, &question).is_ok() {
+            let (asker, text) =
+                (&question.message.from_handle, one_line(&questions::view(&question, None).question, 80));
+            let message = format!(
+                "{asker} is waiting for an answer to \"{text}\", and this message is not one. \
+                 Answer with: towline reply --id {id} --body TEXT"
+            );
+            warnings.push(Warning { code: "question_open".into(), message });
+        }
+    }
+    if let Mailbox::Actor(id) = to
+        && actors::get(cx, id)?.map(|actor| custody::has_gone(cx, &actor)).transpose()? == Some(true)
+    {
+        let message = format!("{id} has exited; the message is stored, but nothing is reading its mail");
+        warnings.push(Warning { code: EXITED.into(), message });
+    }
+    Ok(warnings)
+}
+
+/// A message may be answered by whoever it is for, and in a run by whoever steers that.
+fn require_reader(cx: &Cx, caller: &Caller, record: &MessageRecord) -> Result<()> {
+    match &record.mailbox {
+        Mailbox::Actor(id) if *id == caller.id => Ok(()),
+        Mailbox::Run(id) => access::require_steering(caller, &runs::linked(cx, id)?, RunRole::Answer),
+        Mailbox::Actor(_) => Err(Error::new(
+            Code::ConsumerFenced,
+            format!("{} was not sent to {}", record.id(), caller.address),
+        )),
+    }
+}
+
+fn not_found(id: &str) -> Error {
+    Error::new(Code::MessageNotFound, format!("there is no message {}", clipped(id, 200)))
+        .next("towline inbox")
+}
+
+impl Rule for Reply {
+    fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<ReplyReply> {
+        self.validate()?;
+        let original = mail::get(cx, &self.id)?.ok_or_else(|| not_found(self.id.as_str()))?;
+        require_reader(cx, caller, &original)?;
+        let Message { kind, subject, thread_id, run_id, from_handle, .. } = &original.message;
+        let question = (*kind == MessageType::Question).then(|| questions::view(&original, Some(&self.body)));
+        if let Some(first) = questions::answer_to(cx, &self.id)? {
+            if first.message.body != self.body {
+                let message = format!("{} was already answered by {}", self.id, first.message.from_handle);
+                return Err(Error::new(Code::AnswerConflict, message)
+                    .next(format!("To correct it: towline send --to {from_handle} --subject TEXT"))
+                    .with("answer", clipped(&first.message.body, 1000)));
+            }
+            return Ok(ReplyReply {
+                message: as_sent(cx, caller, first, from_handle)?,
+                question,
+                duplicate: Some(true),
+            });
+        }
+        let sender = original.from.as_ref().map(|id| actors::get(cx, id)).transpose()?.flatten();
+        let sender = sender.ok_or_else(|| {
+            Error::new(
+                Code::TerminalNotFound,
+                format!("{} is from {from_handle}, which takes no mail", self.id),
+            )
+        })?;
+        let draft = Draft {
+            subject: format!("Re: {}", clipped(subject.strip_prefix("Re: ").unwrap_or(subject), 240)),
+            body: self.body.clone(),
+            thread_id: Some(thread_id.clone().unwrap_or_else(|| self.id.to_string())),
+            ..Draft::by(caller, MessageType::Status)
+        };
+        let to = recipients::actor(cx, &sender, run_id.as_ref())?;
+        let record = post(cx, caller, draft, to)?;
+        if question.is_some() {
+            questions::answer(cx, &original, record.id());
+            approvals::answered(cx, &sender, &self.id)?;
+        }
+        let duplicate = question.as_ref().map(|_| false);
+        Ok(ReplyReply { message: as_sent(cx, caller, record, from_handle)?, question, duplicate })
+    }
+}
+
+/// Asking and waiting are two calls, so that the question can be queued and the wait repeated.
+impl Flow for Ask {
+    fn effect(&self) -> Effect {
+        if self.question.is_some() { Effect::Queued } else { Effect::Read }
+    }
+
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<AskReply>> {
+        self.validate()?;
+        let Some(question) = &self.question else {
+            let id = asked(cx, caller, self.resume.as_deref().unwrap_or_default())?;
+            return self.resume(cx, caller, id.as_str(), News::Changed);
+        };
+        let run = recipients::senders_run(cx, caller, self.run.as_ref())?;
+        let to = recipients::resolve(cx, caller, self.to.as_deref(), run.as_ref())?;
+        let mut payload = json!({"options": self.options.as_deref().unwrap_or_default()});
+        if let Some(dispatch) = caller.dispatch(cx)? {
+            (payload["taskId"], payload["dispatchId"]) = (json!(dispatch.task), json!(dispatch.id));
+        }
+        let draft = Draft {
+            subject: one_line(question, 200),
+            body: question.clone(),
+            payload: Some(payload),
+            ..Draft::by(caller, MessageType::Question)
+        };
+        Ok(Step::Done(ask_reply(post(cx, caller, draft, to)?)))
+    }
+
+    fn resume(&self, cx: &mut Cx, caller: &Caller, id: &str, news: News) -> Result<Step<AskReply>> {
+        let question =
+            mail::get(cx, &id.into())?.filter(|record| record.message.kind == MessageType::Question);
+        let question = question.ok_or_else(|| not_found(id))?;
+        if question.from.as_ref() != Some(&caller.id) {
+            return Err(Error::new(
+                Code::ConsumerFenced,
+                format!("{id} was not asked by {}", caller.address),
+            ));
+        }
+        let answer = questions::answer_to(cx, question.id())?;
+        if answer.is_none() && !news.is_timeout() {
+            return Ok(Step::watch(id, self.timeout_ms.unwrap_or(Self::TIMEOUT_MS)));
+        }
+        let Some(answer) = answer else {
+            return Ok(Step::Done(AskReply { timed_out: true, ..ask_reply(question) }));
+        };
+        let (slot, mut reply) = (answer.slot(), ask_reply(question));
+        let audience = Audience::of(cx, &caller.id, &caller.context)?;
+        // The asker has it now, so `check` need not hand it out as well.
+        if !audience.is_gone() {
+            slot.mark_delivered(cx)?;
+            slot.mark_read(cx);
+        }
+        if let Audience::Watched(mut launch) = audience {
+            reply.answer_id = Some(slot.id.clone());
+            leases::grant(cx, &mut launch, &[slot])?;
+        }
+        reply.warnings.extend(leases::warning(caller, &answer.message));
+        Ok(Step::Done(AskReply { answer: Some(answer.message.body), ..reply }))
+    }
+}
+
+/// The question that `--resume` means, by its message id or by the request that asked it.
+fn asked(cx: &Cx, caller: &Caller, id: &str) -> Result<MessageId> {
+    match receipts::find(cx, &caller.id, id)?.map(|receipt| receipt.state) {
+        Some(State::Completed(result)) => Ok(result["messageId"].as_str().unwrap_or(id).into()),
+        Some(State::Refused(error)) => Err(error),
+        _ => Ok(id.into()),
+    }
+}
+
+fn ask_reply(question: MessageRecord) -> AskReply {
+    let Message { id, thread_id, .. } = question.message;
+    AskReply { message_id: Some(id), thread_id, ..AskReply::default() }
+}

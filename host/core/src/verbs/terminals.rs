@@ -1,0 +1,221 @@
+use serde_json::json;
+use towline_proto::calls::*;
+use towline_proto::records::{Mode, Terminal};
+use towline_proto::work::{Answer, Program, Query, Variable};
+use towline_proto::{ActorKind, Code, Error, Result, TerminalId, limits};
+
+use super::processes::{self, FOLLOW_MS, Process};
+use crate::caller::Caller;
+use crate::placing::{self, Flags, Selector};
+use crate::rule::{Flow, News, Rule, Step};
+use crate::scope::{Cx, one_line};
+use crate::starting::{self, Wanted};
+use crate::table::Paging;
+use crate::{agents, events, launches};
+
+fn find(cx: &Cx, caller: &Caller, handle: &TerminalId) -> Result<Process> {
+    // A chat in its terminal view is a terminal too, under its own address.
+    let chat = || Process::at(cx, caller, handle.as_str(), ActorKind::Chat).ok();
+    Process::at(cx, caller, handle.as_str(), ActorKind::Terminal)
+        .or_else(|error| chat().filter(|chat| chat.launch.mode == Mode::Terminal).ok_or(error))
+}
+
+fn view(cx: &Cx, Process { actor, launch }: &Process) -> Terminal {
+    Terminal {
+        handle: actor.address().as_str().into(),
+        title: actor.title.clone(),
+        machine: actor.machine_name.clone(),
+        status: launch.status,
+        liveness: launch.liveness(cx),
+        pid: launch.pid,
+        exit_code: launch.exit.and_then(|exit| exit.status()),
+        tail: Vec::new(),
+    }
+}
+
+fn shown(cx: &Cx, step: Step<Process>) -> Result<Step<TerminalReply>> {
+    step.map(|process| Ok(TerminalReply { terminal: view(cx, &process) }))
+}
+
+fn started(cx: &mut Cx, launch: &str, news: &News) -> Result<Step<TerminalReply>> {
+    let step = Process::started(cx, launch, news)?;
+    shown(cx, step)
+}
+
+impl Flow for Exec {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalReply>> {
+        let program = Program::Command(self.command.clone());
+        let wanted = Wanted { place: placing::here(cx, caller)?, mode: Mode::Terminal, program, env: &[] };
+        let mut planned = starting::plan(cx, caller, wanted)?;
+        planned.actor.title = Some(one_line(&self.command.join(" "), 80));
+        let launch = &mut planned.launch;
+        (launch.screen, launch.piped) = (caller.context.screen, caller.context.screen.is_none());
+        if let Some(env) = caller.context.env.clone() {
+            launch.env = env.into_iter().map(|(name, value)| Variable { name, value: Some(value) }).collect();
+            launch.env_is_whole = true;
+        }
+        let launch = planned.order(cx, caller, None)?;
+        started(cx, launch.as_str(), &News::Changed)
+    }
+
+    fn resume(&self, cx: &mut Cx, _: &Caller, launch: &str, news: News) -> Result<Step<TerminalReply>> {
+        started(cx, launch, &news)
+    }
+}
+
+impl Flow for TerminalCreate {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalReply>> {
+        limits::check("the title", self.title.as_deref().unwrap_or_default(), limits::SUBJECT)?;
+        Selector::require_existing(self.worktree.as_deref())?;
+        self.resume(cx, caller, placing::MEMO, News::Changed)
+    }
+
+    fn resume(&self, cx: &mut Cx, caller: &Caller, memo: &str, news: News) -> Result<Step<TerminalReply>> {
+        if memo != placing::MEMO {
+            return started(cx, memo, &news);
+        }
+        let (on, cwd, worktree) = (self.on.as_deref(), self.cwd.as_deref(), self.worktree.as_deref());
+        placing::then(self, cx, caller, Flags { on, cwd, worktree, ..Flags::default() }, news, |cx, place| {
+            let program = Program::Shell(self.command.clone());
+            let wanted = Wanted { place, mode: Mode::Terminal, program, env: &self.env };
+            let mut planned = starting::plan(cx, caller, wanted)?;
+            planned.actor.title = self.title.clone();
+            let launch = planned.order(cx, caller, None)?;
+            started(cx, launch.as_str(), &News::Changed)
+        })
+    }
+}
+
+impl Rule for TerminalList {
+    fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<TerminalListReply> {
+        let paging = Paging::newest(&self.cursor, self.limit.unwrap_or(Paging::USUAL))?;
+        let page = Process::list(cx, caller, ActorKind::Terminal, paging, |process| view(cx, process))?;
+        Ok(TerminalListReply { next_cursor: page.next_cursor(), terminals: page.items })
+    }
+}
+
+impl Flow for TerminalShow {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalReply>> {
+        let process = find(cx, caller, &self.terminal)?;
+        match cx.live.links.to(&process.launch.machine) {
+            Some(_) => processes::read(&process.launch, &None, Some(10), 0),
+            None => shown(cx, Step::Done(process)),
+        }
+    }
+
+    /// The record is worth showing even when its output cannot be had.
+    fn resume(&self, cx: &mut Cx, _: &Caller, launch: &str, news: News) -> Result<Step<TerminalReply>> {
+        let tail = processes::output(news).unwrap_or_default().lines;
+        Ok(Step::Done(TerminalReply {
+            terminal: Terminal { tail, ..view(cx, &Process::of_launch(cx, launch)?) },
+        }))
+    }
+}
+
+impl Flow for TerminalSend {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalSendReply>> {
+        if self.text.is_none() && !self.enter {
+            return Err(Error::invalid("give --text, --enter or both"));
+        }
+        agents::require_unrestricted(cx, caller, "type into a terminal")?;
+        let text = self.text.as_deref().unwrap_or_default();
+        limits::check("the text", text, limits::BODY)?;
+        let launch = launches::running(cx, &find(cx, caller, &self.terminal)?.actor)?;
+        let bytes = [text, if self.enter { "\r" } else { "" }].concat().into_bytes();
+        events::log(cx, caller, "terminal_typed", None, json!({"address": self.terminal}))?;
+        Ok(Step::ask(launch.machine, Query::Type { launch: launch.id, bytes, size: None }))
+    }
+
+    /// Input is given at most once, so a retry after a lost answer types nothing.
+    fn resume(&self, _: &mut Cx, _: &Caller, _: &str, news: News) -> Result<Step<TerminalSendReply>> {
+        match news {
+            News::Answered(Ok(_)) => Ok(Step::Done(TerminalSendReply { send: Sent { accepted: true } })),
+            News::Answered(Err(error)) if error.code != Code::LinkDown => Err(error),
+            _ => Err(Error::new(
+                Code::OperationUnknown,
+                "the text was sent once, and may or may not have been typed",
+            )
+            .next(format!("Look before you type again: towline terminal read --terminal {}", self.terminal))),
+        }
+    }
+}
+
+impl Flow for TerminalRead {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalReadReply>> {
+        let wait_ms = if self.follow { FOLLOW_MS } else { 0 };
+        processes::read(&find(cx, caller, &self.terminal)?.launch, &self.cursor, self.limit, wait_ms)
+    }
+
+    fn resume(&self, cx: &mut Cx, _: &Caller, launch: &str, news: News) -> Result<Step<TerminalReadReply>> {
+        let output = processes::output(news)?;
+        let terminal = Terminal { tail: output.lines, ..view(cx, &Process::of_launch(cx, launch)?) };
+        Ok(Step::Done(TerminalReadReply {
+            terminal,
+            cursor: output.cursor.to_string(),
+            truncated: output.truncated,
+        }))
+    }
+}
+
+impl Flow for TerminalWait {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalWaitReply>> {
+        self.resume(cx, caller, "", News::Changed)
+    }
+
+    fn resume(&self, cx: &mut Cx, caller: &Caller, _: &str, news: News) -> Result<Step<TerminalWaitReply>> {
+        let launch = find(cx, caller, &self.terminal)?.launch;
+        let wait_ms = self.timeout_ms.unwrap_or(Self::TIMEOUT_MS);
+        let satisfied = match news {
+            _ if launch.has_ended() => true,
+            News::TimedOut => false,
+            News::Answered(_) => news.answer(|answer| Some(answer == Answer::Idle { idle: true }))?,
+            _ if self.condition == Some(Condition::TuiIdle) => {
+                return Ok(Step::ask(launch.machine, Query::Idle { launch: launch.id, wait_ms }));
+            }
+            _ => return Ok(Step::watch(launch.id, wait_ms)),
+        };
+        let exit_code = launch.exit.and_then(|exit| exit.status());
+        Ok(Step::Done(TerminalWaitReply { wait: Waited { satisfied, exit_code } }))
+    }
+}
+
+impl Flow for TerminalClose {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalReply>> {
+        let mut launch = find(cx, caller, &self.terminal)?.launch;
+        launch.stop(cx)?;
+        events::log(cx, caller, "terminal_closed", None, json!({"address": self.terminal}))?;
+        self.resume(cx, caller, launch.id.as_str(), News::Changed)
+    }
+
+    fn resume(&self, cx: &mut Cx, _: &Caller, launch: &str, news: News) -> Result<Step<TerminalReply>> {
+        shown(cx, Process::stopped(cx, launch, &news)?)
+    }
+}
+
+/// Keystrokes and output pass through and are never stored.
+impl Flow for TerminalAttach {
+    fn effect(&self) -> Effect {
+        Effect::Read
+    }
+
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalAttachReply>> {
+        let launches::LaunchRecord { id: launch, machine, .. } = find(cx, caller, &self.terminal)?.launch;
+        if self.keys.is_some() {
+            agents::require_unrestricted(cx, caller, "type into a terminal")?;
+        }
+        let query = match self.keys.clone() {
+            Some(keys) if keys.bytes.len() > limits::BODY => {
+                return Err(Error::invalid("too much input at once"));
+            }
+            Some(Keys { bytes, size }) => Query::Type { launch, bytes, size },
+            None => Query::Watch { launch, cursor: self.cursor, wait_ms: FOLLOW_MS },
+        };
+        Ok(Step::ask(machine, query))
+    }
+
+    fn resume(&self, _: &mut Cx, _: &Caller, _: &str, news: News) -> Result<Step<TerminalAttachReply>> {
+        let output =
+            news.answer(|answer| Some(if let Answer::Bytes(bytes) = answer { Some(bytes) } else { None }))?;
+        Ok(Step::Done(TerminalAttachReply { output }))
+    }
+}

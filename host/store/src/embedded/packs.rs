@@ -1,0 +1,194 @@
+//! Neighbouring records share one entry of sled's tree.
+//!
+//! sled holds nine to sixteen entries a page whatever their size, and keeps some memory for every
+//! page that it has ever made. So small records, one to an entry, cost most of its time and memory.
+//! An entry lies under the key of its first record, and all of its keys are below the next entry's.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::Bound::{Excluded, Included, Unbounded};
+use std::path::Path;
+use std::sync::Arc;
+
+use sled::{IVec, Tree};
+use towline_proto::store::{Batch, Direction, Source};
+
+use super::chunks::{self, LONGEST_VALUE, damaged};
+
+const CACHE: u64 = 64 << 20;
+/// Counts the commits. No text starts with this byte, so no scan meets it.
+pub(super) const COMMITS: &[u8] = b"\xfecommits";
+/// Starts an entry of several records. An entry of one is just its head, which starts with another tag.
+const PACKED: u8 = 2;
+/// The lengths of a packed record's key and head.
+const FRAMING: usize = 3;
+/// Above every record's key, and below the store's own.
+const TEXT_END: &[u8] = &[0xfe];
+const SPANS_KEPT: usize = 512;
+
+type Entry = (IVec, IVec);
+/// A key, and what [`chunks`] keeps under it.
+type Record<'a> = (&'a [u8], &'a [u8]);
+
+fn unpack((key, value): &Entry) -> io::Result<Vec<Record<'_>>> {
+    let Some(mut rest) = value.strip_prefix(&[PACKED]) else { return Ok(vec![(key, value)]) };
+    let mut records = Vec::with_capacity(32);
+    while !rest.is_empty() {
+        let (&[key_length, high, low], after) = rest.split_first_chunk().ok_or_else(damaged)?;
+        let (key, after) = after.split_at_checked(key_length.into()).ok_or_else(damaged)?;
+        let (head, after) =
+            after.split_at_checked(u16::from_be_bytes([high, low]).into()).ok_or_else(damaged)?;
+        records.push((key, head));
+        rest = after;
+    }
+    Ok(records)
+}
+
+/// Fills entries from the first record on, so that records added in order leave full ones behind.
+fn pack(writes: &mut sled::Batch, mut records: &[Record]) {
+    while let [(first, head), ..] = records {
+        let (mut value, mut count) = (Vec::with_capacity(LONGEST_VALUE), 0);
+        value.push(PACKED);
+        for (key, head) in records {
+            if value.len() + FRAMING + key.len() + head.len() > LONGEST_VALUE {
+                break;
+            }
+            value.push(key.len() as u8);
+            value.extend((head.len() as u16).to_be_bytes());
+            value.extend_from_slice(key);
+            value.extend_from_slice(head);
+            count += 1;
+        }
+        writes.insert(*first, if count > 1 { &value } else { *head });
+        records = &records[count.max(1)..];
+    }
+}
+
+/// The keys from one entry's up to the next one's. Those below the first entry are a span too.
+struct Span {
+    entry: Option<Entry>,
+    next: Option<IVec>,
+}
+
+impl Span {
+    fn reaches(&self, key: &str) -> bool {
+        self.next.as_ref().is_none_or(|next| key.as_bytes() < &**next)
+    }
+
+    fn records(&self) -> io::Result<Vec<Record<'_>>> {
+        self.entry.as_ref().map_or(Ok(Vec::new()), unpack)
+    }
+}
+
+/// Records in a tree. It remembers the spans that it has looked up, since a group of calls keeps
+/// to a few, and so it must be the only way by which the tree changes while it lives.
+pub(super) struct Packs {
+    tree: Tree,
+    /// By their first keys.
+    spans: RefCell<BTreeMap<IVec, Arc<Span>>>,
+}
+
+impl Packs {
+    pub(super) fn of(tree: &Tree) -> Self {
+        Self { tree: tree.clone(), spans: RefCell::default() }
+    }
+
+    fn span(&self, key: &str) -> io::Result<Arc<Span>> {
+        let mut spans = self.spans.borrow_mut();
+        let known = spans.range::<[u8], _>((Unbounded, Included(key.as_bytes()))).next_back();
+        if let Some((_, span)) = known.filter(|(_, span)| span.reaches(key)) {
+            return Ok(span.clone());
+        }
+        let entry = self.tree.range(..=key).next_back().transpose()?;
+        let mut later = self.tree.range::<&[u8], _>((Excluded(key.as_bytes()), Excluded(TEXT_END)));
+        let span = Arc::new(Span { entry, next: later.next().transpose()?.map(|(key, _)| key) });
+        if spans.len() >= SPANS_KEPT {
+            spans.clear();
+        }
+        spans.insert(span.entry.as_ref().map(|(first, _)| first.clone()).unwrap_or_default(), span.clone());
+        Ok(span)
+    }
+
+    /// What sled must write to apply `batch`. The spans are forgotten, since they are about to change.
+    pub(super) fn writes(&self, batch: &Batch) -> io::Result<sled::Batch> {
+        let (mut writes, mut changes) = (sled::Batch::default(), batch.iter().peekable());
+        while let Some((first, _)) = changes.peek() {
+            let span = self.span(first)?;
+            let (before, mut heads) = (span.records()?, Vec::new());
+            while let Some((key, record)) = changes.next_if(|(key, _)| span.reaches(key)) {
+                let head = chunks::write(&mut writes, key, head_in(&before, key), record.as_deref());
+                heads.push((key.as_bytes(), head));
+            }
+            let mut after = BTreeMap::from_iter(before.iter().copied());
+            for (key, head) in &heads {
+                match head {
+                    Some(head) => after.insert(key, head),
+                    None => after.remove(key),
+                };
+            }
+            let after = Vec::from_iter(after);
+            if after != before {
+                if let Some((key, _)) = &span.entry {
+                    writes.remove(key);
+                }
+                pack(&mut writes, &after);
+            }
+        }
+        self.spans.take();
+        Ok(writes)
+    }
+}
+
+fn head_in<'a>(records: &[Record<'a>], key: &str) -> Option<&'a [u8]> {
+    records.binary_search_by_key(&key.as_bytes(), |(key, _)| key).ok().map(|at| records[at].1)
+}
+
+impl Source for Packs {
+    fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
+        let span = self.span(key)?;
+        head_in(&span.records()?, key).map(|head| chunks::read(&self.tree, key, head)).transpose()
+    }
+
+    fn range(
+        &self,
+        low: &str,
+        high: &str,
+        direction: Direction,
+        limit: usize,
+    ) -> io::Result<Vec<(String, Vec<u8>)>> {
+        let (mut found, span) = (Vec::new(), self.span(low)?);
+        let first = span.entry.clone().map(Ok).into_iter();
+        let later =
+            (!span.reaches(high)).then(|| self.tree.range::<&str, _>((Excluded(low), Excluded(high))));
+        let mut entries = first.chain(later.into_iter().flatten());
+        while found.len() < limit {
+            let entry = match direction {
+                Direction::Ascending => entries.next(),
+                Direction::Descending => entries.next_back(),
+            };
+            let Some(entry) = entry.transpose()? else { break };
+            let mut records = unpack(&entry)?;
+            records.retain(|(key, _)| low.as_bytes() < *key && *key < high.as_bytes());
+            if direction == Direction::Descending {
+                records.reverse();
+            }
+            for (key, head) in records.into_iter().take(limit - found.len()) {
+                let key = str::from_utf8(key).map_err(|_| damaged())?;
+                found.push((key.to_owned(), chunks::read(&self.tree, key, head)?));
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// What takes sled to the commit `number`.
+pub(super) fn sled_batch(packs: &Packs, batch: &Batch, number: u64) -> io::Result<sled::Batch> {
+    let mut writes = packs.writes(batch)?;
+    writes.insert(COMMITS, &number.to_be_bytes());
+    Ok(writes)
+}
+
+pub(super) fn open_sled(path: &Path) -> sled::Result<sled::Db> {
+    sled::Config::new().path(path).cache_capacity(CACHE).flush_every_ms(None).open()
+}
