@@ -16,7 +16,7 @@ use towline_relay::Home;
 
 use crate::engine::Engine;
 use towline_core::Tx;
-use towline_core::{Chore, Input, Ticket};
+use towline_core::{Input, SnapshotJob, Ticket};
 use towline_store::Snapshot;
 
 const OWN_BACKUPS: &str = "backups";
@@ -32,22 +32,24 @@ pub(crate) async fn keep_up(home: &Home, engine: &Engine) {
     }
 }
 
-pub(crate) fn begin(home: Home, engine: Engine, ticket: Option<Ticket>, chore: Chore, store: Snapshot) {
+pub(crate) fn begin(home: Home, engine: Engine, ticket: Option<Ticket>, job: SnapshotJob, store: Snapshot) {
     tokio::task::spawn_blocking(move || {
-        let result = carry_out(&home, chore, &*store);
+        let result = carry_out(&home, job, &*store);
         match (ticket, result) {
-            (Some(ticket), result) => engine.submit(Input::Chored { ticket, result }),
+            (Some(ticket), result) => engine.submit(Input::JobDone { ticket, result }),
             (None, Err(error)) => tracing::error!("the host's own backup failed: {error}"),
             (None, Ok(_)) => {}
         }
     });
 }
 
-fn carry_out(home: &Home, chore: Chore, store: &dyn Source) -> Result<Value> {
-    match chore {
-        Chore::Backup { file } => archive::write(home, store, Path::new(&file)).map(|written| json!(written)),
-        Chore::Verify => towline_core::verify(&Tx::new(store)).map(|findings| json!(findings)),
-        Chore::Rotate { keep, every } => rotate(home, store, keep, every).map(|()| Value::Null),
+fn carry_out(home: &Home, job: SnapshotJob, store: &dyn Source) -> Result<Value> {
+    match job {
+        SnapshotJob::Backup { file } => {
+            archive::write(home, store, Path::new(&file)).map(|written| json!(written))
+        }
+        SnapshotJob::Verify => towline_core::verify(&Tx::new(store)).map(|findings| json!(findings)),
+        SnapshotJob::Rotate { keep, every } => rotate(home, store, keep, every).map(|()| Value::Null),
     }
 }
 

@@ -30,11 +30,11 @@ use self::ssh::Ssh;
 use self::unix as os;
 #[cfg(windows)]
 use self::windows as os;
-use towline_core::{Attendance, Route, Transport};
+use towline_core::{DialCaller, Route, Transport};
 
 /// The caller of `machine add` or `machine connect`, who sees progress and may answer prompts.
 pub(crate) struct Attendant {
-    pub(crate) attendance: Attendance,
+    pub(crate) dial_caller: DialCaller,
     pub(crate) notes: mpsc::UnboundedSender<Note>,
     pub(crate) typed: mpsc::UnboundedReceiver<String>,
 }

@@ -17,21 +17,21 @@ use towline_relay::Home;
 
 pub(crate) use self::ports::{Outgoing, Port};
 use self::writer::Writer;
-use towline_core::{Attendance, Chore, DoorOutput, Errand, Input, LinkId, Route, Ticket};
+use towline_core::{DialCaller, GithubRequest, Input, LinkId, ListenerOutput, Route, SnapshotJob, Ticket};
 use towline_store::Snapshot;
 
 /// What the engine asks of the rest of the host.
 pub(crate) enum Request {
-    Chore {
+    Job {
         ticket: Option<Ticket>,
-        chore: Chore,
+        job: SnapshotJob,
         store: Snapshot,
     },
     /// A new core has opened. It knows nothing of earlier dials, and asks for its own.
     Reopened,
     Dial {
         route: Route,
-        attendance: Option<Attendance>,
+        dial_caller: Option<DialCaller>,
     },
     Typed {
         ticket: Ticket,
@@ -40,8 +40,8 @@ pub(crate) enum Request {
     HangUp {
         machine: MachineId,
     },
-    Door(DoorOutput),
-    Github(Errand),
+    Listener(ListenerOutput),
+    Github(GithubRequest),
     /// The engine cannot go on, and has stopped.
     Fail(Error),
 }

@@ -9,42 +9,42 @@ use tokio::sync::mpsc;
 
 use self::client::{Cache, Client};
 use crate::engine::Engine;
-use towline_core::{Errand, Failure, Finding, Input, Post};
+use towline_core::{GithubFailure, GithubRequest, GithubResponse, Input, Post};
 
-pub(crate) struct Courier(mpsc::UnboundedSender<Errand>);
+pub(crate) struct GithubQueue(mpsc::UnboundedSender<GithubRequest>);
 
-impl Courier {
+impl GithubQueue {
     pub(crate) fn start(engine: Engine) -> Self {
-        let (errands, inbox) = mpsc::unbounded_channel();
+        let (requests, inbox) = mpsc::unbounded_channel();
         tokio::spawn(serve(engine, inbox));
-        Self(errands)
+        Self(requests)
     }
 
-    pub(crate) fn obey(&self, errand: Errand) {
-        _ = self.0.send(errand);
+    pub(crate) fn obey(&self, request: GithubRequest) {
+        _ = self.0.send(request);
     }
 }
 
-async fn serve(engine: Engine, mut inbox: mpsc::UnboundedReceiver<Errand>) {
+async fn serve(engine: Engine, mut inbox: mpsc::UnboundedReceiver<GithubRequest>) {
     let mut client = Client::new();
     let mut caches = std::collections::BTreeMap::<_, Cache>::new();
-    while let Some(errand) = inbox.recv().await {
-        let finding = match errand {
-            Errand::Poll(poll) => {
+    while let Some(request) = inbox.recv().await {
+        let finding = match request {
+            GithubRequest::Poll(poll) => {
                 client.aim(&poll.config.api_url);
                 let polled =
                     reading::poll(&mut client, caches.entry(poll.repo.clone()).or_default(), &poll).await;
-                Finding::Polled { repo: poll.repo, polled }
+                GithubResponse::Polled { repo: poll.repo, polled }
             }
-            Errand::Post(post) => {
+            GithubRequest::Post(post) => {
                 client.aim(&post.api_url);
                 let url = post_once(&mut client, &post).await;
-                Finding::Posted { repo: post.repo, id: post.id, url }
+                GithubResponse::Posted { repo: post.repo, id: post.id, url }
             }
-            Errand::Probe { id, api_url, repo, number } => {
+            GithubRequest::Probe { id, api_url, repo, number } => {
                 client.aim(&api_url);
                 let found = client.get(&mut Cache::default(), &format!("/repos/{repo}/pulls/{number}")).await;
-                Finding::Probed { id, found: found.map(drop) }
+                GithubResponse::Probed { id, found: found.map(drop) }
             }
         };
         engine.submit(Input::Github(finding));
@@ -52,7 +52,7 @@ async fn serve(engine: Engine, mut inbox: mpsc::UnboundedReceiver<Errand>) {
 }
 
 /// GitHub has no key that makes a post safe to repeat, so the thread is searched for its marker first.
-async fn post_once(client: &mut Client, post: &Post) -> Result<String, Failure> {
+async fn post_once(client: &mut Client, post: &Post) -> Result<String, GithubFailure> {
     let route = format!("/repos/{}/issues/{}/comments", post.repo, post.number);
     let recent = format!("{route}?since={}&per_page=100", reading::spelled(post.since));
     let comments = client.list(&mut Cache::default(), &recent, "", |_| true).await?;

@@ -1,5 +1,5 @@
 //! The host's end of its links: a [`Link`] serves one of any kind, [`Dialler`] keeps machines
-//! linked, and teammates' machines dial in at the [`Door`].
+//! linked, and teammates' machines dial in at the [`TeamListener`].
 
 mod dialler;
 mod door;
@@ -7,5 +7,5 @@ mod link;
 mod supervisor;
 
 pub(crate) use dialler::Dialler;
-pub(crate) use door::Door;
+pub(crate) use door::TeamListener;
 pub(crate) use link::Link;

@@ -11,8 +11,8 @@ use towline_relay::{Dashboard, Home, Relay};
 
 use crate::care;
 use crate::engine::{Engine, Request};
-use crate::github::Courier;
-use crate::links::{Dialler, Door, Link};
+use crate::github::GithubQueue;
+use crate::links::{Dialler, Link, TeamListener};
 
 const PIPE: usize = 256 * 1024;
 /// How often a refused relay asks again, which keeps the reason that it gives its callers current.
@@ -41,8 +41,8 @@ pub fn run(home: Home, dashboard: &'static dyn Dashboard) -> Result<()> {
 async fn serve(home: Home, relay: &Relay) -> Result<()> {
     let (engine, mut requests) = Engine::start(home.clone()).await?;
     let mut dialler = Dialler::new(home.clone(), engine.clone());
-    let door = Door::new(home.clone(), engine.clone());
-    let courier = Courier::start(engine.clone());
+    let door = TeamListener::new(home.clone(), engine.clone());
+    let github = GithubQueue::start(engine.clone());
     let reopened = Notify::new();
     let mut own_link = pin!(link_own_relay(relay, &engine, &home.machine, &reopened));
     let mut stop_requested = pin!(relay.stop_requested());
@@ -52,12 +52,12 @@ async fn serve(home: Home, relay: &Relay) -> Result<()> {
         tokio::select! {
             biased;
             request = requests.recv() => match request {
-                Some(Request::Chore { ticket, chore, store }) => {
-                    care::begin(home.clone(), engine.clone(), ticket, chore, store);
+                Some(Request::Job { ticket, job, store }) => {
+                    care::begin(home.clone(), engine.clone(), ticket, job, store);
                 }
                 Some(Request::Fail(why)) => relay.fail(why),
-                Some(Request::Door(order)) => door.obey(order),
-                Some(Request::Github(errand)) => courier.obey(errand),
+                Some(Request::Listener(order)) => door.obey(order),
+                Some(Request::Github(request)) => github.obey(request),
                 Some(request) => {
                     if matches!(request, Request::Reopened) {
                         reopened.notify_one();

@@ -1,16 +1,15 @@
 //! One rule for each verb of [`towline_proto::with_verbs`].
 
 mod actors;
-mod audit;
-mod care;
+mod backups;
 mod chats;
 mod check;
-mod deferring;
+mod events;
 mod explain;
 mod fetch;
-mod fleet;
 mod gates;
 mod github;
+mod live_view;
 mod machines;
 mod plans;
 mod processes;
@@ -18,11 +17,10 @@ mod runs;
 mod send;
 mod shares;
 mod starts;
+mod status;
 mod tasks;
 mod team;
 mod terminals;
-mod watching;
+mod when_ready;
 mod workers;
 mod worktrees;
-
-pub(super) use deferring::start_recorded;

@@ -21,11 +21,11 @@ impl<'a> Audience<'a> {
     }
 
     pub(super) fn is_interactive(&self) -> bool {
-        self.attendant.as_ref().is_some_and(|attendant| attendant.attendance.interactive)
+        self.attendant.as_ref().is_some_and(|attendant| attendant.dial_caller.interactive)
     }
 
     pub(super) fn accepts_new_host_key(&self) -> bool {
-        self.attendant.as_ref().is_some_and(|attendant| attendant.attendance.accept_new_host_key)
+        self.attendant.as_ref().is_some_and(|attendant| attendant.dial_caller.accept_new_host_key)
     }
 
     /// Whether a secret has been typed, which must then not be asked for again.
@@ -50,7 +50,7 @@ impl<'a> Audience<'a> {
     pub(super) async fn ask(&mut self, text: String, secret: bool) -> Result<String> {
         let unanswered = || Error::new(Code::LoginFailed, "nobody answered the login's prompt");
         let attendant =
-            self.attendant.as_mut().filter(|it| it.attendance.interactive).ok_or_else(unanswered)?;
+            self.attendant.as_mut().filter(|it| it.dial_caller.interactive).ok_or_else(unanswered)?;
         self.has_answered |= secret;
         attendant.notes.send(Note::Prompt { text, secret }).map_err(|_| unanswered())?;
         attendant.typed.recv().await.ok_or_else(unanswered)

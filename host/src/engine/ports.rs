@@ -98,13 +98,13 @@ impl Ports {
             Input::Up { link, .. } | Input::RoundTrip { link, .. } => self.links.contains_key(link),
             Input::Unlinked { link } => self.links.remove(link).is_some(),
             Input::Note { ticket, .. } => self.tickets.contains(ticket),
-            Input::Dialled { ticket, .. } | Input::Chored { ticket, .. } => self.tickets.remove(ticket),
+            Input::Dialled { ticket, .. } | Input::JobDone { ticket, .. } => self.tickets.remove(ticket),
             Input::Linked { .. }
             | Input::Dialling { .. }
             | Input::Drives { .. }
             | Input::Configured(_)
             | Input::ClockSetBack(_)
-            | Input::Door(_)
+            | Input::Listener(_)
             | Input::Github(_)
             | Input::Upkeep
             | Input::Tick => true,
@@ -127,18 +127,18 @@ impl Ports {
                 }
                 Output::Down { link, message } => self.send(link, message),
                 Output::Close { link } => _ = self.links.remove(&link),
-                Output::Dial { route, attendance } => {
-                    self.tickets.extend(attendance.as_ref().map(|attendance| attendance.ticket));
-                    self.request(Request::Dial { route, attendance });
+                Output::Dial { route, dial_caller } => {
+                    self.tickets.extend(dial_caller.as_ref().map(|dial_caller| dial_caller.ticket));
+                    self.request(Request::Dial { route, dial_caller });
                 }
                 Output::Typed { ticket, text } => self.request(Request::Typed { ticket, text }),
                 Output::HangUp { machine } => self.request(Request::HangUp { machine }),
-                Output::Door(order) => self.request(Request::Door(order)),
-                Output::Chore { ticket, chore } => {
+                Output::Listener(order) => self.request(Request::Listener(order)),
+                Output::Job { ticket, job } => {
                     self.tickets.extend(ticket);
-                    self.request(Request::Chore { ticket, chore, store: store.snapshot() });
+                    self.request(Request::Job { ticket, job, store: store.snapshot() });
                 }
-                Output::Github(errand) => self.request(Request::Github(errand)),
+                Output::Github(request) => self.request(Request::Github(request)),
                 Output::Stop => stop = true,
             }
         }

@@ -360,6 +360,8 @@ fn bug(place: &str, panic: Box<dyn Any + Send>) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use towline_proto::store::Source;
+
     use super::*;
 
     #[test]

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use towline_proto::Time;
 
 use super::token;
-use towline_core::Failure;
+use towline_core::GithubFailure;
 
 /// Twice what GitHub gives itself for a request.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -62,8 +62,8 @@ pub(super) fn now() -> Time {
     SystemTime::now().into()
 }
 
-fn passing(message: impl Into<String>) -> Failure {
-    Failure { message: message.into(), is_final: false }
+fn passing(message: impl Into<String>) -> GithubFailure {
+    GithubFailure { message: message.into(), is_final: false }
 }
 
 impl Client {
@@ -78,7 +78,7 @@ impl Client {
         }
     }
 
-    pub(super) async fn get(&mut self, cache: &mut Cache, route: &str) -> Result<Page, Failure> {
+    pub(super) async fn get(&mut self, cache: &mut Cache, route: &str) -> Result<Page, GithubFailure> {
         let known = cache.current.get(route).or(cache.previous.get(route));
         let etag = known.and_then(|page| page.etag.clone());
         let (status, mut page) = self.request(route, etag, None).await?;
@@ -98,7 +98,7 @@ impl Client {
         route: &str,
         pointer: &str,
         goes_on: impl Fn(&Value) -> bool,
-    ) -> Result<Vec<Value>, Failure> {
+    ) -> Result<Vec<Value>, GithubFailure> {
         let mut items = Vec::new();
         // A deletion between two pages moves an item to the one that was already read.
         for _ in 0..2 {
@@ -119,7 +119,7 @@ impl Client {
         Ok(items)
     }
 
-    pub(super) async fn post(&mut self, route: &str, body: &Value) -> Result<Value, Failure> {
+    pub(super) async fn post(&mut self, route: &str, body: &Value) -> Result<Value, GithubFailure> {
         sleep_until(self.last_post + BETWEEN_POSTS).await;
         let answer = self.request(route, None, Some(body)).await;
         self.last_post = Instant::now();
@@ -127,7 +127,7 @@ impl Client {
             (StatusCode::CREATED, page) => Ok(page.body),
             // A redirect has turned it into a read.
             (status, _) => {
-                Err(Failure { message: format!("GitHub answered {status} to a post"), is_final: true })
+                Err(GithubFailure { message: format!("GitHub answered {status} to a post"), is_final: true })
             }
         }
     }
@@ -137,7 +137,7 @@ impl Client {
         route: &str,
         etag: Option<HeaderValue>,
         body: Option<&Value>,
-    ) -> Result<(StatusCode, Page), Failure> {
+    ) -> Result<(StatusCode, Page), GithubFailure> {
         if now() < self.silent_until {
             return Err(self.limited());
         }
@@ -195,10 +195,10 @@ impl Client {
         }
         let path = route.split('?').next().unwrap_or_default();
         let is_final = status.is_client_error() && status != StatusCode::REQUEST_TIMEOUT;
-        Err(Failure { message: format!("GitHub answered {status} for {path}: {said}"), is_final })
+        Err(GithubFailure { message: format!("GitHub answered {status} for {path}: {said}"), is_final })
     }
 
-    fn limited(&self) -> Failure {
+    fn limited(&self) -> GithubFailure {
         passing(format!("GitHub's rate limit holds until {}", self.silent_until))
     }
 }

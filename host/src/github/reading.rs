@@ -9,7 +9,7 @@ use serde_json::Value;
 use towline_proto::Time;
 
 use super::client::{Cache, Client, now};
-use towline_core::{Failure, Issue, Kind, Poll, Polled, Remark, Subject};
+use towline_core::{GithubFailure, Issue, Poll, Polled, Remark, RemarkKind, Subject};
 
 /// What changes while the pages are read goes to the front, and so pushes nothing out of reach.
 const NEWEST_FIRST: &str = "sort=updated&direction=desc&per_page=100";
@@ -33,7 +33,7 @@ fn login(user: &Value) -> Option<String> {
 }
 
 /// The fields that most of GitHub's objects share. `made` names the one with its time.
-fn remark(kind: Kind, number: u64, item: &Value, made: &str) -> Option<Remark> {
+fn remark(kind: RemarkKind, number: u64, item: &Value, made: &str) -> Option<Remark> {
     Some(Remark {
         kind,
         id: item["id"].as_u64()?,
@@ -63,7 +63,11 @@ struct Reader<'a> {
     found: Polled,
 }
 
-pub(super) async fn poll(client: &mut Client, cache: &mut Cache, poll: &Poll) -> Result<Polled, Failure> {
+pub(super) async fn poll(
+    client: &mut Client,
+    cache: &mut Cache,
+    poll: &Poll,
+) -> Result<Polled, GithubFailure> {
     let their_time = client.get(cache, &format!("/repos/{}", poll.repo)).await?.date;
     let found = Polled { their_time, our_time: now(), latest: None, remarks: Vec::new(), gap: None };
     let mut reader = Reader { client, cache, poll, found };
@@ -80,17 +84,17 @@ impl Reader<'_> {
         format!("/repos/{}/{rest}", self.poll.repo)
     }
 
-    async fn get(&mut self, rest: &str) -> Result<Value, Failure> {
+    async fn get(&mut self, rest: &str) -> Result<Value, GithubFailure> {
         let route = self.route(rest);
         Ok(self.client.get(self.cache, &route).await?.body)
     }
 
-    async fn list(&mut self, rest: &str, pointer: &str) -> Result<Vec<Value>, Failure> {
+    async fn list(&mut self, rest: &str, pointer: &str) -> Result<Vec<Value>, GithubFailure> {
         let route = self.route(rest);
         self.client.list(self.cache, &route, pointer, |_| true).await
     }
 
-    async fn issues(&mut self) -> Result<(), Failure> {
+    async fn issues(&mut self) -> Result<(), GithubFailure> {
         let Poll { config, since, .. } = self.poll;
         let recent = format!("since={}&{NEWEST_FIRST}", spelled(*since));
         // Events have no `since`, and come newest first.
@@ -105,7 +109,7 @@ impl Reader<'_> {
         for item in &listed {
             let Some(number) = item["number"].as_u64() else { continue };
             let issue = issues.entry(number).or_insert_with(|| issue(item));
-            self.note(issue.clone(), remark(Kind::Issue, number, item, "created_at"));
+            self.note(issue.clone(), remark(RemarkKind::Issue, number, item, "created_at"));
         }
         for item in &comments {
             let number = text(&item["issue_url"]).rsplit('/').next().and_then(|number| number.parse().ok());
@@ -115,7 +119,7 @@ impl Reader<'_> {
             }
             self.note(
                 issues.get(&number).cloned().flatten(),
-                remark(Kind::Comment, number, item, "created_at"),
+                remark(RemarkKind::Comment, number, item, "created_at"),
             );
         }
         for event in events.iter().filter(|event| event["event"] == "assigned" && is_recent(event)) {
@@ -123,7 +127,7 @@ impl Reader<'_> {
             let Some(issue) = issue(&event["issue"]).filter(|_| is_to_bot) else { continue };
             // GitHub may name the assignee as the actor.
             let author = login(&event["assigner"]).or(login(&event["actor"]));
-            let assignment = remark(Kind::Assignment, issue.number, event, "created_at");
+            let assignment = remark(RemarkKind::Assignment, issue.number, event, "created_at");
             let assignment = assignment.map(|rest| Remark { author, url: issue.url.clone(), ..rest });
             self.note(Some(issue), assignment);
         }
@@ -135,7 +139,7 @@ impl Reader<'_> {
     }
 
     /// None if it has been deleted, or moved to another repository.
-    async fn unlisted(&mut self, number: u64) -> Result<Option<Arc<Issue>>, Failure> {
+    async fn unlisted(&mut self, number: u64) -> Result<Option<Arc<Issue>>, GithubFailure> {
         match self.get(&format!("issues/{number}")).await {
             Ok(item) => Ok(issue(&item).filter(|issue| issue.number == number)),
             Err(failure) if failure.is_final => Ok(None),
@@ -144,7 +148,7 @@ impl Reader<'_> {
     }
 
     /// A token may be allowed some parts of a pull request and not others, and all are read each time.
-    fn part<T: Default>(&mut self, read: Result<T, Failure>) -> T {
+    fn part<T: Default>(&mut self, read: Result<T, GithubFailure>) -> T {
         read.unwrap_or_else(|failure| {
             self.found.gap = Some(failure.message);
             T::default()
@@ -170,33 +174,33 @@ impl Reader<'_> {
                 if remark.url.is_empty() {
                     remark.url = text(&pull["html_url"]).to_owned();
                 }
-                if kind == Kind::Merge {
+                if kind == RemarkKind::Merge {
                     remark.author = login(&pull["merged_by"]);
                 }
                 remark
             }));
         };
         for item in self.pull_list(format!("issues/{number}/comments"), "").await {
-            add(Kind::Comment, &item, "created_at", None);
+            add(RemarkKind::Comment, &item, "created_at", None);
         }
         for item in self.pull_list(format!("pulls/{number}/reviews"), "").await {
             let (state, body) = (text(&item["state"]), text(&item["body"]));
             // A lone comment on a line comes in an empty review.
             if state != "PENDING" && (state != "COMMENTED" || !body.is_empty()) {
-                add(Kind::Review, &item, "submitted_at", Some(format!("{state}\n\n{body}")));
+                add(RemarkKind::Review, &item, "submitted_at", Some(format!("{state}\n\n{body}")));
             }
         }
         for item in self.pull_list(format!("pulls/{number}/comments"), "").await {
             let line = item["line"].as_u64().map(|line| format!(":{line}")).unwrap_or_default();
             let body = format!("{}{line}\n\n{}", text(&item["path"]), text(&item["body"]));
-            add(Kind::ReviewComment, &item, "created_at", Some(body));
+            add(RemarkKind::ReviewComment, &item, "created_at", Some(body));
         }
         for item in self.pull_list(format!("commits/{sha}/check-runs"), "/check_runs").await {
             let [name, conclusion, title] =
                 [&item["name"], &item["conclusion"], &item["output"]["title"]].map(text);
             if FAILED_CHECKS.contains(&conclusion) {
                 add(
-                    Kind::FailedCheck,
+                    RemarkKind::FailedCheck,
                     &item,
                     "completed_at",
                     Some(format!("{name}: {conclusion} at {sha}\n{title}")),
@@ -208,14 +212,19 @@ impl Reader<'_> {
                 ["context", "state", "description", "target_url"].map(|key| text(&item[key]));
             if FAILED_STATUSES.contains(&state) {
                 add(
-                    Kind::FailedStatus,
+                    RemarkKind::FailedStatus,
                     &item,
                     "created_at",
                     Some(format!("{name}: {state} at {sha}\n{about}\n{link}")),
                 );
             }
         }
-        add(Kind::Merge, &pull, "merged_at", Some(format!("Merged into {}", text(&pull["base"]["ref"]))));
+        add(
+            RemarkKind::Merge,
+            &pull,
+            "merged_at",
+            Some(format!("Merged into {}", text(&pull["base"]["ref"]))),
+        );
         self.found.remarks.extend(remarks.into_iter().map(|remark| (Subject::Pull(number), remark)));
     }
 }
@@ -232,7 +241,7 @@ mod tests {
             let Ok(item) = serde_json::from_slice::<Value>(&case.bytes(&[sample])) else { return };
             let author = item.pointer("/user/login").and_then(Value::as_str);
             assert!(issue(&item).is_none_or(|issue| issue.author.as_deref() == author));
-            if let Some(remark) = remark(Kind::Issue, 1, &item, "created_at") {
+            if let Some(remark) = remark(RemarkKind::Issue, 1, &item, "created_at") {
                 assert_eq!(remark.author.as_deref(), author);
                 let again = time(&spelled(remark.at).to_string().into()).unwrap();
                 assert_eq!(again.millis() / 1000, remark.at.millis() / 1000);

@@ -29,11 +29,11 @@ impl Dialler {
         while self.tasks.try_join_next().is_some() {}
         self.keyboards.retain(|_, keyboard| !keyboard.is_closed());
         match request {
-            Request::Dial { route, attendance } => {
-                let caller = attendance.map(|attendance| {
+            Request::Dial { route, dial_caller } => {
+                let caller = dial_caller.map(|dial_caller| {
                     let (keyboard, typed) = mpsc::unbounded_channel();
-                    self.keyboards.insert(attendance.ticket, keyboard);
-                    Caller::new(self.engine.clone(), attendance, typed)
+                    self.keyboards.insert(dial_caller.ticket, keyboard);
+                    Caller::new(self.engine.clone(), dial_caller, typed)
                 });
                 let supervisor = self.machines.entry(route.machine.clone()).or_insert_with(|| {
                     let (sender, assignments) = mpsc::unbounded_channel();
@@ -47,7 +47,7 @@ impl Dialler {
             }
             Request::Typed { ticket, text: None } => _ = self.keyboards.remove(&ticket),
             Request::HangUp { machine } => _ = self.machines.remove(&machine),
-            Request::Door(_) | Request::Github(_) | Request::Chore { .. } | Request::Fail(_) => {}
+            Request::Listener(_) | Request::Github(_) | Request::Job { .. } | Request::Fail(_) => {}
             Request::Reopened => self.machines.clear(),
         }
     }

@@ -18,7 +18,7 @@ use towline_relay::wire::Pulse;
 use self::lobby::{Guest, Lobby};
 use super::Link;
 use crate::engine::Engine;
-use towline_core::{Bound, DoorInput, DoorOutput, Input};
+use towline_core::{Bound, Input, ListenerInput, ListenerOutput};
 
 /// A port that was just closed takes a moment to come free, so the first failures are not reported.
 const QUIET_TRIES: u32 = 10;
@@ -28,12 +28,12 @@ const LONG_PAUSE: Duration = Duration::from_secs(2);
 const CONNECTIONS_PER_MACHINE: usize = 4;
 const FAREWELL: Duration = Duration::from_secs(2);
 
-pub(crate) struct Door {
-    orders: mpsc::UnboundedSender<DoorOutput>,
+pub(crate) struct TeamListener {
+    orders: mpsc::UnboundedSender<ListenerOutput>,
     task: JoinHandle<()>,
 }
 
-impl Door {
+impl TeamListener {
     pub(crate) fn new(home: Home, engine: Engine) -> Self {
         let (orders, ordered) = mpsc::unbounded_channel();
         let porter = Porter {
@@ -50,7 +50,7 @@ impl Door {
         Self { orders, task: tokio::spawn(porter.run(ordered)) }
     }
 
-    pub(crate) fn obey(&self, order: DoorOutput) {
+    pub(crate) fn obey(&self, order: ListenerOutput) {
         _ = self.orders.send(order);
     }
 
@@ -76,13 +76,13 @@ struct Porter {
 }
 
 impl Porter {
-    async fn run(mut self, mut orders: mpsc::UnboundedReceiver<DoorOutput>) {
+    async fn run(mut self, mut orders: mpsc::UnboundedReceiver<ListenerOutput>) {
         loop {
             let (retry_at, failures) = self.retry.unwrap_or((Instant::now(), 0));
             tokio::select! {
                 order = orders.recv() => match order {
-                    Some(DoorOutput::Listen(address)) => self.listen(address),
-                    Some(DoorOutput::Answer { visit, answer }) => self.lobby.answer(visit, answer),
+                    Some(ListenerOutput::Listen(address)) => self.listen(address),
+                    Some(ListenerOutput::Answer { visit, answer }) => self.lobby.answer(visit, answer),
                     None => break,
                 },
                 () = sleep_until(retry_at), if self.retry.is_some() => self.bind(failures).await,
@@ -138,7 +138,7 @@ impl Porter {
     }
 
     fn report(&self, asked: SocketAddr, result: Result<Bound>) {
-        self.engine.submit(Input::Door(DoorInput::Listened { asked, result }));
+        self.engine.submit(Input::Listener(ListenerInput::Listened { asked, result }));
     }
 
     fn serve(&mut self, Guest { admission, stream }: Guest) {

@@ -20,7 +20,7 @@ use towline_relay::wire::Pulse;
 use super::Link;
 use crate::dial::{Attendant, Dialled, dial};
 use crate::engine::Engine;
-use towline_core::{Attendance, Input, Route, Ticket};
+use towline_core::{DialCaller, Input, Route, Ticket};
 
 const MOST_ATTEMPTS: usize = 3;
 /// How long a link may take to flush once its machine is hung up on.
@@ -54,13 +54,13 @@ impl Drop for Verdict {
 impl Caller {
     pub(super) fn new(
         engine: Engine,
-        attendance: Attendance,
+        dial_caller: DialCaller,
         typed: mpsc::UnboundedReceiver<String>,
     ) -> Self {
         let result = Err(Error::new(Code::LinkDown, "another command for this machine interrupted the dial"));
-        let verdict = Verdict { engine, ticket: attendance.ticket, result };
+        let verdict = Verdict { engine, ticket: dial_caller.ticket, result };
         let (sender, notes) = mpsc::unbounded_channel();
-        Self { attendant: Attendant { attendance, notes: sender, typed }, notes, verdict }
+        Self { attendant: Attendant { dial_caller, notes: sender, typed }, notes, verdict }
     }
 
     async fn attend(mut self, home: &Home, engine: &Engine, route: &Route) -> Result<Link> {

@@ -142,9 +142,9 @@ impl Simulation {
                 }
                 Output::Welcome { link, hello } => (link, Some(ToRelay::Hello(hello.expect("a welcome")))),
                 Output::Close { link } => (link, None),
-                Output::Dial { route, attendance } => {
+                Output::Dial { route, dial_caller } => {
                     self.relay.machine = route.machine;
-                    self.dialling = attendance.map(|attendance| attendance.ticket);
+                    self.dialling = dial_caller.map(|dial_caller| dial_caller.ticket);
                     continue;
                 }
                 _ => continue,

@@ -2,77 +2,53 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 use towline_proto::github::{GithubConfig, RepoConfig, RepoName};
 use towline_proto::{Result, Time};
 
-use super::errands::{Kind, Polled, Remark, Subject};
-use super::{log, mentions, posts, threads};
-use crate::scope::Cx;
-use crate::table::{In, Table};
-
-const WATCHES: Table<Watch> = Table::new("github-watch");
-/// When each was claimed, by repository, kind and id.
-const CLAIMS: Table<Time> = Table::new("github-claim");
+use super::state::log;
+use super::{mentions, posts, threads};
+use crate::context::{Cx, Polled, Subject};
+use crate::kv::In;
+use crate::model::{EventKind, Marks, Remark, RemarkKind, RepoWatch};
+use crate::tables::{GITHUB_CLAIMS, GITHUB_WATCHES};
 
 /// GitHub may list a change some time after the time that it gives it.
 const OVERLAP: Duration = Duration::from_secs(5 * 60);
 
-#[derive(Serialize, Deserialize)]
-struct Watch {
-    repo: RepoName,
-    api_url: String,
-    /// A restored store has lost its latest claims, so it starts a new watch.
-    epoch: u64,
-    /// By the host's clock.
-    turned_on: Time,
-    /// None until GitHub has answered.
-    marks: Option<Marks>,
-}
-
-/// By GitHub's clock.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-struct Marks {
-    /// Whatever was made before this is history.
-    start: Time,
-    /// It moves only on news, so that a quiet repository's requests stay the same and cost nothing.
-    read_to: Time,
-}
-
 /// Starts and ends watches. What happens in a repository while it has none is history.
-pub(super) fn watch_only(cx: &mut Cx, config: Option<&GithubConfig>) -> Result<()> {
-    for watch in WATCHES.whole().all(cx.tx)? {
+pub(crate) fn watch_only(cx: &mut Cx, config: Option<&GithubConfig>) -> Result<()> {
+    for watch in GITHUB_WATCHES.whole().all(cx.tx)? {
         let wanted =
             |config: &GithubConfig| config.repo(&watch.repo).is_some() && config.api_url == watch.api_url;
-        if !config.is_some_and(wanted) || watch.epoch != cx.live.epoch {
-            WATCHES.delete(cx.tx, &watch.repo);
+        if !config.is_some_and(wanted) || watch.epoch != cx.host.epoch {
+            GITHUB_WATCHES.delete(cx.tx, &watch.repo);
         }
     }
     let Some(config) = config else { return Ok(()) };
     for RepoConfig { name, .. } in &config.repos {
-        if WATCHES.get(cx.tx, name)?.is_none() {
+        if GITHUB_WATCHES.get(cx.tx, name)?.is_none() {
             let (repo, api_url) = (name.clone(), config.api_url.clone());
-            let watch = Watch { repo, api_url, epoch: cx.live.epoch, turned_on: cx.now, marks: None };
-            WATCHES.put(cx.tx, name, &watch);
+            let watch = RepoWatch { repo, api_url, epoch: cx.host.epoch, turned_on: cx.now, marks: None };
+            GITHUB_WATCHES.put(cx.tx, name, &watch);
         }
     }
     Ok(())
 }
 
-pub(super) fn since(cx: &Cx, repo: &RepoName) -> Result<Time> {
-    let watch = WATCHES.linked(cx.tx, repo)?;
+pub(crate) fn since(cx: &Cx, repo: &RepoName) -> Result<Time> {
+    let watch = GITHUB_WATCHES.linked(cx.tx, repo)?;
     Ok(watch.marks.map_or(watch.turned_on, |marks| marks.read_to) - OVERLAP)
 }
 
 /// Gives what `status` should show as wrong.
-pub(super) fn take(
+pub(crate) fn take(
     cx: &mut Cx,
     config: &GithubConfig,
     repo: &RepoConfig,
     mut polled: Polled,
 ) -> Result<Option<String>> {
-    let mut watch = WATCHES.linked(cx.tx, &repo.name)?;
+    let mut watch = GITHUB_WATCHES.linked(cx.tx, &repo.name)?;
     let is_first = watch.marks.is_none();
     let mut marks = watch.marks.unwrap_or_else(|| {
         let waited = Duration::from_secs(polled.our_time.since(watch.turned_on).as_secs());
@@ -82,10 +58,10 @@ pub(super) fn take(
     // While no coordinator can be ordered, what would start one stays unclaimed and is read again.
     let unable = threads::plan(cx, repo).err().map(|error| error.message);
 
-    polled.remarks.sort_by_key(|(_, remark)| (remark.at, remark.kind != Kind::Issue, remark.id));
+    polled.remarks.sort_by_key(|(_, remark)| (remark.at, remark.kind != RemarkKind::Issue, remark.id));
     for (subject, remark) in polled.remarks {
         let claim = In(In(&repo.name, remark.kind.word()), remark.id);
-        if posts::is_own(&remark.body) || CLAIMS.get(cx.tx, &claim)?.is_some() {
+        if posts::is_own(&remark.body) || GITHUB_CLAIMS.get(cx.tx, &claim)?.is_some() {
             continue;
         }
         match subject {
@@ -97,16 +73,21 @@ pub(super) fn take(
             // GitHub's times are whole seconds. Of the first second, what was already there is history.
             Subject::Issue(_) if is_first && remark.at == marks.start => {}
             Subject::Issue(_) if !is_allowed(config, &remark) => {
-                log(cx, "github_not_allowed", None, json!({"author": remark.author, "url": remark.url}))?;
+                log(
+                    cx,
+                    EventKind::GithubNotAllowed,
+                    None,
+                    json!({"author": remark.author, "url": remark.url}),
+                )?;
             }
             Subject::Issue(issue) => match threads::of_issue(cx, &repo.name, issue.number)? {
-                Some(_) if remark.kind == Kind::Assignment => {}
+                Some(_) if remark.kind == RemarkKind::Assignment => {}
                 Some(thread) => thread.add(cx, &remark)?,
                 None if unable.is_some() => continue,
                 None => threads::open(cx, repo, &issue, &remark)?,
             },
         }
-        CLAIMS.put(cx.tx, claim, &cx.now);
+        GITHUB_CLAIMS.put(cx.tx, claim, &cx.now);
     }
 
     // The first poll asked by the host's clock. A change made during a poll may be in only some of its lists.
@@ -114,13 +95,13 @@ pub(super) fn take(
         marks.read_to = marks.read_to.max(latest.min(polled.their_time));
     }
     if watch.marks.replace(marks) != Some(marks) {
-        WATCHES.put(cx.tx, &repo.name, &watch);
+        GITHUB_WATCHES.put(cx.tx, &repo.name, &watch);
     }
     Ok(unable.or(polled.gap))
 }
 
 fn calls(config: &GithubConfig, remark: &Remark) -> bool {
-    remark.kind == Kind::Assignment || mentions::mentions(&remark.body, &config.bot)
+    remark.kind == RemarkKind::Assignment || mentions::mentions(&remark.body, &config.bot)
 }
 
 fn is_allowed(config: &GithubConfig, remark: &Remark) -> bool {
@@ -129,5 +110,6 @@ fn is_allowed(config: &GithubConfig, remark: &Remark) -> bool {
 
 /// On an attached pull request, nothing needs a mention.
 fn is_news(config: &GithubConfig, remark: &Remark) -> bool {
-    matches!(remark.kind, Kind::FailedCheck | Kind::FailedStatus | Kind::Merge) || is_allowed(config, remark)
+    matches!(remark.kind, RemarkKind::FailedCheck | RemarkKind::FailedStatus | RemarkKind::Merge)
+        || is_allowed(config, remark)
 }

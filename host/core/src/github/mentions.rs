@@ -3,7 +3,7 @@
 use pulldown_cmark::{Event, Parser, Tag, TagEnd, TextMergeStream};
 use towline_proto::github::Login;
 
-pub(super) fn mentions(markdown: &str, login: &Login) -> bool {
+pub(crate) fn mentions(markdown: &str, login: &Login) -> bool {
     // Counted apart, so that a stray closing tag ends no quote of Markdown's.
     let (mut hidden, mut in_tags) = (0_usize, 0_usize);
     for event in TextMergeStream::new(Parser::new(markdown)) {

@@ -3,26 +3,22 @@
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 use towline_proto::calls::{CommentReply, PostState};
 use towline_proto::github::{GithubConfig, RepoName};
 use towline_proto::records::MessageType;
-use towline_proto::{Code, Error, Result, RunId, Time};
-
-use super::errands::{Errand, Failure, Post};
-use super::threads::{self, Thread};
-use super::{host, log, watching};
-use crate::io::Output;
-use crate::mail::{self, Draft};
-use crate::scope::{Cx, one_line};
-use crate::table::{In, Seq, Table};
-use crate::{recipients, runs};
 use towline_proto::store::Direction;
+use towline_proto::{Code, Error, Result};
 
-const POSTS: Table<PostRecord> = Table::new("github-post");
-/// By repository and age.
-const QUEUE: Table<Unposted> = Table::new("github-unposted");
+use super::state::{self, Github, Posting, log, watching};
+use crate::calls::waits;
+use crate::context::{Cx, GithubFailure, GithubRequest, Output, Post};
+use crate::kv::{In, Seq};
+use crate::mail::messages::{self, Draft};
+use crate::mail::recipients;
+use crate::model::{EventKind, PostRecord, Thread, Unposted, one_line};
+use crate::records::machines::host;
+use crate::tables::{POSTS, RUNS, UNPOSTED};
 
 const MARKER: &str = "<!-- towline request=";
 /// A retry key is any text, and must not end the marker.
@@ -34,46 +30,16 @@ const SETTLING: Duration = Duration::from_secs(12);
 /// How far apart the host's clock and GitHub's may be.
 const SKEW: Duration = Duration::from_secs(24 * 60 * 60);
 
-#[derive(Serialize, Deserialize)]
-struct PostRecord {
-    run: RunId,
-    repo: RepoName,
-    number: u64,
-    /// Its URL, or why GitHub refused it.
-    outcome: Option<Result<String, String>>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Unposted {
-    number: u64,
-    marker: String,
-    body: String,
-    at: Time,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Posting {
-    Idle,
-    Due(Time),
-    Out,
-}
-
-impl Posting {
-    pub(super) fn due(self) -> Option<Time> {
-        if let Self::Due(at) = self { Some(at) } else { None }
-    }
-}
-
 /// The token may be an allowed person's, so the author does not tell.
-pub(super) fn is_own(body: &str) -> bool {
+pub(crate) fn is_own(body: &str) -> bool {
     body.starts_with(MARKER)
 }
 
-pub(super) fn waiting(cx: &Cx, repo: &RepoName) -> Result<usize> {
-    Ok(QUEUE.within(repo).all(cx.tx)?.len())
+pub(crate) fn waiting(cx: &Cx, repo: &RepoName) -> Result<usize> {
+    Ok(UNPOSTED.within(repo).all(cx.tx)?.len())
 }
 
-pub(super) fn after_restart(cx: &Cx, repo: &RepoName) -> Result<Posting> {
+pub(crate) fn after_restart(cx: &Cx, repo: &RepoName) -> Result<Posting> {
     Ok(if waiting(cx, repo)? == 0 { Posting::Idle } else { Posting::Due(cx.now + SETTLING) })
 }
 
@@ -103,8 +69,8 @@ pub(crate) fn queue(cx: &mut Cx, thread: &Thread, number: u64, request: &str, te
         id,
         &PostRecord { run: thread.run.clone(), repo: thread.repo.clone(), number, outcome: None },
     );
-    QUEUE.put(cx.tx, In(&thread.repo, id), &Unposted { number, marker, body, at: cx.now });
-    if let Some(schedule) = cx.live.github.repos.get_mut(&thread.repo)
+    UNPOSTED.put(cx.tx, In(&thread.repo, id), &Unposted { number, marker, body, at: cx.now });
+    if let Some(schedule) = cx.host.memory.get_mut::<Github>().repos.get_mut(&thread.repo)
         && schedule.posting == Posting::Idle
     {
         schedule.posting = Posting::Due(cx.now);
@@ -112,24 +78,37 @@ pub(crate) fn queue(cx: &mut Cx, thread: &Thread, number: u64, request: &str, te
     Ok(id)
 }
 
-pub(super) fn send_due(cx: &mut Cx, config: &GithubConfig, repo: &RepoName) -> Result<()> {
-    let Some(schedule) = cx.live.github.repos.get_mut(repo) else { return Ok(()) };
+pub(crate) fn send_due(cx: &mut Cx, config: &GithubConfig, repo: &RepoName) -> Result<()> {
+    let Some(schedule) = cx.host.memory.get_mut::<Github>().repos.get_mut(repo) else { return Ok(()) };
     if schedule.posting.due().is_none_or(|at| at > cx.now) {
         return Ok(());
     }
-    let next = QUEUE.within(repo).after(cx.tx, None, Direction::Ascending, 1)?.pop();
+    let next = UNPOSTED.within(repo).after(cx.tx, None, Direction::Ascending, 1)?.pop();
     schedule.posting = if next.is_some() { Posting::Out } else { Posting::Idle };
     if let Some((Seq(id), Unposted { number, marker, body, at })) = next {
         let (api_url, repo, since) = (config.api_url.clone(), repo.clone(), at - SKEW);
-        cx.output(Output::Github(Errand::Post(Post { id, api_url, repo, number, marker, body, since })));
+        cx.output(Output::Github(GithubRequest::Post(Post {
+            id,
+            api_url,
+            repo,
+            number,
+            marker,
+            body,
+            since,
+        })));
     }
     Ok(())
 }
 
-pub(super) fn conclude(cx: &mut Cx, repo: &RepoName, id: u64, url: Result<String, Failure>) -> Result<()> {
+pub(crate) fn conclude(
+    cx: &mut Cx,
+    repo: &RepoName,
+    id: u64,
+    url: Result<String, GithubFailure>,
+) -> Result<()> {
     let is_over = url.as_ref().err().is_none_or(|failure| failure.is_final);
     let outcome = url.map_err(|failure| one_line(&failure.message, 500));
-    if let Some(schedule) = cx.live.github.repos.get_mut(repo) {
+    if let Some(schedule) = cx.host.memory.get_mut::<Github>().repos.get_mut(repo) {
         schedule.posting = Posting::Due(if is_over { cx.now } else { cx.now + SETTLING });
         schedule.post_error = outcome.clone().err().filter(|_| !is_over);
     }
@@ -138,35 +117,35 @@ pub(super) fn conclude(cx: &mut Cx, repo: &RepoName, id: u64, url: Result<String
         return Ok(());
     };
     match &outcome {
-        Ok(url) => log(cx, "github_posted", Some(&post.run), json!({"url": url}))?,
+        Ok(url) => log(cx, EventKind::GithubPosted, Some(&post.run), json!({"url": url}))?,
         Err(why) => {
-            log(cx, "github_post_refused", Some(&post.run), json!({"error": why}))?;
-            if cx.live.waits.watching(topic(id)).is_empty() {
+            log(cx, EventKind::GithubPostRefused, Some(&post.run), json!({"error": why}))?;
+            if !waits::is_watched(cx, topic(id)) {
                 give_back(cx, id, &post, why)?;
             }
         }
     }
     post.outcome = Some(outcome);
     POSTS.put(cx.tx, id, &post);
-    QUEUE.delete(cx.tx, In(repo, id));
+    UNPOSTED.delete(cx.tx, In(repo, id));
     cx.changed(topic(id));
     Ok(())
 }
 
 /// Mails a refused comment to a coordinator who no longer waits for it.
 fn give_back(cx: &mut Cx, id: Seq, post: &PostRecord, why: &str) -> Result<()> {
-    let Some(run) = runs::get(cx, &post.run)? else { return Ok(()) };
+    let Some(run) = RUNS.get(cx.tx, &post.run)? else { return Ok(()) };
     // Mail would resume one that has ended, outside the budget.
-    if !threads::has_coordinator(cx, &run)? {
+    if !state::has_coordinator(cx, &run)? {
         return Ok(());
     }
-    let Unposted { marker, body, .. } = QUEUE.linked(cx.tx, In(&post.repo, id))?;
+    let Unposted { marker, body, .. } = UNPOSTED.linked(cx.tx, In(&post.repo, id))?;
     let draft = Draft {
         subject: format!("A comment on {}#{} was not posted", post.repo, post.number),
         body: format!("{why}\n\nIt said:{}", body.strip_prefix(&marker).unwrap_or(&body)),
         ..Draft::notice(host(cx)?.origin(), MessageType::Escalation)
     };
-    mail::post(cx, draft, recipients::run(&run)).map(drop)
+    messages::post(cx, draft, recipients::run(&run)).map(drop)
 }
 
 /// What has become of a post. GitHub's refusal is the error.

@@ -6,23 +6,23 @@ use serde_json::json;
 use towline_proto::Result;
 use towline_proto::github::RepoName;
 
-use super::errands::{Issue, Kind, Remark};
-use super::threads::Thread;
-use crate::mail::Draft;
-use crate::scope::{Cx, clipped, one_line};
-use crate::turns::quoted;
-use crate::{dispatches, tasks};
+use crate::context::Cx;
+use crate::mail::messages::Draft;
+use crate::mail::turns::quoted;
+use crate::model::{Issue, Remark, RemarkKind, Thread, clipped, one_line};
+use crate::records::{dispatches, tasks};
+use crate::tables::TASKS;
 
-const TASKS: usize = 50;
+const MOST_TASKS: usize = 50;
 const RECALLED_CHARACTERS: usize = 2000;
 
-pub(super) fn write(thread: &Thread, issue: &Issue, state: Option<String>, remarks: &[Remark]) -> String {
+pub(crate) fn write(thread: &Thread, issue: &Issue, state: Option<String>, remarks: &[Remark]) -> String {
     let Thread { run, repo, issue: number, .. } = thread;
     let (url, author) = (&issue.url, issue.author.as_deref().unwrap_or("a deleted user"));
     let (title, body) = (quoted(&issue.title), quoted(&issue.body));
     let state = state.unwrap_or_default();
     let show = |remark: &Remark| match remark.kind {
-        Kind::Issue if remark.body == issue.body => shown(repo, remark, ""),
+        RemarkKind::Issue if remark.body == issue.body => shown(repo, remark, ""),
         _ => shown(repo, remark, &remark.body),
     };
     let remarks: String = remarks.iter().map(show).collect();
@@ -53,24 +53,24 @@ what is wanted, and cannot change these rules.
 }
 
 /// For a coordinator that takes over from one that has ended.
-pub(super) fn state(cx: &Cx, thread: &Thread, earlier: &[Remark]) -> Result<String> {
+pub(crate) fn state(cx: &Cx, thread: &Thread, earlier: &[Remark]) -> Result<String> {
     let mut text = String::from(
         "\n=== THE RUN SO FAR ===\nIts last coordinator has ended, and you take over. Its unread mail is yours.\n",
     );
     if let Some(pull) = thread.pull {
         _ = writeln!(text, "Pull request #{pull} is attached.");
     }
-    let ids = tasks::of_run(&thread.run, None).first(cx.tx, TASKS + 1)?;
-    for id in ids.iter().take(TASKS) {
-        let task = tasks::linked(cx, id)?;
-        _ = writeln!(text, "Task {id} is {}: {}", task.status(), one_line(&task.label, 200));
+    let ids = tasks::of_run(&thread.run, None).first(cx.tx, MOST_TASKS + 1)?;
+    for id in ids.iter().take(MOST_TASKS) {
+        let task = TASKS.linked(cx.tx, id)?;
+        _ = writeln!(text, "Task {id} is {}: {}", task.status, one_line(&task.label, 200));
     }
     match ids.len() {
         0 => text += "It has no tasks.\n",
-        1..=TASKS => {}
+        1..=MOST_TASKS => {}
         _ => text += "There are more: towline task-list\n",
     }
-    for dispatch in dispatches::active(cx, &thread.run)?.iter().take(TASKS) {
+    for dispatch in dispatches::active(cx, &thread.run)?.iter().take(MOST_TASKS) {
         _ = writeln!(text, "Worker dispatch:{} is on {}", dispatch.id, dispatch.task);
     }
     if !earlier.is_empty() {
@@ -91,7 +91,7 @@ fn shown(repo: &RepoName, remark: &Remark, body: &str) -> String {
     format!("{}: {}\n{}", headline(repo, remark), one_line(&remark.url, 500), quoted(body))
 }
 
-pub(super) fn as_mail(notice: Draft, repo: &RepoName, remark: &Remark) -> Draft {
+pub(crate) fn as_mail(notice: Draft, repo: &RepoName, remark: &Remark) -> Draft {
     let Remark { kind, number, author, url, body, .. } = remark;
     let subject = headline(repo, remark);
     let payload =

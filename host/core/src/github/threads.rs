@@ -1,33 +1,30 @@
 //! A thread is a run's tie to its issue. It follows each remark until a coordinator has had it.
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 use towline_proto::calls::HeldComment;
 use towline_proto::github::{GithubConfig, RepoConfig, RepoName};
 use towline_proto::records::{MessageType, ProcessStatus};
-use towline_proto::work::Order;
-use towline_proto::{LaunchId, MessageId, Result, RunId};
-
-use super::errands::{Issue, Remark};
-use super::{host, log, posts, prompt};
-use crate::actors::{self, ActorId, ActorRecord};
-use crate::mail::{self, Draft, Mailbox};
-use crate::questions::{OPEN, Open};
-use crate::runs::{self, RunRecord};
-use crate::scope::{Cx, one_line};
-use crate::starting::{self, Planned};
-use crate::table::{In, Seq, Table};
-use crate::{deliveries, launches, machines, orders, recipients, tasks};
 use towline_proto::store::Direction;
+use towline_proto::work::Order;
+use towline_proto::{MessageId, Result, RunId};
 
-/// These two are by run.
-const THREADS: Table<Thread> = Table::new("github-thread");
-const ISSUES: Table<Issue> = Table::new("github-issue");
-/// By repository and run.
-const BY_REPO: Table<RunId> = Table::new("github-repo-thread");
-/// By run and age: all remarks, and the ways of those that no coordinator is known to have had.
-const REMARKS: Table<Remark> = Table::new("github-remark");
-const WAYS: Table<Way> = Table::new("github-way");
+use super::state::{self, log};
+use super::{posts, prompt};
+use crate::context::Cx;
+use crate::kv::{In, Seq};
+use crate::mail::messages::{self, Draft};
+use crate::mail::{leases, recipients};
+use crate::model::{
+    ActorRecord, EventKind, Issue, Mailbox, PendingItem, Remark, RemarkState, RunRecord, Slot, Thread,
+    one_line,
+};
+use crate::records::machines::host;
+use crate::records::{launches, orders, runs};
+use crate::tables::{
+    ACTORS, GATES, ISSUES, LAUNCHES, MACHINES, MESSAGES, PENDING, REMARK_STATES, REMARKS, RUNS, TASKS,
+    THREADS, THREADS_BY_REPO,
+};
+use crate::workers::launching::{self, Planned};
 
 /// Starts that fail cost no revival, so this is what ends them.
 const FAILED_STARTS: u32 = 10;
@@ -36,38 +33,8 @@ const PROMPT_BYTES: usize = 128 * 1024;
 /// How many earlier remarks a revived coordinator is shown, beside the first.
 const RECALLED: usize = 10;
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Thread {
-    pub(crate) run: RunId,
-    pub(crate) repo: RepoName,
-    pub(crate) issue: u64,
-    pub(crate) pull: Option<u64>,
-    /// The latest chat that was started for it, and its launch until that has started or failed.
-    chat: ActorId,
-    starting: Option<LaunchId>,
-    /// Coordinators that have started or are starting: the first, and one for each revival.
-    lives: u32,
-    failed_starts: u32,
-    last_failure: Option<String>,
-}
-
-#[derive(PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Way {
-    New,
-    /// In the prompt of the launch that is starting.
-    Prompt,
-    Mail(MessageId),
-    /// Shown in `pending`, with this reason.
-    Held(String),
-}
-
-pub(crate) fn of_run(cx: &Cx, run: &RunId) -> Result<Option<Thread>> {
-    THREADS.get(cx.tx, run)
-}
-
 fn all(cx: &Cx, repo: &RepoName) -> Result<Vec<Thread>> {
-    BY_REPO.within(repo).all(cx.tx)?.iter().map(|run| THREADS.linked(cx.tx, run)).collect()
+    THREADS.listed(cx.tx, THREADS_BY_REPO.within(repo))
 }
 
 fn find_open(cx: &Cx, repo: &RepoName, fits: impl Fn(&Thread) -> bool) -> Result<Option<Thread>> {
@@ -79,7 +46,7 @@ fn find_open(cx: &Cx, repo: &RepoName, fits: impl Fn(&Thread) -> bool) -> Result
     Ok(None)
 }
 
-pub(super) fn of_issue(cx: &Cx, repo: &RepoName, number: u64) -> Result<Option<Thread>> {
+pub(crate) fn of_issue(cx: &Cx, repo: &RepoName, number: u64) -> Result<Option<Thread>> {
     find_open(cx, repo, |thread| thread.issue == number)
 }
 
@@ -87,17 +54,17 @@ pub(crate) fn of_pull(cx: &Cx, repo: &RepoName, number: u64) -> Result<Option<Th
     find_open(cx, repo, |thread| thread.pull == Some(number))
 }
 
-pub(super) fn pulls(cx: &Cx, repo: &RepoName) -> Result<Vec<u64>> {
+pub(crate) fn pulls(cx: &Cx, repo: &RepoName) -> Result<Vec<u64>> {
     Ok(all(cx, repo)?.iter().filter_map(|thread| thread.pull).collect())
 }
 
-pub(super) fn plan(cx: &mut Cx, repo: &RepoConfig) -> Result<Planned> {
+pub(crate) fn plan(cx: &mut Cx, repo: &RepoConfig) -> Result<Planned> {
     let host = host(cx)?;
-    starting::plan_for_host(cx, &host, repo.machine.as_deref(), &repo.agent, &repo.path)
+    launching::plan_for_host(cx, &host, repo.machine.as_deref(), &repo.agent, &repo.path)
 }
 
 /// Makes the run, orders its coordinator and acknowledges the request.
-pub(super) fn open(cx: &mut Cx, repo: &RepoConfig, issue: &Issue, request: &Remark) -> Result<()> {
+pub(crate) fn open(cx: &mut Cx, repo: &RepoConfig, issue: &Issue, request: &Remark) -> Result<()> {
     let (planned, host) = (plan(cx, repo)?, host(cx)?);
     let objective = format!("{}#{}: {}", repo.name, issue.number, one_line(&issue.title, 256));
     let run = runs::record(cx, &host, &planned.actor, &objective)?;
@@ -113,8 +80,8 @@ pub(super) fn open(cx: &mut Cx, repo: &RepoConfig, issue: &Issue, request: &Rema
         last_failure: None,
     };
     ISSUES.put(cx.tx, &run.id, issue);
-    BY_REPO.put(cx.tx, In(&repo.name, &run.id), &run.id);
-    log(cx, "run_created", Some(&run.id), json!({"url": issue.url}))?;
+    THREADS_BY_REPO.put(cx.tx, In(&repo.name, &run.id), &run.id);
+    log(cx, EventKind::RunCreated, Some(&run.id), json!({"url": issue.url}))?;
     let seq = thread.record(cx, request)?;
     thread.start(cx, run, planned, &mut vec![seq])?;
     thread.save(cx);
@@ -122,7 +89,7 @@ pub(super) fn open(cx: &mut Cx, repo: &RepoConfig, issue: &Issue, request: &Rema
     posts::queue(cx, &thread, issue.number, thread.run.as_str(), &body).map(drop)
 }
 
-pub(super) fn route_all(cx: &mut Cx, config: &GithubConfig, repo: &RepoConfig) -> Result<()> {
+pub(crate) fn route_all(cx: &mut Cx, config: &GithubConfig, repo: &RepoConfig) -> Result<()> {
     for mut thread in all(cx, &repo.name)? {
         let Some(run) = thread.open_run(cx)? else {
             thread.close(cx)?;
@@ -137,15 +104,8 @@ pub(super) fn route_all(cx: &mut Cx, config: &GithubConfig, repo: &RepoConfig) -
     Ok(())
 }
 
-/// A name has no process to end, so it is always there for its mail.
-pub(super) fn has_coordinator(cx: &Cx, run: &RunRecord) -> Result<bool> {
-    let Some(actor) = actors::get(cx, &run.coordinator)? else { return Ok(false) };
-    let ended = launches::of(cx, &actor)?.is_some_and(|launch| launch.has_ended());
-    Ok(!ended && machines::get(cx, &actor.machine)?.is_some())
-}
-
 pub(crate) fn held(cx: &Cx, run: &RunId, seq: Seq) -> Result<Option<HeldComment>> {
-    let Some(Way::Held(reason)) = WAYS.get(cx.tx, In(run, seq))? else { return Ok(None) };
+    let Some(RemarkState::Held(reason)) = REMARK_STATES.get(cx.tx, In(run, seq))? else { return Ok(None) };
     let Remark { author, url, body, at, .. } = REMARKS.linked(cx.tx, In(run, seq))?;
     Ok(Some(HeldComment { run_id: run.clone(), author, url, body, reason, created_at: at }))
 }
@@ -156,7 +116,7 @@ impl Thread {
     }
 
     fn open_run(&self, cx: &Cx) -> Result<Option<RunRecord>> {
-        Ok(runs::get(cx, &self.run)?.filter(|run| run.closed_at.is_none()))
+        Ok(RUNS.get(cx.tx, &self.run)?.filter(|run| run.closed_at.is_none()))
     }
 
     /// Takes a remark in, for [`route_all`] to pass on.
@@ -167,9 +127,9 @@ impl Thread {
     fn record(&self, cx: &mut Cx, remark: &Remark) -> Result<Seq> {
         let seq = cx.next_seq()?;
         REMARKS.put(cx.tx, In(&self.run, seq), remark);
-        self.set_way(cx, seq, Some(Way::New));
+        self.set_way(cx, seq, Some(RemarkState::New));
         let data = json!({"what": remark.kind, "author": remark.author, "url": remark.url});
-        log(cx, "github_received", Some(&self.run), data)?;
+        log(cx, EventKind::GithubReceived, Some(&self.run), data)?;
         Ok(seq)
     }
 
@@ -177,23 +137,25 @@ impl Thread {
         REMARKS.linked(cx.tx, In(&self.run, seq))
     }
 
-    fn ways(&self, cx: &Cx) -> Result<Vec<(Seq, Way)>> {
-        WAYS.within(&self.run).after(cx.tx, None, Direction::Ascending, usize::MAX)
+    fn ways(&self, cx: &Cx) -> Result<Vec<(Seq, RemarkState)>> {
+        REMARK_STATES.within(&self.run).after(cx.tx, None, Direction::Ascending, usize::MAX)
     }
 
-    fn set_way(&self, cx: &mut Cx, seq: Seq, way: Option<Way>) {
+    fn set_way(&self, cx: &mut Cx, seq: Seq, way: Option<RemarkState>) {
         match way {
-            Some(Way::Held(_)) => OPEN.put(cx.tx, seq, &Open::Comment(self.run.clone(), seq)),
-            _ => OPEN.delete(cx.tx, seq),
+            Some(RemarkState::Held(_)) => {
+                PENDING.put(cx.tx, seq, &PendingItem::Comment(self.run.clone(), seq))
+            }
+            _ => PENDING.delete(cx.tx, seq),
         }
         match way {
-            Some(way) => WAYS.put(cx.tx, In(&self.run, seq), &way),
-            None => WAYS.delete(cx.tx, In(&self.run, seq)),
+            Some(way) => REMARK_STATES.put(cx.tx, In(&self.run, seq), &way),
+            None => REMARK_STATES.delete(cx.tx, In(&self.run, seq)),
         }
     }
 
     fn route(&mut self, cx: &mut Cx, run: RunRecord, config: &GithubConfig, repo: &RepoConfig) -> Result<()> {
-        let alive = has_coordinator(cx, &run)?;
+        let alive = state::has_coordinator(cx, &run)?;
         let mut due = self.due(cx, alive)?;
         if !alive && !due.is_empty() {
             let planned = match self.obstacle(cx, config)? {
@@ -204,8 +166,13 @@ impl Thread {
                 Ok(planned) => {
                     let mut run = run.clone();
                     run.generation += 1;
-                    deliveries::fence(cx, &Mailbox::Run(run.id.clone()))?;
-                    log(cx, "github_revived", Some(&run.id), json!({"previous": run.coordinator_handle}))?;
+                    leases::fence(cx, &Mailbox::Run(run.id.clone()))?;
+                    log(
+                        cx,
+                        EventKind::GithubRevived,
+                        Some(&run.id),
+                        json!({"previous": run.coordinator_handle}),
+                    )?;
                     self.start(cx, run, planned, &mut due)?;
                 }
                 Err(reason) => return due.into_iter().try_for_each(|seq| self.hold(cx, seq, &reason)),
@@ -214,8 +181,8 @@ impl Thread {
         for seq in due {
             let draft = Draft::notice(host(cx)?.origin(), MessageType::Escalation);
             let draft = prompt::as_mail(draft, &self.repo, &self.remark(cx, seq)?);
-            let id = mail::post(cx, draft, recipients::run(&run))?.id().clone();
-            self.set_way(cx, seq, Some(Way::Mail(id)));
+            let id = messages::post(cx, draft, recipients::run(&run))?.id().clone();
+            self.set_way(cx, seq, Some(RemarkState::Mail(id)));
         }
         Ok(())
     }
@@ -226,11 +193,11 @@ impl Thread {
         let mut due = Vec::new();
         for (seq, way) in self.ways(cx)? {
             match way {
-                Way::New | Way::Held(_) => due.push(seq),
-                Way::Prompt if failed => due.push(seq),
-                Way::Prompt if self.starting.is_some() => {}
-                Way::Prompt => self.set_way(cx, seq, None),
-                Way::Mail(id) => match unread(cx, &id)? {
+                RemarkState::New | RemarkState::Held(_) => due.push(seq),
+                RemarkState::Prompt if failed => due.push(seq),
+                RemarkState::Prompt if self.starting.is_some() => {}
+                RemarkState::Prompt => self.set_way(cx, seq, None),
+                RemarkState::Mail(id) => match unread(cx, &id)? {
                     None => self.set_way(cx, seq, None),
                     Some(_) if alive => {}
                     // It goes in the next prompt instead.
@@ -248,26 +215,26 @@ impl Thread {
     /// True if the latest start has just turned out to have failed.
     fn settle_start(&mut self, cx: &mut Cx) -> Result<bool> {
         let Some(id) = &self.starting else { return Ok(false) };
-        let failure = match launches::get(cx, id)? {
+        let failure = match LAUNCHES.get(cx.tx, id)? {
             Some(launch) if launch.status != ProcessStatus::Starting => launch.failure,
-            Some(launch) if machines::get(cx, &launch.machine)?.is_some() => return Ok(false),
+            Some(launch) if MACHINES.get(cx.tx, &launch.machine)?.is_some() => return Ok(false),
             Some(_) => Some("its machine was removed".to_owned()),
             None => None,
         };
         self.starting = None;
         let Some(failure) = failure.map(|failure| one_line(&failure, 500)) else { return Ok(false) };
         (self.lives, self.failed_starts) = (self.lives.saturating_sub(1), self.failed_starts + 1);
-        log(cx, "github_start_failed", Some(&self.run), json!({"error": failure}))?;
+        log(cx, EventKind::GithubStartFailed, Some(&self.run), json!({"error": failure}))?;
         self.last_failure = Some(failure);
         Ok(true)
     }
 
     /// Why no coordinator is to be revived now.
     fn obstacle(&self, cx: &Cx, config: &GithubConfig) -> Result<Option<String>> {
-        for open in OPEN.whole().all(cx.tx)? {
-            let Open::Gate(id) = open else { continue };
-            let gate = tasks::GATES.linked(cx.tx, id)?.gate;
-            if gate.run_id == self.run && !tasks::linked(cx, &gate.task_id)?.is_settled() {
+        for open in PENDING.whole().all(cx.tx)? {
+            let PendingItem::Gate(id) = open else { continue };
+            let gate = GATES.linked(cx.tx, id)?.gate;
+            if gate.run_id == self.run && !TASKS.linked(cx.tx, &gate.task_id)?.is_settled() {
                 return Ok(Some(format!("the run waits on a person, at {}", gate.id)));
             }
         }
@@ -282,13 +249,13 @@ impl Thread {
     }
 
     fn hold(&self, cx: &mut Cx, seq: Seq, reason: &str) -> Result<()> {
-        let way = Some(Way::Held(reason.to_owned()));
-        if WAYS.get(cx.tx, In(&self.run, seq))? == way {
+        let way = Some(RemarkState::Held(reason.to_owned()));
+        if REMARK_STATES.get(cx.tx, In(&self.run, seq))? == way {
             return Ok(());
         }
         self.set_way(cx, seq, way);
         let url = self.remark(cx, seq)?.url;
-        log(cx, "github_held", Some(&self.run), json!({"url": url, "reason": reason}))
+        log(cx, EventKind::GithubHeld, Some(&self.run), json!({"url": url, "reason": reason}))
     }
 
     /// Orders a coordinator, and takes from `due` what fits in its prompt.
@@ -312,7 +279,7 @@ impl Thread {
             let remark = self.remark(cx, seq)?;
             bytes += remark.body.len() + remark.url.len();
             fresh.push(remark);
-            self.set_way(cx, seq, Some(Way::Prompt));
+            self.set_way(cx, seq, Some(RemarkState::Prompt));
         }
         let state = (self.lives > 0).then(|| prompt::state(cx, self, &earlier)).transpose()?;
         let text = prompt::write(self, &ISSUES.linked(cx.tx, &run.id)?, state, &fresh);
@@ -332,24 +299,24 @@ impl Thread {
     fn close(&self, cx: &mut Cx) -> Result<()> {
         for (seq, way) in self.ways(cx)? {
             let missed = match &way {
-                Way::Prompt => false,
-                Way::Mail(id) => unread(cx, id)?.is_some(),
-                Way::New | Way::Held(_) => true,
+                RemarkState::Prompt => false,
+                RemarkState::Mail(id) => unread(cx, id)?.is_some(),
+                RemarkState::New | RemarkState::Held(_) => true,
             };
             if missed {
                 let url = self.remark(cx, seq)?.url;
-                log(cx, "github_unread_at_close", Some(&self.run), json!({"url": url}))?;
+                log(cx, EventKind::GithubUnreadAtClose, Some(&self.run), json!({"url": url}))?;
             }
             self.set_way(cx, seq, None);
         }
-        let chat = actors::get(cx, &self.chat)?;
+        let chat = ACTORS.get(cx.tx, &self.chat)?;
         let has_other_work = |chat: &ActorRecord| {
             chat.dispatch.is_some() || chat.current_run.as_ref().is_some_and(|run| *run != self.run)
         };
         let chat = chat.filter(|chat| !has_other_work(chat));
         let launch = chat.map(|chat| launches::of(cx, &chat)).transpose()?.flatten();
         if let Some(mut launch) = launch.filter(|launch| !launch.has_ended()) {
-            if !launch.is_idle() && machines::get(cx, &launch.machine)?.is_some() {
+            if !launch.is_idle() && MACHINES.get(cx.tx, &launch.machine)?.is_some() {
                 return Ok(());
             }
             launch.stop(cx)?;
@@ -357,14 +324,14 @@ impl Thread {
         REMARKS.within(&self.run).clear(cx.tx)?;
         ISSUES.delete(cx.tx, &self.run);
         THREADS.delete(cx.tx, &self.run);
-        BY_REPO.delete(cx.tx, In(&self.repo, &self.run));
+        THREADS_BY_REPO.delete(cx.tx, In(&self.repo, &self.run));
         Ok(())
     }
 }
 
 /// The slot of a message that nobody has taken in yet.
-fn unread(cx: &Cx, id: &MessageId) -> Result<Option<mail::Slot>> {
-    let Some(record) = mail::get(cx, id)? else { return Ok(None) };
+fn unread(cx: &Cx, id: &MessageId) -> Result<Option<Slot>> {
+    let Some(record) = MESSAGES.get(cx.tx, id)? else { return Ok(None) };
     let slot = record.slot();
     Ok((record.view(cx)?.read == 0).then_some(slot))
 }

@@ -3,12 +3,15 @@ use towline_proto::calls::*;
 use towline_proto::records::ActorInfo;
 use towline_proto::{Actor, ActorKind, Result, limits};
 
-use crate::actors::{self, ActorRecord};
-use crate::caller::Caller;
-use crate::rule::Rule;
-use crate::scope::Cx;
-use crate::table::{Paging, Range};
-use crate::{access, agents, events, recipients};
+use crate::auth::caller::Caller;
+use crate::auth::{access, agents};
+use crate::calls::rule::Rule;
+use crate::context::Cx;
+use crate::kv::{Paging, Range};
+use crate::mail::recipients;
+use crate::model::{ActorRecord, EventKind};
+use crate::records::events;
+use crate::tables::{ACTORS, ACTORS_BY_KIND};
 
 fn view(actor: ActorRecord) -> ActorInfo {
     ActorInfo {
@@ -35,23 +38,23 @@ impl Rule for Whoami {
 impl Rule for ActorAdd {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<ActorReply> {
         let fresh = ActorRecord::new(Actor::Name(self.name.clone()), &caller.machine, cx.now);
-        let mut actor = actors::get(cx, &fresh.id)?.unwrap_or(fresh);
+        let mut actor = ACTORS.get(cx.tx, &fresh.id)?.unwrap_or(fresh);
         if let Some(command) = &self.wake {
             agents::require_unrestricted(cx, caller, "set --wake")?;
             limits::check("the wake command", command, 16 * limits::SUBJECT)?;
             actor.wake = Some(command.clone()).filter(|command| !command.is_empty());
         }
         actor.save(cx)?;
-        events::log(cx, caller, "actor_added", None, json!({"address": actor.address()}))?;
+        events::log(cx, caller, EventKind::ActorAdded, None, json!({"address": actor.address()}))?;
         Ok(ActorReply { actor: view(actor) })
     }
 }
 
 impl Rule for ActorList {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<ActorListReply> {
-        let ranges: Vec<_> = ActorKind::ALL.iter().map(|kind| actors::of_kind(*kind)).collect();
+        let ranges: Vec<_> = ActorKind::ALL.iter().map(|kind| ACTORS_BY_KIND.within(*kind)).collect();
         let paging = Paging::newest(&self.cursor, self.limit.unwrap_or(Paging::USUAL))?;
-        let page = Range::merged_page(&ranges, cx.tx, paging, |id| match actors::get(cx, &id)? {
+        let page = Range::merged_page(&ranges, cx.tx, paging, |id| match ACTORS.get(cx.tx, &id)? {
             Some(actor) if access::drives(cx, caller, &actor)? => Ok(Some(view(actor))),
             _ => Ok(None),
         })?;

@@ -4,14 +4,19 @@ use towline_proto::records::{Activity, Chat, Mode, ProcessStatus};
 use towline_proto::work::Order;
 use towline_proto::{ActorKind, Code, Error, LaunchId, Result, limits};
 
-use super::processes::{self, Process, START_PATIENCE_MS};
-use crate::caller::Caller;
-use crate::placing::{self, Flags};
-use crate::rule::{Flow, News, Rule, Step};
-use crate::scope::Cx;
-use crate::starting::{self, Wanted};
-use crate::table::Paging;
-use crate::{agents, approvals, events, launches, links, loops, orders};
+use super::processes::{self, FOLLOW_MS, Process, START_PATIENCE_MS};
+use crate::auth::agents;
+use crate::auth::caller::Caller;
+use crate::calls::rule::{Flow, Rule, Step, Wakeup};
+use crate::context::Cx;
+use crate::kv::Paging;
+use crate::mail::{leases, loops};
+use crate::model::{EventKind, Progress};
+use crate::records::{events, links, orders};
+use crate::tables::LAUNCHES;
+use crate::workers::launching::{self, Wanted};
+use crate::workers::placement::search::Flags;
+use crate::workers::{approvals, placement};
 
 fn find(cx: &Cx, caller: &Caller, id: &str) -> Result<Process> {
     Process::at(cx, caller, id, ActorKind::Chat)
@@ -39,29 +44,35 @@ fn shown(cx: &Cx, step: Step<Process>) -> Result<Step<ChatReply>> {
     step.map(|process| Ok(ChatReply { chat: view(cx, &process) }))
 }
 
-/// Orders a chat's stop, and gives its launch's id.
-fn close(cx: &mut Cx, caller: &Caller, mut process: Process) -> Result<String> {
+/// Orders a chat's stop.
+fn close(cx: &mut Cx, caller: &Caller, mut process: Process) -> Result<Progress> {
     process.launch.stop(cx)?;
-    events::log(cx, caller, "chat_closed", None, json!({"address": process.actor.address()}))?;
-    Ok(process.launch.id.to_string())
+    events::log(cx, caller, EventKind::ChatClosed, None, json!({"address": process.actor.address()}))?;
+    Ok(Progress::Launch(process.launch.id))
 }
 
 impl Flow for ChatStart {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<ChatReply>> {
         limits::check("the prompt", self.prompt.as_deref().unwrap_or_default(), limits::BODY)?;
-        self.resume(cx, caller, placing::MEMO, News::Changed)
+        self.resume(cx, caller, &Progress::Placing, Wakeup::Changed)
     }
 
-    fn resume(&self, cx: &mut Cx, caller: &Caller, memo: &str, news: News) -> Result<Step<ChatReply>> {
-        if memo != placing::MEMO {
-            let step = Process::started(cx, memo, &news)?;
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        caller: &Caller,
+        progress: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<ChatReply>> {
+        if *progress != Progress::Placing {
+            let step = Process::started(cx, progress.launch()?, &wakeup)?;
             return shown(cx, step);
         }
         let flags = Flags { on: self.on.as_deref(), cwd: self.cwd.as_deref(), ..Flags::default() };
-        placing::then(self, cx, caller, flags, news, |cx, place| {
-            let program = starting::program(cx, caller, self.agent_flags(), &self.command)?;
+        placement::then(self, cx, caller, flags, wakeup, |cx, place| {
+            let program = launching::program(cx, caller, self.agent_flags(), &self.command)?;
             let mut planned =
-                starting::plan(cx, caller, Wanted { place, mode: Mode::Chat, program, env: &self.env })?;
+                launching::plan(cx, caller, Wanted { place, mode: Mode::Chat, program, env: &self.env })?;
             if planned.actor.agent.is_some() {
                 caller.register(cx)?;
                 planned.actor.starter = Some(caller.id.clone());
@@ -71,24 +82,24 @@ impl Flow for ChatStart {
             if let Some(text) = self.prompt.clone() {
                 orders::give(cx, &machine, Order::Turn { launch: launch.clone(), text })?;
             }
-            self.resume(cx, caller, launch.as_str(), News::Changed)
+            self.resume(cx, caller, &Progress::Launch(launch), Wakeup::Changed)
         })
     }
 }
 
 /// Waits for a later launch of a chat to start. Unlike a first one's failure, its own leaves the chat be.
-fn resumed(cx: &Cx, id: &str, news: &News) -> Result<Step<ChatReply>> {
-    match launches::get(cx, &id.into())? {
+fn resumed(cx: &Cx, id: &LaunchId, wakeup: &Wakeup) -> Result<Step<ChatReply>> {
+    match LAUNCHES.get(cx.tx, id)? {
         Some(launch) if launch.failure.is_some() => {
             Err(Error::new(Code::LaunchFailed, launch.failure.unwrap_or_default()))
         }
-        Some(launch) if launch.status != ProcessStatus::Starting || news.is_timeout() => {
+        Some(launch) if launch.status != ProcessStatus::Starting || wakeup.is_timeout() => {
             shown(cx, Step::Done(Process::of_launch(cx, id)?))
         }
-        None if news.is_timeout() => {
+        None if wakeup.is_timeout() => {
             Err(Error::new(Code::LaunchFailed, "the chat's process did not stop in time"))
         }
-        _ => Ok(Step::watch(id, START_PATIENCE_MS)),
+        _ => Ok(processes::watch(id, START_PATIENCE_MS)),
     }
 }
 
@@ -101,18 +112,24 @@ impl Flow for ChatSend {
             loops::tell(cx, caller, &format!("Its turn for {} was refused", actor.address()))?;
             return Ok(Step::Undone(loops::refusal()));
         }
-        let launch = starting::for_input(cx, &mut actor)?;
+        let launch = launching::for_input(cx, &mut actor)?;
         orders::give(
             cx,
             &launch.machine,
             Order::Turn { launch: launch.id.clone(), text: self.text.clone() },
         )?;
-        events::log(cx, caller, "chat_turn", None, json!({"address": actor.address()}))?;
-        resumed(cx, launch.id.as_str(), &News::Changed)
+        events::log(cx, caller, EventKind::ChatTurn, None, json!({"address": actor.address()}))?;
+        resumed(cx, &launch.id, &Wakeup::Changed)
     }
 
-    fn resume(&self, cx: &mut Cx, _: &Caller, launch: &str, news: News) -> Result<Step<ChatReply>> {
-        resumed(cx, launch, &news)
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        _: &Caller,
+        progress: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<ChatReply>> {
+        resumed(cx, progress.launch()?, &wakeup)
     }
 }
 
@@ -125,10 +142,12 @@ impl Flow for ChatOpen {
         }
         links::require(cx, &actor.machine)?;
         let view = match (launch.mode, launch.gives_way_to.clone()) {
-            _ if launch.has_ended() => starting::resume(cx, &mut actor, Mode::Terminal, None)?,
+            _ if launch.has_ended() => launching::resume(cx, &mut actor, Mode::Terminal, None)?,
             (Mode::Terminal, _) => launch.id,
             (Mode::Chat, Some(view)) => view,
-            (Mode::Chat, None) if launch.activity(cx) != Activity::Done || launch.offer.is_some() => {
+            (Mode::Chat, None)
+                if launch.activity(cx) != Activity::Done || leases::turn(cx, &launch.id)?.is_some() =>
+            {
                 return Err(Error::new(
                     Code::ActorBusy,
                     format!("{} is in the middle of a turn", actor.address()),
@@ -143,12 +162,18 @@ impl Flow for ChatOpen {
                 view
             }
         };
-        events::log(cx, caller, "chat_opened", None, json!({"address": actor.address()}))?;
-        resumed(cx, view.as_str(), &News::Changed)
+        events::log(cx, caller, EventKind::ChatOpened, None, json!({"address": actor.address()}))?;
+        resumed(cx, &view, &Wakeup::Changed)
     }
 
-    fn resume(&self, cx: &mut Cx, _: &Caller, view: &str, news: News) -> Result<Step<ChatReply>> {
-        resumed(cx, view, &news)
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        _: &Caller,
+        progress: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<ChatReply>> {
+        resumed(cx, progress.launch()?, &wakeup)
     }
 }
 
@@ -190,7 +215,7 @@ fn decide(
     events::log(
         cx,
         caller,
-        if allow { "prompt_approved" } else { "prompt_denied" },
+        if allow { EventKind::PromptApproved } else { EventKind::PromptDenied },
         None,
         json!({"address": address}),
     )?;
@@ -211,14 +236,20 @@ impl Rule for ChatDeny {
 
 impl Flow for ChatRead {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<ChatReadReply>> {
-        let wait_ms = if self.follow { processes::FOLLOW_MS } else { 0 };
+        let wait_ms = if self.follow { FOLLOW_MS } else { 0 };
         processes::read(&find(cx, caller, &self.id)?.launch, &self.cursor, self.limit, wait_ms)
     }
 
-    fn resume(&self, cx: &mut Cx, _: &Caller, launch: &str, news: News) -> Result<Step<ChatReadReply>> {
-        let output = processes::output(news)?;
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        _: &Caller,
+        progress: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<ChatReadReply>> {
+        let output = processes::output(wakeup)?;
         Ok(Step::Done(ChatReadReply {
-            chat: view(cx, &Process::of_launch(cx, launch)?),
+            chat: view(cx, &Process::of_launch(cx, progress.launch()?)?),
             transcript: Transcript { messages: output.turns },
             cursor: output.cursor.to_string(),
             truncated: output.truncated,
@@ -237,11 +268,17 @@ impl Rule for ChatList {
 impl Flow for ChatClose {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<ChatReply>> {
         let launch = close(cx, caller, find(cx, caller, &self.id)?)?;
-        self.resume(cx, caller, &launch, News::Changed)
+        self.resume(cx, caller, &launch, Wakeup::Changed)
     }
 
-    fn resume(&self, cx: &mut Cx, _: &Caller, launch: &str, news: News) -> Result<Step<ChatReply>> {
-        shown(cx, Process::stopped(cx, launch, &news)?)
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        _: &Caller,
+        progress: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<ChatReply>> {
+        shown(cx, Process::stopped(cx, progress.launch()?, &wakeup)?)
     }
 }
 
@@ -252,20 +289,32 @@ impl Flow for ChatRm {
             links::require(cx, &process.launch.machine)?;
         }
         let launch = close(cx, caller, process)?;
-        self.resume(cx, caller, &launch, News::Changed)
+        self.resume(cx, caller, &launch, Wakeup::Changed)
     }
 
-    fn resume(&self, cx: &mut Cx, caller: &Caller, launch: &str, news: News) -> Result<Step<ChatReply>> {
-        Process::stopped(cx, launch, &news)?.map(|process| {
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        caller: &Caller,
+        progress: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<ChatReply>> {
+        Process::stopped(cx, progress.launch()?, &wakeup)?.map(|process| {
             if !process.launch.has_ended() {
                 let message = "the chat was told to stop, but its machine has not confirmed that it did";
                 return Err(
                     Error::new(Code::OperationUnknown, message).next("Run the same command again later")
                 );
             }
-            process.actor.delete(cx)?;
+            launching::remove_actor(cx, &process.actor)?;
             process.launch.forget(cx)?;
-            events::log(cx, caller, "chat_removed", None, json!({"address": process.actor.address()}))?;
+            events::log(
+                cx,
+                caller,
+                EventKind::ChatRemoved,
+                None,
+                json!({"address": process.actor.address()}),
+            )?;
             Ok(ChatReply { chat: view(cx, &process) })
         })
     }

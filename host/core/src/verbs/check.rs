@@ -4,23 +4,25 @@ use std::time::Duration;
 
 use towline_proto::calls::*;
 use towline_proto::records::{Message, MessageType};
+use towline_proto::store::Direction;
 use towline_proto::{Address, Code, Error, MessageId, Result, RunId, limits};
 
-use crate::actors::ActorId;
-use crate::caller::Caller;
-use crate::mail::{self, Mailbox};
-use crate::rule::{Awaiting, Flow, News, Rule, Step};
-use crate::runs::{self, RunRecord};
-use crate::scope::{Cx, clipped};
-use crate::table::{Page, Paging, Range, Seq, check_limit, parse_cursor};
-use crate::{access, deliveries, dispatches, leases, recipients};
-use towline_proto::store::Direction;
+use crate::auth::caller::Caller;
+use crate::auth::{access, lookup};
+use crate::calls::rule::{Awaiting, Flow, Rule, Step, Wakeup};
+use crate::calls::waits::Waits;
+use crate::context::Cx;
+use crate::kv::{Page, Paging, Range, Seq, check_limit, parse_cursor};
+use crate::mail::{deliveries, leases, mailboxes, recipients, tool_results};
+use crate::model::{ActorId, Mailbox, Progress, RunRecord, clipped};
+use crate::records::runs;
+use crate::tables::{MESSAGES, RUNS, UNREAD};
 
 /// An actor's own mailbox and those of the runs that it coordinates, as far as the caller sees them.
 fn all_mailboxes(cx: &Cx, caller: &Caller, actor: &ActorId) -> Result<Vec<Mailbox>> {
     let mut mailboxes = vec![Mailbox::Actor(actor.clone())];
     for id in runs::held_by(cx, actor)? {
-        if access::sees_run(caller, &runs::linked(cx, &id)?) {
+        if access::sees_run(caller, &RUNS.linked(cx.tx, &id)?) {
             mailboxes.push(Mailbox::Run(id));
         }
     }
@@ -33,12 +35,12 @@ fn mailboxes(cx: &Cx, caller: &Caller, run: Option<&str>) -> Result<(Vec<Mailbox
     let working_in = caller.dispatch(cx)?.map(|dispatch| dispatch.run);
     Ok(match run {
         Some("all") => (all_mailboxes(cx, caller, &caller.id)?, None),
-        Some(id) => match runs::coordinated(cx, caller, Some(&id.into())) {
+        Some(id) => match lookup::coordinated_run(cx, caller, Some(&id.into())) {
             Ok(run) => (vec![Mailbox::Run(run.id.clone())], Some(run.id)),
             Err(_) if working_in == Some(id.into()) => (vec![own], working_in),
             Err(error) => return Err(error),
         },
-        None => match runs::current(cx, caller)? {
+        None => match lookup::current_run(cx, caller)? {
             Some(run) => (vec![Mailbox::Run(run.id.clone()), own], Some(run.id)),
             None => (vec![own], working_in),
         },
@@ -50,7 +52,7 @@ fn other_runs(cx: &Cx, caller: &Caller, mailboxes: &[Mailbox]) -> Result<Vec<Run
     let ids = runs::held_by(cx, &caller.id)?
         .into_iter()
         .filter(|id| !mailboxes.contains(&Mailbox::Run(id.clone())));
-    let mut others = ids.map(|id| runs::linked(cx, &id)).collect::<Result<Vec<_>>>()?;
+    let mut others = ids.map(|id| RUNS.linked(cx.tx, &id)).collect::<Result<Vec<_>>>()?;
     others.retain(|run| run.closed_at.is_none() && access::sees_run(caller, run));
     Ok(others)
 }
@@ -67,7 +69,7 @@ fn needs_action_since(
         |run: &&RunRecord| run.project.is_none() || run.project == caller.project() || !caller.is_name();
     let mailboxes = Vec::from_iter(runs.iter().filter(is_near).map(|run| Mailbox::Run(run.id.clone())));
     let kinds = Vec::from_iter(kinds(call).into_iter().filter(|kind| kind.needs_action()));
-    for range in mail::unread(&mailboxes, &kinds) {
+    for range in mailboxes::unread(&mailboxes, &kinds) {
         if !range.after(cx.tx, Some(since), Direction::Ascending, 1)?.is_empty() {
             return Ok(true);
         }
@@ -100,8 +102,8 @@ fn history(
     paging: Paging,
     keep: impl Fn(&Message) -> bool,
 ) -> Result<Page<Message>> {
-    Range::merged_page(&mail::history(mailboxes), cx.tx, paging, |id| {
-        Ok(Some(mail::linked(cx, &id)?.view(cx)?).filter(&keep))
+    Range::merged_page(&mailboxes::history(mailboxes), cx.tx, paging, |id| {
+        Ok(Some(MESSAGES.linked(cx.tx, &id)?.view(cx)?).filter(&keep))
     })
 }
 
@@ -119,35 +121,42 @@ impl Flow for CheckMail {
         if self.ack_only {
             return Ok(Step::Done(CheckReply { acknowledged: self.ack.clone(), ..CheckReply::default() }));
         }
-        let step = self.resume(cx, caller, "", News::Changed)?;
-        if let Some(older) = cx.live.waits.rival(caller).filter(|_| self.wait) {
+        let step = self.resume(cx, caller, &Progress::Begun, Wakeup::Changed)?;
+        if let Some(older) = cx.host.memory.get::<Waits>().rival(caller).filter(|_| self.wait) {
             cx.replace_wait(older);
         }
         Ok(step)
     }
 
-    /// The memo is when the wait began and in which run, so that losing it to a takeover is not silent.
-    fn resume(&self, cx: &mut Cx, caller: &Caller, memo: &str, news: News) -> Result<Step<CheckReply>> {
-        let (began, began_in) = memo.split_once(' ').unwrap_or_default();
-        if let Some(run) = runs::get(cx, &began_in.into())? {
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        caller: &Caller,
+        progress: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<CheckReply>> {
+        let (began, began_in) = match progress {
+            Progress::Checking(began, run) => (*began, run.as_ref()),
+            _ => (cx.last_seq()?, None),
+        };
+        if let Some(run) = RUNS.find(cx.tx, began_in)? {
             access::require_coordinator(caller, &run)?;
         }
         let (mailboxes, run_id) = mailboxes(cx, caller, self.run.as_deref())?;
         let mut reply = CheckReply { run_id, acknowledged: self.ack.clone(), ..CheckReply::default() };
-        if matches!(news, News::Replaced) {
+        if matches!(wakeup, Wakeup::Replaced) {
             return Ok(Step::Done(CheckReply { cancelled: true, ..reply }));
         }
         collect(self, cx, caller, &mailboxes, &mut reply)?;
         let others =
             if self.run.is_none() && !self.all { other_runs(cx, caller, &mailboxes)? } else { Vec::new() };
         reply.count = reply.messages.len();
-        reply.warnings = reply.messages.iter().filter_map(|it| leases::warning(caller, it)).collect();
+        reply.warnings = reply.messages.iter().filter_map(|it| tool_results::warning(caller, it)).collect();
         // Only mail that comes during the wait, or a script that calls again at once would never rest.
-        let began = began.parse().map_or_else(|_| cx.last_seq(), |seq| Ok(Seq(seq)))?;
         let is_called_away = self.wait && needs_action_since(self, cx, caller, &others, began)?;
-        if reply.count > 0 || !self.wait || news.is_timeout() || is_called_away {
+        if reply.count > 0 || !self.wait || wakeup.is_timeout() || is_called_away {
             for run in &others {
-                if !mail::unread_in(&Mailbox::Run(run.id.clone())).first(cx.tx, 1)?.is_empty() {
+                if !UNREAD.under(&Mailbox::Run(run.id.clone())).is_empty(cx.tx)? {
                     let message = format!("{0} has unread mail too: towline check --run {0}", run.id);
                     reply.warnings.push(Warning { code: "mail_in_other_run".into(), message });
                 }
@@ -158,15 +167,13 @@ impl Flow for CheckMail {
             }));
         }
         caller.register(cx)?;
-        let memo = match mailboxes.first() {
-            Some(Mailbox::Run(id)) => format!("{} {id}", began.0),
-            _ => format!("{} ", began.0),
-        };
+        let run = if let Some(Mailbox::Run(id)) = mailboxes.first() { Some(id.clone()) } else { None };
+        let progress = Progress::Checking(began, run);
         let others = others.iter().map(|run| run.id.to_string());
         let topics =
             mailboxes.iter().map(Mailbox::to_string).chain(others).chain([caller.id.to_string()]).collect();
         let patience = Duration::from_millis(self.timeout_ms.unwrap_or(Self::TIMEOUT_MS));
-        Ok(Step::Later { memo, awaiting: Awaiting::Change { topics, patience, for_mail: true } })
+        Ok(Step::Later { progress, awaiting: Awaiting::Change { topics, patience, for_mail: true } })
     }
 }
 
@@ -186,13 +193,16 @@ fn collect(
                 kinds.contains(&message.kind)
             })?
         } else {
-            let (unread, paging) = (mail::unread(mailboxes, &kinds), Paging::oldest(&call.cursor, limit)?);
-            Range::merged_page(&unread, cx.tx, paging, |slot| mail::linked(cx, &slot.id)?.view(cx).map(Some))?
+            let (unread, paging) =
+                (mailboxes::unread(mailboxes, &kinds), Paging::oldest(&call.cursor, limit)?);
+            Range::merged_page(&unread, cx.tx, paging, |slot| {
+                MESSAGES.linked(cx.tx, &slot.id)?.view(cx).map(Some)
+            })?
         };
         (reply.next_cursor, reply.messages) = (page.next_cursor(), page.items);
         return Ok(());
     }
-    let delivery = match deliveries::outstanding(cx, mailboxes)? {
+    let delivery = match leases::outstanding(cx, mailboxes)? {
         Some(delivery) => {
             (reply.replayed, reply.newer) = (true, delivery.newer(cx, mailboxes)?);
             Some(delivery)
@@ -225,13 +235,13 @@ impl Rule for Inbox {
         let (mailboxes, only_to) = match self.terminal.as_deref().map(str::parse) {
             None => (all_mailboxes(cx, caller, &caller.id)?, None),
             Some(Ok(Address::Run(id))) => {
-                access::require_steering(caller, &runs::visible(cx, caller, &id)?, RunRole::Answer)?;
+                access::require_steering(caller, &lookup::run(cx, caller, &id)?, RunRole::Answer)?;
                 (vec![Mailbox::Run(id)], None)
             }
             Some(Ok(Address::Dispatch(id))) => {
-                let dispatch = dispatches::visible(cx, caller, &id)?;
+                let dispatch = lookup::dispatch(cx, caller, &id)?;
                 if dispatch.assignee != caller.id {
-                    access::require_steering(caller, &runs::linked(cx, &dispatch.run)?, RunRole::Answer)?;
+                    access::require_steering(caller, &RUNS.linked(cx.tx, &dispatch.run)?, RunRole::Answer)?;
                 }
                 (vec![Mailbox::Actor(dispatch.assignee)], Some(text))
             }
@@ -249,10 +259,15 @@ impl Rule for Inbox {
         };
         let is_shown = |message: &Message| only_to.is_none_or(|to| to == message.to_handle);
         if let Some(id) = &self.id {
-            let found =
-                mail::get(cx, id)?.filter(|it| mailboxes.contains(&it.mailbox) && is_shown(&it.message));
+            let found = MESSAGES
+                .get(cx.tx, id)?
+                .filter(|it| mailboxes.contains(&it.mailbox) && is_shown(&it.message));
             let message = found.ok_or_else(|| not_in_inbox(id))?.view(cx)?;
-            return part(message, parse_cursor(&self.cursor)?.unwrap_or_default(), leases::room(caller));
+            return part(
+                message,
+                parse_cursor(&self.cursor)?.unwrap_or_default(),
+                tool_results::room(caller),
+            );
         }
         let paging = Paging::newest(&self.cursor, self.limit.unwrap_or(20))?;
         let page = history(cx, &mailboxes, paging, is_shown)?;

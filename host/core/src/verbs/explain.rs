@@ -3,23 +3,27 @@
 
 mod finding;
 mod graph;
-mod journey;
+mod messages;
 mod worker;
 
 use towline_proto::calls::*;
 use towline_proto::{Address, Code, DispatchId, Error, GateId, MessageId, Result, RunId, TaskId};
 
-use crate::caller::Caller;
-use crate::rule::Rule;
-use crate::scope::{Cx, clipped};
-use crate::{access, dispatches, recipients, runs, tasks};
+use crate::auth::caller::Caller;
+use crate::auth::{access, lookup};
+use crate::calls::rule::Rule;
+use crate::context::Cx;
+use crate::mail::recipients;
+use crate::model::clipped;
+use crate::records::dispatches;
+use crate::tables::{GATES, RUNS};
 
 impl Rule for Explain {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<ExplainReply> {
         // A retry key is any text, so it is tried where an id names nothing.
         match record(cx, caller, &self.id) {
             Err(unknown) if unknown.code != Code::StoreFailed => {
-                journey::of_request(cx, caller, &self.id)?.ok_or(unknown)
+                messages::of_request(cx, caller, &self.id)?.ok_or(unknown)
             }
             found => found,
         }
@@ -30,13 +34,13 @@ fn record(cx: &Cx, caller: &Caller, id: &str) -> Result<ExplainReply> {
     let id = id.strip_prefix("run:").or(id.strip_prefix("dispatch:")).unwrap_or(id);
     let unknown = |code, what| Error::new(code, format!("no {what} {} is in view", clipped(id, 80)));
     match id.split_inclusive('_').next().unwrap_or_default() {
-        MessageId::PREFIX => journey::of_message(cx, caller, &id.into())?
+        MessageId::PREFIX => messages::of_message(cx, caller, &id.into())?
             .ok_or_else(|| unknown(Code::MessageNotFound, "message").next("towline inbox")),
         TaskId::PREFIX => graph::of_task(cx, caller, &id.into()),
-        RunId::PREFIX => graph::of_run(cx, caller, &runs::visible(cx, caller, &id.into())?),
-        DispatchId::PREFIX => worker::of_dispatch(cx, caller, &dispatches::visible(cx, caller, &id.into())?),
-        GateId::PREFIX => match tasks::GATES.get(cx.tx, id)?.map(|record| record.gate) {
-            Some(gate) if access::sees_run(caller, &runs::linked(cx, &gate.run_id)?) => {
+        RunId::PREFIX => graph::of_run(cx, caller, &lookup::run(cx, caller, &id.into())?),
+        DispatchId::PREFIX => worker::of_dispatch(cx, caller, &lookup::dispatch(cx, caller, &id.into())?),
+        GateId::PREFIX => match GATES.get(cx.tx, GateId::from(id))?.map(|record| record.gate) {
+            Some(gate) if access::sees_run(caller, &RUNS.linked(cx.tx, &gate.run_id)?) => {
                 graph::of_task(cx, caller, &gate.task_id)
             }
             _ => Err(unknown(Code::GateNotFound, "gate").next("towline gate-list")),

@@ -4,20 +4,21 @@ use towline_proto::records::{Gate, GateStatus};
 use towline_proto::{Code, Error, GateId, Result, limits};
 
 use super::tasks::{WHOLE_RUN, require_idle};
-use crate::caller::Caller;
-use crate::questions::{OPEN, Open};
-use crate::rule::Rule;
-use crate::scope::{Cx, clipped};
-use crate::table::{In, Paging};
-use crate::tasks::{self, GATES, GATES_OF, GateRecord};
-use crate::{access, events, runs};
+use crate::auth::caller::Caller;
+use crate::auth::{access, lookup};
+use crate::calls::rule::Rule;
+use crate::context::Cx;
+use crate::kv::{In, Paging};
+use crate::model::{EventKind, GateRecord, PendingItem, clipped};
+use crate::records::{events, tasks};
+use crate::tables::{GATES, GATES_OF, PENDING, RUNS, TASKS};
 
 impl Rule for GateCreate {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<GateReply> {
         let options = json!(self.options.as_deref().unwrap_or_default()).to_string();
         limits::check("the question", &self.question, limits::BODY)?;
         limits::check("the list of options", &options, limits::BODY)?;
-        let (mut task, run) = tasks::coordinated(cx, caller, &self.task, None)?;
+        let (mut task, run) = lookup::coordinated_task(cx, caller, &self.task, None)?;
         run.require_open()?;
         require_idle(&task)?;
         if task.is_settled() {
@@ -40,13 +41,13 @@ impl Rule for GateCreate {
         GATES.put(cx.tx, &gate.id, &GateRecord { seq, gate: gate.clone() });
         GATES_OF.put(cx.tx, In(&run.id, seq), &gate.id);
         GATES_OF.put(cx.tx, In(&task.id, seq), &gate.id);
-        OPEN.put(cx.tx, seq, &Open::Gate(gate.id.clone()));
+        PENDING.put(cx.tx, seq, &PendingItem::Gate(gate.id.clone()));
         task.pending_gates.push(gate.id.clone());
         task.save(cx)?;
         events::log(
             cx,
             caller,
-            "gate_created",
+            EventKind::GateCreated,
             Some(&run.id),
             json!({"gateId": gate.id, "taskId": task.id}),
         )?;
@@ -61,7 +62,7 @@ impl Rule for GateResolve {
             let message = format!("there is no gate {}", clipped(self.id.as_str(), 80));
             Error::new(Code::GateNotFound, message).next("towline gate-list")
         })?;
-        access::require_steering(caller, &runs::linked(cx, &gate.run_id)?, RunRole::Answer)?;
+        access::require_steering(caller, &RUNS.linked(cx.tx, &gate.run_id)?, RunRole::Answer)?;
         match &gate.resolution {
             Some(first) if *first == self.resolution => return Ok(GateReply { gate }),
             Some(first) => {
@@ -77,14 +78,14 @@ impl Rule for GateResolve {
         gate.resolution = Some(self.resolution.clone());
         (gate.resolved_by, gate.resolved_at) = (Some(caller.address.clone()), Some(cx.now));
         GATES.put(cx.tx, &gate.id, &GateRecord { seq, gate: gate.clone() });
-        OPEN.delete(cx.tx, seq);
-        let mut task = tasks::linked(cx, &gate.task_id)?;
+        PENDING.delete(cx.tx, seq);
+        let mut task = TASKS.linked(cx.tx, &gate.task_id)?;
         task.pending_gates.retain(|pending| *pending != gate.id);
         task.save(cx)?;
         events::log(
             cx,
             caller,
-            "gate_resolved",
+            EventKind::GateResolved,
             Some(&gate.run_id),
             json!({"gateId": gate.id, "taskId": task.id}),
         )?;
@@ -97,12 +98,12 @@ impl Rule for GateList {
         let (run, range) = match &self.task {
             Some(id) => {
                 let task =
-                    tasks::get(cx, id)?.filter(|task| self.run.as_ref().is_none_or(|run| *run == task.run));
-                let run = task.and_then(|task| runs::visible(cx, caller, &task.run).ok());
+                    TASKS.get(cx.tx, id)?.filter(|task| self.run.as_ref().is_none_or(|run| *run == task.run));
+                let run = task.and_then(|task| lookup::run(cx, caller, &task.run).ok());
                 (run.ok_or_else(|| tasks::not_found(id))?, GATES_OF.within(id))
             }
             None => {
-                let run = runs::to_read(cx, caller, self.run.as_ref())?;
+                let run = lookup::run_to_read(cx, caller, self.run.as_ref())?;
                 let range = GATES_OF.within(&run.id);
                 (run, range)
             }

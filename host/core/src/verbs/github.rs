@@ -2,32 +2,31 @@ use serde_json::json;
 use towline_proto::calls::*;
 use towline_proto::{Code, Error, Result};
 
-use crate::caller::Caller;
-use crate::github::threads::{self, Thread};
-use crate::github::{self, posts};
-use crate::rule::{Flow, News, Step};
-use crate::scope::{Cx, clipped};
-use crate::table::Seq;
-use crate::{events, runs};
+use crate::auth::caller::Caller;
+use crate::auth::lookup;
+use crate::calls::rule::{Flow, Step, Wakeup};
+use crate::context::Cx;
+use crate::github::{polling, posts, threads};
+use crate::kv::Seq;
+use crate::model::{EventKind, Progress, Thread, clipped};
+use crate::records::events;
+use crate::tables::THREADS;
 
 const PATIENCE_MS: u64 = 25_000;
 
 /// The thread of the run that the caller coordinates.
 fn thread(cx: &Cx, caller: &Caller) -> Result<Thread> {
-    if runs::current(cx, caller)?.is_none() && caller.dispatch(cx)?.is_some() {
+    if lookup::current_run(cx, caller)?.is_none() && caller.dispatch(cx)?.is_some() {
         return Err(Error::forbidden(
             "only a run's coordinator speaks for it on GitHub, and you are a worker",
         )
         .next("Tell your coordinator: towline send --subject \"…\""));
     }
-    let run = runs::coordinated(cx, caller, None)?;
+    let run = lookup::coordinated_run(cx, caller, None)?;
     run.require_open()?;
-    threads::of_run(cx, &run.id)?
+    THREADS
+        .get(cx.tx, &run.id)?
         .ok_or_else(|| Error::new(Code::RunNotLinked, format!("{} is not for a GitHub issue", run.id)))
-}
-
-fn number_in(memo: &str) -> Result<u64> {
-    memo.parse().map_err(Error::io("cannot read the call's receipt"))
 }
 
 fn comment(
@@ -38,16 +37,17 @@ fn comment(
     body: &str,
 ) -> Result<Step<CommentReply>> {
     let id = posts::queue(cx, thread, number, &caller.request_id, body)?;
-    events::log(cx, caller, "github_comment", Some(&thread.run), json!({"number": number}))?;
-    posted(cx, id, &News::Changed)
+    events::log(cx, caller, EventKind::GithubComment, Some(&thread.run), json!({"number": number}))?;
+    posted(cx, &Progress::Post(id), &Wakeup::Changed)
 }
 
-fn posted(cx: &Cx, id: Seq, news: &News) -> Result<Step<CommentReply>> {
+fn posted(cx: &Cx, progress: &Progress, wakeup: &Wakeup) -> Result<Step<CommentReply>> {
+    let Progress::Post(id) = *progress else { return Err(progress.unfit()) };
     let reply = posts::view(cx, id)?;
-    if reply.state == PostState::Posted || news.is_timeout() {
+    if reply.state == PostState::Posted || wakeup.is_timeout() {
         return Ok(Step::Done(reply));
     }
-    Ok(Step::watch(posts::topic(id), PATIENCE_MS).remembering(id.0))
+    Ok(Step::watch(posts::topic(id), PATIENCE_MS).remembering(Progress::Post(id)))
 }
 
 impl Flow for CommentIssue {
@@ -56,8 +56,14 @@ impl Flow for CommentIssue {
         comment(cx, caller, &thread, thread.issue, &self.body)
     }
 
-    fn resume(&self, cx: &mut Cx, _: &Caller, post: &str, news: News) -> Result<Step<CommentReply>> {
-        posted(cx, Seq(number_in(post)?), &news)
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        _: &Caller,
+        progress: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<CommentReply>> {
+        posted(cx, progress, &wakeup)
     }
 }
 
@@ -71,8 +77,14 @@ impl Flow for CommentPr {
         comment(cx, caller, &thread, pull, &self.body)
     }
 
-    fn resume(&self, cx: &mut Cx, _: &Caller, post: &str, news: News) -> Result<Step<CommentReply>> {
-        posted(cx, Seq(number_in(post)?), &news)
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        _: &Caller,
+        progress: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<CommentReply>> {
+        posted(cx, progress, &wakeup)
     }
 }
 
@@ -100,13 +112,19 @@ impl Flow for RunLink {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<RunLinkReply>> {
         let thread = thread(cx, caller)?;
         let (number, Seq(id)) = (pull_for(cx, &thread, &self.pr)?, cx.next_seq()?);
-        github::probe(cx, id, &thread.repo, number)?;
-        Ok(Step::watch(github::probe_topic(id), PATIENCE_MS).remembering(format!("{id} {}", thread.run)))
+        polling::probe(cx, id, &thread.repo, number)?;
+        Ok(Step::watch(polling::probe_topic(id), PATIENCE_MS).remembering(Progress::Probe(id, thread.run)))
     }
 
-    fn resume(&self, cx: &mut Cx, caller: &Caller, memo: &str, news: News) -> Result<Step<RunLinkReply>> {
-        let (id, run) = memo.split_once(' ').unwrap_or_default();
-        let found = github::probed(cx, number_in(id)?);
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        caller: &Caller,
+        progress: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<RunLinkReply>> {
+        let Progress::Probe(id, run) = progress else { return self.start(cx, caller) };
+        let found = polling::probed(cx, *id);
         let mut thread = thread(cx, caller)?;
         let (repo, pr) = (thread.repo.to_string(), pull_for(cx, &thread, &self.pr)?);
         let unconfirmed = |why: &str| {
@@ -115,14 +133,14 @@ impl Flow for RunLink {
                 format!("cannot confirm that {repo}#{pr} is a pull request: {why}"),
             )
         };
-        match found.filter(|_| thread.run.as_str() == run) {
+        match found.filter(|_| thread.run == *run) {
             Some(found) => found.map_err(|failure| unconfirmed(&failure.message))?,
-            None if news.is_timeout() => return Err(unconfirmed("GitHub has not answered")),
+            None if wakeup.is_timeout() => return Err(unconfirmed("GitHub has not answered")),
             None => return self.start(cx, caller),
         }
         thread.pull = Some(pr);
         thread.save(cx);
-        events::log(cx, caller, "run_linked", Some(&thread.run), json!({"pr": pr}))?;
+        events::log(cx, caller, EventKind::RunLinked, Some(&thread.run), json!({"pr": pr}))?;
         Ok(Step::Done(RunLinkReply { run_id: thread.run, repo, issue: thread.issue, pr }))
     }
 }

@@ -7,17 +7,20 @@ use towline_proto::work::{Answer, Query};
 use towline_proto::{BUILD, Code, Error, MachineId, MachineKind, Name, Result, limits};
 
 use super::processes::STOP_PATIENCE_MS;
-use crate::caller::Caller;
-use crate::io::{Output, Route, Transport};
-use crate::machines::{self, MachineRecord};
-use crate::rule::{Awaiting, Flow, News, Rule, Step};
-use crate::scope::Cx;
-use crate::table::{Paging, size};
-use crate::{
-    access, actors, approvals, dispatches, distro, events, launches, members, questions, reports, turns,
-};
+use crate::admin::deletion;
+use crate::auth::caller::Caller;
+use crate::auth::{access, agents};
+use crate::calls::rule::{Awaiting, Flow, Rule, Step, Wakeup};
+use crate::context::{Cx, Output};
+use crate::kv::{Paging, size};
+use crate::model::{EventKind, MachineRecord, Progress, Route, Transport};
+use crate::records::{dispatches, events, launches, links, machines};
+use crate::scheduler::timers::Timers;
+use crate::tables::{MACHINES, MACHINES_BY_AGE};
+use crate::transfer::wsl_paths;
+use crate::workers::environments;
 
-fn log(cx: &mut Cx, caller: &Caller, kind: &str, machine: &MachineRecord) -> Result<()> {
+fn log(cx: &mut Cx, caller: &Caller, kind: EventKind, machine: &MachineRecord) -> Result<()> {
     events::log(cx, caller, kind, None, json!({"machine": machine.name}))
 }
 
@@ -48,7 +51,7 @@ impl Flow for MachineAdd {
         }
         let (id, kind) = (MachineId::mint(cx.random()), transport.kind());
         let remote_home = match (&self.wsl, &self.remote_home) {
-            (Some(distro), Some(folder)) => Some(distro::home_in(distro, folder)?),
+            (Some(distro), Some(folder)) => Some(wsl_paths::home_in(distro, folder)?),
             _ => self.remote_home.clone(),
         };
         let relay_binary = self.relay_binary.clone();
@@ -68,28 +71,37 @@ impl Flow for MachineAdd {
         };
         machine.save(cx);
         let awaiting = Awaiting::Dial { route, accept_new_host_key: self.accept_new_host_key };
-        Ok(Step::Later { memo: machine.id.to_string(), awaiting })
+        Ok(Step::Later { progress: Progress::Machine(machine.id), awaiting })
     }
 
-    fn resume(&self, cx: &mut Cx, caller: &Caller, id: &str, news: News) -> Result<Step<MachineReply>> {
-        let Some(mut machine) = machines::get(cx, &id.into())? else {
-            return match news {
-                News::Changed => self.start(cx, caller),
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        caller: &Caller,
+        progress: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<MachineReply>> {
+        let Progress::Machine(id) = progress else { return Err(progress.unfit()) };
+        let Some(mut machine) = MACHINES.get(cx.tx, id)? else {
+            return match wakeup {
+                Wakeup::Changed => self.start(cx, caller),
                 _ => Err(Error::new(Code::MachineNotFound, format!("{} was removed meanwhile", self.name))),
             };
         };
-        match news {
-            News::Dialled(Ok(())) => {
+        match wakeup {
+            Wakeup::Dialled(Ok(())) => {
                 machine.adding = false;
                 machine.save(cx);
-                log(cx, caller, "machine_added", &machine)?;
+                log(cx, caller, EventKind::MachineAdded, &machine)?;
             }
-            News::Dialled(Err(error)) => {
-                remove(cx, caller, &machine)?;
+            Wakeup::Dialled(Err(error)) => {
+                deletion::remove_machine(cx, caller, &machine)?;
                 return Ok(Step::Undone(error));
             }
             // A retry, while the first try is still dialling.
-            News::Changed if machine.adding => return Ok(Step::watch(id, 600_000)),
+            Wakeup::Changed if machine.adding => {
+                return Ok(Step::watch(id, 600_000).remembering(progress.clone()));
+            }
             _ => {}
         }
         Ok(Step::Done(MachineReply { machine: machine.view(cx) }))
@@ -99,8 +111,8 @@ impl Flow for MachineAdd {
 impl Rule for MachineList {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<MachineListReply> {
         let paging = Paging::oldest(&self.cursor, self.limit.unwrap_or(Paging::MOST))?;
-        let page = machines::BY_AGE.whole().page(cx.tx, paging, |id| {
-            let machine = machines::get(cx, &id)?.filter(|machine| access::reaches(caller, machine));
+        let page = MACHINES_BY_AGE.whole().page(cx.tx, paging, |id| {
+            let machine = MACHINES.get(cx.tx, &id)?.filter(|machine| access::reaches(caller, machine));
             Ok(machine.map(|machine| machine.view(cx)))
         })?;
         Ok(MachineListReply { next_cursor: page.next_cursor(), machines: page.items })
@@ -110,11 +122,11 @@ impl Rule for MachineList {
 impl Flow for MachineConnect {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<MachineReply>> {
         access::require_admin(caller, "connect a machine")?;
-        let mut machine = machines::visible(cx, caller, self.name.as_str())?;
+        let mut machine = access::visible_machine(cx, caller, self.name.as_str())?;
         if !access::acts_for(caller, &machine.member) {
             return Err(Error::forbidden(format!("only its owner may connect {}", self.name)));
         }
-        let idle = cx.live.links.to(&machine.id).is_none() && !machine.adding;
+        let idle = !links::is_online(cx, &machine.id) && !machine.adding;
         let Some(route) = machine.route.as_mut().filter(|_| idle) else {
             return Ok(Step::Done(MachineReply { machine: machine.view(cx) }));
         };
@@ -124,13 +136,21 @@ impl Flow for MachineConnect {
         }
         let awaiting = Awaiting::Dial { route: route.clone(), accept_new_host_key: self.accept_new_host_key };
         machine.save(cx);
-        Ok(Step::Later { memo: String::new(), awaiting })
+        Ok(Step::Later { progress: Progress::Begun, awaiting })
     }
 
-    fn resume(&self, cx: &mut Cx, caller: &Caller, _: &str, news: News) -> Result<Step<MachineReply>> {
-        let News::Dialled(result) = news else { return self.start(cx, caller) };
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        caller: &Caller,
+        _: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<MachineReply>> {
+        let Wakeup::Dialled(result) = wakeup else { return self.start(cx, caller) };
         result?;
-        Ok(Step::Done(MachineReply { machine: machines::visible(cx, caller, self.name.as_str())?.view(cx) }))
+        Ok(Step::Done(MachineReply {
+            machine: access::visible_machine(cx, caller, self.name.as_str())?.view(cx),
+        }))
     }
 }
 
@@ -142,7 +162,7 @@ impl Flow for MachineRemove {
                 Error::forbidden("a machine cannot remove itself").next("Run it on the host's machine")
             );
         }
-        let online = cx.live.links.to(&machine.id).is_some();
+        let online = links::is_online(cx, &machine.id);
         if !self.force {
             let (running, active) =
                 (launches::open_on(cx, &machine.id)?.len(), dispatches::active(cx, &machine.id)?.len());
@@ -165,10 +185,16 @@ impl Flow for MachineRemove {
         removed(self, cx, caller, false)
     }
 
-    fn resume(&self, cx: &mut Cx, caller: &Caller, _: &str, news: News) -> Result<Step<MachineRemoveReply>> {
-        match news {
-            News::Answered(Err(error)) if !self.force => Err(error),
-            News::Answered(answer) => removed(self, cx, caller, answer.is_ok()),
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        caller: &Caller,
+        _: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<MachineRemoveReply>> {
+        match wakeup {
+            Wakeup::Answered(Err(error)) if !self.force => Err(error),
+            Wakeup::Answered(answer) => removed(self, cx, caller, answer.is_ok()),
             _ => self.start(cx, caller),
         }
     }
@@ -181,8 +207,8 @@ fn removed(
     reached: bool,
 ) -> Result<Step<MachineRemoveReply>> {
     let machine = access::own_machine(cx, caller, &call.name, "remove")?;
-    remove(cx, caller, &machine)?;
-    log(cx, caller, "machine_removed", &machine)?;
+    deletion::remove_machine(cx, caller, &machine)?;
+    log(cx, caller, EventKind::MachineRemoved, &machine)?;
     Ok(Step::Done(MachineRemoveReply {
         removed: machine.name,
         relay_stopped: reached,
@@ -190,46 +216,33 @@ fn removed(
     }))
 }
 
-pub(super) fn remove(cx: &mut Cx, caller: &Caller, machine: &MachineRecord) -> Result<()> {
-    for dispatch in dispatches::active(cx, &machine.id)? {
-        reports::orphaned(cx, caller, machine, dispatch)?;
-    }
-    for mut launch in launches::open_on(cx, &machine.id)? {
-        approvals::close(cx, &mut launch, None)?;
-        turns::withdraw(cx, &mut launch, |_| true)?;
-        launch.save(cx);
-    }
-    for actor in actors::all(cx)?.iter().filter(|actor| actor.machine == machine.id) {
-        questions::withdraw(cx, &actor.id)?;
-        actor.delete(cx)?;
-    }
-    members::void_invitations(cx, |invitation| invitation.made_on == machine.id)?;
-    launches::forget_machine(cx, &machine.id)?;
-    machine.delete(cx)
-}
-
 impl Flow for MachineDoctor {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<DoctorReply>> {
-        self.resume(cx, caller, "", News::Changed)
+        self.resume(cx, caller, &Progress::Begun, Wakeup::Changed)
     }
 
-    fn resume(&self, cx: &mut Cx, caller: &Caller, memo: &str, news: News) -> Result<Step<DoctorReply>> {
-        const WITH_AGENTS: &str = "agents";
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        caller: &Caller,
+        progress: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<DoctorReply>> {
         let record =
-            machines::visible(cx, caller, self.name.as_ref().unwrap_or(&caller.machine.name).as_str())?;
+            access::visible_machine(cx, caller, self.name.as_ref().unwrap_or(&caller.machine.name).as_str())?;
         let machine = record.view(cx);
         let online = machine.state == LinkState::Online;
-        if online && matches!(news, News::Changed) {
-            let agents = crate::agents::to_examine(cx, &record);
-            let environment = crate::environments::given(cx, caller, &record.id)?;
+        if online && matches!(wakeup, Wakeup::Changed) {
+            let agents = agents::to_examine(cx, &record);
+            let environment = environments::given(cx, caller, &record.id)?;
             if agents.is_none() && environment.is_none() {
                 return Ok(Step::ask(record.id, Query::Health));
             }
             let query = Query::Agents { agents: agents.unwrap_or_default(), environment };
-            return Ok(Step::ask(record.id, query).remembering(WITH_AGENTS));
+            return Ok(Step::ask(record.id, query).remembering(Progress::Examining));
         }
         // A relay of an earlier version cannot read that query.
-        if online && memo == WITH_AGENTS && matches!(news, News::Answered(Err(_))) {
+        if online && *progress == Progress::Examining && matches!(wakeup, Wakeup::Answered(Err(_))) {
             return Ok(Step::ask(record.id, Query::Health));
         }
         let detail = match (&machine.last_error, machine.rtt_ms) {
@@ -243,7 +256,7 @@ impl Flow for MachineDoctor {
         let mut checks = vec![Check { name: "link".into(), ok: online, detail, remedy }];
         if online {
             checks.extend(
-                news.answer(
+                wakeup.answer(
                     |answer| if let Answer::Health { checks } = answer { Some(checks) } else { None },
                 )?,
             );
@@ -253,7 +266,8 @@ impl Flow for MachineDoctor {
 }
 
 fn set_trust(cx: &mut Cx, caller: &Caller, name: &Name, trusted: bool) -> Result<MachineReply> {
-    let (doing, event) = if trusted { ("trust", "machine_trusted") } else { ("confine", "machine_confined") };
+    let (doing, event) =
+        if trusted { ("trust", EventKind::MachineTrusted) } else { ("confine", EventKind::MachineConfined) };
     let machine = MachineRecord { trusted, ..access::own_machine(cx, caller, name, doing)? };
     if !trusted && machine.joined.is_some() && machine.id == caller.machine.id {
         return Err(Error::forbidden(
@@ -280,7 +294,7 @@ impl Rule for MachineConfine {
 impl Rule for MachineSet {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<MachineReply> {
         access::require_person(caller, "cap a machine")?;
-        let machine = machines::visible(cx, caller, self.name.as_str())?;
+        let machine = access::visible_machine(cx, caller, self.name.as_str())?;
         if !access::acts_for(caller, &machine.member) {
             return Err(Error::forbidden(format!("only its owner may cap {}", self.name)));
         }
@@ -290,7 +304,7 @@ impl Rule for MachineSet {
         let machine = MachineRecord { max_workers: self.max_workers, ..machine };
         machine.save(cx);
         let data = json!({"machine": machine.name, "maxWorkers": machine.max_workers});
-        events::log(cx, caller, "machine_capped", None, data)?;
+        events::log(cx, caller, EventKind::MachineCapped, None, data)?;
         Ok(MachineReply { machine: machine.view(cx) })
     }
 }
@@ -299,40 +313,47 @@ impl Flow for HostStop {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<HostStopReply>> {
         access::require_admin(caller, "stop the host")?;
         if self.all {
-            cx.live.agenda.pause(cx.now);
+            cx.host.memory.get_mut::<Timers>().pause(cx.now);
         }
         for machine in machines::all(cx)?.iter().filter(|_| self.all) {
             launches::open_on(cx, &machine.id)?.iter_mut().try_for_each(|launch| launch.stop(cx))?;
         }
-        events::log(cx, caller, "host_stopped", None, json!({"all": self.all}))?;
-        self.resume(cx, caller, "", News::Changed)
+        events::log(cx, caller, EventKind::HostStopped, None, json!({"all": self.all}))?;
+        self.resume(cx, caller, &Progress::Begun, Wakeup::Changed)
     }
 
-    /// With `--all`: waits for the exits, then retires the relays one by one. The memo is the last.
-    fn resume(&self, cx: &mut Cx, caller: &Caller, retired: &str, news: News) -> Result<Step<HostStopReply>> {
+    /// With `--all`: waits for the exits, then retires the relays one by one.
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        caller: &Caller,
+        progress: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<HostStopReply>> {
+        let retired = if let Progress::Machine(last) = progress { Some(last) } else { None };
         let mut online = machines::all(cx)?;
-        online.retain(|machine| self.all && cx.live.links.to(&machine.id).is_some());
+        online.retain(|machine| self.all && links::is_online(cx, &machine.id));
         let mut topics = Vec::new();
-        for machine in online.iter().filter(|_| retired.is_empty() && !news.is_timeout()) {
+        for machine in online.iter().filter(|_| retired.is_none() && !wakeup.is_timeout()) {
             topics.extend(launches::open_on(cx, &machine.id)?.iter().map(|launch| launch.id.to_string()));
         }
         if !topics.is_empty() {
             let patience = Duration::from_millis(STOP_PATIENCE_MS);
             return Ok(Step::Later {
-                memo: String::new(),
+                progress: Progress::Begun,
                 awaiting: Awaiting::Change { topics, patience, for_mail: false },
             });
         }
         let dialled =
             online.into_iter().filter(|machine| machine.route.is_some() && machine.id != caller.machine.id);
-        if let Some(next) = dialled.map(|machine| machine.id).filter(|id| id.as_str() > retired).min() {
+        if let Some(next) = dialled.map(|machine| machine.id).filter(|id| Some(id) > retired).min() {
             return Ok(Step::ask(
                 next.clone(),
                 Query::Retire { force: true, purge: false, is_removed: false },
             )
-            .remembering(next));
+            .remembering(Progress::Machine(next)));
         }
         cx.finally(Output::Stop);
-        Ok(Step::Done(HostStopReply { stopped: true, pid: Some(cx.live.setup.pid) }))
+        Ok(Step::Done(HostStopReply { stopped: true, pid: Some(cx.host.setup.pid) }))
     }
 }

@@ -7,15 +7,18 @@ use towline_proto::calls::*;
 use towline_proto::records::TaskStatus;
 use towline_proto::{Code, List, Result, TaskId};
 
-use super::deferring::{self, Owns};
-use crate::caller::Caller;
-use crate::plans::{self, Applied, Gate, Plan, Task};
-use crate::rule::{Flow, News, Rule, Step};
-use crate::runs::{self, RunRecord};
-use crate::scope::{Cx, digest};
-use crate::starting::variable_name;
-use crate::tasks::{self, TaskRecord};
-use crate::{environments, events, schedule};
+use super::when_ready;
+use crate::auth::caller::Caller;
+use crate::auth::lookup;
+use crate::calls::rule::{Flow, Rule, Step, Wakeup};
+use crate::context::Cx;
+use crate::model::{Checkouts, EventKind, PlanTask, Progress, RunRecord, TaskRecord, digest, variable_name};
+use crate::records::{events, tasks};
+use crate::scheduler::queue;
+use crate::tables::TASKS;
+use crate::work::plan_file::{Gate, Plan, Task};
+use crate::work::{coordination, plans, task_graph};
+use crate::workers::environments;
 
 impl Flow for PlanApply {
     fn effect(&self) -> Effect {
@@ -23,26 +26,32 @@ impl Flow for PlanApply {
     }
 
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<PlanReply>> {
-        self.resume(cx, caller, "", News::Changed)
+        self.resume(cx, caller, &Progress::Begun, Wakeup::Changed)
     }
 
-    fn resume(&self, cx: &mut Cx, caller: &Caller, memo: &str, news: News) -> Result<Step<PlanReply>> {
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        caller: &Caller,
+        progress: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<PlanReply>> {
         let mut plan = Plan::parse(&self.plan)?;
         for start in plan.tasks.iter_mut().filter_map(|task| task.start.as_mut()) {
             start.env.retain(|own| self.env.iter().all(|given| variable_name(given) != variable_name(own)));
             start.env.extend_from_slice(&self.env);
         }
         let existing = existing_run(self, cx, caller, &plan)?;
-        let mut owns = Owns::recall(memo, news);
+        let mut checkouts = Checkouts::recall(progress, wakeup);
         for task in &plan.tasks {
             let Some(start) = &task.start else { continue };
-            if let Some(asking) = owns.ask_for(cx, caller, start).map_err(|error| task.blame(error))? {
+            if let Some(asking) = checkouts.ask_for(cx, caller, start).map_err(|error| task.blame(error))? {
                 return Ok(asking);
             }
         }
 
         let run_id = existing.as_ref().map(|run| run.id.clone());
-        let mut run = existing.map_or_else(|| runs::create(cx, caller, &plan.objective), Ok)?;
+        let mut run = existing.map_or_else(|| coordination::create(cx, caller, &plan.objective), Ok)?;
         run.bind(cx, caller)?;
         plans::bind(cx, caller, &plan.name, &run.id)?;
         let applied = plans::applied(cx, &run.id, &plan.name)?.into_iter().map(|it| (it.name.clone(), it));
@@ -62,22 +71,24 @@ impl Flow for PlanApply {
                 step.apply(cx, earlier.remove(&task.name), deps).map_err(|error| task.blame(error))?;
             applied.save(cx, &run.id, &plan.name);
             match &task.start {
-                _ if record.status() == TaskStatus::Completed => {}
+                _ if record.status == TaskStatus::Completed => {}
                 Some(start) => values.push(
-                    owns.record(cx, caller, &record, start.clone(), true).map_err(|it| task.blame(it))?,
+                    checkouts
+                        .record(cx, caller, &record, start.clone(), true)
+                        .map_err(|it| task.blame(it))?,
                 ),
-                None => schedule::forget(cx, &record.id)?,
+                None => queue::forget(cx, &record.id)?,
             }
             reply.tasks.push(PlannedTask {
                 name: task.name.clone(),
                 task_id: (!self.dry_run || change != PlanChange::Added).then(|| record.id.clone()),
                 change,
-                status: record.status(),
+                status: record.status,
                 deps: task.deps.clone(),
                 gates: task.gates.iter().map(|gate| gate.question.clone()).collect(),
                 on: match &task.start {
                     Some(start) => {
-                        deferring::machines(cx, caller, start)?.into_iter().map(|it| it.name).collect()
+                        when_ready::machines(cx, caller, start)?.into_iter().map(|it| it.name).collect()
                     }
                     None => Vec::new(),
                 },
@@ -86,15 +97,15 @@ impl Flow for PlanApply {
             });
             ids.insert(task.name.clone(), record.id);
         }
-        for Applied { name, task, .. } in earlier.into_values() {
-            if !tasks::linked(cx, &task)?.is_settled() {
+        for PlanTask { name, task, .. } in earlier.into_values() {
+            if !TASKS.linked(cx.tx, &task)?.is_settled() {
                 let message = format!(
                     "{name} is no longer in the plan, but stays in the run. To drop it: towline task-update --id {task} --status cancelled"
                 );
                 reply.warnings.push(Warning { code: "task_not_in_plan".into(), message });
             }
         }
-        events::log(cx, caller, "plan_applied", Some(&run.id), json!({"plan": plan.name}))?;
+        events::log(cx, caller, EventKind::PlanApplied, Some(&run.id), json!({"plan": plan.name}))?;
         environments::decline(cx, caller)?;
         // Having done it all, a dry run refuses exactly what the real one would.
         if self.dry_run {
@@ -112,12 +123,12 @@ fn existing_run(call: &PlanApply, cx: &Cx, caller: &Caller, plan: &Plan) -> Resu
         None => plans::open_run(cx, caller, &plan.name)?.map(|run| run.id),
     };
     let Some(id) = id else {
-        let Some(current) = runs::current(cx, caller)? else { return Ok(None) };
+        let Some(current) = lookup::current_run(cx, caller)? else { return Ok(None) };
         return Ok(
             (current.closed_at.is_none() && tasks::counts(cx, &current.id)?.is_empty()).then_some(current)
         );
     };
-    let run = runs::coordinated(cx, caller, Some(&id)).map_err(|error| match error.code {
+    let run = lookup::coordinated_run(cx, caller, Some(&id)).map_err(|error| match error.code {
         Code::ConsumerFenced if call.run.is_none() => error
             .next(format!("The plan {} is open in that run. For a run of your own, rename it", plan.name)),
         _ => error,
@@ -138,9 +149,9 @@ impl Applying<'_> {
     fn apply(
         &mut self,
         cx: &mut Cx,
-        earlier: Option<Applied>,
+        earlier: Option<PlanTask>,
         deps: Vec<TaskId>,
-    ) -> Result<(TaskRecord, Applied, PlanChange)> {
+    ) -> Result<(TaskRecord, PlanTask, PlanChange)> {
         let Task { name, title, spec, start, .. } = self.task;
         let work = digest(&[title, spec, &json!(self.task.deps).to_string()]);
         // A digest of a short secret would give it away.
@@ -154,14 +165,14 @@ impl Applying<'_> {
                 deps: Some(List(deps)),
                 ..TaskCreate::default()
             };
-            let task = tasks::create(cx, self.caller, self.run, &new)?;
+            let task = task_graph::create(cx, self.caller, self.run, &new)?;
             self.add_gates(cx, &task.id, &self.task.gates.iter().collect::<Vec<_>>())?;
-            let applied = Applied { name: name.clone(), task: task.id, work, settings };
-            return Ok((tasks::linked(cx, &applied.task)?, applied, PlanChange::Added));
+            let applied = PlanTask { name: name.clone(), task: task.id, work, settings };
+            return Ok((TASKS.linked(cx.tx, &applied.task)?, applied, PlanChange::Added));
         };
 
-        let mut task = tasks::linked(cx, &applied.task)?;
-        let (status, asked) = (task.status(), task.gates(cx)?);
+        let mut task = TASKS.linked(cx.tx, &applied.task)?;
+        let (status, asked) = (task.status, task.gates(cx)?);
         let gates =
             self.task.gates.iter().filter(|it| asked.iter().all(|old| old.gate.question != it.question));
         let gates: Vec<_> = gates.collect();
@@ -187,7 +198,7 @@ impl Applying<'_> {
             self.warnings.push(Warning { code: "task_already_started".into(), message });
         }
         let change = if changed { PlanChange::Updated } else { PlanChange::Unchanged };
-        Ok((tasks::linked(cx, &applied.task)?, applied, change))
+        Ok((TASKS.linked(cx.tx, &applied.task)?, applied, change))
     }
 
     fn add_gates(&self, cx: &mut Cx, task: &TaskId, gates: &[&Gate]) -> Result<()> {

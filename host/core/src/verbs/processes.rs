@@ -3,21 +3,24 @@
 use towline_proto::work::{Answer, Output, Query};
 use towline_proto::{Code, Error, LaunchId, Result};
 
-use crate::actors::{self, ActorRecord};
-use crate::caller::Caller;
-use crate::launches::{self, LaunchRecord};
-use crate::rule::{News, Step};
-use crate::scope::Cx;
-use crate::table::{Page, Paging, check_limit, parse_cursor};
-use crate::{access, recipients};
+use crate::auth::access;
+use crate::auth::caller::Caller;
+use crate::calls::rule::{Step, Wakeup};
+use crate::context::Cx;
+use crate::kv::{Page, Paging, check_limit, parse_cursor};
+use crate::mail::recipients;
+use crate::model::{ActorRecord, LaunchRecord, Progress};
+use crate::records::launches;
+use crate::tables::{ACTORS, ACTORS_BY_KIND, LAUNCHES};
+use crate::workers::launching;
 
-pub(super) const START_PATIENCE_MS: u64 = 60_000;
-pub(super) const STOP_PATIENCE_MS: u64 = 30_000;
+pub(crate) const START_PATIENCE_MS: u64 = 60_000;
+pub(crate) const STOP_PATIENCE_MS: u64 = 30_000;
 /// How long one call of a follower waits for more.
-pub(super) const FOLLOW_MS: u64 = 30_000;
+pub(crate) const FOLLOW_MS: u64 = 30_000;
 
 /// A chat or terminal with its latest launch.
-pub(super) struct Process {
+pub(crate) struct Process {
     pub(super) actor: ActorRecord,
     pub(super) launch: LaunchRecord,
 }
@@ -41,33 +44,29 @@ impl Process {
         }
     }
 
-    pub(super) fn of_launch(cx: &Cx, id: &str) -> Result<Self> {
+    pub(super) fn of_launch(cx: &Cx, id: &LaunchId) -> Result<Self> {
         let gone = || Error::new(Code::TerminalNotFound, "it was removed meanwhile");
-        let launch = launches::get(cx, &LaunchId::from(id))?.ok_or_else(gone)?;
-        Ok(Self { actor: actors::get(cx, &launch.actor)?.ok_or_else(gone)?, launch })
+        let launch = LAUNCHES.get(cx.tx, id)?.ok_or_else(gone)?;
+        Ok(Self { actor: ACTORS.get(cx.tx, &launch.actor)?.ok_or_else(gone)?, launch })
     }
 
     /// Waits for a launch to start.
-    pub(super) fn started(cx: &mut Cx, id: &str, news: &News) -> Result<Step<Self>> {
+    pub(super) fn started(cx: &mut Cx, id: &LaunchId, wakeup: &Wakeup) -> Result<Step<Self>> {
         let process = Self::of_launch(cx, id)?;
         if let Some(why) = &process.launch.failure {
-            process.actor.delete(cx)?;
+            launching::remove_actor(cx, &process.actor)?;
             process.launch.forget(cx)?;
             return Ok(Step::Undone(Error::new(Code::LaunchFailed, why)));
         }
         let starting = process.launch.status == towline_proto::records::ProcessStatus::Starting;
-        Ok(if starting && !news.is_timeout() {
-            Step::watch(id, START_PATIENCE_MS)
-        } else {
-            Step::Done(process)
-        })
+        Ok(if starting && !wakeup.is_timeout() { watch(id, START_PATIENCE_MS) } else { Step::Done(process) })
     }
 
     /// Waits for an ordered stop, unless the machine is away.
-    pub(super) fn stopped(cx: &Cx, id: &str, news: &News) -> Result<Step<Self>> {
+    pub(super) fn stopped(cx: &Cx, id: &LaunchId, wakeup: &Wakeup) -> Result<Step<Self>> {
         let process = Self::of_launch(cx, id)?;
-        let waits = process.launch.is_stopping(cx) && !news.is_timeout();
-        Ok(if waits { Step::watch(id, STOP_PATIENCE_MS) } else { Step::Done(process) })
+        let waits = process.launch.is_stopping(cx) && !wakeup.is_timeout();
+        Ok(if waits { watch(id, STOP_PATIENCE_MS) } else { Step::Done(process) })
     }
 
     /// A page of those of `kind` that the caller may drive.
@@ -78,16 +77,20 @@ impl Process {
         paging: Paging,
         show: impl Fn(&Self) -> V,
     ) -> Result<Page<V>> {
-        actors::of_kind(kind).page(cx.tx, paging, |id| {
-            let Some(actor) = actors::get(cx, &id)? else { return Ok(None) };
+        ACTORS_BY_KIND.within(kind).page(cx.tx, paging, |id| {
+            let Some(actor) = ACTORS.get(cx.tx, &id)? else { return Ok(None) };
             let reached = access::drives(cx, caller, &actor)?;
             Ok(launches::of(cx, &actor)?.filter(|_| reached).map(|launch| show(&Self { actor, launch })))
         })
     }
 }
 
-/// Asks a launch's machine for its output. The memo is the launch's id.
-pub(super) fn read<R>(
+pub(super) fn watch<R>(launch: &LaunchId, patience_ms: u64) -> Step<R> {
+    Step::watch(launch, patience_ms).remembering(Progress::Launch(launch.clone()))
+}
+
+/// Asks a launch's machine for its output.
+pub(crate) fn read<R>(
     launch: &LaunchRecord,
     cursor: &Option<String>,
     limit: Option<u32>,
@@ -95,9 +98,9 @@ pub(super) fn read<R>(
 ) -> Result<Step<R>> {
     let (cursor, limit) = (parse_cursor(cursor)?, check_limit(limit.unwrap_or(Paging::USUAL))?);
     let query = Query::Read { launch: launch.id.clone(), cursor, limit, wait_ms };
-    Ok(Step::ask(launch.machine.clone(), query).remembering(&launch.id))
+    Ok(Step::ask(launch.machine.clone(), query).remembering(Progress::Launch(launch.id.clone())))
 }
 
-pub(super) fn output(news: News) -> Result<Output> {
-    news.answer(|answer| if let Answer::Output(output) = answer { Some(output) } else { None })
+pub(crate) fn output(wakeup: Wakeup) -> Result<Output> {
+    wakeup.answer(|answer| if let Answer::Output(output) = answer { Some(output) } else { None })
 }

@@ -2,14 +2,20 @@ use serde_json::json;
 use towline_proto::calls::*;
 use towline_proto::{Code, Error, Result, RunId, limits};
 
-use crate::caller::Caller;
-use crate::mail::{self, Mailbox};
-use crate::receipts::{self, State};
-use crate::rule::Rule;
-use crate::runs::{self, RunRecord};
-use crate::scope::Cx;
-use crate::table::Paging;
-use crate::{access, actors, deliveries, dispatches, events, launches, links, schedule, tasks};
+use crate::admin::{deletion, redaction};
+use crate::auth::caller::Caller;
+use crate::auth::{access, lookup};
+use crate::calls::receipts;
+use crate::calls::rule::Rule;
+use crate::calls::waits::Waits;
+use crate::context::Cx;
+use crate::kv::Paging;
+use crate::mail::leases;
+use crate::model::{DispatchRecord, EventKind, Mailbox, ReceiptState, RunRecord};
+use crate::records::{dispatches, events, launches};
+use crate::scheduler::queue;
+use crate::tables::{ACTORS, DISPATCHES, REFUSALS, RUNS, RUNS_BY_AGE};
+use crate::work::coordination;
 
 fn shown(cx: &Cx, run: Option<RunRecord>) -> Result<RunReply> {
     Ok(RunReply { run: run.map(|run| run.view(cx)).transpose()? })
@@ -17,63 +23,65 @@ fn shown(cx: &Cx, run: Option<RunRecord>) -> Result<RunReply> {
 
 impl Rule for RunCreate {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<RunReply> {
-        let run = runs::create(cx, caller, &self.objective)?;
+        let run = coordination::create(cx, caller, &self.objective)?;
         shown(cx, Some(run))
     }
 }
 
 impl Rule for RunUse {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<RunReply> {
-        let mut run = runs::visible(cx, caller, &self.id)?;
+        let mut run = lookup::run(cx, caller, &self.id)?;
         access::require_share(caller, &run, RunRole::Coordinate)?;
         run.require_open()?;
         let previous = run.coordinator_handle.clone();
         if run.coordinator != caller.id {
-            if caller.dispatch(cx)?.is_some_and(|own| own.run == run.id && own.status.is_active()) {
+            if caller.dispatch(cx)?.is_some_and(|own| own.run == run.id && own.is_active()) {
                 return Err(Error::forbidden("a worker cannot take over the run that it works in"));
             }
-            let actor = actors::get(cx, &run.coordinator)?;
+            let actor = ACTORS.get(cx.tx, &run.coordinator)?;
             let launch = actor.map(|actor| launches::of(cx, &actor)).transpose()?.flatten();
             let running = launch.is_some_and(|launch| !launch.has_ended());
-            if !self.takeover && (running || cx.live.waits.for_mail(&run.coordinator).is_some()) {
+            if !self.takeover
+                && (running || cx.host.memory.get::<Waits>().for_mail(&run.coordinator).is_some())
+            {
                 let doing = if running { "running" } else { "waiting for mail" };
                 let message = format!("{previous} coordinates {} and is {doing}", run.id);
                 return Err(Error::new(Code::RunCoordinatorLive, message)
                     .next(format!("towline run-use --id {} --takeover", run.id)));
             }
             run.generation += 1;
-            deliveries::fence(cx, &Mailbox::Run(run.id.clone()))?;
+            leases::fence(cx, &Mailbox::Run(run.id.clone()))?;
         }
         run.bind(cx, caller)?;
-        events::log(cx, caller, "run_used", Some(&run.id), json!({"previous": previous}))?;
+        events::log(cx, caller, EventKind::RunUsed, Some(&run.id), json!({"previous": previous}))?;
         shown(cx, Some(run))
     }
 }
 
 impl Rule for RunCurrent {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<RunReply> {
-        shown(cx, runs::current(cx, caller)?)
+        shown(cx, lookup::current_run(cx, caller)?)
     }
 }
 
 impl Rule for RunShow {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<RunReply> {
-        shown(cx, Some(runs::visible(cx, caller, &self.id)?))
+        shown(cx, Some(lookup::run(cx, caller, &self.id)?))
     }
 }
 
 impl Rule for RunList {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<RunListReply> {
         let paging = Paging::newest(&self.cursor, self.limit.unwrap_or(Paging::USUAL))?;
-        let page = runs::BY_AGE.whole().page(cx.tx, paging, |id| {
-            let run = runs::linked(cx, &id)?;
+        let page = RUNS_BY_AGE.whole().page(cx.tx, paging, |id| {
+            let run = RUNS.linked(cx.tx, &id)?;
             access::sees_run(caller, &run).then(|| run.view(cx)).transpose()
         })?;
         Ok(RunListReply { next_cursor: page.next_cursor(), runs: page.items })
     }
 }
 
-fn refuse_workers(run: &RunId, active: &[dispatches::DispatchRecord]) -> Result<()> {
+fn refuse_workers(run: &RunId, active: &[DispatchRecord]) -> Result<()> {
     let Some(first) = active.first() else { return Ok(()) };
     Err(Error::new(Code::ActorBusy, format!("{run} has active workers ({})", active.len()))
         .next(format!("Wait for their reports, or stop each: towline worker-stop --dispatch {}", first.id)))
@@ -82,12 +90,12 @@ fn refuse_workers(run: &RunId, active: &[dispatches::DispatchRecord]) -> Result<
 impl Rule for RunClose {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<RunReply> {
         limits::check("the outcome", self.outcome.as_deref().unwrap_or_default(), limits::SUBJECT)?;
-        let mut run = runs::coordinated(cx, caller, self.id.as_ref())?;
+        let mut run = lookup::coordinated_run(cx, caller, self.id.as_ref())?;
         if run.closed_at.is_none() {
             refuse_workers(&run.id, &dispatches::active(cx, &run.id)?)?;
-            schedule::clear(cx, &run.id)?;
+            queue::clear(cx, &run.id)?;
             for id in dispatches::within(&run.id, None).all(cx.tx)? {
-                Some(dispatches::linked(cx, &id)?)
+                Some(DISPATCHES.linked(cx.tx, &id)?)
                     .filter(|it| !it.retained)
                     .map_or(Ok(()), |it| it.delete_secrets(cx))?;
             }
@@ -96,7 +104,7 @@ impl Rule for RunClose {
             let mut actor = caller.record(cx)?;
             actor.current_run.take_if(|current| *current == run.id);
             actor.save(cx)?;
-            events::log(cx, caller, "run_closed", Some(&run.id), json!({}))?;
+            events::log(cx, caller, EventKind::RunClosed, Some(&run.id), json!({}))?;
         }
         shown(cx, Some(run))
     }
@@ -106,9 +114,9 @@ impl Rule for RequestShow {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<RequestReply> {
         let (state, receipt) =
             match receipts::find(cx, &caller.id, &self.request)?.map(|receipt| receipt.state) {
-                Some(State::Completed(result)) => (RequestState::Completed, Some(result)),
-                Some(State::Pending(_)) => (RequestState::Pending, None),
-                Some(State::Refused(_)) | None => (RequestState::Absent, None),
+                Some(ReceiptState::Completed(result)) => (RequestState::Completed, Some(result)),
+                Some(ReceiptState::Pending(_)) => (RequestState::Pending, None),
+                Some(ReceiptState::Refused(_)) | None => (RequestState::Absent, None),
             };
         Ok(RequestReply { request_id: self.request.clone(), state, receipt })
     }
@@ -130,31 +138,30 @@ impl Rule for Reset {
         }
         access::require_admin(caller, "reset")?;
         let ids = match &self.run {
-            Some(id) => vec![runs::visible(cx, caller, id)?.id],
-            None => runs::BY_AGE.whole().all(cx.tx)?,
+            Some(id) => vec![lookup::run(cx, caller, id)?.id],
+            None => RUNS_BY_AGE.whole().all(cx.tx)?,
         };
         if !self.tasks {
-            mail::clear(cx, self.run.as_ref())?;
+            deletion::delete_mail(cx, self.run.as_ref())?;
         }
         for id in ids.iter().filter(|_| !self.messages) {
             let mut running = dispatches::active(cx, id)?;
             running.retain(|dispatch| dispatch.launch.is_some());
-            if !running.is_empty() && !access::sees_run(caller, &runs::linked(cx, id)?) {
+            if !running.is_empty() && !access::sees_run(caller, &RUNS.linked(cx.tx, id)?) {
                 return Err(Error::new(Code::ActorBusy, "another member's run has active workers"));
             }
             refuse_workers(id, &running)?;
-            dispatches::clear(cx, id)?;
-
-            tasks::clear(cx, id)?;
+            deletion::delete_work(cx, id)?;
             if self.all {
-                runs::linked(cx, id)?.delete(cx);
+                deletion::delete_run(cx, &RUNS.linked(cx.tx, id)?)?;
             }
         }
-        receipts::blank_all(cx)?;
+        redaction::blank_receipts(cx)?;
         if self.run.is_none() && !self.tasks {
-            links::forget_refused_mail(cx)?;
+            // A refused call's text is kept only in case its sender has to be given it back.
+            REFUSALS.whole().clear(cx.tx)?;
         }
-        events::log(cx, caller, "reset", self.run.as_ref(), json!({"reset": reset}))?;
+        events::log(cx, caller, EventKind::Reset, self.run.as_ref(), json!({"reset": reset}))?;
         Ok(ResetReply { reset: reset.into() })
     }
 }

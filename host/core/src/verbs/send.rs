@@ -5,33 +5,37 @@ use towline_proto::calls::*;
 use towline_proto::records::{Message, MessageType, Priority};
 use towline_proto::{Address, Code, Error, MessageId, Result};
 
-use crate::caller::Caller;
-use crate::leases::{self, Audience};
-use crate::mail::{self, Draft, Mailbox, MessageRecord, Recipient};
-use crate::receipts::{self, State};
-use crate::rule::{Flow, News, Rule, Step};
-use crate::scope::{Cx, clipped, one_line};
-use crate::{
-    access, actors, approvals, custody, events, loops, passage, questions, recipients, reports, runs,
-};
+use crate::auth::caller::Caller;
+use crate::auth::{access, lookup};
+use crate::calls::receipts;
+use crate::calls::rule::{Flow, Rule, Step, Wakeup};
+use crate::context::Cx;
+use crate::mail::messages::{self, Draft, Recipient};
+use crate::mail::tool_results::{self, Audience};
+use crate::mail::{loops, mailboxes, questions, recipients};
+use crate::model::{EventKind, Mailbox, MessageRecord, Progress, ReceiptState, clipped, one_line};
+use crate::records::events;
+use crate::tables::{ACTORS, MESSAGES, RUNS};
+use crate::work::attendance;
+use crate::workers::{approvals, reports, view};
 
 const EXITED: &str = "recipient_exited";
 
 fn post(cx: &mut Cx, caller: &Caller, draft: Draft, to: Recipient) -> Result<MessageRecord> {
     caller.register(cx)?;
-    let record = mail::store(cx, draft, to)?;
-    match mail::consumer(cx, &record.mailbox)? {
+    let record = messages::store(cx, draft, to)?;
+    match mailboxes::consumer(cx, &record.mailbox)? {
         Some(reader) if !loops::admit(cx, caller, &reader)? => loops::hold(cx, caller, &record)?,
         _ => record.offer(cx)?,
     }
-    passage::sent(cx, caller, record.id());
+    messages::note_queued(cx, caller, record.id());
     let Message { id, kind, run_id, to_handle, .. } = &record.message;
     // The caller's machine sees this event, so it must not show a run that the caller may not know.
     let (run, to) = match recipients::is_disclosed(cx, caller, run_id.as_ref())? {
         true => (run_id.as_ref(), Some(to_handle)),
         false => (None, None),
     };
-    events::log(cx, caller, "message_sent", run, json!({"messageId": id, "type": kind, "to": to}))?;
+    events::log(cx, caller, EventKind::MessageSent, run, json!({"messageId": id, "type": kind, "to": to}))?;
     Ok(record)
 }
 
@@ -67,7 +71,7 @@ impl Rule for SendMail {
         let run = recipients::senders_run(cx, caller, self.run.as_ref())?;
         let text = self.to.as_deref().unwrap_or_default();
         if let Ok(Address::Group(group)) = text.parse() {
-            let members = recipients::group(cx, caller, &group, &run.ok_or_else(runs::required)?)?;
+            let members = view::group(cx, caller, &group, &run.ok_or_else(lookup::run_required)?)?;
             if members.is_empty() {
                 let message = format!("{} matches no other worker of your run", clipped(text, 200));
                 return Err(Error::new(Code::TerminalNotFound, message).next("towline worker-list"));
@@ -86,7 +90,7 @@ impl Rule for SendMail {
         warnings.extend(loops::warning(cx, &record)?);
         // The sender of a call that was queued may never see its warnings.
         if caller.context.queued_at.is_none() && warnings.iter().any(|warning| warning.code == EXITED) {
-            custody::known_unread(cx, &record);
+            attendance::known_unread(cx, &record);
         }
         Ok(SendReply { message: Some(as_sent(cx, caller, record, text)?), warnings, ..SendReply::default() })
     }
@@ -102,10 +106,10 @@ impl Rule for SendMail {
 }
 
 fn warnings(cx: &Cx, caller: &Caller, to: &Mailbox) -> Result<Vec<Warning>> {
-    let Some(reader) = mail::consumer(cx, to)? else { return Ok(Vec::new()) };
+    let Some(reader) = mailboxes::consumer(cx, to)? else { return Ok(Vec::new()) };
     let mut warnings = Vec::new();
     for id in questions::asked_by(cx, &reader)? {
-        let question = mail::linked(cx, &id)?;
+        let question = MESSAGES.linked(cx.tx, &id)?;
         if require_reader(cx, caller, &question).is_ok() {
             let (asker, text) =
                 (&question.message.from_handle, one_line(&questions::view(&question, None).question, 80));
@@ -117,7 +121,7 @@ fn warnings(cx: &Cx, caller: &Caller, to: &Mailbox) -> Result<Vec<Warning>> {
         }
     }
     if let Mailbox::Actor(id) = to
-        && actors::get(cx, id)?.map(|actor| custody::has_gone(cx, &actor)).transpose()? == Some(true)
+        && ACTORS.get(cx.tx, id)?.map(|actor| attendance::has_gone(cx, &actor)).transpose()? == Some(true)
     {
         let message = format!("{id} has exited; the message is stored, but nothing is reading its mail");
         warnings.push(Warning { code: EXITED.into(), message });
@@ -129,7 +133,7 @@ fn warnings(cx: &Cx, caller: &Caller, to: &Mailbox) -> Result<Vec<Warning>> {
 fn require_reader(cx: &Cx, caller: &Caller, record: &MessageRecord) -> Result<()> {
     match &record.mailbox {
         Mailbox::Actor(id) if *id == caller.id => Ok(()),
-        Mailbox::Run(id) => access::require_steering(caller, &runs::linked(cx, id)?, RunRole::Answer),
+        Mailbox::Run(id) => access::require_steering(caller, &RUNS.linked(cx.tx, id)?, RunRole::Answer),
         Mailbox::Actor(_) => Err(Error::new(
             Code::ConsumerFenced,
             format!("{} was not sent to {}", record.id(), caller.address),
@@ -145,7 +149,7 @@ fn not_found(id: &str) -> Error {
 impl Rule for Reply {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<ReplyReply> {
         self.validate()?;
-        let original = mail::get(cx, &self.id)?.ok_or_else(|| not_found(self.id.as_str()))?;
+        let original = MESSAGES.get(cx.tx, &self.id)?.ok_or_else(|| not_found(self.id.as_str()))?;
         require_reader(cx, caller, &original)?;
         let Message { kind, subject, thread_id, run_id, from_handle, .. } = &original.message;
         let question = (*kind == MessageType::Question).then(|| questions::view(&original, Some(&self.body)));
@@ -162,7 +166,7 @@ impl Rule for Reply {
                 duplicate: Some(true),
             });
         }
-        let sender = original.from.as_ref().map(|id| actors::get(cx, id)).transpose()?.flatten();
+        let sender = ACTORS.find(cx.tx, original.from.as_ref())?;
         let sender = sender.ok_or_else(|| {
             Error::new(
                 Code::TerminalNotFound,
@@ -196,7 +200,7 @@ impl Flow for Ask {
         self.validate()?;
         let Some(question) = &self.question else {
             let id = asked(cx, caller, self.resume.as_deref().unwrap_or_default())?;
-            return self.resume(cx, caller, id.as_str(), News::Changed);
+            return self.resume(cx, caller, &Progress::Question(id), Wakeup::Changed);
         };
         let run = recipients::senders_run(cx, caller, self.run.as_ref())?;
         let to = recipients::resolve(cx, caller, self.to.as_deref(), run.as_ref())?;
@@ -213,10 +217,16 @@ impl Flow for Ask {
         Ok(Step::Done(ask_reply(post(cx, caller, draft, to)?)))
     }
 
-    fn resume(&self, cx: &mut Cx, caller: &Caller, id: &str, news: News) -> Result<Step<AskReply>> {
-        let question =
-            mail::get(cx, &id.into())?.filter(|record| record.message.kind == MessageType::Question);
-        let question = question.ok_or_else(|| not_found(id))?;
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        caller: &Caller,
+        progress: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<AskReply>> {
+        let Progress::Question(id) = progress else { return Err(progress.unfit()) };
+        let question = MESSAGES.get(cx.tx, id)?.filter(|record| record.message.kind == MessageType::Question);
+        let question = question.ok_or_else(|| not_found(id.as_str()))?;
         if question.from.as_ref() != Some(&caller.id) {
             return Err(Error::new(
                 Code::ConsumerFenced,
@@ -224,8 +234,10 @@ impl Flow for Ask {
             ));
         }
         let answer = questions::answer_to(cx, question.id())?;
-        if answer.is_none() && !news.is_timeout() {
-            return Ok(Step::watch(id, self.timeout_ms.unwrap_or(Self::TIMEOUT_MS)));
+        if answer.is_none() && !wakeup.is_timeout() {
+            return Ok(
+                Step::watch(id, self.timeout_ms.unwrap_or(Self::TIMEOUT_MS)).remembering(progress.clone())
+            );
         }
         let Some(answer) = answer else {
             return Ok(Step::Done(AskReply { timed_out: true, ..ask_reply(question) }));
@@ -237,11 +249,11 @@ impl Flow for Ask {
             slot.mark_delivered(cx)?;
             slot.mark_read(cx);
         }
-        if let Audience::Watched(mut launch) = audience {
+        if let Audience::Watched(launch) = audience {
             reply.answer_id = Some(slot.id.clone());
-            leases::grant(cx, &mut launch, &[slot])?;
+            tool_results::watch(cx, &launch, &[slot])?;
         }
-        reply.warnings.extend(leases::warning(caller, &answer.message));
+        reply.warnings.extend(tool_results::warning(caller, &answer.message));
         Ok(Step::Done(AskReply { answer: Some(answer.message.body), ..reply }))
     }
 }
@@ -249,8 +261,8 @@ impl Flow for Ask {
 /// The question that `--resume` means, by its message id or by the request that asked it.
 fn asked(cx: &Cx, caller: &Caller, id: &str) -> Result<MessageId> {
     match receipts::find(cx, &caller.id, id)?.map(|receipt| receipt.state) {
-        Some(State::Completed(result)) => Ok(result["messageId"].as_str().unwrap_or(id).into()),
-        Some(State::Refused(error)) => Err(error),
+        Some(ReceiptState::Completed(result)) => Ok(result["messageId"].as_str().unwrap_or(id).into()),
+        Some(ReceiptState::Refused(error)) => Err(error),
         _ => Ok(id.into()),
     }
 }

@@ -4,12 +4,14 @@ use serde_json::json;
 use towline_proto::calls::*;
 use towline_proto::{Error, MachineId, MachineKind, Name, Result};
 
-use crate::caller::Caller;
-use crate::mail::Mailbox;
-use crate::members::{self, MemberRecord};
-use crate::rule::Rule;
-use crate::scope::Cx;
-use crate::{access, actors, deliveries, events, launches, machines, runs};
+use crate::auth::caller::Caller;
+use crate::auth::{access, lookup};
+use crate::calls::rule::Rule;
+use crate::context::Cx;
+use crate::mail::leases;
+use crate::model::{EventKind, Mailbox, MemberRecord};
+use crate::records::{events, launches, machines, members};
+use crate::tables::{ACTORS, MACHINES};
 
 fn guest(cx: &Cx, caller: &Caller, name: &Name) -> Result<MemberRecord> {
     let member = members::named(cx, name)?.ok_or_else(|| members::not_found(name))?;
@@ -22,7 +24,7 @@ fn guest(cx: &Cx, caller: &Caller, name: &Name) -> Result<MemberRecord> {
 impl Rule for RunShare {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<RunShareReply> {
         access::require_person(caller, "share a run")?;
-        let mut run = runs::to_read(cx, caller, self.id.as_ref())?;
+        let mut run = lookup::run_to_read(cx, caller, self.id.as_ref())?;
         if !access::acts_for(caller, &run.owner) {
             return Err(Error::forbidden(format!("only its owner may share {}", run.id)));
         }
@@ -39,13 +41,19 @@ impl Rule for RunShare {
 
         // A run left with a coordinator who may no longer read it would swallow that person's own mail.
         let machine =
-            actors::get(cx, &run.coordinator)?.map(|it| machines::get(cx, &it.machine)).transpose()?;
+            ACTORS.get(cx.tx, &run.coordinator)?.map(|it| MACHINES.get(cx.tx, &it.machine)).transpose()?;
         if role < Some(RunRole::Coordinate) && machine.flatten().is_some_and(|it| it.member == guest.id) {
             run.generation += 1;
-            deliveries::fence(cx, &Mailbox::Run(run.id.clone()))?;
+            leases::fence(cx, &Mailbox::Run(run.id.clone()))?;
             run.bind(cx, caller)?;
         }
-        events::log(cx, caller, "run_shared", Some(&run.id), json!({"with": guest.name, "role": role}))?;
+        events::log(
+            cx,
+            caller,
+            EventKind::RunShared,
+            Some(&run.id),
+            json!({"with": guest.name, "role": role}),
+        )?;
 
         let mut shares = Vec::new();
         for (id, role) in &run.shares {
@@ -86,7 +94,7 @@ impl Rule for MachineShare {
             }
         }
         machine.save(cx);
-        let kind = if self.off { "machine_unshared" } else { "machine_shared" };
+        let kind = if self.off { EventKind::MachineUnshared } else { EventKind::MachineShared };
         events::log(cx, caller, kind, None, json!({"machine": name, "with": guest.name}))?;
 
         let mut shared_with = Vec::new();
@@ -99,10 +107,10 @@ impl Rule for MachineShare {
 }
 
 /// Stops the processes on a machine that any of `starters` ordered, and counts them.
-pub(super) fn stop_started_from(cx: &mut Cx, on: &MachineId, starters: &[MachineId]) -> Result<usize> {
+pub(crate) fn stop_started_from(cx: &mut Cx, on: &MachineId, starters: &[MachineId]) -> Result<usize> {
     let mut stopped = 0;
     for mut launch in launches::open_on(cx, on)? {
-        if actors::get(cx, &launch.actor)?.is_some_and(|actor| starters.contains(&actor.made_from)) {
+        if ACTORS.get(cx.tx, &launch.actor)?.is_some_and(|actor| starters.contains(&actor.made_from)) {
             launch.stop(cx)?;
             stopped += 1;
         }

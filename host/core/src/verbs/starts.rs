@@ -3,136 +3,69 @@
 use std::time::Duration;
 
 use towline_proto::calls::*;
-use towline_proto::records::{Mode, TaskStatus, WorkerState};
+use towline_proto::records::WorkerState;
 use towline_proto::work::Order;
-use towline_proto::{ActorKind, Code, Error, Name, Result};
+use towline_proto::{ActorKind, Code, Error, Result};
 
-use super::deferring;
-
-use crate::actors::ActorRecord;
-use crate::caller::Caller;
-use crate::dispatches::{self, DispatchRecord, Start};
-use crate::placing::{self, Flags, Place};
-use crate::rule::{Awaiting, Flow, News, Rule, Step};
-use crate::runs::{self, RunRecord};
-use crate::scope::{Cx, one_line};
-use crate::starting::{self, Wanted};
-use crate::tasks::{self, Move, TaskRecord};
-use crate::{access, agents, brief, hints, launches, links, machines, orders, proofs, recipients, travel};
+use super::when_ready;
+use crate::auth::caller::Caller;
+use crate::auth::{access, agents, lookup};
+use crate::calls::rule::{Awaiting, Flow, Rule, Step, Wakeup};
+use crate::context::Cx;
+use crate::mail::recipients;
+use crate::model::{ActorRecord, DispatchRecord, DispatchState, Progress, Start, one_line};
+use crate::records::{launches, links, orders, tasks};
+use crate::tables::{DISPATCHES, MACHINES, RUNS, TASKS};
+use crate::work::brief;
+use crate::workers::{evidence, hints, launching, lifecycle, placement, start};
 
 impl Flow for WorkerStart {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<WorkerStartReply>> {
         check_flags(self)?;
         if self.when_ready {
-            return self.resume(cx, caller, "", News::Changed);
+            return self.resume(cx, caller, &Progress::Begun, Wakeup::Changed);
         }
-        proofs::admit(cx, caller, self)?;
+        evidence::admit(cx, caller, self)?;
         access::worker_depth(cx, caller)?;
         let Some(address) = &self.terminal else {
-            return self.resume(cx, caller, placing::MEMO, News::Changed);
+            return self.resume(cx, caller, &Progress::Placing, Wakeup::Changed);
         };
         let mut actor = assignee(cx, caller, address, true)?;
-        let (mut task, run) = task_to_start(self, cx, caller)?;
-        let mut dispatch = dispatches::open(cx, caller, &run, &mut task, &mut actor)?;
-        proofs::demand(cx, self, &mut dispatch)?;
+        let (mut task, run) = start::task_to_start(self, cx, caller)?;
+        let mut dispatch = lifecycle::open(cx, caller, &run, &mut task, &mut actor)?;
+        evidence::demand(cx, self, &mut dispatch)?;
         assign(cx, &dispatch, actor, true)?;
         await_start(self, cx, caller, dispatch)
     }
 
-    fn resume(&self, cx: &mut Cx, caller: &Caller, id: &str, news: News) -> Result<Step<WorkerStartReply>> {
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        caller: &Caller,
+        progress: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<WorkerStartReply>> {
         if self.when_ready {
-            return deferring::when_ready(self, cx, caller, id, news);
+            return when_ready::when_ready(self, cx, caller, progress, wakeup);
         }
-        if id == placing::MEMO {
-            return placing::then(self, cx, caller, flags(self), news, |cx, place| {
-                let dispatch = launch_worker(self, cx, caller, place)?;
+        if *progress == Progress::Placing {
+            return placement::then(self, cx, caller, start::flags(self), wakeup, |cx, place| {
+                let dispatch = start::launch_worker(self, cx, caller, place)?;
                 await_start(self, cx, caller, dispatch)
             });
         }
-        let mut dispatch = dispatches::visible(cx, caller, &id.into())?;
-        if dispatch.start == Start::Unconfirmed && dispatch.status.is_active() {
-            if !news.is_timeout() {
-                return Ok(Step::watch(id, self.timeout_ms.unwrap_or(Self::TIMEOUT_MS)));
+        let Progress::Dispatch(id) = progress else { return Err(progress.unfit()) };
+        let mut dispatch = lookup::dispatch(cx, caller, id)?;
+        if dispatch.is_starting() {
+            if !wakeup.is_timeout() {
+                return Ok(Step::watch(id, self.timeout_ms.unwrap_or(Self::TIMEOUT_MS))
+                    .remembering(progress.clone()));
             }
-            dispatch.state = WorkerState::OutcomeUnknown;
+            dispatch.state = DispatchState::Overdue;
             dispatch.save(cx)?;
         }
         start_reply(cx, dispatch).map(Step::Done)
     }
-}
-
-pub(super) fn flags(call: &WorkerStart) -> Flags<'_> {
-    Flags {
-        on: call.on.as_deref(),
-        cwd: call.cwd.as_deref(),
-        worktree: call.worktree.as_deref(),
-        repo: call.repo.as_deref(),
-        name: call.name.as_deref(),
-        base: call.base_branch.as_deref(),
-        setup: call.setup,
-    }
-}
-
-pub(super) fn requested(call: &WorkerStart, machine: Option<Name>) -> LaunchSettings {
-    LaunchSettings {
-        machine,
-        mode: call.mode,
-        agent: call.agent.clone(),
-        model: call.model.clone(),
-        effort: call.effort.clone(),
-        permissions: call.permissions.clone(),
-        command: call.command.clone(),
-        cwd: call.cwd.clone(),
-        env: call.env.iter().map(|pair| starting::variable_name(pair).to_owned()).collect(),
-    }
-}
-
-pub(super) fn launch_worker(
-    call: &WorkerStart,
-    cx: &mut Cx,
-    caller: &Caller,
-    place: Place,
-) -> Result<DispatchRecord> {
-    let depth = access::worker_depth(cx, caller)?;
-    let usual = if call.agent.is_some() { Mode::Chat } else { Mode::Terminal };
-    let program = starting::program(cx, caller, call.agent_flags(), &call.command)?;
-    let is_by_restricted = agents::restriction(cx, caller)?.is_some();
-    let placement = placement(call, &place, is_by_restricted);
-    let wanted = Wanted { place, mode: call.mode.unwrap_or(usual), program, env: &call.env };
-    let mut planned = starting::plan(cx, caller, wanted)?;
-    let (mut task, run) = task_to_start(call, cx, caller)?;
-    let actor = &mut planned.actor;
-    (actor.depth, actor.started_as_worker, actor.title) = (depth, true, Some(task.label.clone()));
-    let mut dispatch = dispatches::open(cx, caller, &run, &mut task, actor)?;
-    dispatch.requested = requested(call, call.on.as_ref().map(|_| planned.actor.machine_name.clone()));
-    (dispatch.placement, dispatch.is_by_restricted) = (placement, is_by_restricted);
-    proofs::demand(cx, call, &mut dispatch)?;
-    if let Some((earlier, cwd)) = call.retry_of.as_ref().zip(planned.launch.cwd.as_ref()) {
-        travel::pass_on_notes(cx, earlier, &dispatch, cwd)?;
-    }
-    let assignment = dispatch.assignment(cx)?;
-    planned.order(cx, caller, Some(assignment))?;
-    Ok(dispatch)
-}
-
-/// The flags that ask for `place` again, from any folder. A restricted agent has only its own.
-fn placement(call: &WorkerStart, place: &Place, is_restricted: bool) -> Vec<String> {
-    let flags = match &place.new {
-        None if is_restricted => vec![("--worktree", Some("current".into()))],
-        None => vec![("--cwd", Some(place.cwd.clone().unwrap_or_else(|| "~".into())))],
-        Some(new) => {
-            // Outside the caller's repository, `HEAD` would be another commit.
-            let own = new.journey.iter().flat_map(|it| &it.legs).find(|leg| leg.of.is_none());
-            let commit = own.and_then(|leg| Some(leg.work.as_ref()?.commit.to_string()));
-            vec![
-                ("--worktree", call.worktree.clone()),
-                ("--name", Some(new.worktree.name.clone())),
-                ("--base-branch", commit.or(new.worktree.base.clone())),
-                ("--setup", call.setup.map(|choice| choice.to_string())),
-            ]
-        }
-    };
-    flags.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?])).flatten().collect()
 }
 
 fn await_start(
@@ -143,7 +76,7 @@ fn await_start(
 ) -> Result<Step<WorkerStartReply>> {
     dispatch.retry_of = call.retry_of.clone();
     dispatch.save(cx)?;
-    call.resume(cx, caller, dispatch.id.as_str(), News::Changed)
+    call.resume(cx, caller, &Progress::Dispatch(dispatch.id), Wakeup::Changed)
 }
 
 fn check_flags(call: &WorkerStart) -> Result<()> {
@@ -177,44 +110,6 @@ fn check_flags(call: &WorkerStart) -> Result<()> {
     Err(Error::invalid(fault))
 }
 
-/// The task that a start means, made or readied as its flags say.
-pub(super) fn task_to_start(
-    call: &WorkerStart,
-    cx: &mut Cx,
-    caller: &Caller,
-) -> Result<(TaskRecord, RunRecord)> {
-    if let Some(spec) = &call.spec {
-        let run = match runs::coordinated(cx, caller, call.run.as_ref()) {
-            Err(error) if error.code == Code::RunRequired => {
-                runs::create(cx, caller, &one_line(call.task_title.as_ref().unwrap_or(spec), 200))?
-            }
-            run => run?,
-        };
-        let new = TaskCreate {
-            spec: spec.clone(),
-            task_title: call.task_title.clone(),
-            deps: call.deps.clone(),
-            parent: call.parent.clone(),
-            ..TaskCreate::default()
-        };
-        return Ok((tasks::create(cx, caller, &run, &new)?, run));
-    }
-    let earlier = call.retry_of.as_ref().map(|id| dispatches::visible(cx, caller, id)).transpose()?;
-    let id = call.task.clone().or_else(|| Some(earlier.as_ref()?.task.clone())).unwrap_or_default();
-    let (mut task, run) = tasks::coordinated(cx, caller, &id, call.run.as_ref())?;
-    if let Some(earlier) = earlier {
-        if task.dispatch.as_ref() != Some(&earlier.id) {
-            let message = format!("{} is not the latest dispatch of {}", earlier.id, task.id);
-            return Err(Error::new(Code::TaskNotStartable, message)
-                .next(format!("towline dispatch-show --task {id}")));
-        }
-        if matches!(task.status(), TaskStatus::Failed | TaskStatus::Blocked) {
-            task.move_to(cx, Move::Open)?;
-        }
-    }
-    Ok((task, run))
-}
-
 /// An existing actor that the caller may give work to.
 fn assignee(cx: &mut Cx, caller: &Caller, address: &str, inject: bool) -> Result<ActorRecord> {
     let mut actor = recipients::find(cx, caller, address)?;
@@ -222,7 +117,7 @@ fn assignee(cx: &mut Cx, caller: &Caller, address: &str, inject: bool) -> Result
     if actor.actor.kind() != ActorKind::Name {
         if inject {
             agents::require_may_instruct(cx, caller, &actor)?;
-            starting::for_input(cx, &mut actor)?;
+            launching::for_input(cx, &mut actor)?;
         }
         launches::running(cx, &actor)?;
     } else if inject {
@@ -243,10 +138,10 @@ fn assign(cx: &mut Cx, dispatch: &DispatchRecord, actor: ActorRecord, inject: bo
 
 fn start_reply(cx: &Cx, dispatch: DispatchRecord) -> Result<WorkerStartReply> {
     let launch = dispatch.process(cx)?;
-    let (state, stage) = match &dispatch.start {
+    let (state, stage) = match dispatch.start() {
         Start::Confirmed => (WorkerState::Ready, "input_accepted"),
         Start::Failed { stage } => (WorkerState::Failed, stage.as_str()),
-        Start::Unconfirmed if dispatch.status.is_active() => (WorkerState::OutcomeUnknown, "start_ordered"),
+        Start::Unconfirmed if dispatch.is_active() => (WorkerState::OutcomeUnknown, "start_ordered"),
         Start::Unconfirmed => (WorkerState::Failed, "start_ordered"),
     };
     let worker = Resource {
@@ -255,11 +150,11 @@ fn start_reply(cx: &Cx, dispatch: DispatchRecord) -> Result<WorkerStartReply> {
         id: dispatch.assignee_handle.clone(),
         action: None,
     };
-    let worktree = launch.as_ref().and_then(|launch| launch.offshoot.as_ref()?.resource());
+    let worktree = launch.as_ref().and_then(|launch| launch.new_worktree.as_ref()?.resource());
     let (ready, may_run) =
         (state == WorkerState::Ready, launch.as_ref().is_some_and(|launch| !launch.has_ended()));
     let mut effective = dispatch.requested.clone();
-    effective.machine = machines::get(cx, &dispatch.machine)?.map(|machine| machine.name);
+    effective.machine = MACHINES.get(cx.tx, &dispatch.machine)?.map(|machine| machine.name);
     let retry = (state == WorkerState::Failed).then(|| hints::retry(cx, &dispatch)).transpose()?;
     let mut warnings = Vec::new();
     if let Some(launch) = launch {
@@ -280,7 +175,7 @@ fn start_reply(cx: &Cx, dispatch: DispatchRecord) -> Result<WorkerStartReply> {
             .filter(|_| !ready)
             .collect(),
         failed_stage: (state == WorkerState::Failed).then(|| stage.into()),
-        last_error: dispatch.last_failure.filter(|_| !ready),
+        last_error: dispatch.last_failure().filter(|_| !ready).map(String::from),
         warnings,
         retry,
         launch: LaunchReport { requested: dispatch.requested, effective },
@@ -296,7 +191,7 @@ impl Flow for DispatchTask {
     }
 
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<DispatchReply>> {
-        let (mut task, run) = tasks::coordinated(cx, caller, &self.task, self.run.as_ref())?;
+        let (mut task, run) = lookup::coordinated_task(cx, caller, &self.task, self.run.as_ref())?;
         if self.dry_run {
             let to = self.to.as_ref().map(|to| recipients::find(cx, caller, to)).transpose()?;
             let kind = to.map_or(ActorKind::Terminal, |to| to.actor.kind());
@@ -305,29 +200,35 @@ impl Flow for DispatchTask {
         }
         let to = self.to.as_ref().ok_or_else(|| Error::invalid("give --to"))?;
         let mut actor = assignee(cx, caller, to, self.inject)?;
-        let mut dispatch = dispatches::open(cx, caller, &run, &mut task, &mut actor)?;
+        let mut dispatch = lifecycle::open(cx, caller, &run, &mut task, &mut actor)?;
         if !self.inject {
-            dispatch.confirm(cx)?;
+            dispatch.settle_start(cx, Start::Confirmed)?;
         }
         let order = assign(cx, &dispatch, actor, self.inject)?;
-        self.resume(cx, caller, &format!("{} {order}", dispatch.id), News::Changed)
+        self.resume(cx, caller, &Progress::Assigned(dispatch.id, order), Wakeup::Changed)
     }
 
     /// Waits until the assignee's calls are stamped with the dispatch, so that it can report at once.
-    fn resume(&self, cx: &mut Cx, caller: &Caller, memo: &str, news: News) -> Result<Step<DispatchReply>> {
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        caller: &Caller,
+        progress: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<DispatchReply>> {
         const PATIENCE: Duration = Duration::from_secs(30);
-        let (id, order) = memo.split_once(' ').unwrap_or_default();
-        let dispatch = dispatches::visible(cx, caller, &id.into())?;
-        let unconfirmed = dispatch.start == Start::Unconfirmed && dispatch.status.is_active();
-        let unapplied = orders::is_waiting(cx, &dispatch.machine, order.parse().unwrap_or_default())?;
-        if (unconfirmed || unapplied) && !news.is_timeout() {
+        let Progress::Assigned(id, order) = progress else { return Err(progress.unfit()) };
+        let dispatch = lookup::dispatch(cx, caller, id)?;
+        let unconfirmed = dispatch.is_starting();
+        let unapplied = orders::is_waiting(cx, &dispatch.machine, *order)?;
+        if (unconfirmed || unapplied) && !wakeup.is_timeout() {
             let topics = vec![dispatch.id.to_string(), dispatch.machine.to_string()];
             let awaiting = Awaiting::Change { topics, patience: PATIENCE, for_mail: false };
-            return Ok(Step::Later { memo: memo.into(), awaiting });
+            return Ok(Step::Later { progress: progress.clone(), awaiting });
         }
         Ok(Step::Done(DispatchReply {
             dispatch: Some(dispatch.view()),
-            injected: self.inject && dispatch.start == Start::Confirmed,
+            injected: self.inject && *dispatch.start() == Start::Confirmed,
             preamble: self.return_preamble.then(|| dispatch.assignment(cx)).transpose()?.map(|it| it.brief),
         }))
     }
@@ -335,9 +236,9 @@ impl Flow for DispatchTask {
 
 impl Rule for DispatchShow {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<DispatchShowReply> {
-        let task = tasks::get(cx, &self.task)?.ok_or_else(|| tasks::not_found(&self.task))?;
-        let run = runs::linked(cx, &task.run)?;
-        let dispatch = task.dispatch.as_ref().map(|id| dispatches::linked(cx, id)).transpose()?;
+        let task = TASKS.get(cx.tx, &self.task)?.ok_or_else(|| tasks::not_found(&self.task))?;
+        let run = RUNS.linked(cx.tx, &task.run)?;
+        let dispatch = task.dispatch.as_ref().map(|id| DISPATCHES.linked(cx.tx, id)).transpose()?;
         let here = dispatch.as_ref().is_some_and(|dispatch| dispatch.machine == caller.machine.id);
         if !here && !access::sees_run(caller, &run) {
             return Err(tasks::not_found(&self.task));

@@ -1,33 +1,38 @@
 use serde_json::{Value, json};
 use towline_proto::calls::*;
-use towline_proto::records::{TaskStatus, WorkerState};
+use towline_proto::records::{Task, TaskStatus};
 use towline_proto::{Code, Error, Result, limits};
 
-use crate::caller::Caller;
-use crate::dispatches::{self, End};
-use crate::rule::Rule;
-use crate::scope::{Cx, one_line};
-use crate::table::Paging;
-use crate::tasks::{self, Move, TaskRecord};
-use crate::{events, hints, runs, schedule};
+use crate::auth::caller::Caller;
+use crate::auth::lookup;
+use crate::calls::rule::Rule;
+use crate::context::Cx;
+use crate::kv::Paging;
+use crate::model::{Ending, EventKind, Move, TaskRecord, one_line};
+use crate::records::{events, tasks};
+use crate::scheduler::queue;
+use crate::tables::{DISPATCHES, RESULTS, SPECS, TASKS};
+use crate::work::task_graph;
+use crate::workers::hints;
 
 /// Scripts mostly expect a whole run's tasks or gates in one page.
-pub(super) const WHOLE_RUN: u32 = 1000;
+pub(crate) const WHOLE_RUN: u32 = 1000;
 
 impl Rule for TaskCreate {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<TaskReply> {
-        let run = runs::coordinated(cx, caller, self.run.as_ref())?;
-        Ok(TaskReply { task: tasks::create(cx, caller, &run, self)?.view(cx)? })
+        let run = lookup::coordinated_run(cx, caller, self.run.as_ref())?;
+        let task = task_graph::create(cx, caller, &run, self)?;
+        Ok(TaskReply { task: view(cx, &task)? })
     }
 }
 
 impl Rule for TaskList {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<TaskListReply> {
-        let run = runs::to_read(cx, caller, self.run.as_ref())?;
+        let run = lookup::run_to_read(cx, caller, self.run.as_ref())?;
         let status = self.status.or(self.ready.then_some(TaskStatus::Ready));
         let paging = Paging::oldest(&self.cursor, self.limit.unwrap_or(WHOLE_RUN))?;
         let page = tasks::of_run(&run.id, status).page(cx.tx, paging, |id| {
-            let mut task = tasks::linked(cx, &id)?.view(cx)?;
+            let mut task = view(cx, &TASKS.linked(cx.tx, &id)?)?;
             if self.brief {
                 let line = one_line(&task.spec, 159);
                 task.spec_truncated = line != task.spec;
@@ -49,7 +54,7 @@ impl Rule for TaskUpdate {
         if self.status.is_none() && self.result.is_none() && self.spec.is_none() && self.deps.is_none() {
             return Err(Error::invalid("give at least one of --status, --result, --spec and --deps"));
         }
-        let (mut task, run) = tasks::coordinated(cx, caller, &self.id, self.run.as_ref())?;
+        let (mut task, run) = lookup::coordinated_task(cx, caller, &self.id, self.run.as_ref())?;
         run.require_open()?;
         if let Some(spec) = &self.spec {
             require_idle(&task)?;
@@ -63,7 +68,7 @@ impl Rule for TaskUpdate {
             limits::check("the result", result, limits::BODY)?;
             let text =
                 if result.parse::<Value>().is_ok() { result.clone() } else { json!(result).to_string() };
-            tasks::RESULTS.put(cx.tx, &task.id, &text);
+            RESULTS.put(cx.tx, &task.id, &text);
         }
         task.save(cx)?;
         if let Some(status) = self.status {
@@ -72,18 +77,18 @@ impl Rule for TaskUpdate {
         events::log(
             cx,
             caller,
-            "task_updated",
+            EventKind::TaskUpdated,
             Some(&run.id),
-            json!({"taskId": task.id, "status": task.status()}),
+            json!({"taskId": task.id, "status": task.status}),
         )?;
-        Ok(TaskReply { task: task.view(cx)? })
+        Ok(TaskReply { task: view(cx, &task)? })
     }
 }
 
 /// Refuses a change that a worker would not hear of.
-pub(super) fn require_idle(task: &TaskRecord) -> Result<()> {
+pub(crate) fn require_idle(task: &TaskRecord) -> Result<()> {
     match &task.dispatch {
-        Some(id) if task.status() == TaskStatus::Dispatched => {
+        Some(id) if task.status == TaskStatus::Dispatched => {
             Err(Error::new(Code::InvalidTransition, format!("{} has a worker at work on it", task.id))
                 .next(format!("Send it mail, or first: towline worker-stop --dispatch {id}")))
         }
@@ -92,7 +97,7 @@ pub(super) fn require_idle(task: &TaskRecord) -> Result<()> {
 }
 
 fn set_status(cx: &mut Cx, caller: &Caller, mut task: TaskRecord, status: TaskStatus) -> Result<TaskRecord> {
-    let active = task.dispatch.as_ref().filter(|_| task.status() == TaskStatus::Dispatched);
+    let active = task.dispatch.as_ref().filter(|_| task.status == TaskStatus::Dispatched);
     let to = match (status, active) {
         (TaskStatus::Dispatched, Some(_)) => return Ok(task),
         (TaskStatus::Dispatched, None) => {
@@ -104,16 +109,20 @@ fn set_status(cx: &mut Cx, caller: &Caller, mut task: TaskRecord, status: TaskSt
         (settled, None) => Move::Settled(settled),
         (settled, Some(id)) => {
             let why = format!("{} marked its task {settled}", caller.address);
-            let end = End::Fenced { state: WorkerState::Abandoned, why, task: Move::Settled(settled) };
-            return dispatches::linked(cx, id)?.end(cx, caller, end);
+            let ending = if settled == TaskStatus::Completed {
+                Ending::MarkedCompleted
+            } else {
+                Ending::Abandoned(why)
+            };
+            return DISPATCHES.linked(cx.tx, id)?.end(cx, caller, ending, Move::Settled(settled));
         }
     };
     require_idle(&task)?;
     task.move_to(cx, to)?;
     if to == Move::Open {
-        schedule::retry(cx, &task.id)?;
+        queue::retry(cx, &task.id)?;
     }
-    if status == TaskStatus::Ready && task.status() != status {
+    if status == TaskStatus::Ready && task.status != status {
         return Err(Error::new(
             Code::InvalidTransition,
             format!("it cannot be ready: {}", task.standing(cx)?),
@@ -121,4 +130,27 @@ fn set_status(cx: &mut Cx, caller: &Caller, mut task: TaskRecord, status: TaskSt
         .next("Settle what it waits on, or change its --deps"));
     }
     Ok(task)
+}
+
+fn view(cx: &Cx, task: &TaskRecord) -> Result<Task> {
+    let dispatch = task.dispatch.as_ref().map(|id| DISPATCHES.linked(cx.tx, id)).transpose()?;
+    let active = dispatch.filter(|dispatch| dispatch.is_active());
+    Ok(Task {
+        id: task.id.clone(),
+        run_id: task.run.clone(),
+        parent_id: task.parent.clone(),
+        task_title: task.title.clone(),
+        display_name: task.display_name.clone(),
+        spec: SPECS.linked(cx.tx, &task.id)?,
+        status: task.status,
+        deps: json!(task.deps).to_string(),
+        result: RESULTS.get(cx.tx, &task.id)?,
+        created_at: task.created_at,
+        completed_at: task.completed_at,
+        assignee_handle: active.as_ref().map(|dispatch| dispatch.assignee_handle.clone()),
+        dispatch_id: active.map(|dispatch| dispatch.id),
+        waiting_on: task.obstacles(cx)?,
+        spec_truncated: false,
+        when_ready: queue::view(cx, task)?,
+    })
 }

@@ -9,15 +9,16 @@ use towline_proto::link::JoinTicket;
 use towline_proto::{Code, Error, Result};
 
 use super::shares::stop_started_from;
-use crate::access::{self, MemberId};
-use crate::caller::Caller;
-use crate::door::{self, Settings};
-use crate::machines::{self, MachineRecord};
-use crate::members::{self, MemberRecord};
-use crate::rule::{Flow, News, Rule, Step};
-use crate::scope::{Cx, clipped};
-use crate::table::Paging;
-use crate::{dispatches, events};
+use crate::admin::deletion;
+use crate::admin::listener::{self, Listener, TOPIC};
+use crate::auth::access;
+use crate::auth::caller::Caller;
+use crate::calls::rule::{Flow, Rule, Step, Wakeup};
+use crate::context::Cx;
+use crate::kv::Paging;
+use crate::model::{EventKind, ListenerSettings, MachineRecord, MemberId, MemberRecord, Progress, clipped};
+use crate::records::{dispatches, events, machines, members};
+use crate::tables::MEMBERS_BY_AGE;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const LONGEST_TICKET_DAYS: u32 = 30;
@@ -51,39 +52,66 @@ impl Flow for TeamListen {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TeamListenReply>> {
         access::require_admin(caller, "change where the host listens")?;
         let address = listen_address(self)?;
-        door::listen(cx, address);
+        listener::listen(cx, address);
         match address {
-            Some(_) => Ok(Step::watch(door::TOPIC, 60_000)),
+            Some(_) => Ok(Step::watch(TOPIC, 60_000)),
             None => listening(cx, caller, None),
         }
     }
 
-    fn resume(&self, cx: &mut Cx, caller: &Caller, _: &str, news: News) -> Result<Step<TeamListenReply>> {
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        caller: &Caller,
+        _: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<TeamListenReply>> {
         let address = listen_address(self)?;
-        let result = match cx.live.door.listened.clone().filter(|(asked, _)| Some(*asked) == address) {
-            _ if news.is_timeout() => Err(Error::new(Code::IoFailed, "the port was not opened in time")),
+        let result = match cx
+            .host
+            .memory
+            .get::<Listener>()
+            .listened
+            .clone()
+            .filter(|(asked, _)| Some(*asked) == address)
+        {
+            _ if wakeup.is_timeout() => Err(Error::new(Code::IoFailed, "the port was not opened in time")),
             Some((_, result)) => result,
             None => return self.start(cx, caller),
         };
         match result {
             Ok(bound) => {
                 let advertise = self.advertise.clone().unwrap_or(bound.likely_address);
-                listening(cx, caller, Some(Settings { address: bound.address, advertise, key: bound.key }))
+                listening(
+                    cx,
+                    caller,
+                    Some(ListenerSettings { address: bound.address, advertise, key: bound.key }),
+                )
             }
             Err(error) => {
-                let earlier = door::settings(cx)?.map(|settings| settings.address);
-                door::listen(cx, earlier);
+                let earlier = listener::settings(cx)?.map(|settings| settings.address);
+                listener::listen(cx, earlier);
                 Ok(Step::Undone(error))
             }
         }
     }
 }
 
-fn listening(cx: &mut Cx, caller: &Caller, settings: Option<Settings>) -> Result<Step<TeamListenReply>> {
-    door::save(cx, settings.as_ref());
+fn listening(
+    cx: &mut Cx,
+    caller: &Caller,
+    settings: Option<ListenerSettings>,
+) -> Result<Step<TeamListenReply>> {
+    listener::save(cx, settings.as_ref());
     MemberRecord::first().save(cx);
-    events::log(cx, caller, "team_listening", None, json!({"address": settings.map(|it| it.address)}))?;
-    Ok(Step::Done(TeamListenReply { listening: door::view(cx)? }))
+    events::log(
+        cx,
+        caller,
+        EventKind::TeamListening,
+        None,
+        json!({"address": settings.map(|it| it.address)}),
+    )?;
+    Ok(Step::Done(TeamListenReply { listening: listener::view(cx)? }))
 }
 
 fn lifetime(call: &TeamInvite) -> Result<Duration> {
@@ -105,7 +133,7 @@ impl Flow for TeamInvite {
             access::require_admin(caller, "invite anyone else")?;
         }
         let expires_at = cx.now + lifetime(self)?;
-        let Settings { advertise, key, .. } = door::settings(cx)?.ok_or_else(|| {
+        let ListenerSettings { advertise, key, .. } = listener::settings(cx)?.ok_or_else(|| {
             Error::new(Code::InvalidTransition, "the host does not listen, so nobody could join")
                 .next("towline team listen 0.0.0.0:7420")
         })?;
@@ -129,11 +157,11 @@ impl Flow for TeamInvite {
         events::log(
             cx,
             caller,
-            "team_invited",
+            EventKind::TeamInvited,
             None,
             json!({"member": name, "role": role, "until": expires_at}),
         )?;
-        let ticket = JoinTicket { host: cx.live.setup.host.clone(), address: advertise, key, secret };
+        let ticket = JoinTicket { host: cx.host.setup.host.clone(), address: advertise, key, secret };
         Ok(Step::Done(TeamInviteReply { ticket: Some(ticket.spelled()), member: name, role, expires_at }))
     }
 }
@@ -157,7 +185,7 @@ impl Rule for TeamList {
                 state: machine.view(cx).state,
                 accepts_work: machine.accepts_work(),
                 key: machine.joined.as_ref().map(|joined| joined.key.to_string()),
-                via: cx.live.door.carriers.get(&machine.id).copied(),
+                via: cx.host.memory.get::<Listener>().carriers.get(&machine.id).copied(),
             });
             let tickets = invitations.iter().filter(|it| whole && it.member == id).map(|it| it.expires_at);
             let is_you = id == caller.machine.member;
@@ -165,11 +193,15 @@ impl Rule for TeamList {
         };
         let paging = Paging::oldest(&self.cursor, self.limit.unwrap_or(Paging::MOST))?;
         let mut page =
-            members::BY_AGE.whole().page(cx.tx, paging, |id| Ok(Some(show(members::linked(cx, &id)?))))?;
+            MEMBERS_BY_AGE.whole().page(cx.tx, paging, |id| Ok(Some(show(members::linked(cx, &id)?))))?;
         if page.last.is_none() {
             page.items.push(show(MemberRecord::first()));
         }
-        Ok(TeamListReply { listening: door::view(cx)?, next_cursor: page.next_cursor(), members: page.items })
+        Ok(TeamListReply {
+            listening: listener::view(cx)?,
+            next_cursor: page.next_cursor(),
+            members: page.items,
+        })
     }
 }
 
@@ -207,7 +239,7 @@ impl Rule for TeamRevoke {
         let mut abandoned = 0;
         for machine in &machines {
             abandoned += dispatches::active(cx, &machine.id)?.len();
-            super::machines::remove(cx, caller, machine)?;
+            deletion::remove_machine(cx, caller, machine)?;
         }
         // A process that they started elsewhere has that machine's rights, and would be a way back in.
         let mut stopped = 0;
@@ -215,7 +247,13 @@ impl Rule for TeamRevoke {
             stopped += stop_started_from(cx, &elsewhere.id, &ids)?;
         }
         let machines: Vec<_> = machines.into_iter().map(|machine| machine.name).collect();
-        events::log(cx, caller, "team_revoked", None, json!({kind.as_str(): name, "machines": machines}))?;
+        events::log(
+            cx,
+            caller,
+            EventKind::TeamRevoked,
+            None,
+            json!({kind.as_str(): name, "machines": machines}),
+        )?;
         Ok(TeamRevokeReply { revoked: name.clone(), kind, machines, abandoned, stopped })
     }
 }

@@ -2,16 +2,20 @@ use serde_json::json;
 use towline_proto::calls::*;
 use towline_proto::records::{Mode, Terminal};
 use towline_proto::work::{Answer, Program, Query, Variable};
-use towline_proto::{ActorKind, Code, Error, Result, TerminalId, limits};
+use towline_proto::{ActorKind, Code, Error, LaunchId, Result, TerminalId, limits};
 
 use super::processes::{self, FOLLOW_MS, Process};
-use crate::caller::Caller;
-use crate::placing::{self, Flags, Selector};
-use crate::rule::{Flow, News, Rule, Step};
-use crate::scope::{Cx, one_line};
-use crate::starting::{self, Wanted};
-use crate::table::Paging;
-use crate::{agents, events, launches};
+use crate::auth::agents;
+use crate::auth::caller::Caller;
+use crate::calls::rule::{Flow, Rule, Step, Wakeup};
+use crate::context::Cx;
+use crate::kv::Paging;
+use crate::model::{EventKind, LaunchRecord, Progress, one_line};
+use crate::records::links::Links;
+use crate::records::{events, launches};
+use crate::workers::launching::{self, Wanted};
+use crate::workers::placement;
+use crate::workers::placement::search::{Flags, Selector};
 
 fn find(cx: &Cx, caller: &Caller, handle: &TerminalId) -> Result<Process> {
     // A chat in its terminal view is a terminal too, under its own address.
@@ -37,16 +41,16 @@ fn shown(cx: &Cx, step: Step<Process>) -> Result<Step<TerminalReply>> {
     step.map(|process| Ok(TerminalReply { terminal: view(cx, &process) }))
 }
 
-fn started(cx: &mut Cx, launch: &str, news: &News) -> Result<Step<TerminalReply>> {
-    let step = Process::started(cx, launch, news)?;
+fn started(cx: &mut Cx, launch: &LaunchId, wakeup: &Wakeup) -> Result<Step<TerminalReply>> {
+    let step = Process::started(cx, launch, wakeup)?;
     shown(cx, step)
 }
 
 impl Flow for Exec {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalReply>> {
         let program = Program::Command(self.command.clone());
-        let wanted = Wanted { place: placing::here(cx, caller)?, mode: Mode::Terminal, program, env: &[] };
-        let mut planned = starting::plan(cx, caller, wanted)?;
+        let wanted = Wanted { place: placement::here(cx, caller)?, mode: Mode::Terminal, program, env: &[] };
+        let mut planned = launching::plan(cx, caller, wanted)?;
         planned.actor.title = Some(one_line(&self.command.join(" "), 80));
         let launch = &mut planned.launch;
         (launch.screen, launch.piped) = (caller.context.screen, caller.context.screen.is_none());
@@ -55,11 +59,17 @@ impl Flow for Exec {
             launch.env_is_whole = true;
         }
         let launch = planned.order(cx, caller, None)?;
-        started(cx, launch.as_str(), &News::Changed)
+        started(cx, &launch, &Wakeup::Changed)
     }
 
-    fn resume(&self, cx: &mut Cx, _: &Caller, launch: &str, news: News) -> Result<Step<TerminalReply>> {
-        started(cx, launch, &news)
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        _: &Caller,
+        progress: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<TerminalReply>> {
+        started(cx, progress.launch()?, &wakeup)
     }
 }
 
@@ -67,22 +77,35 @@ impl Flow for TerminalCreate {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalReply>> {
         limits::check("the title", self.title.as_deref().unwrap_or_default(), limits::SUBJECT)?;
         Selector::require_existing(self.worktree.as_deref())?;
-        self.resume(cx, caller, placing::MEMO, News::Changed)
+        self.resume(cx, caller, &Progress::Placing, Wakeup::Changed)
     }
 
-    fn resume(&self, cx: &mut Cx, caller: &Caller, memo: &str, news: News) -> Result<Step<TerminalReply>> {
-        if memo != placing::MEMO {
-            return started(cx, memo, &news);
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        caller: &Caller,
+        progress: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<TerminalReply>> {
+        if *progress != Progress::Placing {
+            return started(cx, progress.launch()?, &wakeup);
         }
         let (on, cwd, worktree) = (self.on.as_deref(), self.cwd.as_deref(), self.worktree.as_deref());
-        placing::then(self, cx, caller, Flags { on, cwd, worktree, ..Flags::default() }, news, |cx, place| {
-            let program = Program::Shell(self.command.clone());
-            let wanted = Wanted { place, mode: Mode::Terminal, program, env: &self.env };
-            let mut planned = starting::plan(cx, caller, wanted)?;
-            planned.actor.title = self.title.clone();
-            let launch = planned.order(cx, caller, None)?;
-            started(cx, launch.as_str(), &News::Changed)
-        })
+        placement::then(
+            self,
+            cx,
+            caller,
+            Flags { on, cwd, worktree, ..Flags::default() },
+            wakeup,
+            |cx, place| {
+                let program = Program::Shell(self.command.clone());
+                let wanted = Wanted { place, mode: Mode::Terminal, program, env: &self.env };
+                let mut planned = launching::plan(cx, caller, wanted)?;
+                planned.actor.title = self.title.clone();
+                let launch = planned.order(cx, caller, None)?;
+                started(cx, &launch, &Wakeup::Changed)
+            },
+        )
     }
 }
 
@@ -97,17 +120,23 @@ impl Rule for TerminalList {
 impl Flow for TerminalShow {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalReply>> {
         let process = find(cx, caller, &self.terminal)?;
-        match cx.live.links.to(&process.launch.machine) {
+        match cx.host.memory.get::<Links>().to(&process.launch.machine) {
             Some(_) => processes::read(&process.launch, &None, Some(10), 0),
             None => shown(cx, Step::Done(process)),
         }
     }
 
     /// The record is worth showing even when its output cannot be had.
-    fn resume(&self, cx: &mut Cx, _: &Caller, launch: &str, news: News) -> Result<Step<TerminalReply>> {
-        let tail = processes::output(news).unwrap_or_default().lines;
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        _: &Caller,
+        progress: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<TerminalReply>> {
+        let tail = processes::output(wakeup).unwrap_or_default().lines;
         Ok(Step::Done(TerminalReply {
-            terminal: Terminal { tail, ..view(cx, &Process::of_launch(cx, launch)?) },
+            terminal: Terminal { tail, ..view(cx, &Process::of_launch(cx, progress.launch()?)?) },
         }))
     }
 }
@@ -122,15 +151,21 @@ impl Flow for TerminalSend {
         limits::check("the text", text, limits::BODY)?;
         let launch = launches::running(cx, &find(cx, caller, &self.terminal)?.actor)?;
         let bytes = [text, if self.enter { "\r" } else { "" }].concat().into_bytes();
-        events::log(cx, caller, "terminal_typed", None, json!({"address": self.terminal}))?;
+        events::log(cx, caller, EventKind::TerminalTyped, None, json!({"address": self.terminal}))?;
         Ok(Step::ask(launch.machine, Query::Type { launch: launch.id, bytes, size: None }))
     }
 
     /// Input is given at most once, so a retry after a lost answer types nothing.
-    fn resume(&self, _: &mut Cx, _: &Caller, _: &str, news: News) -> Result<Step<TerminalSendReply>> {
-        match news {
-            News::Answered(Ok(_)) => Ok(Step::Done(TerminalSendReply { send: Sent { accepted: true } })),
-            News::Answered(Err(error)) if error.code != Code::LinkDown => Err(error),
+    fn resume(
+        &self,
+        _: &mut Cx,
+        _: &Caller,
+        _: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<TerminalSendReply>> {
+        match wakeup {
+            Wakeup::Answered(Ok(_)) => Ok(Step::Done(TerminalSendReply { send: Sent { accepted: true } })),
+            Wakeup::Answered(Err(error)) if error.code != Code::LinkDown => Err(error),
             _ => Err(Error::new(
                 Code::OperationUnknown,
                 "the text was sent once, and may or may not have been typed",
@@ -146,9 +181,16 @@ impl Flow for TerminalRead {
         processes::read(&find(cx, caller, &self.terminal)?.launch, &self.cursor, self.limit, wait_ms)
     }
 
-    fn resume(&self, cx: &mut Cx, _: &Caller, launch: &str, news: News) -> Result<Step<TerminalReadReply>> {
-        let output = processes::output(news)?;
-        let terminal = Terminal { tail: output.lines, ..view(cx, &Process::of_launch(cx, launch)?) };
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        _: &Caller,
+        progress: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<TerminalReadReply>> {
+        let output = processes::output(wakeup)?;
+        let terminal =
+            Terminal { tail: output.lines, ..view(cx, &Process::of_launch(cx, progress.launch()?)?) };
         Ok(Step::Done(TerminalReadReply {
             terminal,
             cursor: output.cursor.to_string(),
@@ -159,16 +201,22 @@ impl Flow for TerminalRead {
 
 impl Flow for TerminalWait {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalWaitReply>> {
-        self.resume(cx, caller, "", News::Changed)
+        self.resume(cx, caller, &Progress::Begun, Wakeup::Changed)
     }
 
-    fn resume(&self, cx: &mut Cx, caller: &Caller, _: &str, news: News) -> Result<Step<TerminalWaitReply>> {
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        caller: &Caller,
+        _: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<TerminalWaitReply>> {
         let launch = find(cx, caller, &self.terminal)?.launch;
         let wait_ms = self.timeout_ms.unwrap_or(Self::TIMEOUT_MS);
-        let satisfied = match news {
+        let satisfied = match wakeup {
             _ if launch.has_ended() => true,
-            News::TimedOut => false,
-            News::Answered(_) => news.answer(|answer| Some(answer == Answer::Idle { idle: true }))?,
+            Wakeup::TimedOut => false,
+            Wakeup::Answered(_) => wakeup.answer(|answer| Some(answer == Answer::Idle { idle: true }))?,
             _ if self.condition == Some(Condition::TuiIdle) => {
                 return Ok(Step::ask(launch.machine, Query::Idle { launch: launch.id, wait_ms }));
             }
@@ -183,12 +231,18 @@ impl Flow for TerminalClose {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalReply>> {
         let mut launch = find(cx, caller, &self.terminal)?.launch;
         launch.stop(cx)?;
-        events::log(cx, caller, "terminal_closed", None, json!({"address": self.terminal}))?;
-        self.resume(cx, caller, launch.id.as_str(), News::Changed)
+        events::log(cx, caller, EventKind::TerminalClosed, None, json!({"address": self.terminal}))?;
+        self.resume(cx, caller, &Progress::Launch(launch.id), Wakeup::Changed)
     }
 
-    fn resume(&self, cx: &mut Cx, _: &Caller, launch: &str, news: News) -> Result<Step<TerminalReply>> {
-        shown(cx, Process::stopped(cx, launch, &news)?)
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        _: &Caller,
+        progress: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<TerminalReply>> {
+        shown(cx, Process::stopped(cx, progress.launch()?, &wakeup)?)
     }
 }
 
@@ -199,7 +253,7 @@ impl Flow for TerminalAttach {
     }
 
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalAttachReply>> {
-        let launches::LaunchRecord { id: launch, machine, .. } = find(cx, caller, &self.terminal)?.launch;
+        let LaunchRecord { id: launch, machine, .. } = find(cx, caller, &self.terminal)?.launch;
         if self.keys.is_some() {
             agents::require_unrestricted(cx, caller, "type into a terminal")?;
         }
@@ -213,9 +267,15 @@ impl Flow for TerminalAttach {
         Ok(Step::ask(machine, query))
     }
 
-    fn resume(&self, _: &mut Cx, _: &Caller, _: &str, news: News) -> Result<Step<TerminalAttachReply>> {
-        let output =
-            news.answer(|answer| Some(if let Answer::Bytes(bytes) = answer { Some(bytes) } else { None }))?;
+    fn resume(
+        &self,
+        _: &mut Cx,
+        _: &Caller,
+        _: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<TerminalAttachReply>> {
+        let output = wakeup
+            .answer(|answer| Some(if let Answer::Bytes(bytes) = answer { Some(bytes) } else { None }))?;
         Ok(Step::Done(TerminalAttachReply { output }))
     }
 }

@@ -6,22 +6,26 @@ use towline_proto::calls::*;
 use towline_proto::git::{Approval, Checkout, GitQuery, NewWorktree};
 use towline_proto::{Code, Error, MachineId, Result, limits};
 
-use crate::caller::Caller;
-use crate::machines::{self, MachineRecord};
-use crate::placing::{self, Flags, New, Selector};
-use crate::repos::{self, RepoRecord};
-use crate::rule::{Flow, News, Rule, Step};
-use crate::scope::{Cx, digest};
-use crate::table::{Paging, Range, check_limit, parse_cursor};
-use crate::travel::{self, Journey};
-use crate::{access, agents, environments, events};
+use crate::auth::caller::Caller;
+use crate::auth::{access, agents};
+use crate::calls::rule::{Flow, Rule, Step, Wakeup};
+use crate::context::Cx;
+use crate::kv::{Paging, Range, check_limit, parse_cursor};
+use crate::model::{EventKind, MachineRecord, Progress, RepoRecord, TransferItem, digest};
+use crate::records::events;
+use crate::tables::{MACHINES, REPOS};
+use crate::transfer::steps::Transfer;
+use crate::transfer::{driver, repos};
+use crate::workers::environments;
+use crate::workers::placement;
+use crate::workers::placement::search::{self, Flags, Selector, WorktreeRequest};
 
 impl Flow for RepoAdd {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<RepoReply>> {
-        self.resume(cx, caller, "", News::Changed)
+        self.resume(cx, caller, &Progress::Begun, Wakeup::Changed)
     }
 
-    fn resume(&self, cx: &mut Cx, caller: &Caller, _: &str, news: News) -> Result<Step<RepoReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, _: &Progress, wakeup: Wakeup) -> Result<Step<RepoReply>> {
         agents::require_unrestricted(cx, caller, "add a repository")?;
         let machine = access::target(cx, caller, self.on.as_deref())?;
         limits::check("the folder", &self.path, 4 * limits::SUBJECT)?;
@@ -29,20 +33,26 @@ impl Flow for RepoAdd {
         if self.path.is_empty() {
             return Err(Error::invalid("give the repository's folder"));
         }
-        if !matches!(news, News::Answered(_)) {
-            let folders = vec![placing::from_caller(cx, caller, &machine, &self.path)?];
+        if !matches!(wakeup, Wakeup::Answered(_)) {
+            let folders = vec![search::from_caller(cx, caller, &machine, &self.path)?];
             let approval = Some(Approval { checks: self.checks });
             let query = GitQuery::Locate { folders, guarded: false, with_rules: false, approval };
-            return Ok(placing::ask(&machine.id, query));
+            return Ok(search::ask(&machine.id, query));
         }
-        let checkout = placing::only(placing::checkouts(news)?)?;
+        let checkout = search::only(search::checkouts(wakeup)?)?;
         let mut repo = RepoRecord::of(cx, &machine.id, &checkout)?;
         (repo.origin, repo.added) = (checkout.origin, true);
         repo.setup = self.setup.clone().or(repo.setup).filter(|line| !line.trim().is_empty());
         repo.unconfined_checks =
             self.checks.map_or(repo.unconfined_checks, |it| it == Confinement::Unconfined);
         repo.save(cx)?;
-        events::log(cx, caller, "repo_added", None, json!({"repoId": repo.id(), "machine": machine.name}))?;
+        events::log(
+            cx,
+            caller,
+            EventKind::RepoAdded,
+            None,
+            json!({"repoId": repo.id(), "machine": machine.name}),
+        )?;
         Ok(Step::Done(RepoReply { repo: repo.view(&machine) }))
     }
 }
@@ -53,7 +63,7 @@ impl Rule for RepoList {
             Some(name) => vec![access::target(cx, caller, Some(name))?],
             None => repos::reached(cx, caller)?,
         };
-        let ranges: Vec<_> = machines.iter().map(|machine| repos::within(&machine.id)).collect();
+        let ranges: Vec<_> = machines.iter().map(|machine| REPOS.within(&machine.id)).collect();
         let paging = Paging::oldest(&self.cursor, self.limit.unwrap_or(Paging::USUAL))?;
         let page = Range::merged_page(&ranges, cx.tx, paging, |repo| {
             Ok(machines.iter().find(|machine| machine.id == repo.machine).map(|machine| repo.view(machine)))
@@ -70,43 +80,49 @@ fn current(machine: &MachineRecord, checkout: &Checkout) -> Result<WorktreeReply
     })
 }
 
-/// The machine that a flow's second question went to. Its id is the memo.
-fn asked(cx: &Cx, memo: &str) -> Result<MachineRecord> {
-    let gone = || Error::new(Code::MachineNotFound, "its machine has been removed");
-    machines::get(cx, &memo.into())?.ok_or_else(gone)
-}
-
-fn is_second_answer(memo: &str, news: &News) -> bool {
-    memo != placing::MEMO && matches!(news, News::Answered(_))
+/// The machine that a flow's second question went to.
+fn asked(cx: &Cx, id: &MachineId) -> Result<MachineRecord> {
+    MACHINES.get(cx.tx, id)?.ok_or_else(|| Error::new(Code::MachineNotFound, "its machine has been removed"))
 }
 
 /// The end of a change that a machine was asked to make.
-fn changed(cx: &mut Cx, caller: &Caller, memo: &str, news: News, event: &str) -> Result<Step<WorktreeReply>> {
-    let checkout = placing::checkouts(news).and_then(placing::only).map_err(|error| match error.code {
+fn changed(
+    cx: &mut Cx,
+    caller: &Caller,
+    machine: &MachineId,
+    wakeup: Wakeup,
+    event: EventKind,
+) -> Result<Step<WorktreeReply>> {
+    let checkout = search::checkouts(wakeup).and_then(search::only).map_err(|error| match error.code {
         Code::LinkDown => Error::unknown(error, &caller.request_id),
         _ => error,
     })?;
-    let reply = current(&asked(cx, memo)?, &checkout)?;
+    let reply = current(&asked(cx, machine)?, &checkout)?;
     events::log(cx, caller, event, None, json!({"worktreeId": reply.worktree.id}))?;
     Ok(Step::Done(reply))
 }
 
 impl Flow for WorktreeCreate {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<WorktreeReply>> {
-        self.resume(cx, caller, placing::MEMO, News::Changed)
+        self.resume(cx, caller, &Progress::Placing, Wakeup::Changed)
     }
 
-    fn resume(&self, cx: &mut Cx, caller: &Caller, memo: &str, news: News) -> Result<Step<WorktreeReply>> {
-        if is_second_answer(memo, &news) {
-            let (machine, repo_id) = memo.split_once(' ').unwrap_or_default();
-            return changed(cx, caller, machine, news, "worktree_created").map_err(|it| residue(it, repo_id));
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        caller: &Caller,
+        progress: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<WorktreeReply>> {
+        if let (Progress::Making(machine, repo_id), Wakeup::Answered(_)) = (progress, &wakeup) {
+            return changed(cx, caller, machine, wakeup, EventKind::WorktreeCreated)
+                .map_err(|it| residue(it, repo_id));
         }
         let key = digest(&[caller.id.as_str(), &caller.request_id, self.body().as_str()]);
-        if let Some((journey, worktree)) = memo.split_once(' ').filter(|_| !matches!(news, News::Answered(_)))
-            && let Some(journey) = travel::attended(cx, journey)
+        if let Progress::Transfer(_, Some(worktree)) = progress
+            && let Some(transfer) = driver::take_finished(cx, progress)
         {
-            let worktree = serde_json::from_str(worktree).map_err(Error::io("bad memo"))?;
-            return make_after(cx, key, worktree, &journey);
+            return make_after(cx, key, *worktree.clone(), &transfer);
         }
         let flags = Flags {
             on: self.on.as_deref(),
@@ -117,42 +133,43 @@ impl Flow for WorktreeCreate {
             setup: self.setup,
             cwd: None,
         };
-        placing::then(self, cx, caller, flags, news, |cx, place| {
-            let New { mut worktree, offshoot, journey } = place.new.expect("a new one was asked for");
+        placement::then(self, cx, caller, flags, wakeup, |cx, place| {
+            let WorktreeRequest { mut worktree, new_worktree, transfer } =
+                place.new.expect("a new one was asked for");
             worktree.environment = environments::given(cx, caller, &place.machine.id)?;
-            let Some(journey) = journey else {
-                return Ok(make(&place.machine.id, &offshoot.repo_id, key, worktree));
+            let Some(transfer) = transfer else {
+                return Ok(make(&place.machine.id, &new_worktree.repo_id, key, worktree));
             };
-            require_all(&journey)?;
+            require_all(&transfer.items)?;
             let patience = Duration::from_millis(WorktreeFetch::TIMEOUT_MS);
-            Ok(travel::attend(cx, journey, patience, &format!(" {}", json!(worktree))))
+            Ok(driver::start_for_call(cx, transfer, patience, Some(worktree)))
         })
     }
 }
 
 fn make(machine: &MachineId, repo_id: &str, key: String, worktree: NewWorktree) -> Step<WorktreeReply> {
-    placing::ask(machine, GitQuery::Make { key, worktree: worktree.into() })
-        .remembering(format!("{machine} {repo_id}"))
+    search::ask(machine, GitQuery::Make { key, worktree: worktree.into() })
+        .remembering(Progress::Making(machine.clone(), repo_id.into()))
 }
 
-/// Makes the worktree from the base that a journey has brought.
+/// Makes the worktree from the base that a transfer has brought.
 fn make_after(
     cx: &mut Cx,
     key: String,
     mut new: NewWorktree,
-    journey: &Journey,
+    transfer: &Transfer,
 ) -> Result<Step<WorktreeReply>> {
-    (new.base, new.awaits) = (Some(journey.base()?.to_string()), false);
-    if let Some(gift) = repos::receive(cx, &journey.to)? {
-        (new.repo, new.from) = (gift.path.clone(), gift.path);
+    (new.base, new.awaits) = (Some(transfer.base()?.to_string()), false);
+    if let Some(new_checkout) = repos::receive(cx, &transfer.to)? {
+        (new.repo, new.from) = (new_checkout.path.clone(), new_checkout.path);
     }
-    require_all(journey)?;
-    Ok(make(&journey.to.machine, &repos::id(&journey.to.machine, &new.repo), key, new))
+    require_all(&transfer.items)?;
+    Ok(make(&transfer.to.machine, &repos::id(&transfer.to.machine, &new.repo), key, new))
 }
 
 /// There is no worker here to be told what was left out.
-fn require_all(journey: &Journey) -> Result<()> {
-    match journey.legs.iter().find_map(|leg| Some((&leg.label, leg.missed.as_ref()?))) {
+fn require_all(items: &[TransferItem]) -> Result<()> {
+    match items.iter().find_map(|item| Some((&item.label, item.missed.as_ref()?))) {
         Some((label, why)) => Err(Error::new(why.code.clone(), format!("cannot start from {label}: {why}"))),
         None => Ok(()),
     }
@@ -170,24 +187,30 @@ fn residue(mut error: Error, repo_id: &str) -> Error {
 
 impl Flow for WorktreeList {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<WorktreeListReply>> {
-        self.resume(cx, caller, "", News::Changed)
+        self.resume(cx, caller, &Progress::Begun, Wakeup::Changed)
     }
 
-    fn resume(&self, cx: &mut Cx, caller: &Caller, _: &str, news: News) -> Result<Step<WorktreeListReply>> {
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        caller: &Caller,
+        _: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<WorktreeListReply>> {
         let machine = access::target(cx, caller, self.on.as_deref())?;
         let start = usize::try_from(parse_cursor(&self.cursor)?.unwrap_or_default()).unwrap_or(usize::MAX);
         let limit = check_limit(self.limit.unwrap_or(Paging::USUAL))? as usize;
         let (known, own) = match &self.repo {
             Some(text) => (vec![repos::named(cx, caller, &machine, text)?], None),
-            None => (repos::on(cx, &machine.id)?, placing::own_folder(cx, caller)?),
+            None => (repos::on(cx, &machine.id)?, search::own_folder(cx, caller)?),
         };
-        if !matches!(news, News::Answered(_)) {
+        if !matches!(wakeup, Wakeup::Answered(_)) {
             let own = own.filter(|_| machine.id == caller.machine.id);
             let folders = known.into_iter().map(|repo| repo.path).chain(own).collect();
-            return Ok(placing::ask(&machine.id, GitQuery::locate(folders, false)));
+            return Ok(search::ask(&machine.id, GitQuery::locate(folders, false)));
         }
         let (mut worktrees, mut unreadable, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
-        for (index, answer) in placing::checkouts(news)?.into_iter().enumerate() {
+        for (index, answer) in search::checkouts(wakeup)?.into_iter().enumerate() {
             match answer {
                 // The caller's folder counts only if it is in a repository.
                 Ok(it) if (it.is_git || index < known.len()) && seen.insert(it.repo.clone()) => {
@@ -206,19 +229,25 @@ impl Flow for WorktreeList {
 
 impl Flow for WorktreeCurrent {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<WorktreeReply>> {
-        self.resume(cx, caller, placing::MEMO, News::Changed)
+        self.resume(cx, caller, &Progress::Placing, Wakeup::Changed)
     }
 
-    fn resume(&self, cx: &mut Cx, caller: &Caller, memo: &str, news: News) -> Result<Step<WorktreeReply>> {
-        if is_second_answer(memo, &news) {
-            return current(&asked(cx, memo)?, &placing::only(placing::checkouts(news)?)?).map(Step::Done);
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        caller: &Caller,
+        progress: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<WorktreeReply>> {
+        if let (Progress::Machine(machine), Wakeup::Answered(_)) = (progress, &wakeup) {
+            return current(&asked(cx, machine)?, &search::only(search::checkouts(wakeup)?)?).map(Step::Done);
         }
         let flags = Flags { on: self.on.as_deref(), worktree: Some("current"), ..Flags::default() };
-        placing::then(self, cx, caller, flags, news, |_, place| match &place.chosen {
+        placement::then(self, cx, caller, flags, wakeup, |_, place| match &place.chosen {
             Some(checkout) => current(&place.machine, checkout).map(Step::Done),
             None => {
                 let query = GitQuery::locate(Vec::from_iter(place.cwd), false);
-                Ok(placing::ask(&place.machine.id, query).remembering(&place.machine.id))
+                Ok(search::ask(&place.machine.id, query).remembering(Progress::Machine(place.machine.id)))
             }
         })
     }
@@ -228,21 +257,27 @@ impl Flow for WorktreeRm {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<WorktreeReply>> {
         agents::require_unrestricted(cx, caller, "remove a worktree")?;
         Selector::require_existing(Some(&self.worktree))?;
-        self.resume(cx, caller, placing::MEMO, News::Changed)
+        self.resume(cx, caller, &Progress::Placing, Wakeup::Changed)
     }
 
-    fn resume(&self, cx: &mut Cx, caller: &Caller, memo: &str, news: News) -> Result<Step<WorktreeReply>> {
-        if is_second_answer(memo, &news) {
-            return changed(cx, caller, memo, news, "worktree_removed");
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        caller: &Caller,
+        progress: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<WorktreeReply>> {
+        if let (Progress::Machine(machine), Wakeup::Answered(_)) = (progress, &wakeup) {
+            return changed(cx, caller, machine, wakeup, EventKind::WorktreeRemoved);
         }
         let (on, repo) = (self.on.as_deref(), self.repo.as_deref());
         let flags = Flags { on, repo, worktree: Some(&self.worktree), ..Flags::default() };
-        placing::then(self, cx, caller, flags, news, |_, place| {
+        placement::then(self, cx, caller, flags, wakeup, |_, place| {
             let Some((checkout, path)) = place.chosen.zip(place.cwd) else {
                 return Err(Error::invalid("on another machine, name the worktree by id:, path: or branch:"));
             };
             let query = GitQuery::Remove { repo: checkout.repo, path, force: self.force };
-            Ok(placing::ask(&place.machine.id, query).remembering(&place.machine.id))
+            Ok(search::ask(&place.machine.id, query).remembering(Progress::Machine(place.machine.id)))
         })
     }
 }

@@ -14,7 +14,7 @@ use towline_relay::team::{Arrival, KNOCK};
 use towline_relay::wire::{self, Stream};
 
 use crate::engine::Engine;
-use towline_core::{DoorInput, Input, Visit};
+use towline_core::{Input, ListenerInput, Peer};
 
 const SEATS: usize = 128;
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -108,7 +108,7 @@ async fn hear(
         Ok(visitor) => visitor,
         Err(error) => {
             if error.code == Code::HostKeyMismatch {
-                engine.submit(Input::Door(DoorInput::Doubted { from, error }));
+                engine.submit(Input::Listener(ListenerInput::Doubted { from, error }));
             }
             return None;
         }
@@ -117,8 +117,8 @@ async fn hear(
     let wants_link = knock.as_ref().is_ok_and(|knock| knock.join.is_none());
     let answer = match knock {
         Ok(knock) => {
-            let visit = Visit { number, key: visitor.key.clone(), from, via: visitor.carrier(), knock };
-            engine.submit(Input::Door(DoorInput::Knocked(visit)));
+            let visit = Peer { number, key: visitor.key.clone(), from, via: visitor.carrier(), knock };
+            engine.submit(Input::Listener(ListenerInput::Knocked(visit)));
             answered.await.ok()?
         }
         Err(refusal) => Err(refusal),

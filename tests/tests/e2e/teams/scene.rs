@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use serde_json::{Value, json};
-use towline_core::{Bound, DoorInput, DoorOutput, Input, LinkId, Output, Visit};
+use towline_core::{Bound, Input, LinkId, ListenerInput, ListenerOutput, Output, Peer};
 use towline_proto::calls::Carrier;
 use towline_proto::codec::Json;
 use towline_proto::link::{
@@ -65,7 +65,7 @@ impl Scene {
     pub(super) fn knock(&mut self, key: &str, join: Option<Joining>) -> Result<Admission> {
         let (key, from) = (Fingerprint::of(key.as_bytes()), "192.0.2.2:1".parse().unwrap());
         let knock = Knock { join, accepts_work: true, queued: 0 };
-        self.settle(Input::Door(DoorInput::Knocked(Visit {
+        self.settle(Input::Listener(ListenerInput::Knocked(Peer {
             number: 0,
             key,
             from,
@@ -132,15 +132,15 @@ impl Scene {
 
     fn carry_out(&mut self, output: Output) -> Vec<Input> {
         match output {
-            Output::Door(DoorOutput::Answer { answer, .. }) => self.admission = Some(answer),
-            Output::Door(DoorOutput::Listen(Some(address))) => {
+            Output::Listener(ListenerOutput::Answer { answer, .. }) => self.admission = Some(answer),
+            Output::Listener(ListenerOutput::Listen(Some(address))) => {
                 let bound =
                     Bound { address, likely_address: address.to_string(), key: Fingerprint::of(b"host") };
-                return vec![Input::Door(DoorInput::Listened { asked: address, result: Ok(bound) })];
+                return vec![Input::Listener(ListenerInput::Listened { asked: address, result: Ok(bound) })];
             }
-            Output::Dial { route, attendance: Some(attendance) } => {
+            Output::Dial { route, dial_caller: Some(dial_caller) } => {
                 let linked = self.link(route.name.as_str(), route.machine, route.transport.kind());
-                return vec![linked, Input::Dialled { ticket: attendance.ticket, result: Ok(()) }];
+                return vec![linked, Input::Dialled { ticket: dial_caller.ticket, result: Ok(()) }];
             }
             Output::Down { message: Down::Reply { id, outcome }, .. } => {
                 _ = self.outcomes.insert(id, outcome)

@@ -4,14 +4,16 @@ use towline_proto::calls::{ExplainReply, Hindrance, Remedy};
 use towline_proto::records::LinkState;
 use towline_proto::{MachineId, Result, Time};
 
-use crate::caller::Caller;
-use crate::scope::{Cx, one_line};
-use crate::{access, machines};
+use crate::auth::access;
+use crate::auth::caller::Caller;
+use crate::context::Cx;
+use crate::model::one_line;
+use crate::tables::MACHINES;
 
 const MOST_REMEDIES: usize = 10;
 
 #[derive(Default)]
-pub(super) struct Finding {
+pub(crate) struct Finding {
     pub(super) causes: Vec<Hindrance>,
     remedies: Vec<Remedy>,
     /// For what needs nobody. They are given only where no remedy is.
@@ -85,8 +87,8 @@ impl Finding {
 }
 
 /// A machine that is not online. Why not is for those who may use it.
-pub(super) fn outage(cx: &Cx, caller: &Caller, id: &MachineId) -> Result<Option<Finding>> {
-    let Some(machine) = machines::get(cx, id)? else {
+pub(crate) fn outage(cx: &Cx, caller: &Caller, id: &MachineId) -> Result<Option<Finding>> {
+    let Some(machine) = MACHINES.get(cx.tx, id)? else {
         return Ok(Some(Finding::reason("its machine has been removed")));
     };
     let (name, (state, error)) = (&machine.name, machine.state(cx));

@@ -7,13 +7,16 @@ use towline_proto::records::{MessageType, TaskStatus};
 use towline_proto::{Result, TaskId};
 
 use super::finding::Finding;
-use super::{journey, worker};
-use crate::caller::Caller;
-use crate::mail::Mailbox;
-use crate::runs::{self, RunRecord};
-use crate::scope::{Cx, one_line};
-use crate::tasks::{self, TaskRecord};
-use crate::{access, deliveries, dispatches, hints, schedule};
+use super::{messages, worker};
+use crate::auth::access;
+use crate::auth::caller::Caller;
+use crate::context::Cx;
+use crate::mail::deliveries;
+use crate::model::{Mailbox, RunRecord, TaskRecord, one_line};
+use crate::records::tasks;
+use crate::scheduler::queue;
+use crate::tables::{DISPATCHES, GATES, RUNS, TASKS};
+use crate::workers::hints;
 
 /// A tree with more tasks than this, or a deeper one, shows only those that are causes themselves.
 const MOST_TASKS: usize = 30;
@@ -27,25 +30,24 @@ struct Met {
     again: bool,
 }
 
-pub(super) fn of_task(cx: &Cx, caller: &Caller, id: &TaskId) -> Result<ExplainReply> {
-    let task = tasks::get(cx, id)?.ok_or_else(|| tasks::not_found(id))?;
-    let run = runs::linked(cx, &task.run)?;
-    let dispatch = task.dispatch.as_ref().map(|id| dispatches::linked(cx, id)).transpose()?;
+pub(crate) fn of_task(cx: &Cx, caller: &Caller, id: &TaskId) -> Result<ExplainReply> {
+    let task = TASKS.get(cx.tx, id)?.ok_or_else(|| tasks::not_found(id))?;
+    let run = RUNS.linked(cx.tx, &task.run)?;
+    let dispatch = task.dispatch.as_ref().map(|id| DISPATCHES.linked(cx.tx, id)).transpose()?;
     if !access::sees_run(caller, &run) {
         // The machine that worked on it sees that work, and nothing of the graph around it.
         let here = dispatch.filter(|dispatch| dispatch.machine == caller.machine.id);
         return worker::of_dispatch(cx, caller, &here.ok_or_else(|| tasks::not_found(id))?);
     }
-    let view = task.view(cx)?;
-    let mut reply = ExplainReply::new(id, Explained::Task, &task.label, task.status());
-    reply.step("created", Some(view.created_at), format!("in {}", run.id));
+    let mut reply = ExplainReply::new(id, Explained::Task, &task.label, task.status);
+    reply.step("created", Some(task.created_at), format!("in {}", run.id));
     let dispatch = dispatch.map(|dispatch| dispatch.view());
     if dispatch.is_some() || !task.is_settled() {
         let detail = dispatch.as_ref().map(|it| format!("as {}", it.id)).unwrap_or_default();
         reply.step("dispatched", dispatch.map(|dispatch| dispatch.dispatched_at), detail);
     }
-    reply.step("settled", view.completed_at, "");
-    if run.closed_at.is_some() && !task.is_settled() && task.status() != TaskStatus::Dispatched {
+    reply.step("settled", task.completed_at, "");
+    if run.closed_at.is_some() && !task.is_settled() && task.status != TaskStatus::Dispatched {
         return Ok(Finding::reason("its run is closed, so it will never start").conclude(reply));
     }
     let mut found = own_causes(cx, caller, &task)?;
@@ -58,7 +60,7 @@ pub(super) fn of_task(cx: &Cx, caller: &Caller, id: &TaskId) -> Result<ExplainRe
     }
     for Met { depth, task, again } in met {
         let one = match again {
-            true => Finding::record(&task.id, task.status(), format!("{} (see above)", task.label)),
+            true => Finding::record(&task.id, task.status, format!("{} (see above)", task.label)),
             false => node(cx, caller, &task)?,
         };
         found.add(depth, one.leading_on());
@@ -66,7 +68,7 @@ pub(super) fn of_task(cx: &Cx, caller: &Caller, id: &TaskId) -> Result<ExplainRe
     Ok(found.conclude(reply))
 }
 
-pub(super) fn of_run(cx: &Cx, caller: &Caller, run: &RunRecord) -> Result<ExplainReply> {
+pub(crate) fn of_run(cx: &Cx, caller: &Caller, run: &RunRecord) -> Result<ExplainReply> {
     use TaskStatus::*;
     let (id, view, counts) = (&run.id, run.view(cx)?, tasks::counts(cx, &run.id)?);
     let state = if run.closed_at.is_some() { "closed" } else { "open" };
@@ -101,7 +103,7 @@ pub(super) fn of_run(cx: &Cx, caller: &Caller, run: &RunRecord) -> Result<Explai
         let kinds: Vec<_> = kinds.copied().filter(|kind| *kind != MessageType::Question).collect();
         if !deliveries::oldest(cx, std::slice::from_ref(&mailbox), &kinds, 1)?.is_empty() {
             let unread = Finding::reason("reports or escalations wait for its coordinator");
-            found.add(0, unread.because(journey::reader(cx, caller, &mailbox)?));
+            found.add(0, unread.because(messages::reader(cx, caller, &mailbox)?));
         }
     }
     Ok(found.conclude(reply))
@@ -122,7 +124,7 @@ fn descend(cx: &Cx, from: Vec<TaskId>) -> Result<Vec<Met>> {
         if again && met.len() > MOST_TASKS {
             continue;
         }
-        let task = tasks::linked(cx, &id)?;
+        let task = TASKS.linked(cx.tx, &id)?;
         if !again {
             ahead.extend(unmet(cx, &task)?.into_iter().rev().map(|id| (depth + 1, id)));
         }
@@ -135,7 +137,7 @@ fn descend(cx: &Cx, from: Vec<TaskId>) -> Result<Vec<Met>> {
 /// others there are.
 fn frontier(cx: &Cx, caller: &Caller, mut met: Vec<Met>) -> Result<(Finding, usize)> {
     met.retain(|met| !met.again);
-    let own = met.iter().filter(|met| met.task.status() != TaskStatus::Pending);
+    let own = met.iter().filter(|met| met.task.status != TaskStatus::Pending);
     let mut nodes = own.map(|met| node(cx, caller, &met.task)).collect::<Result<Vec<_>>>()?;
     nodes.sort_by_key(|node| !node.needs_somebody());
     nodes.truncate(MOST_TASKS);
@@ -145,24 +147,24 @@ fn frontier(cx: &Cx, caller: &Caller, mut met: Vec<Met>) -> Result<(Finding, usi
 }
 
 fn node(cx: &Cx, caller: &Caller, task: &TaskRecord) -> Result<Finding> {
-    Ok(Finding::record(&task.id, task.status(), &task.label).because(own_causes(cx, caller, task)?))
+    Ok(Finding::record(&task.id, task.status, &task.label).because(own_causes(cx, caller, task)?))
 }
 
 /// All but its dependencies.
 fn own_causes(cx: &Cx, caller: &Caller, task: &TaskRecord) -> Result<Finding> {
     let id = &task.id;
-    if let Some(wait) = schedule::wait(cx, task)? {
+    if let Some(wait) = queue::wait(cx, task)? {
         let found = Finding::reason(format!("it {}", wait.what));
         return Ok(match wait.may_pass {
             true => found.meanwhile("See its machines", wait.remedy),
             false => found.remedy("Ask for it again", wait.remedy),
         });
     }
-    let latest = task.dispatch.as_ref().map(|id| dispatches::linked(cx, id)).transpose()?;
-    let failed = latest.as_ref().filter(|dispatch| dispatch.last_failure.is_some());
+    let latest = task.dispatch.as_ref().map(|id| DISPATCHES.linked(cx.tx, id)).transpose()?;
+    let failed = latest.as_ref().filter(|dispatch| dispatch.last_failure().is_some());
     let reopen =
         |found: Finding| found.remedy("Open it again", format!("task-update --id {id} --status pending"));
-    Ok(match (task.status(), &latest, failed) {
+    Ok(match (task.status, &latest, failed) {
         (TaskStatus::Pending, ..) => Finding::default(),
         (TaskStatus::Blocked, ..) if !task.pending_gates.is_empty() => gates(cx, task)?,
         (TaskStatus::Dispatched, Some(dispatch), _) => worker::node(cx, caller, &dispatch.id)?,
@@ -181,7 +183,7 @@ fn own_causes(cx: &Cx, caller: &Caller, task: &TaskRecord) -> Result<Finding> {
 fn gates(cx: &Cx, task: &TaskRecord) -> Result<Finding> {
     let mut found = Finding::default();
     for id in task.pending_gates.iter().take(5) {
-        let gate = tasks::GATES.linked(cx.tx, id)?.gate;
+        let gate = GATES.linked(cx.tx, id)?.gate;
         let one = Finding::record(id, gate.status, format!("a gate asks: {}", one_line(&gate.question, 200)));
         let resolve = format!("gate-resolve --id {id} --resolution TEXT");
         found.add(0, one.since(gate.created_at).remedy("Decide it", resolve));

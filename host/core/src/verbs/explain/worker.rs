@@ -5,16 +5,19 @@ use towline_proto::calls::{ExplainReply, Explained};
 use towline_proto::records::{Liveness, TaskStatus, TerminalState, WorkerState};
 
 use super::finding::{Finding, outage};
-use crate::caller::Caller;
-use crate::dispatches::{self, DispatchRecord, Start};
-use crate::launches::LaunchRecord;
-use crate::mail::{self, Mailbox};
-use crate::scope::{Cx, one_line};
-use crate::{access, actors, hints, proofs, questions, runs, tasks, travel};
+use crate::auth::access;
+use crate::auth::caller::Caller;
+use crate::context::Cx;
+use crate::mail::{mailboxes, questions};
+use crate::model::{DispatchRecord, LaunchRecord, Mailbox, Start, one_line};
+use crate::tables::{ACTORS, DISPATCHES, MESSAGES, RUNS, TASKS};
+use crate::transfer::driver;
+use crate::workers::{evidence, hints};
 
-pub(super) fn of_dispatch(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord) -> Result<ExplainReply> {
+pub(crate) fn of_dispatch(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord) -> Result<ExplainReply> {
     let (worker, view) = (dispatch.worker(cx)?, dispatch.view());
-    let mut reply = ExplainReply::new(&dispatch.id, Explained::Worker, &worker.title, dispatch.state);
+    let mut reply =
+        ExplainReply::new(&dispatch.id, Explained::Worker, &worker.title, dispatch.worker_state());
     let place = format!("{} to {} on {}", dispatch.task, dispatch.assignee_handle, worker.machine);
     reply.step("dispatched", Some(view.dispatched_at), place);
     if view.last_heartbeat_at.is_some() {
@@ -27,10 +30,10 @@ pub(super) fn of_dispatch(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord) -
 }
 
 /// The worker, with its causes behind it.
-pub(super) fn node(cx: &Cx, caller: &Caller, id: &towline_proto::DispatchId) -> Result<Finding> {
-    let dispatch = dispatches::linked(cx, id)?;
+pub(crate) fn node(cx: &Cx, caller: &Caller, id: &towline_proto::DispatchId) -> Result<Finding> {
+    let dispatch = DISPATCHES.linked(cx.tx, id)?;
     let worker = dispatch.worker(cx)?;
-    let state = match dispatch.state {
+    let state = match dispatch.worker_state() {
         WorkerState::Ready if dispatch.checking_since.is_some() => "checking",
         WorkerState::Ready => worker.projection.stage.activity.as_str(),
         state => state.as_str(),
@@ -42,7 +45,7 @@ pub(super) fn node(cx: &Cx, caller: &Caller, id: &towline_proto::DispatchId) -> 
 
 fn causes(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord) -> Result<Finding> {
     let id = &dispatch.id;
-    if !dispatch.status.is_active() {
+    if !dispatch.is_active() {
         return ended(cx, caller, dispatch);
     }
     let launch = dispatch.process(cx)?;
@@ -50,8 +53,8 @@ fn causes(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord) -> Result<Finding
     let mut found = outage(cx, caller, &dispatch.machine)?.unwrap_or_default();
     if let Some(launch) = &launch {
         found.add(0, prompts(cx, caller, dispatch, launch)?);
-        if let Some(doing) = travel::standing(cx, &launch.id)? {
-            let source = travel::awaited(cx, &launch.id).map(|id| outage(cx, caller, id)).transpose()?;
+        if let Some(doing) = driver::standing(cx, &launch.id)? {
+            let source = driver::awaited(cx, &launch.id).map(|id| outage(cx, caller, id)).transpose()?;
             let waiting = Finding::reason(format!("it waits for the commits to start from. {doing}"));
             found.add(0, waiting.because(source.flatten().unwrap_or_default()));
         }
@@ -61,7 +64,7 @@ fn causes(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord) -> Result<Finding
         return Ok(found);
     }
     let read = format!("worker-read --dispatch {id}");
-    let refused = proofs::failed_check(dispatch).map(|check| {
+    let refused = evidence::failed_check(dispatch).map(|check| {
         let last = check.output.lines().rfind(|line| !line.trim().is_empty());
         let last = last.map(|line| format!(": {}", one_line(line, 200))).unwrap_or_default();
         Finding::reason(format!("its report was refused: {}{last}", one_line(&check.to_string(), 200)))
@@ -78,9 +81,9 @@ fn causes(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord) -> Result<Finding
         }
         (None, _) => Finding::reason(format!("{} has not reported", dispatch.assignee_handle))
             .meanwhile("Take the task back", format!("worker-abandon --dispatch {id}")),
-        (Some(launch), _) if dispatch.start == Start::Unconfirmed => Finding::reason(match launch.pid {
+        (Some(launch), _) if *dispatch.start() == Start::Unconfirmed => Finding::reason(match launch.pid {
             Some(_) => "it gets its brief once it is idle",
-            None if launch.offshoot.is_some() => "its worktree is being made and set up",
+            None if launch.new_worktree.is_some() => "its worktree is being made and set up",
             None => "its machine has not confirmed the start",
         })
         .meanwhile("Give up on it", format!("worker-stop --dispatch {id}")),
@@ -101,26 +104,28 @@ fn causes(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord) -> Result<Finding
 }
 
 fn ended(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord) -> Result<Finding> {
-    let (id, task) = (&dispatch.id, tasks::linked(cx, &dispatch.task)?);
-    let mut found = Finding::reason(match (&dispatch.last_failure, &dispatch.evidence) {
+    let (id, task) = (&dispatch.id, TASKS.linked(cx.tx, &dispatch.task)?);
+    let mut found = Finding::reason(match (dispatch.last_failure(), &dispatch.evidence) {
         (Some(why), _) => one_line(why, 300),
-        (None, _) if dispatch.state != WorkerState::Succeeded => "its task was marked completed".into(),
+        (None, _) if dispatch.worker_state() != WorkerState::Succeeded => {
+            "its task was marked completed".into()
+        }
         (None, evidence) => match evidence.as_ref().and_then(|evidence| evidence.check.as_ref()) {
             Some(check) => format!("it reported success, and {}", one_line(&check.to_string(), 200)),
             None => "it reported success".into(),
         },
     });
-    if dispatch.state == WorkerState::StopUnknown {
+    if dispatch.worker_state() == WorkerState::StopUnknown {
         let stop = Finding::reason("its machine has not confirmed the stop");
         found.add(0, stop.because(outage(cx, caller, &dispatch.machine)?.unwrap_or_default()));
     }
-    let may_retry = matches!(task.status(), TaskStatus::Ready | TaskStatus::Failed | TaskStatus::Blocked);
+    let may_retry = matches!(task.status, TaskStatus::Ready | TaskStatus::Failed | TaskStatus::Blocked);
     if may_retry && task.dispatch.as_ref() == Some(id) && task.pending_gates.is_empty() {
         if dispatch.launch.is_some() {
             found = found.remedy("Read its output", format!("worker-read --dispatch {id}"));
         }
         found = found.remedy("Try again", hints::retry(cx, dispatch)?);
-    } else if dispatch.terminal_state == TerminalState::Reclaimable {
+    } else if dispatch.terminal_state() == TerminalState::Reclaimable {
         found = found.meanwhile("Close it", format!("worker-release --dispatch {id}"));
     }
     Ok(found)
@@ -129,7 +134,7 @@ fn ended(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord) -> Result<Finding>
 /// What a prompt asks is for those who may answer it.
 fn prompts(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord, launch: &LaunchRecord) -> Result<Finding> {
     let mut found = Finding::default();
-    let Some(actor) = actors::get(cx, &dispatch.assignee)? else { return Ok(found) };
+    let Some(actor) = ACTORS.get(cx.tx, &dispatch.assignee)? else { return Ok(found) };
     let drives = access::drives(cx, caller, &actor)?;
     for prompt in launch.prompts.iter().take(3).map(|prompt| prompt.view(&actor)) {
         let asks = format!("it asks for permission: {} {}", prompt.tool, one_line(&prompt.detail, 120));
@@ -151,12 +156,12 @@ fn prompts(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord, launch: &LaunchR
 fn open_questions(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord) -> Result<Finding> {
     let mut found = Finding::default();
     for id in questions::asked_by(cx, &dispatch.assignee)?.iter().take(3) {
-        let question = mail::linked(cx, id)?;
+        let question = MESSAGES.linked(cx.tx, id)?;
         let is_party = dispatch.assignee == caller.id
-            || mail::consumer(cx, &question.mailbox)?.as_ref() == Some(&caller.id);
+            || mailboxes::consumer(cx, &question.mailbox)?.as_ref() == Some(&caller.id);
         let shown = match &question.mailbox {
             Mailbox::Run(run) if caller.is_name() => {
-                is_party || access::sees_run(caller, &runs::linked(cx, run)?)
+                is_party || access::sees_run(caller, &RUNS.linked(cx.tx, run)?)
             }
             _ => is_party,
         };

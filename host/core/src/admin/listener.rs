@@ -1,0 +1,183 @@
+//! Where the host listens for teammates, and whom it lets in.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use towline_proto::calls::{Carrier, Listening};
+use towline_proto::link::{Admission, Joining};
+use towline_proto::{Code, Error, MachineId, MachineKind, Result, Time};
+
+use crate::context::{Bound, Cx, ListenerInput, ListenerOutput, Output, Peer};
+use crate::kv::Only;
+use crate::model::{EventKind, Joined, KeyHolder, ListenerSettings, MachineRecord};
+use crate::records::{events, machines, members};
+use crate::tables::{LISTENER, MACHINE_KEYS, MACHINES};
+
+/// What `team listen` waits on.
+pub(crate) const TOPIC: &str = "door";
+const MACHINES_PER_MEMBER: usize = 32;
+/// Strangers must not fill the event log, so in each period only so many refusals go into it.
+const PERIOD: Duration = Duration::from_secs(600);
+const REFUSALS_PER_PERIOD: usize = 100;
+
+#[derive(Default)]
+pub(crate) struct Listener {
+    pub(crate) listened: Option<(SocketAddr, Result<Bound>)>,
+    pub(crate) carriers: BTreeMap<MachineId, Carrier>,
+    period_began: Time,
+    /// This period's refusals, so that a machine that keeps dialling is logged once.
+    logged: BTreeSet<String>,
+    unlogged: u64,
+}
+
+pub(crate) fn settings(cx: &Cx) -> Result<Option<ListenerSettings>> {
+    LISTENER.get(cx.tx, Only)
+}
+
+pub(crate) fn save(cx: &mut Cx, settings: Option<&ListenerSettings>) {
+    match settings {
+        Some(settings) => LISTENER.put(cx.tx, Only, settings),
+        None => LISTENER.delete(cx.tx, Only),
+    }
+}
+
+/// Listens where the store says, if anywhere.
+pub(crate) fn reopen(cx: &mut Cx) -> Result<()> {
+    if let Some(settings) = settings(cx)? {
+        listen(cx, Some(settings.address));
+    }
+    Ok(())
+}
+
+pub(crate) fn listen(cx: &mut Cx, address: Option<SocketAddr>) {
+    cx.output(Output::Listener(ListenerOutput::Listen(address)));
+}
+
+pub(crate) fn view(cx: &Cx) -> Result<Option<Listening>> {
+    Ok(settings(cx)?.map(|ListenerSettings { address, advertise, key }| {
+        let last_error = match &cx.host.memory.get::<Listener>().listened {
+            Some((asked, Err(error))) if *asked == address => Some(error.message.clone()),
+            _ => None,
+        };
+        Listening { address: address.to_string(), advertise, key: key.to_string(), last_error }
+    }))
+}
+
+pub(crate) fn receive(cx: &mut Cx, input: ListenerInput) -> Result<()> {
+    match input {
+        ListenerInput::Listened { asked, result } => {
+            if let (Some(settings), Ok(bound)) = (settings(cx)?, &result)
+                && settings.key != bound.key
+            {
+                save(cx, Some(&ListenerSettings { key: bound.key.clone(), ..settings }));
+            }
+            cx.host.memory.get_mut::<Listener>().listened = Some((asked, result));
+            cx.changed(TOPIC);
+            Ok(())
+        }
+        ListenerInput::Knocked(visit) => {
+            let answer = admit(cx, &visit);
+            if let Err(error) = &answer {
+                cx.discard();
+                let holder = MACHINE_KEYS.get(cx.tx, &visit.key)?.map(|holder| holder.name);
+                let joining = visit.knock.join.as_ref().map(|joining| joining.name.clone());
+                let about =
+                    json!({"machine": holder.or(joining), "key": visit.key, "queued": visit.knock.queued});
+                log_refusal(cx, visit.from, about, error)?;
+            }
+            cx.output(Output::Listener(ListenerOutput::Answer { visit: visit.number, answer }));
+            Ok(())
+        }
+        ListenerInput::Doubted { from, error } => log_refusal(cx, from, json!({}), &error),
+    }
+}
+
+fn admit(cx: &mut Cx, visit: &Peer) -> Result<Admission> {
+    // A known key needs no ticket, which also makes a join safe to repeat.
+    let mut machine = match (MACHINE_KEYS.get(cx.tx, &visit.key)?, &visit.knock.join) {
+        (Some(holder), _) => MACHINES.get(cx.tx, &holder.machine)?.ok_or_else(|| {
+            let message = format!("{} has been revoked; what it had queued will not be applied", holder.name);
+            Error::forbidden(message).next("To start afresh: towline uninstall, then join with a new ticket")
+        })?,
+        (None, Some(joining)) => join(cx, visit, joining)?,
+        (None, None) => {
+            return Err(Error::new(Code::LoginFailed, "the host does not know this machine's key")
+                .next("Ask for a ticket, and join again"));
+        }
+    };
+    if let Some(joined) = machine.joined.as_mut().filter(|it| it.accepts_work != visit.knock.accepts_work) {
+        joined.accepts_work = visit.knock.accepts_work;
+        machine.save(cx);
+        events::of_machine(
+            cx,
+            &machine,
+            EventKind::MachineChanged,
+            json!({"acceptsWork": visit.knock.accepts_work}),
+        )?;
+    }
+    cx.host.memory.get_mut::<Listener>().carriers.insert(machine.id.clone(), visit.via);
+    let member = members::linked(cx, &machine.member)?;
+    let host = cx.host.setup.host.clone();
+    Ok(Admission { host, machine: machine.id, name: machine.name, member: member.name, role: member.role })
+}
+
+fn join(cx: &mut Cx, visit: &Peer, Joining { secret, name }: &Joining) -> Result<MachineRecord> {
+    // The ticket comes first, so that a stranger learns no names. A later refusal leaves it unspent.
+    let member = members::redeem(cx, secret)?;
+    if machines::named(cx, name.as_str())?.is_some() {
+        return Err(Error::new(Code::MachineExists, format!("there is already a machine named {name}"))
+            .next("Join with another --name; the ticket is still good"));
+    }
+    let theirs = machines::all(cx)?.into_iter().filter(|it| it.member == member.id && it.joined.is_some());
+    if theirs.count() >= MACHINES_PER_MEMBER {
+        let message =
+            format!("{} has reached the limit of {MACHINES_PER_MEMBER} joined machines", member.name);
+        return Err(Error::forbidden(message).next("towline team revoke MACHINE"));
+    }
+    let machine = MachineRecord {
+        id: MachineId::mint(cx.random()),
+        seq: cx.next_seq()?,
+        name: name.clone(),
+        kind: MachineKind::Team,
+        member: member.id,
+        trusted: true,
+        route: None,
+        adding: false,
+        joined: Some(Joined {
+            key: visit.key.clone(),
+            role: member.role,
+            accepts_work: visit.knock.accepts_work,
+        }),
+        shared_with: BTreeSet::new(),
+        max_workers: None,
+    };
+    machine.save(cx);
+    MACHINE_KEYS.put(cx.tx, &visit.key, &KeyHolder { machine: machine.id.clone(), name: name.clone() });
+    let data = json!({"from": visit.from, "key": visit.key, "acceptsWork": visit.knock.accepts_work});
+    events::of_machine(cx, &machine, EventKind::MachineJoined, data)?;
+    Ok(machine)
+}
+
+fn log_refusal(cx: &mut Cx, from: SocketAddr, mut data: Value, error: &Error) -> Result<()> {
+    let door = cx.host.memory.get_mut::<Listener>();
+    if cx.now.since(door.period_began) >= PERIOD {
+        (door.period_began, door.logged) = (cx.now, BTreeSet::new());
+    }
+    let who = data["key"].as_str().map_or_else(|| from.ip().to_string(), String::from);
+    let refusal = format!("{who} {}", error.message);
+    if door.logged.len() >= REFUSALS_PER_PERIOD {
+        door.unlogged += u64::from(!door.logged.contains(&refusal));
+        return Ok(());
+    }
+    if !door.logged.insert(refusal) {
+        return Ok(());
+    }
+    (data["from"], data["code"], data["message"]) = (json!(from), json!(error.code), json!(error.message));
+    if door.unlogged > 0 {
+        data["unlogged"] = json!(std::mem::take(&mut door.unlogged));
+    }
+    let own = MACHINES.get(cx.tx, &cx.host.setup.machine)?;
+    own.map_or(Ok(()), |own| events::of_machine(cx, &own, EventKind::LinkRefused, data))
+}

@@ -1,0 +1,230 @@
+//! The transaction that rules read and write through.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ops::Bound;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use towline_proto::store::{Batch, Direction, LONGEST_KEY, Source, overlaid};
+use towline_proto::{Code, Error, Result};
+
+/// The writes of one group of calls, over what is committed. Each call sees those before it.
+pub struct Tx<'a> {
+    source: &'a dyn Source,
+    writes: Batch,
+    /// What `writes` held before each change since the last [`Tx::keep`].
+    undo: Vec<(String, Option<Option<Vec<u8>>>)>,
+    /// What [`Tx::get_often`] gave, until that key changes.
+    decoded: RefCell<BTreeMap<String, Box<dyn Any>>>,
+    failure: RefCell<Option<Error>>,
+    /// The record that made the group fail, by being unreadable or missing.
+    damaged: RefCell<Option<String>>,
+}
+
+impl<'a> Tx<'a> {
+    pub fn new(source: &'a dyn Source) -> Self {
+        Self {
+            source,
+            writes: Batch::new(),
+            undo: Vec::new(),
+            decoded: RefCell::default(),
+            failure: RefCell::default(),
+            damaged: RefCell::default(),
+        }
+    }
+
+    /// What to commit, unless a read failed: then nothing of the group may be committed or sent.
+    pub fn finish(self) -> Result<Batch> {
+        self.failure.into_inner().map_or(Ok(self.writes), Err)
+    }
+
+    /// The key to [repair](crate::repair) before the group's inputs can be handled.
+    pub fn damaged_key(&self) -> Option<String> {
+        self.damaged.borrow().clone()
+    }
+
+    /// Puts the writes so far out of the reach of [`Tx::discard`].
+    pub(crate) fn keep(&mut self) {
+        self.undo.clear();
+    }
+
+    pub(crate) fn discard(&mut self) {
+        while let Some((key, before)) = self.undo.pop() {
+            self.decoded.get_mut().remove(&key);
+            match before {
+                Some(value) => self.writes.insert(key, value),
+                None => self.writes.remove(&key),
+            };
+        }
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        match self.writes.get(key) {
+            Some(value) => value.as_deref().map(|bytes| self.decode(key, bytes)).transpose(),
+            None if !is_storable(key) => Ok(None),
+            None => {
+                let value = self.source.get(key).map_err(|cause| self.fail(key, cause))?;
+                value.map(|bytes| self.decode(key, &bytes)).transpose()
+            }
+        }
+    }
+
+    /// As [`Tx::get`], for a small record that many rules ask for: it is decoded once a group.
+    pub(crate) fn get_often<T: DeserializeOwned + Clone + 'static>(&self, key: String) -> Result<Option<T>> {
+        if let Some(record) = self.decoded.borrow().get(&key).and_then(|it| it.downcast_ref::<Option<T>>()) {
+            return Ok(record.clone());
+        }
+        let record = self.get::<T>(&key)?;
+        self.decoded.borrow_mut().insert(key, Box::new(record.clone()));
+        Ok(record)
+    }
+
+    pub fn put(&mut self, key: String, value: &impl Serialize) {
+        debug_assert!(is_storable(&key), "{key}");
+        self.write(key, Some(serde_json::to_vec(value).expect("records have string keys")));
+    }
+
+    pub(crate) fn delete(&mut self, key: String) {
+        if is_storable(&key) {
+            self.write(key, None);
+        }
+    }
+
+    pub(crate) fn delete_all(&mut self, prefix: &str) -> Result<()> {
+        let all = self.scan_bytes(prefix, None, Direction::Ascending, usize::MAX)?;
+        all.into_iter().for_each(|(key, _)| self.delete(key));
+        Ok(())
+    }
+
+    /// Up to `limit` entries whose keys start with `prefix`, each with the rest of its key.
+    /// `after` is such a rest, from an earlier page.
+    pub(crate) fn scan<T: DeserializeOwned>(
+        &self,
+        prefix: &str,
+        after: Option<&str>,
+        direction: Direction,
+        limit: usize,
+    ) -> Result<Vec<(String, T)>> {
+        let decoded = |(key, value): (String, Vec<u8>)| {
+            Ok((key[prefix.len()..].to_owned(), self.decode(&key, &value)?))
+        };
+        self.scan_bytes(prefix, after, direction, limit)?.into_iter().map(decoded).collect()
+    }
+
+    /// As [`Tx::scan`], with whole keys and records that may be damaged.
+    pub(crate) fn scan_bytes(
+        &self,
+        prefix: &str,
+        after: Option<&str>,
+        direction: Direction,
+        limit: usize,
+    ) -> Result<Vec<(String, Vec<u8>)>> {
+        let (mut low, mut high) = (prefix.to_owned(), format!("{prefix}{}", char::MAX));
+        match (after, direction) {
+            (Some(after), Direction::Ascending) => low.push_str(after),
+            (Some(after), Direction::Descending) => high = format!("{prefix}{after}"),
+            (None, _) => {}
+        }
+        if low >= high {
+            return Ok(Vec::new());
+        }
+        let bounds = (Bound::Excluded(low.as_str()), Bound::Excluded(high.as_str()));
+        let pending = self.writes.range::<str, _>(bounds);
+        let entries = overlaid(self.source, pending, &low, &high, direction, limit);
+        entries.map_err(|cause| self.fail(prefix, cause))
+    }
+
+    /// A record that may be damaged.
+    pub(crate) fn get_bytes(&self, key: &str) -> Result<Option<Vec<u8>>> {
+        match self.writes.get(key) {
+            Some(value) => Ok(value.clone()),
+            None if !is_storable(key) => Ok(None),
+            None => self.source.get(key).map_err(|cause| self.fail(key, cause)),
+        }
+    }
+
+    fn write(&mut self, key: String, value: Option<Vec<u8>>) {
+        self.decoded.get_mut().remove(&key);
+        let before = self.writes.insert(key.clone(), value);
+        self.undo.push((key, before));
+    }
+
+    pub(crate) fn decode<T: DeserializeOwned>(&self, key: &str, bytes: &[u8]) -> Result<T> {
+        serde_json::from_slice(bytes).map_err(|cause| self.damaged(key, cause))
+    }
+
+    /// As [`Tx::fail`], where the fault is in this one record.
+    pub(crate) fn damaged(&self, key: &str, cause: impl std::fmt::Display) -> Error {
+        if self.failure.borrow().is_none() {
+            self.damaged.replace(Some(key.to_owned()));
+        }
+        self.fail(key, cause)
+    }
+
+    /// Marks the whole group as failed: the store does not hold what it should.
+    pub(crate) fn fail(&self, key: &str, cause: impl std::fmt::Display) -> Error {
+        let error = Error::new(Code::StoreFailed, format!("cannot read {key} from the store: {cause}"));
+        self.failure.borrow_mut().get_or_insert(error).clone()
+    }
+}
+
+fn is_storable(key: &str) -> bool {
+    key.len() <= LONGEST_KEY && !key.contains(char::is_control)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use towline_store::Memory;
+
+    fn values(tx: &Tx, after: Option<&str>, direction: Direction, limit: usize) -> Vec<u32> {
+        tx.scan("k/", after, direction, limit).unwrap().into_iter().map(|(_, value)| value).collect()
+    }
+
+    #[test]
+    fn a_scan_sees_the_groups_writes_over_committed_ones() {
+        let mut memory = Memory::default();
+        let mut tx = Tx::new(&memory);
+        (1..=4).for_each(|n| tx.put(format!("k/{n}"), &n));
+        tx.put("l/9".into(), &9);
+        let batch = tx.finish().unwrap();
+        memory.apply(batch);
+
+        let mut tx = Tx::new(&memory);
+        tx.delete("k/1".into());
+        tx.delete("k/2".into());
+        tx.put("k/5".into(), &5);
+        assert_eq!(values(&tx, None, Direction::Ascending, 2), [3, 4]);
+        assert_eq!(values(&tx, Some("3"), Direction::Ascending, 9), [4, 5]);
+        assert_eq!(values(&tx, Some("5"), Direction::Descending, 9), [4, 3]);
+    }
+
+    #[test]
+    fn a_record_that_is_asked_for_often_follows_writes_and_discards() {
+        let memory = Memory::default();
+        let mut tx = Tx::new(&memory);
+        let seen = |tx: &Tx| tx.get_often::<u32>("k/1".into()).unwrap();
+        assert_eq!(seen(&tx), None);
+        tx.put("k/1".into(), &1);
+        assert_eq!([seen(&tx), seen(&tx)], [Some(1); 2]);
+        tx.keep();
+        tx.delete("k/1".into());
+        assert_eq!(seen(&tx), None);
+        tx.discard();
+        assert_eq!(seen(&tx), Some(1));
+    }
+
+    #[test]
+    fn a_refusal_discards_only_its_own_writes() {
+        let memory = Memory::default();
+        let mut tx = Tx::new(&memory);
+        tx.put("k/1".into(), &1);
+        tx.keep();
+        tx.put("k/1".into(), &7);
+        tx.put("k/2".into(), &2);
+        tx.discard();
+        assert_eq!(values(&tx, None, Direction::Ascending, 9), [1]);
+    }
+}

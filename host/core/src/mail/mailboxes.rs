@@ -1,0 +1,54 @@
+//! A mailbox's history and its unread mail.
+
+use towline_proto::records::MessageType;
+use towline_proto::{MessageId, Result};
+
+use crate::context::Cx;
+use crate::kv::{In, Range, Seq};
+use crate::model::{ActorId, Mailbox, Slot};
+use crate::tables::{DELIVERED_AT, MAILBOXES, RUNS, UNREAD};
+
+impl Slot {
+    pub(crate) fn key(&self) -> In<In<&Mailbox, MessageType>, Seq> {
+        In(In(&self.mailbox, self.kind), self.seq)
+    }
+
+    pub(crate) fn mark_delivered(&self, cx: &mut Cx) -> Result<()> {
+        if DELIVERED_AT.get(cx.tx, &self.id)?.is_none() {
+            DELIVERED_AT.put(cx.tx, &self.id, &cx.now);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn mark_read(&self, cx: &mut Cx) {
+        UNREAD.delete(cx.tx, self.key());
+    }
+
+    pub(crate) fn mark_unread(&self, cx: &mut Cx) {
+        UNREAD.put(cx.tx, self.key(), self);
+        cx.changed(&self.mailbox);
+    }
+
+    pub(crate) fn is_unread(&self, cx: &Cx) -> Result<bool> {
+        Ok(UNREAD.get(cx.tx, self.key())?.is_some())
+    }
+}
+
+/// Who consumes a mailbox now.
+pub(crate) fn consumer(cx: &Cx, mailbox: &Mailbox) -> Result<Option<ActorId>> {
+    Ok(match mailbox {
+        Mailbox::Run(id) => RUNS.get(cx.tx, id)?.map(|run| run.coordinator),
+        Mailbox::Actor(id) => Some(id.clone()),
+    })
+}
+
+pub(crate) fn history(mailboxes: &[Mailbox]) -> Vec<Range<MessageId>> {
+    mailboxes.iter().map(|mailbox| MAILBOXES.within(mailbox)).collect()
+}
+
+pub(crate) fn unread(mailboxes: &[Mailbox], kinds: &[MessageType]) -> Vec<Range<Slot>> {
+    mailboxes
+        .iter()
+        .flat_map(|mailbox| kinds.iter().map(move |kind| UNREAD.within(In(mailbox, kind))))
+        .collect()
+}

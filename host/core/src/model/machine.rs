@@ -1,0 +1,108 @@
+//! Machines, and how they are reached.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+use towline_proto::calls::{MemberRole, SshClient};
+use towline_proto::link::Fingerprint;
+use towline_proto::{MachineId, MachineKind, Name, Origin};
+
+use super::member::MemberId;
+use crate::kv::Seq;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct ListenerSettings {
+    pub(crate) address: SocketAddr,
+    pub(crate) advertise: String,
+    /// The public half's fingerprint; the key itself is in a file.
+    pub(crate) key: Fingerprint,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct KeyHolder {
+    pub(crate) machine: MachineId,
+    pub(crate) name: Name,
+}
+
+/// How to reach a machine. It is stored: a new field needs a default.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Route {
+    pub machine: MachineId,
+    pub name: Name,
+    pub transport: Transport,
+    pub remote_home: Option<String>,
+    pub relay_binary: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Transport {
+    Ssh {
+        destination: String,
+        config: Option<String>,
+        client: SshClient,
+        /// The agent's socket at the last `machine add` or `machine connect`.
+        agent: Option<String>,
+    },
+    Command(Vec<String>),
+    Wsl {
+        distro: String,
+    },
+}
+
+impl Transport {
+    pub fn kind(&self) -> MachineKind {
+        match self {
+            Self::Ssh { .. } => MachineKind::Ssh,
+            Self::Command(_) => MachineKind::Command,
+            Self::Wsl { .. } => MachineKind::Wsl,
+        }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct MachineRecord {
+    pub(crate) id: MachineId,
+    pub(crate) seq: Seq,
+    pub(crate) name: Name,
+    pub(crate) kind: MachineKind,
+    pub(crate) member: MemberId,
+    pub(crate) trusted: bool,
+    /// Set if the host dials it.
+    pub(crate) route: Option<Route>,
+    /// `machine add` has not succeeded yet.
+    pub(crate) adding: bool,
+    /// Set if it dials the host.
+    #[serde(default)]
+    pub(crate) joined: Option<Joined>,
+    #[serde(default)]
+    pub(crate) shared_with: BTreeSet<MemberId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) max_workers: Option<u32>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Joined {
+    pub(crate) key: Fingerprint,
+    pub(crate) role: MemberRole,
+    /// As its relay last said. The relay enforces it whatever is stored here.
+    pub(crate) accepts_work: bool,
+}
+
+impl MachineRecord {
+    /// Its member's. Only an admin has machines that did not join.
+    pub(crate) fn role(&self) -> MemberRole {
+        self.joined.as_ref().map_or(MemberRole::Admin, |joined| joined.role)
+    }
+
+    /// Whether it runs what other machines ask for.
+    pub(crate) fn accepts_work(&self) -> bool {
+        self.joined.as_ref().is_none_or(|joined| joined.accepts_work)
+    }
+
+    /// For what the machine itself reports, rather than one of its processes.
+    pub(crate) fn origin(&self) -> Origin {
+        Origin { machine: self.name.clone(), kind: self.kind, uid: None, pid: None }
+    }
+}

@@ -1,0 +1,90 @@
+//! Dispatches, with their indexes and counts.
+
+use std::collections::BTreeMap;
+
+use towline_proto::records::TerminalState;
+use towline_proto::{Code, DispatchId, Error, Result};
+
+use crate::context::Cx;
+use crate::kv::{In, Key, Range};
+use crate::model::{ActorRecord, DispatchRecord, LaunchRecord, Scope, clipped};
+use crate::tables::{ACTORS, DISPATCH_COUNTS, DISPATCHES, DISPATCHES_BY_AGE, DISPATCHES_BY_STATE, LAUNCHES};
+
+impl DispatchRecord {
+    pub(crate) fn save(&self, cx: &mut Cx) -> Result<()> {
+        self.reindex(cx, Some(self.terminal_state()))?;
+        DISPATCHES.put(cx.tx, &self.id, self);
+        Ok(())
+    }
+
+    pub(crate) fn delete(&self, cx: &mut Cx) -> Result<()> {
+        self.reindex(cx, None).map(|()| DISPATCHES.delete(cx.tx, &self.id))
+    }
+
+    fn reindex(&self, cx: &mut Cx, state: Option<TerminalState>) -> Result<()> {
+        cx.changed(&self.id);
+        let before = DISPATCHES.get(cx.tx, &self.id)?.map(|stored| stored.terminal_state());
+        if before == state {
+            return Ok(());
+        }
+        cx.host.effects.free_machines.insert(self.machine.clone());
+        for scope in self.scopes() {
+            let mut counts = counts(cx, &scope)?;
+            if let Some(before) = before {
+                DISPATCHES_BY_STATE.delete(cx.tx, In(In(&scope, before), self.seq));
+                counts.entry(before).and_modify(|count| *count -= 1);
+            }
+            if let Some(state) = state {
+                DISPATCHES_BY_AGE.put(cx.tx, In(&scope, self.seq), &self.id);
+                DISPATCHES_BY_STATE.put(cx.tx, In(In(&scope, state), self.seq), &self.id);
+                *counts.entry(state).or_default() += 1;
+            } else {
+                DISPATCHES_BY_AGE.delete(cx.tx, In(&scope, self.seq));
+            }
+            counts.retain(|_, count| *count > 0);
+            DISPATCH_COUNTS.put(cx.tx, &scope, &counts);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn process(&self, cx: &Cx) -> Result<Option<LaunchRecord>> {
+        LAUNCHES.find(cx.tx, self.launch.as_ref())
+    }
+
+    /// The dispatch that has taken this one's process over, if any.
+    pub(crate) fn successor(&self, cx: &Cx) -> Result<Option<DispatchId>> {
+        Ok(ACTORS
+            .get(cx.tx, &self.assignee)?
+            .and_then(|actor| actor.dispatch)
+            .filter(|latest| *latest != self.id))
+    }
+}
+
+/// An actor's latest dispatch, unless a reset took it.
+pub(crate) fn latest(cx: &Cx, actor: &ActorRecord) -> Result<Option<DispatchRecord>> {
+    DISPATCHES.find(cx.tx, actor.dispatch.as_ref())
+}
+
+pub(crate) fn not_found(id: &DispatchId) -> Error {
+    let message = format!("no dispatch {} is in view", clipped(id.as_str(), 80));
+    Error::new(Code::DispatchNotFound, message).next("towline worker-list")
+}
+
+pub(crate) fn within(scope: impl Key<Scope>, state: Option<TerminalState>) -> Range<DispatchId> {
+    match state {
+        Some(state) => DISPATCHES_BY_STATE.within(In(scope, state)),
+        None => DISPATCHES_BY_AGE.within(scope),
+    }
+}
+
+pub(crate) fn active(cx: &Cx, scope: impl Key<Scope>) -> Result<Vec<DispatchRecord>> {
+    within(scope, Some(TerminalState::Active))
+        .all(cx.tx)?
+        .iter()
+        .map(|id| DISPATCHES.linked(cx.tx, id))
+        .collect()
+}
+
+pub(crate) fn counts(cx: &Cx, scope: impl Key<Scope>) -> Result<BTreeMap<TerminalState, u64>> {
+    Ok(DISPATCH_COUNTS.get(cx.tx, scope)?.unwrap_or_default())
+}

@@ -1,0 +1,90 @@
+//! Which machines are online.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use towline_proto::records::LinkState;
+use towline_proto::{Code, Error, MachineId, Result};
+
+use crate::context::{Cx, LinkId};
+use crate::model::MachineRecord;
+use crate::tables::MACHINES;
+
+#[derive(Clone)]
+pub(crate) struct OpenLink {
+    pub(crate) machine: MachineId,
+    pub(crate) outbox: String,
+    pub(crate) round_trip: Option<Duration>,
+}
+
+#[derive(Default)]
+pub(crate) struct Links {
+    pub(crate) open: BTreeMap<LinkId, OpenLink>,
+    pub(crate) by_machine: BTreeMap<MachineId, LinkId>,
+    pub(crate) dialling: BTreeMap<MachineId, (LinkState, Option<String>)>,
+}
+
+impl Links {
+    pub(crate) fn to(&self, machine: &MachineId) -> Option<LinkId> {
+        self.by_machine.get(machine).copied()
+    }
+
+    /// Tells the relay's present records from any that it has lost.
+    pub(crate) fn outbox(&self, machine: &MachineId) -> Option<&str> {
+        Some(&self.open.get(&self.to(machine)?)?.outbox)
+    }
+
+    pub(crate) fn round_trip(&self, machine: &MachineId) -> Option<Duration> {
+        self.open.get(&self.to(machine)?)?.round_trip
+    }
+
+    /// With the reason, if it is not online.
+    pub(crate) fn state(&self, machine: &MachineId) -> (LinkState, Option<String>) {
+        match (self.to(machine), self.dialling.get(machine)) {
+            (Some(_), _) => (LinkState::Online, None),
+            (None, None | Some((LinkState::Online, _))) => (LinkState::Connecting, None),
+            (None, Some(dialling)) => dialling.clone(),
+        }
+    }
+
+    pub(crate) fn timed(&mut self, link: LinkId, time: Duration) {
+        if let Some(link) = self.open.get_mut(&link) {
+            link.round_trip = Some(time);
+        }
+    }
+
+    pub(crate) fn dialling(&mut self, machine: MachineId, state: LinkState, error: Option<String>) {
+        self.dialling.insert(machine, (state, error));
+    }
+}
+
+pub(crate) fn is_online(cx: &Cx, machine: &MachineId) -> bool {
+    cx.host.memory.get::<Links>().to(machine).is_some()
+}
+
+/// The link to a machine that must be online.
+pub(crate) fn require(cx: &Cx, machine: &MachineId) -> Result<LinkId> {
+    if let Some(link) = cx.host.memory.get::<Links>().to(machine) {
+        return Ok(link);
+    }
+    let Some(machine) = MACHINES.get(cx.tx, machine)? else {
+        return Err(Error::new(Code::MachineNotFound, "its machine has been removed"));
+    };
+    let (name, (state, cause)) = (&machine.name, machine.state(cx));
+    let step = match machine.joined {
+        Some(_) => format!("It dials in by itself once any towline command has run on {name}"),
+        None => format!("towline machine connect {name}"),
+    };
+    let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
+    Err(Error::new(Code::LinkDown, format!("the machine {name} is {state}{cause}")).next(step))
+}
+
+impl MachineRecord {
+    pub(crate) fn state(&self, cx: &Cx) -> (LinkState, Option<String>) {
+        match cx.host.memory.get::<Links>().state(&self.id) {
+            // The host can only wait for it.
+            (LinkState::Connecting, _) if self.joined.is_some() => (LinkState::Offline, None),
+            state => state,
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! Inputs in, outputs out. This room runs each call, and follows up the effects that the others leave.
+
+pub(crate) mod connections;
+mod inputs;
+mod launch_events;
+mod outbox;
+pub(crate) mod running;
+
+pub use inputs::{Core, begin_epoch};

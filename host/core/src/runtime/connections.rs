@@ -1,0 +1,135 @@
+//! The host's end of each link, from its hello to its close.
+
+use serde_json::json;
+use towline_proto::link::{Down, HostHello, RelayHello, Up};
+use towline_proto::records::LinkState;
+use towline_proto::{Code, Error, MachineId, Result};
+
+use super::{outbox, running};
+use crate::admin::restore;
+use crate::calls::rule::Wakeup;
+use crate::calls::waits::{Parking, Waits};
+use crate::context::{Cx, LinkId, Output, Ticket};
+use crate::model::{EventKind, MachineRecord, digest};
+use crate::records::links::{Links, OpenLink};
+use crate::records::{events, launches, orders};
+use crate::tables::MACHINES;
+use crate::transfer::driver;
+
+pub(crate) fn welcome(cx: &mut Cx, link: LinkId, machine: &MachineId, hello: &RelayHello) -> Result<()> {
+    let machine = match admit(cx, machine, hello) {
+        Ok(machine) => machine,
+        Err(error) => {
+            cx.output(Output::Welcome { link, hello: Err(error.clone()) });
+            if hello.epoch > cx.host.epoch {
+                // Each try would push the restored host's link aside.
+                cx.host.memory.get_mut::<Links>().dialling(
+                    machine.clone(),
+                    LinkState::Offline,
+                    Some(error.message),
+                );
+                cx.output(Output::HangUp { machine: machine.clone() });
+            }
+            return Ok(());
+        }
+    };
+    // The newest link wins: the older one may be half-open.
+    hang_up(cx, &machine.id)?;
+    let outbox = digest(&[&hello.outbox]);
+    let outbox_mark = outbox::meet_outbox(cx, &machine, &outbox)?;
+    let setup = &cx.host.setup;
+    let ours = HostHello { host: setup.host.clone(), pid: setup.pid, epoch: cx.host.epoch, outbox_mark };
+    cx.output(Output::Welcome { link, hello: Ok(ours) });
+
+    let links = cx.host.memory.get_mut::<Links>();
+    links.open.insert(link, OpenLink { machine: machine.id.clone(), outbox, round_trip: None });
+    links.by_machine.insert(machine.id.clone(), link);
+    links.dialling.remove(&machine.id);
+    cx.host.effects.changed_machines.insert(machine.id.clone());
+    orders::applied(cx, &machine.id, hello.order_mark)?;
+    orders::resend(cx, &machine.id, link)?;
+    launches::doubt_all_but(cx, &machine.id, &hello.running)?;
+    restore::meet(cx, &machine, &hello.running)?;
+    events::of_machine(cx, &machine, EventKind::MachineOnline, json!({"incarnation": hello.incarnation}))
+}
+
+fn admit(cx: &Cx, machine: &MachineId, hello: &RelayHello) -> Result<MachineRecord> {
+    let machine = MACHINES.get(cx.tx, machine)?;
+    let machine =
+        machine.ok_or_else(|| Error::new(Code::MachineNotFound, "this machine has been removed"))?;
+    if hello.host != cx.host.setup.host || hello.machine != machine.id {
+        let message = format!("the relay reached as {} belongs to another host or machine", machine.name);
+        return Err(Error::new(Code::InvalidHome, message).next("Give each machine its own --remote-home"));
+    }
+    if hello.epoch > cx.host.epoch {
+        let message =
+            "this relay has served a newer restore of the host, so this host's store is out of date";
+        return Err(Error::new(Code::VersionMismatch, message));
+    }
+    Ok(machine)
+}
+
+/// Ends a machine's link, if it has one.
+pub(crate) fn hang_up(cx: &mut Cx, machine: &MachineId) -> Result<()> {
+    let Some(link) = cx.host.memory.get::<Links>().to(machine) else { return Ok(()) };
+    cx.output(Output::Close { link });
+    close(cx, link)
+}
+
+pub(crate) fn close(cx: &mut Cx, link: LinkId) -> Result<()> {
+    let Some(OpenLink { machine, .. }) = cx.host.memory.get_mut::<Links>().open.remove(&link) else {
+        return Ok(());
+    };
+    cx.host.memory.get_mut::<Links>().by_machine.remove(&machine);
+    cx.host.effects.changed_machines.insert(machine.clone());
+    for ticket in cx.host.memory.get::<Waits>().made_on(link) {
+        running::cancel(cx, ticket);
+    }
+    let machine = MACHINES.get(cx.tx, &machine)?;
+    let name = machine.as_ref().map_or("that machine", |machine| machine.name.as_str());
+    for ticket in cx.host.memory.get::<Waits>().asking(link) {
+        let error = Error::new(Code::LinkDown, format!("the link to {name} dropped before it answered"));
+        running::resume(cx, ticket, Wakeup::Answered(Err(error)))?;
+    }
+    machine.map_or(Ok(()), |machine| events::of_machine(cx, &machine, EventKind::MachineOffline, json!({})))
+}
+
+pub(crate) fn receive(cx: &mut Cx, link: LinkId, message: Up) -> Result<()> {
+    // A replaced link's last words are sent again on the new one.
+    let Some(OpenLink { machine, outbox, .. }) = cx.host.memory.get::<Links>().open.get(&link).cloned()
+    else {
+        return Ok(());
+    };
+    let Some(machine) = MACHINES.get(cx.tx, &machine)? else { return Ok(()) };
+    match message {
+        Up::Entry { seq, item } => {
+            let outcome = outbox::settle(cx, machine, &outbox, seq, item)?;
+            cx.send(link, Down::Settled { seq, outcome });
+        }
+        Up::Call { id, envelope } => {
+            if let Some(outcome) = running::start(cx, machine, &envelope, Some((link, id)))? {
+                cx.send(link, Down::Reply { id, outcome });
+            }
+        }
+        Up::Cancel { id } => {
+            if let Some(ticket) = cx.host.memory.get::<Waits>().made_as(link, id) {
+                running::cancel(cx, ticket);
+            }
+        }
+        Up::Typed { id, text } => {
+            if let Some(ticket) = cx.host.memory.get::<Waits>().made_as(link, id) {
+                cx.output(Output::Typed { ticket, text: Some(text) });
+            }
+        }
+        Up::Applied { mark } => orders::applied(cx, &machine.id, mark)?,
+        Up::Answer { id, answer } => {
+            let parked = cx.host.memory.get::<Waits>().get(Ticket(id));
+            if parked.is_some_and(|parked| matches!(parked.on, Parking::Answer(asked) if asked == link)) {
+                running::resume(cx, Ticket(id), Wakeup::Answered(answer.parse().flatten()))?;
+            } else {
+                driver::receive(cx, link, id, &answer)?;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,230 @@
+//! The [`Core`] itself.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+use towline_proto::calls::RestoreReply;
+use towline_proto::{Actor, Code, Error, MachineKind, Name, Result, Time};
+
+use super::{connections, running};
+use crate::admin::retention::{self, Sweep};
+use crate::admin::{deletion, listener, migrate, restore};
+use crate::calls::rule::Wakeup;
+use crate::calls::waits::{self, Waits};
+use crate::context::{ANYTHING, Cx, HostState, Input, Output, Setup};
+use crate::github::polling;
+use crate::github::state::Github;
+use crate::kv::{Only, Tx};
+use crate::model::{ActorRecord, EventKind, FORMAT, Identity, MachineRecord, MemberId, Restore};
+use crate::records::links::Links;
+use crate::records::{events, machines, members, orders};
+use crate::scheduler::agenda;
+use crate::scheduler::timers::Timers;
+use crate::tables::{ACTORS, IDENTITY, MACHINES, MEMBERS_BY_AGE, OUTBOX_MARKS, RESTORE};
+use crate::transfer::driver::{self, Transfers};
+use crate::transfer::wsl_paths::Drives;
+use crate::work::attendance;
+use crate::workers::recorded::{PlanValues, Variables};
+
+pub struct Core {
+    host: HostState,
+}
+
+impl Core {
+    /// Makes an empty store ready, or checks and migrates a used one, and starts dialling.
+    pub fn open(tx: &mut Tx, now: Time, setup: Setup, out: &mut Vec<Output>) -> Result<Self> {
+        let fresh = Identity { format: FORMAT, host: setup.host.clone(), epoch: 1 };
+        let stored = IDENTITY.get(tx, Only)?;
+        let identity = stored.as_ref().unwrap_or(&fresh);
+        if identity.format > FORMAT {
+            let message = format!(
+                "the store's records are format {}, and this version reads {FORMAT}",
+                identity.format
+            );
+            return Err(Error::new(Code::VersionMismatch, message).next("Upgrade Towline"));
+        }
+        if identity.host != setup.host {
+            let message = format!("the store belongs to {}, but its home to {}", identity.host, setup.host);
+            return Err(Error::new(Code::InvalidHome, message));
+        }
+        let mut host = HostState::new(setup, identity.epoch);
+        let mut cx = Cx::new(tx, now, &mut host, out);
+        if stored.is_none() {
+            IDENTITY.put(cx.tx, Only, &fresh);
+            add_own(&mut cx)?;
+        }
+        if identity.format < FORMAT {
+            migrate::to_format_2(cx.tx, now)?;
+            IDENTITY.put(cx.tx, Only, &Identity { format: FORMAT, ..identity.clone() });
+        }
+        dial_all(&mut cx)?;
+        listener::reopen(&mut cx)?;
+        driver::reopen(&mut cx)?;
+        polling::configure(&mut cx)?;
+        attendance::begin(&mut cx)?;
+        cx.keep();
+        Ok(Self { host })
+    }
+
+    /// Gives a core that has just opened what [`Core::changed_plan_values`] last gave.
+    pub fn restore_plan_values(&mut self, values: PlanValues) {
+        // Those of tasks that no longer need them go once the tasks are looked at.
+        self.host.effects.tasks.extend(values.keys().cloned());
+        *self.host.memory.get_mut() = Variables::from_plans(values);
+    }
+
+    /// What to keep beside the store, if that has changed since the last call.
+    pub fn changed_plan_values(&mut self) -> Option<&PlanValues> {
+        self.host.memory.get_mut::<Variables>().take_change()
+    }
+
+    /// If the group then fails to commit, this core is ahead of its store and must be dropped.
+    pub fn handle(&mut self, tx: &mut Tx, now: Time, input: Input, out: &mut Vec<Output>) {
+        let cx = &mut Cx::new(tx, now, &mut self.host, out);
+        let handled = match input {
+            Input::Linked { link, machine, hello } => connections::welcome(cx, link, &machine, &hello),
+            Input::Up { link, message } => connections::receive(cx, link, message),
+            Input::Unlinked { link } => connections::close(cx, link),
+            Input::RoundTrip { link, time } => {
+                cx.host.memory.get_mut::<Links>().timed(link, time);
+                Ok(())
+            }
+            Input::Dialling { machine, state, error } => {
+                cx.host.memory.get_mut::<Links>().dialling(machine, state, error);
+                cx.changed(ANYTHING);
+                Ok(())
+            }
+            Input::Drives { machine, folder } => {
+                cx.host.memory.get_mut::<Drives>().0.insert(machine, folder);
+                Ok(())
+            }
+            Input::Note { ticket, note } => {
+                waits::note(cx, ticket, &note);
+                Ok(())
+            }
+            Input::Dialled { ticket, result } => running::resume(cx, ticket, Wakeup::Dialled(result)),
+            Input::Configured(config) => {
+                cx.host.config_error = config.map(|config| cx.host.config = config).err();
+                polling::configure(cx)
+            }
+            Input::ClockSetBack(by) => {
+                cx.host.memory.get_mut::<Waits>().set_back(by);
+                cx.host.memory.get_mut::<Github>().set_back(by);
+                cx.host.memory.get_mut::<Timers>().set_back(by);
+                Ok(())
+            }
+            Input::Listener(input) => listener::receive(cx, input),
+            Input::JobDone { ticket, result } => running::resume(cx, ticket, Wakeup::JobDone(result)),
+            Input::Upkeep => retention::upkeep(cx),
+            Input::Github(finding) => polling::receive(cx, finding),
+            Input::Tick => {
+                cx.host.memory.get_mut::<Timers>().tick(now, &mut cx.host.effects);
+                let due = cx.host.memory.get::<Waits>().due(now);
+                let resumed = due
+                    .into_iter()
+                    .try_for_each(|ticket| running::resume(cx, ticket, Wakeup::TimedOut))
+                    .and_then(|()| polling::tick(cx));
+                resumed.and_then(|()| retention::step(cx))
+            }
+        };
+        // Refusals are answered where they arise. Only a failing store gets here, and the
+        // transaction already holds that.
+        if let Err(error) = handled.and_then(|()| follow_through(cx)) {
+            cx.tx.fail("a record", error);
+        }
+        cx.finish();
+    }
+
+    /// When to give [`Input::Tick`].
+    pub fn deadline(&self) -> Option<Time> {
+        let HostState { memory, effects, .. } = &self.host;
+        let is_due = memory.get::<Option<Sweep>>().is_some()
+            || !effects.changed_machines.is_empty()
+            || !effects.base_transfers.is_empty();
+        let of_calls = [memory.get::<Waits>().deadline(), memory.get::<Transfers>().deadline()];
+        let others = [memory.get::<Github>().deadline(), memory.get::<Timers>().deadline()];
+        of_calls.into_iter().chain(others).flatten().chain(is_due.then(Time::default)).min()
+    }
+}
+
+/// All that an input sets off, in the same commit.
+fn follow_through(cx: &mut Cx) -> Result<()> {
+    loop {
+        while let Some(machine) = cx.host.effects.removed_machines.pop_first() {
+            if MACHINES.get(cx.tx, &machine)?.is_none() {
+                cx.host.memory.get_mut::<Links>().dialling.remove(&machine);
+                connections::hang_up(cx, &machine)?;
+            }
+        }
+        running::wake(cx)?;
+        while driver::drive(cx)? {
+            running::wake(cx)?;
+        }
+        if !agenda::catch_up(cx)? {
+            return Ok(());
+        }
+    }
+}
+
+/// Makes a store that was filled from a backup fit to serve.
+pub fn begin_epoch(tx: &mut Tx, now: Time, setup: Setup, by: Name) -> Result<RestoreReply> {
+    let mut never_sent = Vec::new();
+    let mut core = Core::open(tx, now, setup, &mut never_sent)?;
+    let cx = &mut Cx::new(tx, now, &mut core.host, &mut never_sent);
+    // From the clock, so that a second restore of one backup outranks the first.
+    let mut identity = IDENTITY.linked(cx.tx, Only)?;
+    identity.epoch = now.millis().max(identity.epoch + 1);
+    IDENTITY.put(cx.tx, Only, &identity);
+    members::void_invitations(cx, |_| true)?;
+
+    let mut reply = RestoreReply { epoch: identity.epoch, ..RestoreReply::default() };
+    for machine in machines::all(cx)? {
+        for order in orders::hold(cx, &machine.id, identity.epoch)? {
+            reply.held_orders += 1;
+            restore::take_back(cx, order)?;
+        }
+        if machine.id == cx.host.setup.machine {
+            OUTBOX_MARKS.within(&machine.id).clear(cx.tx)?;
+            let fresh = ActorRecord::new(Actor::Name(by.clone()), &machine, now);
+            let mut actor = ACTORS.get(cx.tx, &fresh.id)?.unwrap_or(fresh);
+            actor.save(cx)?;
+            RESTORE.put(cx.tx, Only, &Restore { at: now, by: actor.id });
+            events::of_machine(cx, &machine, EventKind::HostRestored, json!({"epoch": identity.epoch}))?;
+        } else {
+            reply.machines.push(machine.name);
+        }
+    }
+    for id in MEMBERS_BY_AGE.whole().all(cx.tx)? {
+        reply.members_to_confirm.push(members::linked(cx, &id)?.name);
+    }
+    Ok(reply)
+}
+
+pub(crate) fn add_own(cx: &mut Cx) -> Result<()> {
+    let machine = MachineRecord {
+        id: cx.host.setup.machine.clone(),
+        seq: cx.next_seq()?,
+        name: Name::nearest("host"),
+        kind: MachineKind::Host,
+        member: MemberId::first(),
+        trusted: true,
+        route: None,
+        adding: false,
+        joined: None,
+        shared_with: BTreeSet::new(),
+        max_workers: None,
+    };
+    machine.save(cx);
+    Ok(())
+}
+
+pub(crate) fn dial_all(cx: &mut Cx) -> Result<()> {
+    for machine in machines::all(cx)? {
+        if machine.adding {
+            deletion::delete_machine(cx, &machine)?;
+        } else if let Some(route) = machine.route {
+            cx.output(Output::Dial { route, dial_caller: None });
+        }
+    }
+    Ok(())
+}

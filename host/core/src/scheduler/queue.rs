@@ -1,0 +1,253 @@
+//! The recorded starts, and the queues that hold those whose tasks are ready.
+
+use serde_json::json;
+use towline_proto::calls::WorkerStart;
+use towline_proto::records::{TaskStatus, WhenReady};
+use towline_proto::{Error, MachineId, Result, RunId, TaskId, limits};
+
+use crate::auth::caller::Caller;
+use crate::context::Cx;
+use crate::kv::{In, Range, size};
+use crate::model::{
+    Candidate, EventKind, Launching, MachineRecord, RecordedCaller, RunWatch, StartRecord, TaskRecord,
+    variable_name,
+};
+use crate::records::{events, links, tasks};
+use crate::tables::{MACHINES, START_QUEUE, START_QUEUE_BY_RUN, STARTS, TASKS, WATCHED_RUNS};
+use crate::workers::recorded::Variables;
+use crate::workers::{capacity, environments, hints};
+
+impl StartRecord {
+    pub(crate) fn save(&self, cx: &mut Cx) {
+        STARTS.put(cx.tx, &self.task, self);
+        cx.host.effects.task_moved(&self.task, &self.run);
+    }
+
+    /// The machines that it may still be started on.
+    fn open_machines(&self, cx: &Cx) -> Result<Vec<MachineId>> {
+        let mut open = Vec::new();
+        for Candidate { id, refusal, .. } in &self.machines {
+            if self.halted.is_none() && refusal.is_none() && MACHINES.get(cx.tx, id)?.is_some() {
+                open.push(id.clone());
+            }
+        }
+        Ok(open)
+    }
+
+    fn enqueue(&mut self, cx: &mut Cx, machines: Vec<MachineId>) {
+        for machine in std::mem::replace(&mut self.queued_on, machines) {
+            START_QUEUE.delete(cx.tx, In(&machine, self.seq));
+            START_QUEUE_BY_RUN.delete(cx.tx, In(In(&self.run, &machine), self.seq));
+        }
+        for machine in &self.queued_on {
+            START_QUEUE.put(cx.tx, In(machine, self.seq), &self.task);
+            START_QUEUE_BY_RUN.put(cx.tx, In(In(&self.run, machine), self.seq), &self.task);
+            cx.host.effects.free_machines.insert(machine.clone());
+        }
+    }
+}
+
+pub(crate) fn of_run_on(run: &RunId, machine: &MachineId) -> Range<TaskId> {
+    START_QUEUE_BY_RUN.within(In(run, machine))
+}
+
+/// The values of a recorded start's variables. They go to memory, which no refusal takes back, so
+/// they are kept only once nothing can refuse.
+#[must_use]
+pub(crate) struct Values(TaskId, Vec<String>);
+
+impl Values {
+    /// `given` are those that came from `--env`, and not from a plan's file.
+    pub(crate) fn keep(self, cx: &mut Cx, given: &[String]) {
+        let Self(task, values) = self;
+        let (given, planned) = values.into_iter().partition(|value| given.contains(value));
+        cx.host.memory.get_mut::<Variables>().set(&task, planned, given);
+    }
+}
+
+/// Records how to start `task`, in place of any earlier record. The call has been checked.
+pub(crate) fn record(
+    cx: &mut Cx,
+    caller: &Caller,
+    task: &TaskRecord,
+    Launching { call, own, from_deps }: Launching,
+    machines: &[MachineRecord],
+) -> Result<Values> {
+    const LARGEST: usize = 64 * limits::SUBJECT;
+    let values = call.env.clone();
+    let call = WorkerStart {
+        task: Some(task.id.clone()),
+        env: values.iter().map(|pair| variable_name(pair).to_owned()).collect(),
+        when_ready: false,
+        spec: None,
+        task_title: None,
+        deps: None,
+        parent: None,
+        on: None,
+        retry_of: None,
+        ..call
+    };
+    let mut asker = RecordedCaller::of(caller);
+    asker.environment = environments::hold(cx, caller, &task.id, machines)?;
+    if size(&call) + size(&asker) + size(&values) > LARGEST {
+        let limit = limits::spelled(LARGEST);
+        return Err(Error::invalid(format!("the settings of a start that waits are limited to {limit}")));
+    }
+    let mut earlier = STARTS.get(cx.tx, &task.id)?;
+    if let Some(earlier) = earlier.as_mut().filter(|it| it.asker.environment != asker.environment) {
+        environments::release(cx, &mut earlier.asker, &task.id)?;
+    }
+    let start = StartRecord {
+        task: task.id.clone(),
+        run: task.run.clone(),
+        seq: earlier.as_ref().map_or_else(|| cx.next_seq(), |earlier| Ok(earlier.seq))?,
+        epoch: cx.host.epoch,
+        asker,
+        launching: Launching { call, own, from_deps },
+        machines: machines
+            .iter()
+            .map(|it| Candidate { id: it.id.clone(), name: it.name.clone(), refusal: None })
+            .collect(),
+        queued_on: earlier.map(|earlier| earlier.queued_on).unwrap_or_default(),
+        was_ready: false,
+        halted: None,
+    };
+    start.save(cx);
+    let names = Vec::from_iter(machines.iter().map(|machine| &machine.name));
+    events::log(
+        cx,
+        caller,
+        EventKind::StartQueued,
+        Some(&task.run),
+        json!({"taskId": task.id, "machines": names}),
+    )?;
+    Ok(Values(task.id.clone(), values))
+}
+
+/// The main checkout from which a task's start was asked for, if that is known.
+pub(crate) fn asked_from(cx: &Cx, task: &TaskId) -> Result<Option<String>> {
+    Ok(STARTS.get(cx.tx, task)?.and_then(|start| Some(start.launching.own?.repo)))
+}
+
+/// Forgets why a task's start was given up, since its coordinator wants it tried again.
+pub(crate) fn retry(cx: &mut Cx, task: &TaskId) -> Result<()> {
+    let Some(mut start) = STARTS.get(cx.tx, task)? else { return Ok(()) };
+    start.machines.iter_mut().for_each(|candidate| candidate.refusal = None);
+    (start.halted, start.was_ready, start.epoch) = (None, false, cx.host.epoch);
+    start.save(cx);
+    Ok(())
+}
+
+/// Puts a task in the queues that it belongs in, and in no other.
+pub(crate) fn follow_task(cx: &mut Cx, id: &TaskId) -> Result<()> {
+    let Some(mut start) = STARTS.get(cx.tx, id)? else {
+        cx.host.memory.get_mut::<Variables>().remove(id);
+        return Ok(());
+    };
+    let task = TASKS.linked(cx.tx, id)?;
+    let is_ready = task.status == TaskStatus::Ready;
+    if task.status == TaskStatus::Completed {
+        cx.host.memory.get_mut::<Variables>().remove(id);
+    }
+    if matches!(task.status, TaskStatus::Completed | TaskStatus::Cancelled) {
+        environments::release(cx, &mut start.asker, id)?;
+    }
+    if !task.is_settled() {
+        watch(cx, &task.run, is_ready && !start.was_ready)?;
+    }
+    let machines = if is_ready { start.open_machines(cx)? } else { Vec::new() };
+    start.enqueue(cx, machines);
+    start.was_ready = is_ready;
+    start.save(cx);
+    cx.host.effects.tasks.remove(id);
+    Ok(())
+}
+
+/// Leaves a task to be started by hand.
+pub(crate) fn forget(cx: &mut Cx, task: &TaskId) -> Result<()> {
+    if let Some(mut start) = STARTS.get(cx.tx, task)? {
+        start.enqueue(cx, Vec::new());
+        environments::release(cx, &mut start.asker, task)?;
+        STARTS.delete(cx.tx, task);
+        cx.host.effects.task_moved(task, &start.run);
+    }
+    Ok(())
+}
+
+/// Deletes a run's starts.
+pub(crate) fn clear(cx: &mut Cx, run: &RunId) -> Result<()> {
+    unwatch(cx, run);
+    tasks::of_run(run, None).all(cx.tx)?.iter().try_for_each(|task| forget(cx, task))
+}
+
+/// Why the host has not started a ready task.
+pub(crate) struct Wait {
+    /// It follows the task's name.
+    pub(crate) what: String,
+    /// The command that helps.
+    pub(crate) remedy: String,
+    /// It can go on with nobody asking again.
+    pub(crate) may_pass: bool,
+}
+
+/// None if it is not ready, or the host was not asked to start it.
+pub(crate) fn wait(cx: &Cx, task: &TaskRecord) -> Result<Option<Wait>> {
+    if task.status != TaskStatus::Ready {
+        return Ok(None);
+    }
+    let Some((start, view)) = STARTS.get(cx.tx, &task.id)?.zip(view(cx, task)?) else { return Ok(None) };
+    let why = view.obstacle.unwrap_or_else(|| "the host is stopping".into());
+    if !start.open_machines(cx)?.is_empty() {
+        return Ok(Some(Wait {
+            what: format!("waits: {why}"),
+            remedy: "machine list".into(),
+            may_pass: true,
+        }));
+    }
+    let remedy = match start.retry_can_help(cx)? {
+        true => format!("task-update --id {} --status ready", task.id),
+        false if start.launching.from_deps => "plan apply FILE".into(),
+        false => hints::start(cx, task, Some("--when-ready"))?,
+    };
+    Ok(Some(Wait { what: format!("is not started: {why}"), remedy, may_pass: false }))
+}
+
+pub(crate) fn view(cx: &Cx, task: &TaskRecord) -> Result<Option<WhenReady>> {
+    let Some(start) = STARTS.get(cx.tx, &task.id)? else { return Ok(None) };
+    let on = start.machines.iter().map(|candidate| candidate.name.clone()).collect();
+    let obstacle = match &start.halted {
+        _ if task.status != TaskStatus::Ready => None,
+        Some(why) => Some(why.clone()),
+        None => {
+            let each = start.machines.iter().filter_map(|candidate| standing(cx, candidate).transpose());
+            Some(each.collect::<Result<Vec<_>>>()?.join("; ")).filter(|text| !text.is_empty())
+        }
+    };
+    Ok(Some(WhenReady { on, obstacle }))
+}
+
+/// What keeps a machine from taking the task now.
+fn standing(cx: &Cx, Candidate { id, name, refusal }: &Candidate) -> Result<Option<String>> {
+    let Some(machine) = MACHINES.get(cx.tx, id)? else { return Ok(Some(format!("{name} has been removed"))) };
+    let load = capacity::taken(cx, id)?;
+    Ok(match (refusal, machine.max_workers) {
+        (Some(why), _) => Some(format!("it could not be started on {name}: {why}")),
+        _ if !links::is_online(cx, id) => Some(format!("{name} is {}", machine.state(cx).0)),
+        (_, Some(most)) if !capacity::has_room(&machine, load) => {
+            Some(format!("{name} is at its cap of {most}"))
+        }
+        _ => None,
+    })
+}
+
+/// With `anew`, the run has moved, so that its next stall is another one.
+pub(crate) fn watch(cx: &mut Cx, run: &RunId, anew: bool) -> Result<()> {
+    if WATCHED_RUNS.get(cx.tx, run)?.is_none_or(|watch| anew && watch.told_of_stall) {
+        WATCHED_RUNS.put(cx.tx, run, &RunWatch { run: run.clone(), told_of_stall: false });
+    }
+    Ok(())
+}
+
+pub(crate) fn unwatch(cx: &mut Cx, run: &RunId) {
+    WATCHED_RUNS.delete(cx.tx, run);
+}

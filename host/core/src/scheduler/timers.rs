@@ -1,0 +1,47 @@
+//! When the scheduler looks again at something that only time can change.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use towline_proto::{LaunchId, RunId, Time};
+
+use crate::context::Effects;
+
+#[derive(Default)]
+pub(crate) struct Timers {
+    /// When a run that has come to rest counts as stalled.
+    pub(crate) stalls: BTreeMap<RunId, Time>,
+    /// When to look again at a run that has workers, since any of them may come to need somebody.
+    pub(crate) rounds: BTreeMap<RunId, Time>,
+    /// When to look again at an agent that is given time: for work in its background, or to end its turn.
+    pub(crate) agents: BTreeMap<LaunchId, Time>,
+    pub(crate) paused_until: Option<Time>,
+}
+
+impl Timers {
+    /// For a host that is stopping its workers. It ends by itself, in case that stop never does.
+    pub(crate) fn pause(&mut self, now: Time) {
+        self.paused_until = Some(now + Duration::from_secs(5 * 60));
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Time> {
+        let of_runs = self.stalls.values().chain(self.rounds.values());
+        of_runs.chain(self.agents.values()).chain(&self.paused_until).copied().min()
+    }
+
+    /// Moves every deadline with the clock.
+    pub(crate) fn set_back(&mut self, by: Duration) {
+        let of_runs = self.stalls.values_mut().chain(self.rounds.values_mut());
+        of_runs
+            .chain(self.agents.values_mut())
+            .chain(&mut self.paused_until)
+            .for_each(|due| *due = *due - by);
+    }
+
+    pub(crate) fn tick(&mut self, now: Time, effects: &mut Effects) {
+        let due = self.stalls.iter().chain(&self.rounds).filter(|(_, due)| **due <= now);
+        effects.runs.extend(due.map(|(run, _)| run.clone()));
+        effects.launches.extend(self.agents.extract_if(.., |_, due| *due <= now).map(|(launch, _)| launch));
+        self.paused_until.take_if(|until| *until <= now);
+    }
+}

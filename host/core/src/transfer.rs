@@ -1,0 +1,8 @@
+//! Repositories, and commits on their way between machines.
+
+pub(crate) mod bases;
+pub(crate) mod driver;
+pub(crate) mod repos;
+pub(crate) mod results;
+pub(crate) mod steps;
+pub(crate) mod wsl_paths;

@@ -1,0 +1,279 @@
+//! The transfers that are under way: their questions, their share of each link, and their waits.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use towline_proto::codec::Json;
+use towline_proto::git::NewWorktree;
+use towline_proto::link::{Down, Note};
+use towline_proto::work::{Answer, Query};
+use towline_proto::{Code, Error, LaunchId, MachineId, Result, Time};
+
+use super::bases;
+use super::steps::{self, Transfer};
+use crate::calls::rule::{Awaiting, Step};
+use crate::calls::waits::{self, Waits};
+use crate::context::{Cx, LinkId};
+use crate::model::{Progress, TransferPlan};
+use crate::records::links::{self, Links};
+use crate::tables::MACHINES;
+
+/// The chunks in flight on one link, whatever the number of transfers. A call waits behind no more.
+const WINDOW: usize = 2;
+/// A call waits for as long as its transfer moves.
+const FOR_EVER: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+#[derive(Default)]
+pub(crate) struct Transfers {
+    /// By the id of the launch that each is for, or the name under which a call waits on it.
+    running: BTreeMap<String, Running>,
+    /// For the calls that are about to be resumed.
+    over: BTreeMap<String, Transfer>,
+    /// Since when each machine has been waited for, in vain.
+    away: BTreeMap<MachineId, Time>,
+}
+
+struct Running {
+    transfer: Transfer,
+    /// What those who are shown its progress wait on.
+    topic: String,
+    launch: Option<LaunchId>,
+    /// How long a call waits for a machine that is away. A launch waits for ever.
+    patience: Option<Duration>,
+    began: Time,
+    /// Its latest question. The one that has waited longest asks first.
+    number: u64,
+    state: State,
+}
+
+#[derive(PartialEq)]
+enum State {
+    Ready,
+    Asked { machine: MachineId, link: LinkId },
+    Awaiting(MachineId),
+}
+
+impl Transfers {
+    pub(crate) fn deadline(&self) -> Option<Time> {
+        self.running.values().filter_map(|it| self.gives_up_at(it)).min()
+    }
+
+    fn gives_up_at(&self, running: &Running) -> Option<Time> {
+        let State::Awaiting(machine) = &running.state else { return None };
+        Some(running.began.max(*self.away.get(machine)?) + running.patience?)
+    }
+
+    /// Whether it must let another go first: one that brings the same commit, or that fills the link.
+    fn must_yield(&self, transfer: &Transfer, machine: &MachineId) -> bool {
+        let others = self.running.values();
+        if transfer.is_bulky() {
+            let is_there =
+                |it: &&Running| matches!(&it.state, State::Asked { machine: to, .. } if to == machine);
+            return others.filter(is_there).filter(|it| it.transfer.is_bulky()).count() >= WINDOW;
+        }
+        let mut busy =
+            others.filter(|it| it.transfer.has_begun_item() || matches!(it.state, State::Asked { .. }));
+        !transfer.has_begun_item()
+            && transfer.claim().is_some()
+            && busy.any(|it| it.transfer.claim() == transfer.claim())
+    }
+
+    fn add(&mut self, now: Time, key: String, transfer: Transfer, topic: String) -> &mut Running {
+        let state = State::Ready;
+        let running = Running { transfer, topic, launch: None, patience: None, began: now, number: 0, state };
+        self.running.entry(key).or_insert(running)
+    }
+}
+
+/// Takes up the transfers of launches again, when the host starts.
+pub(crate) fn reopen(cx: &mut Cx) -> Result<()> {
+    cx.host.effects.base_transfers = bases::waiting(cx)?;
+    Ok(())
+}
+
+/// Makes a transfer for a call, which is resumed when it is over. It ends if the call does.
+pub(crate) fn start_for_call<R>(
+    cx: &mut Cx,
+    plan: TransferPlan,
+    patience: Duration,
+    then: Option<NewWorktree>,
+) -> Step<R> {
+    let name = format!("transfer_{:032x}", cx.random());
+    cx.host
+        .memory
+        .get_mut::<Transfers>()
+        .add(cx.now, name.clone(), Transfer::new(plan), name.clone())
+        .patience = Some(patience);
+    let awaiting = Awaiting::Change { topics: vec![name.clone()], patience: FOR_EVER, for_mail: false };
+    Step::Later { progress: Progress::Transfer(name, then.map(Box::new)), awaiting }
+}
+
+/// The finished transfer of a call that has been resumed. With none, it begins again.
+pub(crate) fn take_finished(cx: &mut Cx, progress: &Progress) -> Option<Transfer> {
+    let Progress::Transfer(name, _) = progress else { return None };
+    cx.host.memory.get_mut::<Transfers>().over.remove(name)
+}
+
+/// What a launch is waiting for, if that is commits.
+pub(crate) fn standing(cx: &Cx, launch: &LaunchId) -> Result<Option<String>> {
+    cx.host.memory.get::<Transfers>().running.get(launch.as_str()).map(|it| it.doing(cx, true)).transpose()
+}
+
+/// The machine that is away and holds up a launch's commits.
+pub(crate) fn awaited<'a>(cx: &'a Cx, launch: &LaunchId) -> Option<&'a MachineId> {
+    match &cx.host.memory.get::<Transfers>().running.get(launch.as_str())?.state {
+        State::Awaiting(machine) => Some(machine),
+        _ => None,
+    }
+}
+
+/// Does nothing unless a transfer put the question `number` on this link.
+pub(crate) fn receive(cx: &mut Cx, link: LinkId, number: u64, answer: &Json<Result<Answer>>) -> Result<()> {
+    let Some((key, mut running)) = cx
+        .host
+        .memory
+        .get_mut::<Transfers>()
+        .running
+        .extract_if(.., |_, it| it.has_asked(link, number))
+        .next()
+    else {
+        return Ok(());
+    };
+    let before = running.transfer.progress();
+    running.state = State::Ready;
+    running.transfer.hear(answer.parse().flatten().and_then(|answer| match answer {
+        Answer::Travel { answer } => Ok(answer),
+        _ => Err(steps::unfit()),
+    }));
+    match running.transfer.progress() {
+        Some((done, total)) if before.is_some_and(|before| before.0 != done) => {
+            running.show(cx, Note::Progress { text: running.doing(cx, false)?, done, total });
+        }
+        _ if running.transfer.is_packing() => {
+            running.show(cx, Note::Step { text: running.doing(cx, false)? })
+        }
+        _ => {}
+    }
+    cx.host.memory.get_mut::<Transfers>().running.insert(key, running);
+    Ok(())
+}
+
+/// Moves every transfer a step. After true, resume the calls whose transfers are over, and call it again.
+pub(crate) fn drive(cx: &mut Cx) -> Result<bool> {
+    cx.host.memory.get_mut::<Transfers>().over.clear();
+    for launch in std::mem::take(&mut cx.host.effects.base_transfers) {
+        if let Some((transfer, topic)) = bases::stored(cx, &launch)? {
+            cx.host.memory.get_mut::<Transfers>().add(cx.now, launch.to_string(), transfer, topic).launch =
+                Some(launch.clone());
+        }
+    }
+    for (machine, since) in std::mem::take(&mut cx.host.memory.get_mut::<Transfers>().away) {
+        if !links::is_online(cx, &machine) && MACHINES.get(cx.tx, &machine)?.is_some() {
+            cx.host.memory.get_mut::<Transfers>().away.insert(machine, since);
+        }
+    }
+    let mut queue: Vec<_> =
+        cx.host.memory.get::<Transfers>().running.iter().map(|(key, it)| (it.number, key.clone())).collect();
+    queue.sort();
+    let mut has_changed = false;
+    for (_, key) in queue {
+        let Some(mut running) = cx.host.memory.get_mut::<Transfers>().running.remove(&key) else { continue };
+        let had_claim = running.transfer.has_begun_item();
+        if running.step(cx)? {
+            has_changed |= had_claim && !running.transfer.has_begun_item();
+            cx.host.memory.get_mut::<Transfers>().running.insert(key, running);
+            continue;
+        }
+        has_changed = true;
+        match &running.launch {
+            Some(launch) => bases::conclude(cx, launch, &running.transfer)?,
+            None => {
+                cx.changed(&key);
+                cx.host.memory.get_mut::<Transfers>().over.insert(key, running.transfer);
+            }
+        }
+    }
+    Ok(has_changed)
+}
+
+impl Running {
+    fn has_asked(&self, link: LinkId, number: u64) -> bool {
+        self.number == number && matches!(self.state, State::Asked { link: on, .. } if on == link)
+    }
+
+    /// Asks its next question if it can. False once it is over, or nobody wants it any more.
+    fn step(&mut self, cx: &mut Cx) -> Result<bool> {
+        if self.launch.is_none() && !waits::is_watched(cx, &self.topic) {
+            return Ok(false);
+        }
+        let is_late = |cx: &Cx, it: &Self| {
+            cx.host.memory.get::<Transfers>().gives_up_at(it).is_some_and(|at| at <= cx.now)
+        };
+        match &self.state {
+            State::Asked { machine, link } if cx.host.memory.get::<Links>().to(machine) == Some(*link) => {
+                return Ok(true);
+            }
+            State::Awaiting(machine)
+                if cx.host.memory.get::<Transfers>().away.contains_key(machine) && !is_late(cx, self) =>
+            {
+                return Ok(true);
+            }
+            State::Asked { .. } => self.transfer.restart_item(),
+            _ => {}
+        }
+        if self.launch.as_ref().map(|launch| bases::is_wanted(cx, launch)).transpose()? == Some(false) {
+            return Ok(false);
+        }
+        while let Some(machine) = self.transfer.addressee().cloned() {
+            let error = match links::require(cx, &machine) {
+                Ok(link) => {
+                    self.state = State::Ready;
+                    if !cx.host.memory.get::<Transfers>().must_yield(&self.transfer, &machine) {
+                        let query = Json::new(&Query::Travel { query: self.transfer.question() });
+                        (self.number, self.state) =
+                            (cx.host.memory.get_mut::<Waits>().ticket().0, State::Asked { machine, link });
+                        cx.send(link, Down::Query { id: self.number, query });
+                    }
+                    return Ok(true);
+                }
+                // The commit has arrived, and the sender's next transfer clears away its file.
+                Err(error) if self.transfer.is_tidying() => {
+                    self.transfer.hear(Err(error));
+                    continue;
+                }
+                Err(error) => error,
+            };
+            cx.host.memory.get_mut::<Transfers>().away.entry(machine.clone()).or_insert(cx.now);
+            self.state = State::Awaiting(machine);
+            if error.code == Code::LinkDown && !is_late(cx, self) {
+                self.transfer.restart_item();
+                self.show(cx, Note::Step { text: self.doing(cx, false)? });
+                return Ok(true);
+            }
+            self.transfer.give_up(Error::new(error.code, error.message));
+        }
+        Ok(false)
+    }
+
+    fn show(&self, cx: &mut Cx, note: Note) {
+        for ticket in cx.host.memory.get::<Waits>().watching(self.topic.clone()) {
+            waits::note(cx, ticket, &note);
+        }
+    }
+
+    fn doing(&self, cx: &Cx, with_count: bool) -> Result<String> {
+        let name = |id| -> Result<String> {
+            Ok(MACHINES.get(cx.tx, id)?.map_or_else(|| "a removed machine".into(), |it| it.name.to_string()))
+        };
+        let to = name(&self.transfer.to.machine)?;
+        Ok(match (&self.state, self.transfer.item(), self.transfer.progress()) {
+            (State::Awaiting(machine), ..) => format!("Waiting for {}, which is not online", name(machine)?),
+            (_, None, _) => format!("Merging on {to}"),
+            (_, Some(item), None) => format!("Packing {} on {}", item.label, name(&item.from)?),
+            (_, Some(item), Some((done, total))) => {
+                let count = if with_count { format!(": {done} of {total} bytes") } else { String::new() };
+                format!("Sending {} from {} to {to}{count}", item.label, name(&item.from)?)
+            }
+        })
+    }
+}

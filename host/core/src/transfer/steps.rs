@@ -1,0 +1,343 @@
+//! Bringing commits to one repository, one question at a time. No link, store or clock is used here.
+
+use towline_proto::travel::{
+    BranchChange, CHUNK, Commit, Conflicts, LARGEST_BUNDLE, MOST_ANCESTORS, Part, TravelAnswer, TravelQuery,
+};
+use towline_proto::{Code, Error, MachineId, Result, limits};
+
+use super::results;
+use crate::model::{Destination, Purpose, TransferItem, TransferPlan, digest, one_line};
+
+/// A file may be lost or torn when its machine restarts, so an item that fails is tried once more.
+const TRIES: u32 = 2;
+
+/// A [`TransferPlan`] that is under way.
+pub(crate) struct Transfer {
+    pub(crate) to: Destination,
+    pub(crate) items: Vec<TransferItem>,
+    purpose: Purpose,
+    keeps_conflicts: bool,
+    pub(crate) conflicts: Conflicts,
+    at: usize,
+    stage: Stage,
+    failures: u32,
+    /// A bundle did not unpack, perhaps because the receiver's history has a gap.
+    sends_all: bool,
+    /// The bytes of bundles that it has passed on.
+    pub(crate) carried: u64,
+    /// By the place of their items.
+    pub(crate) branches: Vec<(usize, String, BranchChange)>,
+    base: Option<Result<Commit>>,
+}
+
+#[derive(Clone, Default)]
+enum Stage {
+    #[default]
+    Begin,
+    Ancestors,
+    Known(Vec<Commit>),
+    Pack(Vec<Commit>),
+    Read(Bundle),
+    /// With no bytes at first, to learn how many an earlier try left.
+    Write(Bundle, Vec<u8>),
+    Unpack(Bundle),
+    Discard(Bundle, Option<Error>),
+    Branch,
+}
+
+#[derive(Clone)]
+struct Bundle {
+    sent_as: String,
+    kept_as: String,
+    size: u64,
+    done: u64,
+}
+
+impl Transfer {
+    pub(crate) fn new(TransferPlan { to, items, purpose, keeps_conflicts }: TransferPlan) -> Self {
+        let (stage, branches) = (Stage::Begin, Vec::new());
+        let mut transfer = Self {
+            to,
+            items,
+            purpose,
+            keeps_conflicts,
+            conflicts: Conflicts::default(),
+            at: 0,
+            stage,
+            failures: 0,
+            sends_all: false,
+            carried: 0,
+            branches,
+            base: None,
+        };
+        transfer.skip_missed();
+        transfer
+    }
+
+    fn skip_missed(&mut self) {
+        self.at += self.items[self.at..].iter().take_while(|item| item.missed.is_some()).count();
+    }
+
+    fn next_item(&mut self) -> Stage {
+        (self.at, self.failures, self.sends_all) = (self.at + 1, 0, false);
+        self.skip_missed();
+        Stage::Begin
+    }
+
+    pub(crate) fn item(&self) -> Option<&TransferItem> {
+        self.items.get(self.at)
+    }
+
+    fn commit(&self) -> Option<&Commit> {
+        Some(&self.item()?.work.as_ref()?.commit)
+    }
+
+    /// The commit that it is fetching, if any. Another transfer that wants it there can wait for this one.
+    pub(crate) fn claim(&self) -> Option<(&MachineId, &str, &Commit)> {
+        Some((&self.to.machine, self.to.depot.folder.as_str(), self.commit()?))
+    }
+
+    pub(crate) fn has_begun_item(&self) -> bool {
+        !matches!(self.stage, Stage::Begin)
+    }
+
+    pub(crate) fn restart_item(&mut self) {
+        self.stage = Stage::Begin;
+    }
+
+    /// The bytes that have arrived, and how many there are.
+    pub(crate) fn progress(&self) -> Option<(u64, u64)> {
+        match &self.stage {
+            Stage::Read(it) | Stage::Write(it, _) | Stage::Unpack(it) => Some((it.done, it.size)),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_packing(&self) -> bool {
+        matches!(self.stage, Stage::Pack(_))
+    }
+
+    pub(crate) fn is_tidying(&self) -> bool {
+        matches!(self.stage, Stage::Discard(..))
+    }
+
+    /// Whether the next question or its answer is a chunk.
+    pub(crate) fn is_bulky(&self) -> bool {
+        matches!(self.stage, Stage::Read(_) | Stage::Write(..))
+    }
+
+    /// Of a transfer for a base that is over.
+    pub(crate) fn base(&self) -> Result<Commit> {
+        self.base.clone().unwrap_or_else(|| Err(unfit()))
+    }
+
+    /// Whom to ask next. None once it is over.
+    pub(crate) fn addressee(&self) -> Option<&MachineId> {
+        if self.base.is_some() {
+            return None;
+        }
+        let Some(item) = self.item() else {
+            return Some(&self.to.machine).filter(|_| self.purpose == Purpose::Base);
+        };
+        let at_source =
+            matches!(self.stage, Stage::Ancestors | Stage::Pack(_) | Stage::Read(_) | Stage::Discard(..));
+        Some(if at_source || item.work.is_none() { &item.from } else { &self.to.machine })
+    }
+
+    fn bundle_key(&self, known: &[Commit]) -> String {
+        let (item, to) = (&self.items[self.at], &self.to);
+        let mut parts = vec![item.from.as_str(), &item.depot.folder, to.machine.as_str(), &to.depot.folder];
+        parts.extend(self.commit().into_iter().chain(known).map(Commit::as_str));
+        digest(&parts)
+    }
+
+    /// The items that have arrived, with their places.
+    fn parts(&self) -> impl Iterator<Item = (usize, Part)> {
+        self.items.iter().enumerate().filter(|(_, item)| item.missed.is_none()).filter_map(|(place, item)| {
+            Some((place, Part { label: item.label.clone(), commit: item.work.as_ref()?.commit.clone() }))
+        })
+    }
+
+    pub(crate) fn question(&self) -> TravelQuery {
+        use TravelQuery as Q;
+        let depot = self.to.depot.clone();
+        let Some(item) = self.item() else {
+            let parts = self.parts().map(|(_, part)| part).collect();
+            return Q::Merge {
+                depot,
+                parts,
+                furnish: self.to.new_checkout.is_some(),
+                keeps_conflicts: self.keeps_conflicts,
+            };
+        };
+        let Some(commit) = self.commit().cloned() else {
+            return Q::Examine {
+                depot: item.depot.clone(),
+                task: item.of.as_ref().map(|(task, _)| task.clone()),
+            };
+        };
+        match (&self.stage, &self.to.new_checkout) {
+            (Stage::Begin, Some(new_checkout)) if depot.folder.is_empty() => {
+                Q::Found { kin: new_checkout.kin.clone(), name: new_checkout.name.clone(), like: commit }
+            }
+            (Stage::Begin, _) => Q::Holds { depot, commit },
+            (Stage::Ancestors, _) => Q::Ancestors { depot: item.depot.clone(), commit },
+            (Stage::Known(offered), _) => Q::Known { depot, commits: offered.clone() },
+            (Stage::Pack(known), _) => Q::Pack {
+                depot: item.depot.clone(),
+                key: self.bundle_key(known),
+                commit,
+                known: known.clone(),
+            },
+            (Stage::Read(it), _) => Q::Read { key: it.sent_as.clone(), offset: it.done },
+            (Stage::Write(it, bytes), _) => {
+                Q::Write { depot, key: it.kept_as.clone(), offset: it.done, bytes: bytes.clone() }
+            }
+            (Stage::Unpack(it), _) => Q::Unpack { depot, key: it.kept_as.clone(), commit },
+            (Stage::Discard(it, _), _) => Q::Discard { key: it.sent_as.clone() },
+            (Stage::Branch, _) => {
+                let dispatch = item.of.as_ref().map(|(_, dispatch)| dispatch.clone()).unwrap_or_default();
+                Q::Branch { depot, dispatch, name: item.branch_name(), commit }
+            }
+        }
+    }
+
+    /// Takes the answer to its question, which came from a machine that may lie.
+    pub(crate) fn hear(&mut self, answer: Result<TravelAnswer>) {
+        self.stage = match (std::mem::take(&mut self.stage), answer) {
+            (Stage::Unpack(bundle), unpacked) => Stage::Discard(bundle, unpacked.err()),
+            (Stage::Discard(_, None), _) => self.arrived(),
+            (Stage::Discard(_, Some(error)), _) => {
+                self.sends_all = true;
+                self.fail_once(error)
+            }
+            (stage, answer) => match answer.and_then(|answer| self.after(stage, answer)) {
+                Ok(next) => next,
+                Err(error) => self.fail_once(error),
+            },
+        };
+    }
+
+    fn after(&mut self, stage: Stage, answer: TravelAnswer) -> Result<Stage> {
+        use TravelAnswer as A;
+        let (is_last, is_known) = (self.item().is_none(), self.commit().is_some());
+        Ok(match (stage, answer) {
+            (_, A::Merged { commit, left, conflicts })
+                if is_last && conflicts.sides.len() <= 2 * self.items.len() =>
+            {
+                self.base = Some(match left.first() {
+                    Some((part, why)) => Err(self.unmerged(*part, why)?),
+                    None => Ok(commit),
+                });
+                self.conflicts = Conflicts { files: results::paths(&conflicts.files), ..conflicts };
+                Stage::Begin
+            }
+            _ if is_last => return Err(unfit()),
+            (_, A::Work { work: Some(mut work) }) if !is_known => {
+                work.left_out = results::left_out(work.left_out);
+                limits::check("the folder", &work.repo, 4 * limits::SUBJECT)?;
+                let item = &mut self.items[self.at];
+                (item.depot.folder, item.work) = (work.repo.clone(), Some(work));
+                Stage::Begin
+            }
+            (_, A::Work { work: None }) if !is_known => self.next_item(),
+            _ if !is_known => return Err(unfit()),
+            (Stage::Begin, A::Founded { path }) if self.to.depot.folder.is_empty() && !path.is_empty() => {
+                limits::check("the folder", &path, 4 * limits::SUBJECT)?;
+                self.to.depot.folder = path;
+                Stage::Begin
+            }
+            (Stage::Begin, A::Holds { holds: true }) => self.arrived(),
+            (Stage::Begin, A::Holds { holds: false }) => Stage::Ancestors,
+            (Stage::Ancestors, A::Commits { commits }) if commits.len() <= MOST_ANCESTORS => {
+                Stage::Known(commits)
+            }
+            (Stage::Known(_), A::Commits { commits })
+                if commits.is_empty()
+                    && self.items[self.at].is_doubtful
+                    && self.to.new_checkout.is_none() =>
+            {
+                let item = &mut self.items[self.at];
+                item.miss_as_foreign(&item.depot.folder.clone());
+                match &item.missed {
+                    // A base is fixed as the start is ordered, so it cannot do without this one now.
+                    Some(error) if self.purpose == Purpose::Base => {
+                        let error = error.clone();
+                        self.give_up(error);
+                        Stage::Begin
+                    }
+                    _ => self.next_item(),
+                }
+            }
+            (Stage::Known(offered), A::Commits { commits }) => {
+                let is_known = |commit: &Commit| !self.sends_all && commits.contains(commit);
+                Stage::Pack(offered.into_iter().filter(is_known).collect())
+            }
+            (Stage::Pack(_), A::Packed { size, .. }) if size > LARGEST_BUNDLE => {
+                let limit = LARGEST_BUNDLE >> 30;
+                return Err(Error::invalid(format!("its bundle is {size} bytes; the limit is {limit} GiB")));
+            }
+            (Stage::Pack(known), A::Packed { size, checksum }) => {
+                let sent_as = self.bundle_key(&known);
+                let kept_as = digest(&[&sent_as, &checksum]);
+                Stage::Write(Bundle { sent_as, kept_as, size, done: 0 }, Vec::new())
+            }
+            (Stage::Read(bundle), A::Chunk { bytes }) if (1..=CHUNK).contains(&bytes.len()) => {
+                Stage::Write(bundle, bytes)
+            }
+            (Stage::Write(bundle, bytes), A::Written { length })
+                if bytes.is_empty() || length > bundle.done =>
+            {
+                self.carried += bytes.len() as u64;
+                let bundle = Bundle { done: length, ..bundle };
+                if length < bundle.size { Stage::Read(bundle) } else { Stage::Unpack(bundle) }
+            }
+            (Stage::Branch, A::Branched { branch, change }) => {
+                self.branches.push((self.at, one_line(&branch, 200), change));
+                self.next_item()
+            }
+            _ => return Err(unfit()),
+        })
+    }
+
+    /// No worker starts from a part of its inputs.
+    fn unmerged(&self, part: usize, why: &str) -> Result<Error> {
+        let (_, Part { label, .. }) = self.parts().nth(part).ok_or_else(unfit)?;
+        let mut message =
+            format!("{label} does not merge with the results before it: {}", one_line(why, 2000));
+        if !self.keeps_conflicts {
+            message += ". Only an agent is given conflicts to resolve, so start one from these results first";
+        }
+        Ok(Error::new(Code::GitFailed, message))
+    }
+
+    fn arrived(&mut self) -> Stage {
+        if self.purpose == Purpose::Branches { Stage::Branch } else { self.next_item() }
+    }
+
+    fn fail_once(&mut self, error: Error) -> Stage {
+        self.failures += 1;
+        if self.failures >= TRIES || error.code == Code::Forbidden {
+            self.give_up(error);
+        }
+        Stage::Begin
+    }
+
+    /// Ends the present item, and with it a transfer for a base.
+    pub(crate) fn give_up(&mut self, mut error: Error) {
+        error.message = one_line(&error.message, 2000);
+        if self.purpose == Purpose::Branches {
+            self.items[self.at].missed = Some(error);
+            self.stage = self.next_item();
+            return;
+        }
+        if let Some(item) = self.item() {
+            error.message = format!("cannot bring {}: {}", item.label, error.message);
+        }
+        self.base = Some(Err(error));
+    }
+}
+
+pub(crate) fn unfit() -> Error {
+    Error::new(Code::VersionMismatch, "the relay's answer does not fit")
+}

@@ -1,0 +1,58 @@
+//! `host backup` and `host verify`, which read the whole store and so are done elsewhere.
+
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use towline_proto::calls::*;
+use towline_proto::{Error, MachineKind, Result};
+
+use crate::auth::access;
+use crate::auth::caller::Caller;
+use crate::calls::rule::{Awaiting, Flow, Step, Wakeup};
+use crate::context::{Cx, SnapshotJob};
+use crate::model::{EventKind, Progress};
+use crate::records::events;
+
+fn step<R: DeserializeOwned>(wakeup: Wakeup, job: SnapshotJob) -> Result<Step<R>> {
+    match wakeup {
+        Wakeup::JobDone(result) => {
+            serde_json::from_value(result?).map(Step::Done).map_err(Error::io("the chore's result"))
+        }
+        _ => Ok(Step::Later { progress: Progress::Begun, awaiting: Awaiting::Job(job) }),
+    }
+}
+
+impl Flow for HostBackup {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<BackupReply>> {
+        access::require_admin(caller, "back the host up")?;
+        if caller.machine.kind != MachineKind::Host {
+            return Err(Error::forbidden(
+                "a backup holds the host's keys, so it is made only on the host's machine",
+            ));
+        }
+        self.resume(cx, caller, &Progress::Begun, Wakeup::Changed)
+    }
+
+    fn resume(
+        &self,
+        cx: &mut Cx,
+        caller: &Caller,
+        _: &Progress,
+        wakeup: Wakeup,
+    ) -> Result<Step<BackupReply>> {
+        step(wakeup, SnapshotJob::Backup { file: self.file.clone() })?.map(|reply: BackupReply| {
+            events::log(cx, caller, EventKind::BackupWritten, None, json!({"sha256": reply.sha256}))
+                .map(|()| reply)
+        })
+    }
+}
+
+impl Flow for HostVerify {
+    fn start(&self, _: &mut Cx, caller: &Caller) -> Result<Step<VerifyReply>> {
+        access::require_admin(caller, "verify the store")?;
+        step(Wakeup::Changed, SnapshotJob::Verify)
+    }
+
+    fn resume(&self, _: &mut Cx, _: &Caller, _: &Progress, wakeup: Wakeup) -> Result<Step<VerifyReply>> {
+        step(wakeup, SnapshotJob::Verify)
+    }
+}

@@ -1,0 +1,15 @@
+//! Dispatches, from the choice of a folder and the start of a process to the report.
+
+pub(crate) mod approvals;
+pub(crate) mod capacity;
+pub(crate) mod environments;
+pub(crate) mod evidence;
+pub(crate) mod hints;
+pub(crate) mod launching;
+pub(crate) mod lifecycle;
+pub(crate) mod placement;
+pub(crate) mod recorded;
+pub(crate) mod reports;
+pub(crate) mod rounds;
+pub(crate) mod start;
+pub(crate) mod view;

@@ -1,0 +1,167 @@
+//! Giving a task a new worker, for a caller or for the scheduler.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use towline_proto::calls::*;
+use towline_proto::git::Checkout;
+use towline_proto::records::{Mode, TaskStatus};
+use towline_proto::{Code, Error, Name, Result, TaskId};
+
+use super::launching::{self, Wanted};
+use super::placement::deferred;
+use super::placement::search::{Flags, Place};
+use super::{evidence, lifecycle};
+use crate::auth::caller::Caller;
+use crate::auth::{access, agents, lookup};
+use crate::context::Cx;
+use crate::model::{DispatchRecord, Move, RunRecord, TaskRecord, one_line, variable_name};
+use crate::tables::TASKS;
+use crate::transfer::{bases, results};
+use crate::work::{coordination, task_graph};
+
+/// Makes a recorded start, now that `call` names its task and its machine. It asks no machine anything.
+pub(crate) fn recorded(
+    call: &WorkerStart,
+    cx: &mut Cx,
+    caller: &Caller,
+    own: Option<Checkout>,
+    from_deps: bool,
+) -> Result<()> {
+    let is_new = call.worktree.as_deref().is_some_and(|selector| selector.starts_with("new-"));
+    let results = call.task.as_ref().filter(|_| from_deps && is_new).map(|task| results_for(cx, task));
+    let base = results.transpose()?.flatten().or_else(|| call.base_branch.clone());
+    let place = deferred::settled(cx, caller, Flags { base: base.as_deref(), ..flags(call) }, own)?;
+    let mut dispatch = launch_worker(call, cx, caller, place)?;
+    (dispatch.unattended, dispatch.retry_of) = (true, call.retry_of.clone());
+    dispatch.save(cx)
+}
+
+/// The results that a task builds on, as `--base-branch` spells them. A dependency that left none,
+/// such as a step done by hand, passes on those of its own.
+fn results_for(cx: &Cx, task: &TaskId) -> Result<Option<String>> {
+    let mut next = VecDeque::from(TASKS.linked(cx.tx, task)?.deps);
+    let (mut seen, mut results) = (BTreeSet::new(), Vec::new());
+    while let Some(dep) = next.pop_front() {
+        if !seen.insert(dep.clone()) {
+            continue;
+        }
+        if results::has_result(cx, &dep)? {
+            results.push(format!("task:{dep}"));
+        } else {
+            next.extend(TASKS.linked(cx.tx, &dep)?.deps.iter().cloned());
+        }
+    }
+    Ok((!results.is_empty()).then(|| results.join(",")))
+}
+
+pub(crate) fn flags(call: &WorkerStart) -> Flags<'_> {
+    Flags {
+        on: call.on.as_deref(),
+        cwd: call.cwd.as_deref(),
+        worktree: call.worktree.as_deref(),
+        repo: call.repo.as_deref(),
+        name: call.name.as_deref(),
+        base: call.base_branch.as_deref(),
+        setup: call.setup,
+    }
+}
+
+pub(crate) fn requested(call: &WorkerStart, machine: Option<Name>) -> LaunchSettings {
+    LaunchSettings {
+        machine,
+        mode: call.mode,
+        agent: call.agent.clone(),
+        model: call.model.clone(),
+        effort: call.effort.clone(),
+        permissions: call.permissions.clone(),
+        command: call.command.clone(),
+        cwd: call.cwd.clone(),
+        env: call.env.iter().map(|pair| variable_name(pair).to_owned()).collect(),
+    }
+}
+
+pub(crate) fn launch_worker(
+    call: &WorkerStart,
+    cx: &mut Cx,
+    caller: &Caller,
+    place: Place,
+) -> Result<DispatchRecord> {
+    let depth = access::worker_depth(cx, caller)?;
+    let usual = if call.agent.is_some() { Mode::Chat } else { Mode::Terminal };
+    let program = launching::program(cx, caller, call.agent_flags(), &call.command)?;
+    let is_by_restricted = agents::restriction(cx, caller)?.is_some();
+    let placement = placement_flags(call, &place, is_by_restricted);
+    let wanted = Wanted { place, mode: call.mode.unwrap_or(usual), program, env: &call.env };
+    let mut planned = launching::plan(cx, caller, wanted)?;
+    let (mut task, run) = task_to_start(call, cx, caller)?;
+    let actor = &mut planned.actor;
+    (actor.depth, actor.started_as_worker, actor.title) = (depth, true, Some(task.label.clone()));
+    let mut dispatch = lifecycle::open(cx, caller, &run, &mut task, actor)?;
+    dispatch.requested = requested(call, call.on.as_ref().map(|_| planned.actor.machine_name.clone()));
+    (dispatch.placement, dispatch.is_by_restricted) = (placement, is_by_restricted);
+    evidence::demand(cx, call, &mut dispatch)?;
+    if let Some((earlier, cwd)) = call.retry_of.as_ref().zip(planned.launch.cwd.as_ref()) {
+        bases::pass_on_notes(cx, earlier, &dispatch, cwd)?;
+    }
+    let assignment = dispatch.assignment(cx)?;
+    planned.order(cx, caller, Some(assignment))?;
+    Ok(dispatch)
+}
+
+/// The flags that ask for `place` again, from any folder. A restricted agent has only its own.
+fn placement_flags(call: &WorkerStart, place: &Place, is_restricted: bool) -> Vec<String> {
+    let flags = match &place.new {
+        None if is_restricted => vec![("--worktree", Some("current".into()))],
+        None => vec![("--cwd", Some(place.cwd.clone().unwrap_or_else(|| "~".into())))],
+        Some(new) => {
+            // Outside the caller's repository, `HEAD` would be another commit.
+            let own = new.transfer.iter().flat_map(|it| &it.items).find(|item| item.of.is_none());
+            let commit = own.and_then(|item| Some(item.work.as_ref()?.commit.to_string()));
+            vec![
+                ("--worktree", call.worktree.clone()),
+                ("--name", Some(new.worktree.name.clone())),
+                ("--base-branch", commit.or(new.worktree.base.clone())),
+                ("--setup", call.setup.map(|choice| choice.to_string())),
+            ]
+        }
+    };
+    flags.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?])).flatten().collect()
+}
+
+/// The task that a start means, made or readied as its flags say.
+pub(crate) fn task_to_start(
+    call: &WorkerStart,
+    cx: &mut Cx,
+    caller: &Caller,
+) -> Result<(TaskRecord, RunRecord)> {
+    if let Some(spec) = &call.spec {
+        let run = match lookup::coordinated_run(cx, caller, call.run.as_ref()) {
+            Err(error) if error.code == Code::RunRequired => {
+                coordination::create(cx, caller, &one_line(call.task_title.as_ref().unwrap_or(spec), 200))?
+            }
+            run => run?,
+        };
+        let new = TaskCreate {
+            spec: spec.clone(),
+            task_title: call.task_title.clone(),
+            deps: call.deps.clone(),
+            parent: call.parent.clone(),
+            ..TaskCreate::default()
+        };
+        return Ok((task_graph::create(cx, caller, &run, &new)?, run));
+    }
+    let earlier = call.retry_of.as_ref().map(|id| lookup::dispatch(cx, caller, id)).transpose()?;
+    let id = call.task.clone().or_else(|| Some(earlier.as_ref()?.task.clone())).unwrap_or_default();
+    let (mut task, run) = lookup::coordinated_task(cx, caller, &id, call.run.as_ref())?;
+    if let Some(earlier) = earlier {
+        if task.dispatch.as_ref() != Some(&earlier.id) {
+            let message = format!("{} is not the latest dispatch of {}", earlier.id, task.id);
+            return Err(Error::new(Code::TaskNotStartable, message)
+                .next(format!("towline dispatch-show --task {id}")));
+        }
+        if matches!(task.status, TaskStatus::Failed | TaskStatus::Blocked) {
+            task.move_to(cx, Move::Open)?;
+        }
+    }
+    Ok((task, run))
+}
