@@ -9,16 +9,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crossterm::terminal;
 use towline_proto::calls::{Keys, TerminalAttach};
-use towline_proto::work::{Exit, Size};
+use towline_proto::work::Exit;
 use towline_proto::{Code, Error, Result, TerminalId};
 
 use self::detach_key::DetachKey;
 use self::modes::Modes;
-use crate::calling::{Client, Deadline, RequestId};
-use crate::output::{self, Reader};
-use crate::sys::{self, Signal};
+use crate::client::{Client, Deadline, RequestId};
+use crate::os::{self, Signal, screen};
+use crate::output::{Reader, console};
 
 /// Ctrl-D
 const END_OF_FILE: u8 = 0x04;
@@ -39,15 +38,6 @@ pub(crate) enum Role {
     Owner,
     /// Sees the screen as it is now, and may detach.
     Guest,
-}
-
-/// The size of the terminal that this process is in, if it is in one.
-pub(crate) fn screen() -> Option<Size> {
-    if !io::stdin().is_terminal() || !io::stdout().is_terminal() {
-        return None;
-    }
-    let (cols, rows) = terminal::size().ok().filter(|&(cols, rows)| cols > 0 && rows > 0).unwrap_or((80, 24));
-    Some(Size { rows, cols })
 }
 
 /// Where the terminal's output goes.
@@ -76,10 +66,10 @@ impl Display {
 
     fn write(&self, bytes: &[u8]) -> Result<Reader> {
         if self.aside {
-            output::tell(bytes);
+            console::tell(bytes);
             return Ok(Reader::Present);
         }
-        output::write(bytes)
+        crate::output::write(bytes)
     }
 
     /// Leaves the user's terminal as it was.
@@ -106,8 +96,8 @@ impl Attachment {
     pub(crate) fn new() -> Result<Self> {
         let ((end, ended), (keys, typed)) = (mpsc::channel(), mpsc::sync_channel(1024));
         let (signalled, resized) = (end.clone(), keys.clone());
-        sys::on_signals(move |signal| match signal {
-            Signal::Resized => drop(resized.try_send(Keys { bytes: Vec::new(), size: screen() })),
+        os::on_signals(move |signal| match signal {
+            Signal::Resized => drop(resized.try_send(Keys { bytes: Vec::new(), size: screen::screen() })),
             Signal::End(status) => drop(signalled.send(Ok(Ending::Left(status)))),
         })?;
         Ok(Self { end, ended, keys, typed })
@@ -123,9 +113,9 @@ impl Attachment {
     ) -> Result<Ending> {
         let Self { end, ended, keys, typed } = self;
         let call = TerminalAttach { terminal: terminal.clone(), cursor: None, keys: None };
-        let size = screen();
+        let size = screen::screen();
         let _raw = size
-            .map(|_| sys::RawMode::enter())
+            .map(|_| os::RawMode::enter())
             .transpose()
             .map_err(Error::io("cannot set up this terminal"))?;
         if role == Role::Guest && size.is_some() {
@@ -165,7 +155,7 @@ fn show_output(
         let answer = client.persist(Deadline::never(), |_| watch.clone())?;
         client = client.waiter();
         if let Some(keys) = resized.as_ref().filter(|_| asked.elapsed() > ABSENCE) {
-            let _ = keys.try_send(Keys { bytes: Vec::new(), size: screen() });
+            let _ = keys.try_send(Keys { bytes: Vec::new(), size: screen::screen() });
         }
         let Some(output) = answer.reply()?.output else { continue };
         let dropped =
@@ -225,7 +215,7 @@ fn send_keys(client: &Client, call: &TerminalAttach, typed: &Receiver<Keys>) -> 
             // The output's end says how it exited.
             Err(error) if error.code == Code::TerminalNotRunning => {}
             Err(error) if error.code == Code::OperationUnknown => {
-                output::tell("\r\ntowline: the link dropped, and the last input may not have arrived\r\n");
+                console::tell("\r\ntowline: the link dropped, and the last input may not have arrived\r\n");
             }
             outcome => outcome?,
         }

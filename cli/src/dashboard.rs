@@ -8,14 +8,14 @@ mod assets;
 mod calls;
 mod connections;
 mod http;
-mod passes;
 mod service;
+mod sessions;
+mod site;
 mod transcript;
 
 use std::net::SocketAddr;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 use towline_proto::calls::Whoami;
 use towline_proto::codec::Json;
@@ -24,10 +24,10 @@ use towline_proto::{Code, Error, Result};
 use towline_relay::Home;
 use towline_relay::client::{self, IfDown};
 
-use crate::commands::{Invocation, Topic};
-use crate::local::Local;
+pub(crate) use self::service::SERVICE;
+use self::site::{Action, DashboardReply};
+use crate::command::{Command, Invocation};
 use crate::output::Format;
-pub(crate) use service::SERVICE;
 
 /// Open a live page of the fleet, with your rights
 #[derive(clap::Args, JsonSchema)]
@@ -47,25 +47,7 @@ pub(crate) struct Dashboard {
     stop: bool,
 }
 
-/// What the command asks of the daemon.
-#[derive(Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
-enum Wish {
-    Link { name: String, listen: Option<SocketAddr> },
-    Stop,
-}
-
-#[derive(Default, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct DashboardReply {
-    /// Signs one browser in, once, within ten minutes. Null after `--stop`.
-    url: Option<String>,
-    /// The address and port; null after `--stop`.
-    listening: Option<SocketAddr>,
-}
-
-impl Local for Dashboard {
-    const WORDS: &str = "dashboard";
-    const TOPIC: Topic = Topic::Overview;
+impl Command for Dashboard {
     type Reply = DashboardReply;
 
     fn run(self, invocation: &Invocation) -> Result<u8> {
@@ -76,13 +58,13 @@ impl Local for Dashboard {
         }
         let console = &invocation.console;
         if self.stop {
-            Home::find()?.map(|home| ask(&home, &Wish::Stop)).transpose()?;
+            Home::find()?.map(|home| ask(&home, &Action::Stop)).transpose()?;
             let stopped = json!(DashboardReply::default());
             return console.print(&stopped, |page| page.line("The dashboard is not listening")).map(|_| 0);
         }
         let name = invocation.client()?.call(&Whoami {}, &invocation.request)?.reply()?.address;
         let home = Home::find_or_make()?;
-        let reply = ask(&home, &Wish::Link { name: name.clone(), listen: self.listen })?;
+        let reply = ask(&home, &Action::Link { name: name.clone(), listen: self.listen })?;
         let url = reply.url.as_deref().unwrap_or_default();
         console.print(&json!(reply), |page| {
             page.line(url);
@@ -94,9 +76,9 @@ impl Local for Dashboard {
             }
         })?;
         if !self.no_open
-            && let Err(cause) = service::write_opener(&home, url).and_then(open::that_detached)
+            && let Err(cause) = site::write_opener(&home, url).and_then(open::that_detached)
         {
-            service::remove_opener(&home);
+            site::remove_opener(&home);
             console.complain(&Error::io("cannot start a browser")(cause).next("Open the link yourself"));
         }
         Ok(0)
@@ -104,8 +86,8 @@ impl Local for Dashboard {
 }
 
 /// A daemon that is down is started even to be told to stop, or its next start would listen again.
-fn ask(home: &Home, wish: &Wish) -> Result<DashboardReply> {
-    let request = Request::Dashboard(Json::new(&json!(wish)));
+fn ask(home: &Home, action: &Action) -> Result<DashboardReply> {
+    let request = Request::Dashboard(Json::new(&json!(action)));
     match client::request(home, &request, IfDown::Start, &mut |_| None)? {
         Response::Done(Ok(reply)) => Json::from_text(reply.as_str().to_owned()).parse(),
         Response::Done(Err(refusal)) => Err(refusal.parse()?),

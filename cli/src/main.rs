@@ -3,25 +3,29 @@
 //! [`line`] reads the command line, [`calling`] makes calls as the right caller and knows nothing of
 //! flags or printing, and [`output`] prints. [`verbs`] and [`local`] join them, command by command.
 
+mod args;
 mod attach;
-mod calling;
+mod client;
+mod command;
 mod commands;
+mod daemon;
 mod dashboard;
-mod line;
-mod local;
+pub(crate) mod demo;
 mod mcp;
+mod os;
 mod output;
+mod prelude;
 #[cfg(test)]
 mod reference;
-mod sys;
-mod verbs;
+mod registry;
+mod verb;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use calling::RequestId;
-use line::Parsed;
-use output::{Console, Format};
+use args::Parsed;
+use client::call::RequestId;
+use output::console::{Console, Format};
 
 fn main() -> ExitCode {
     if let Some(status) = towline_host::askpass() {
@@ -37,12 +41,12 @@ fn main() -> ExitCode {
         let json = args.iter().take_while(|arg| *arg != "--").any(|arg| arg == "--json");
         Console::new(if json { Format::Json } else { Format::Plain }, &RequestId::fresh())
     };
-    ExitCode::from(match line::parse(&args) {
+    ExitCode::from(match args::parse(registry::all(), &args) {
         Ok(Parsed::Run(command, invocation)) => {
             (command.run)(&invocation).unwrap_or_else(|error| invocation.console.fail(&error))
         }
         Ok(Parsed::Help(text)) => {
-            output::write(text.as_bytes()).map_or_else(|error| unparsed().fail(&error), |_| 0)
+            crate::output::write(text.as_bytes()).map_or_else(|error| unparsed().fail(&error), |_| 0)
         }
         Err(error) => unparsed().fail(&error),
     })

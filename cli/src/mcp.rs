@@ -17,10 +17,9 @@ use serde_json::{Value, json};
 use towline_proto::{Error, Result};
 use towline_relay::client::Hangup;
 
-use crate::commands::{Invocation, Topic};
-use crate::local::Local;
-use stdio::{Session, Stdio};
-use tools::{Tool, Use};
+use self::stdio::{Session, Stdio};
+use self::tools::{Tool, Use};
+use crate::command::{Command, Invocation};
 
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
@@ -36,9 +35,7 @@ Where a text shows a command or a flag, call the tool with that argument: `towli
 #[command(after_help = "Examples:\n  towline mcp\n  towline mcp --from lead")]
 pub(crate) struct Mcp {}
 
-impl Local for Mcp {
-    const WORDS: &str = "mcp";
-    const TOPIC: Topic = Topic::Setup;
+impl Command for Mcp {
     type Reply = ();
 
     fn run(self, invocation: &Invocation) -> Result<u8> {

@@ -4,11 +4,11 @@
 
 #[cfg_attr(windows, path = "dial/askpass_windows.rs")]
 mod askpass;
-mod audience;
 mod binaries;
 mod bootstrap;
 mod command;
-mod shell;
+pub(super) mod prompter;
+pub(super) mod shell;
 mod ssh;
 #[cfg(unix)]
 mod unix;
@@ -16,39 +16,23 @@ mod unix;
 mod windows;
 mod wsl;
 
-use tokio::sync::mpsc;
+use towline_core::{Route, Transport};
 use towline_proto::Result;
-use towline_proto::link::Note;
 use towline_relay::Home;
-use towline_relay::wire::Stream;
 
 pub use self::askpass::askpass;
-use self::audience::Audience;
 use self::bootstrap::Bootstrap;
-use self::ssh::Ssh;
+use self::prompter::{DialWatcher, Prompter};
+use self::shell::Dialled;
+use self::ssh::target::Ssh;
 #[cfg(unix)]
 use self::unix as os;
 #[cfg(windows)]
 use self::windows as os;
-use towline_core::{DialCaller, Route, Transport};
-
-/// The caller of `machine add` or `machine connect`, who sees progress and may answer prompts.
-pub(crate) struct Attendant {
-    pub(crate) dial_caller: DialCaller,
-    pub(crate) notes: mpsc::UnboundedSender<Note>,
-    pub(crate) typed: mpsc::UnboundedReceiver<String>,
-}
-
-pub(crate) struct Dialled {
-    /// Its first frame is the relay's hello. Dropping it ends all that it started here.
-    pub(crate) stream: Box<dyn Stream>,
-    /// The folder in which a WSL distro has the Windows drives, with its last slash.
-    pub(crate) drives: Option<String>,
-}
 
 /// `login_failed`, `host_key_unknown` and `host_key_mismatch` mean that only a person can help.
-pub(crate) async fn dial(home: &Home, route: &Route, attendant: Option<&mut Attendant>) -> Result<Dialled> {
-    let mut audience = Audience::new(attendant);
+pub(crate) async fn dial(home: &Home, route: &Route, attendant: Option<&mut DialWatcher>) -> Result<Dialled> {
+    let mut audience = Prompter::new(attendant);
     let greeted = match &route.transport {
         Transport::Command(words) => {
             Bootstrap::begin(command::open(words)?, home, route).await?.greet().await?

@@ -2,7 +2,7 @@
 
 mod clock;
 mod plan_values;
-mod ports;
+pub(super) mod ports;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -11,51 +11,14 @@ use std::sync::mpsc::Sender;
 use std::thread;
 
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+use towline_core::{Input, LinkId};
 use towline_proto::link::RelayHello;
-use towline_proto::{Error, MachineId, Result};
+use towline_proto::{Error, Result};
 use towline_relay::Home;
 
+use self::ports::Request;
 pub(crate) use self::ports::{Outgoing, Port};
-use self::writer::Writer;
-use towline_core::{DialCaller, GithubRequest, Input, LinkId, ListenerOutput, Route, SnapshotJob, Ticket};
-use towline_store::Snapshot;
-
-/// What the engine asks of the rest of the host.
-pub(crate) enum Request {
-    Job {
-        ticket: Option<Ticket>,
-        job: SnapshotJob,
-        store: Snapshot,
-    },
-    /// A new core has opened. It knows nothing of earlier dials, and asks for its own.
-    Reopened,
-    Dial {
-        route: Route,
-        dial_caller: Option<DialCaller>,
-    },
-    Typed {
-        ticket: Ticket,
-        text: Option<String>,
-    },
-    HangUp {
-        machine: MachineId,
-    },
-    Listener(ListenerOutput),
-    Github(GithubRequest),
-    /// The engine cannot go on, and has stopped.
-    Fail(Error),
-}
-
-enum Message {
-    /// The permit is the input's share of its link's window, given back once it is handled.
-    Input(Input, Option<OwnedSemaphorePermit>),
-    Link {
-        link: LinkId,
-        hello: RelayHello,
-        port: Port,
-    },
-    Stop,
-}
+use self::writer::{Message, Writer};
 
 /// Once the engine has stopped, whatever is given to it is dropped.
 #[derive(Clone)]

@@ -1,13 +1,13 @@
 //! The host as a process. [`run`] serves a home: it feeds `towline_core`, which holds every rule, and commits
 //! to `towline_store`.
 
-mod care;
+mod backup;
 mod dial;
 mod engine;
 mod github;
 mod links;
 mod serve;
 
-pub use care::restore;
+pub use backup::restore;
 pub use dial::askpass;
 pub use serve::run;

@@ -2,10 +2,10 @@
 //! linked, and teammates' machines dial in at the [`TeamListener`].
 
 mod dialler;
-mod door;
 mod link;
+mod listener;
 mod supervisor;
 
-pub(crate) use dialler::Dialler;
-pub(crate) use door::TeamListener;
-pub(crate) use link::Link;
+pub(crate) use self::dialler::Dialler;
+pub(crate) use self::link::Link;
+pub(crate) use self::listener::TeamListener;

@@ -6,13 +6,15 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 use towline_proto::{Error, MachineId, Result};
-use towline_relay::wire::Pulse;
+use towline_relay::wire::Heartbeat;
 use towline_relay::{Dashboard, Home, Relay};
 
-use crate::care;
-use crate::engine::{Engine, Request};
+use crate::backup;
+use crate::engine::Engine;
+use crate::engine::ports::Request;
 use crate::github::GithubQueue;
 use crate::links::{Dialler, Link, TeamListener};
+use towline_core::Output;
 
 const PIPE: usize = 256 * 1024;
 /// How often a refused relay asks again, which keeps the reason that it gives its callers current.
@@ -46,18 +48,18 @@ async fn serve(home: Home, relay: &Relay) -> Result<()> {
     let reopened = Notify::new();
     let mut own_link = pin!(link_own_relay(relay, &engine, &home.machine, &reopened));
     let mut stop_requested = pin!(relay.stop_requested());
-    let mut upkeep = pin!(care::keep_up(&home, &engine));
+    let mut upkeep = pin!(backup::keep_up(&home, &engine));
     let mut stopping = false;
     loop {
         tokio::select! {
             biased;
             request = requests.recv() => match request {
                 Some(Request::Job { ticket, job, store }) => {
-                    care::begin(home.clone(), engine.clone(), ticket, job, store);
+                    backup::begin(home.clone(), engine.clone(), ticket, job, store);
                 }
                 Some(Request::Fail(why)) => relay.fail(why),
-                Some(Request::Listener(order)) => door.obey(order),
-                Some(Request::Github(request)) => github.obey(request),
+                Some(Request::Other(Output::Listener(order))) => door.obey(order),
+                Some(Request::Other(Output::Github(request))) => github.obey(request),
                 Some(request) => {
                     if matches!(request, Request::Reopened) {
                         reopened.notify_one();
@@ -85,7 +87,7 @@ async fn link_own_relay(relay: &Relay, engine: &Engine, machine: &MachineId, reo
     relay.link(Box::new(theirs));
     match Link::greet(engine, machine, Box::new(ours)).await {
         Ok(link) => {
-            let reason = link.serve(Pulse::Unwatched, drop).await;
+            let reason = link.serve(Heartbeat::Unwatched, drop).await;
             tracing::debug!("the host's own link has ended: {reason}");
             _ = timeout(BREATH, reopened.notified()).await;
         }

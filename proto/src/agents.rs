@@ -60,14 +60,25 @@ pub struct Profile {
     pub env: BTreeMap<String, String>,
 }
 
+/// Hands a macro the agents that need no config. Each one's program, and its folder in the relay, has its name.
+#[macro_export]
+macro_rules! with_presets {
+    ($then:ident) => {
+        $then! {
+            claude: Claude,
+            codex: Codex,
+            pi: Pi,
+            gemini: Acp,
+        }
+    };
+}
+
+macro_rules! presets {
+    ($($name:ident: $protocol:ident,)*) => { &[$((stringify!($name), Protocol::$protocol)),*] };
+}
+
 impl AgentConfig {
-    /// The agents that need no config. Each one's program has its name.
-    pub const PRESETS: [(&str, Protocol); 4] = [
-        ("claude", Protocol::Claude),
-        ("codex", Protocol::Codex),
-        ("pi", Protocol::Pi),
-        ("gemini", Protocol::Acp),
-    ];
+    pub const PRESETS: &[(&str, Protocol)] = with_presets!(presets);
 
     pub fn preset_protocol(name: &str) -> Option<Protocol> {
         Self::PRESETS.iter().find(|(preset, _)| *preset == name).map(|(_, protocol)| *protocol)

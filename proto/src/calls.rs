@@ -4,167 +4,134 @@
 //! that lacks its rule or its rendering does not compile.
 
 mod actors;
-mod care;
+mod backups;
+mod call;
 mod chats;
 mod explain;
-mod fleet;
 mod gates;
 mod github;
+mod live_view;
 mod machines;
 mod mail;
 mod plans;
 mod runs;
+mod status;
 mod tasks;
 mod team;
 mod terminals;
-mod watching;
 mod workers;
 mod worktrees;
 
+pub use crate::records::{Confinement, Warning};
 pub use {
-    actors::*, care::*, chats::*, explain::*, fleet::*, gates::*, github::*, machines::*, mail::*, plans::*,
-    runs::*, tasks::*, team::*, terminals::*, watching::*, workers::*, worktrees::*,
+    actors::*, backups::*, call::*, chats::*, explain::*, gates::*, github::*, live_view::*, machines::*,
+    mail::*, plans::*, runs::*, status::*, tasks::*, team::*, terminals::*, workers::*, worktrees::*,
 };
 
-use schemars::JsonSchema;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
-
-use crate::Result;
-use crate::codec::Json;
-
-/// Calls `$each! { Type = "words", Effect, Reply; … }` with the table of verbs.
+/// Calls `$each! { Type = "words", Effect, Reply, Topic; … }` with the table of verbs. The topic is its
+/// heading in the help.
 #[macro_export]
 macro_rules! with_verbs {
     ($each:ident) => {
         $each! {
-            RunCreate = "run-create", Change, RunReply;
-            RunUse = "run-use", Change, RunReply;
-            RunCurrent = "run-current", Read, RunReply;
-            RunShow = "run-show", Read, RunReply;
-            RunList = "run-list", Read, RunListReply;
-            RunClose = "run-close", Change, RunReply;
-            RunLink = "run-link", Change, RunLinkReply;
-            TaskCreate = "task-create", Change, TaskReply;
-            TaskList = "task-list", Read, TaskListReply;
-            TaskUpdate = "task-update", Change, TaskReply;
-            PlanApply = "plan apply", Change, PlanReply;
-            GateCreate = "gate-create", Change, GateReply;
-            GateResolve = "gate-resolve", Change, GateReply;
-            GateList = "gate-list", Read, GateListReply;
-            RequestShow = "request-show", Read, RequestReply;
-            Reset = "reset", Change, ResetReply;
+            RunCreate = "run-create", Change, RunReply, Runs;
+            RunUse = "run-use", Change, RunReply, Runs;
+            RunCurrent = "run-current", Read, RunReply, Runs;
+            RunShow = "run-show", Read, RunReply, Runs;
+            RunList = "run-list", Read, RunListReply, Runs;
+            RunClose = "run-close", Change, RunReply, Runs;
+            RunLink = "run-link", Change, RunLinkReply, Runs;
+            TaskCreate = "task-create", Change, TaskReply, Runs;
+            TaskList = "task-list", Read, TaskListReply, Runs;
+            TaskUpdate = "task-update", Change, TaskReply, Runs;
+            PlanApply = "plan apply", Change, PlanReply, Runs;
+            GateCreate = "gate-create", Change, GateReply, Runs;
+            GateResolve = "gate-resolve", Change, GateReply, Runs;
+            GateList = "gate-list", Read, GateListReply, Runs;
+            RequestShow = "request-show", Read, RequestReply, Overview;
+            Reset = "reset", Change, ResetReply, Runs;
 
-            SendMail = "send", Queued, SendReply;
-            CheckMail = "check", Repeatable, CheckReply;
-            Reply = "reply", Queued, ReplyReply;
-            Ask = "ask", Queued, AskReply;
-            Inbox = "inbox", Read, InboxReply;
-            CommentIssue = "comment-issue", Change, CommentReply;
-            CommentPr = "comment-pr", Change, CommentReply;
+            SendMail = "send", Queued, SendReply, Mail;
+            CheckMail = "check", Repeatable, CheckReply, Mail;
+            Reply = "reply", Queued, ReplyReply, Mail;
+            Ask = "ask", Queued, AskReply, Mail;
+            Inbox = "inbox", Read, InboxReply, Mail;
+            CommentIssue = "comment-issue", Change, CommentReply, Mail;
+            CommentPr = "comment-pr", Change, CommentReply, Mail;
 
-            WorkerStart = "worker-start", Change, WorkerStartReply;
-            DispatchTask = "dispatch", Change, DispatchReply;
-            DispatchShow = "dispatch-show", Read, DispatchShowReply;
-            Brief = "brief", Read, BriefReply;
-            WorkerShow = "worker-show", Read, WorkerShowReply;
-            WorkerList = "worker-list", Read, WorkerListReply;
-            WorkerRead = "worker-read", Read, WorkerReadReply;
-            WorkerStop = "worker-stop", Change, WorkerStateReply;
-            WorkerAbandon = "worker-abandon", Change, WorkerStateReply;
-            WorkerRelease = "worker-release", Change, TerminalStateReply;
-            WorkerRetain = "worker-retain", Change, TerminalStateReply;
+            WorkerStart = "worker-start", Change, WorkerStartReply, Workers;
+            DispatchTask = "dispatch", Change, DispatchReply, Workers;
+            DispatchShow = "dispatch-show", Read, DispatchShowReply, Workers;
+            Brief = "brief", Read, BriefReply, Workers;
+            WorkerShow = "worker-show", Read, WorkerShowReply, Workers;
+            WorkerList = "worker-list", Read, WorkerListReply, Workers;
+            WorkerRead = "worker-read", Read, WorkerReadReply, Workers;
+            WorkerStop = "worker-stop", Change, WorkerStateReply, Workers;
+            WorkerAbandon = "worker-abandon", Change, WorkerStateReply, Workers;
+            WorkerRelease = "worker-release", Change, TerminalStateReply, Workers;
+            WorkerRetain = "worker-retain", Change, TerminalStateReply, Workers;
 
-            MachineAdd = "machine add", Change, MachineReply;
-            MachineList = "machine list", Read, MachineListReply;
-            MachineConnect = "machine connect", Repeatable, MachineReply;
-            MachineRemove = "machine remove", Change, MachineRemoveReply;
-            MachineDoctor = "machine doctor", Read, DoctorReply;
-            MachineTrust = "machine trust", Change, MachineReply;
-            MachineConfine = "machine confine", Change, MachineReply;
-            MachineSet = "machine set", Change, MachineReply;
-            MachineShare = "machine share", Change, MachineShareReply;
-            HostBackup = "host backup", Repeatable, BackupReply;
-            HostVerify = "host verify", Read, VerifyReply;
-            HostStop = "host stop", Repeatable, HostStopReply;
+            MachineAdd = "machine add", Change, MachineReply, Machines;
+            MachineList = "machine list", Read, MachineListReply, Machines;
+            MachineConnect = "machine connect", Repeatable, MachineReply, Machines;
+            MachineRemove = "machine remove", Change, MachineRemoveReply, Machines;
+            MachineDoctor = "machine doctor", Read, DoctorReply, Machines;
+            MachineTrust = "machine trust", Change, MachineReply, Machines;
+            MachineConfine = "machine confine", Change, MachineReply, Machines;
+            MachineSet = "machine set", Change, MachineReply, Machines;
+            MachineShare = "machine share", Change, MachineShareReply, Machines;
+            HostBackup = "host backup", Repeatable, BackupReply, Machines;
+            HostVerify = "host verify", Read, VerifyReply, Machines;
+            HostStop = "host stop", Repeatable, HostStopReply, Machines;
 
-            TeamListen = "team listen", Change, TeamListenReply;
-            TeamInvite = "team invite", Change, TeamInviteReply;
-            TeamList = "team list", Read, TeamListReply;
-            TeamRevoke = "team revoke", Change, TeamRevokeReply;
-            RunShare = "run-share", Change, RunShareReply;
+            TeamListen = "team listen", Change, TeamListenReply, Team;
+            TeamInvite = "team invite", Change, TeamInviteReply, Team;
+            TeamList = "team list", Read, TeamListReply, Team;
+            TeamRevoke = "team revoke", Change, TeamRevokeReply, Team;
+            RunShare = "run-share", Change, RunShareReply, Team;
 
-            Whoami = "whoami", Read, WhoamiReply;
-            ActorAdd = "actor add", Change, ActorReply;
-            ActorList = "actor list", Read, ActorListReply;
-            Exec = "exec", Change, TerminalReply;
-            TerminalCreate = "terminal create", Change, TerminalReply;
-            TerminalList = "terminal list", Read, TerminalListReply;
-            TerminalShow = "terminal show", Read, TerminalReply;
-            TerminalSend = "terminal send", Change, TerminalSendReply;
-            TerminalRead = "terminal read", Read, TerminalReadReply;
-            TerminalWait = "terminal wait", Read, TerminalWaitReply;
-            TerminalClose = "terminal close", Change, TerminalReply;
-            TerminalAttach = "terminal attach", Repeatable, TerminalAttachReply;
-            ChatStart = "chat start", Change, ChatReply;
-            ChatSend = "chat send", Change, ChatReply;
-            ChatRead = "chat read", Read, ChatReadReply;
-            ChatVisual = "chat visual", Read, ChatVisualReply;
-            ChatList = "chat list", Read, ChatListReply;
-            ChatClose = "chat close", Change, ChatReply;
-            ChatOpen = "chat open", Repeatable, ChatReply;
-            ChatApprove = "chat approve", Change, DecisionReply;
-            ChatDeny = "chat deny", Change, DecisionReply;
-            ChatRm = "chat rm", Change, ChatReply;
+            Whoami = "whoami", Read, WhoamiReply, Actors;
+            ActorAdd = "actor add", Change, ActorReply, Actors;
+            ActorList = "actor list", Read, ActorListReply, Actors;
+            Exec = "exec", Change, TerminalReply, Actors;
+            TerminalCreate = "terminal create", Change, TerminalReply, Actors;
+            TerminalList = "terminal list", Read, TerminalListReply, Actors;
+            TerminalShow = "terminal show", Read, TerminalReply, Actors;
+            TerminalSend = "terminal send", Change, TerminalSendReply, Actors;
+            TerminalRead = "terminal read", Read, TerminalReadReply, Actors;
+            TerminalWait = "terminal wait", Read, TerminalWaitReply, Actors;
+            TerminalClose = "terminal close", Change, TerminalReply, Actors;
+            TerminalAttach = "terminal attach", Repeatable, TerminalAttachReply, Actors;
+            ChatStart = "chat start", Change, ChatReply, Actors;
+            ChatSend = "chat send", Change, ChatReply, Actors;
+            ChatRead = "chat read", Read, ChatReadReply, Actors;
+            ChatVisual = "chat visual", Read, ChatVisualReply, Actors;
+            ChatList = "chat list", Read, ChatListReply, Actors;
+            ChatClose = "chat close", Change, ChatReply, Actors;
+            ChatOpen = "chat open", Repeatable, ChatReply, Actors;
+            ChatApprove = "chat approve", Change, DecisionReply, Actors;
+            ChatDeny = "chat deny", Change, DecisionReply, Actors;
+            ChatRm = "chat rm", Change, ChatReply, Actors;
 
-            RepoAdd = "repo add", Change, RepoReply;
-            RepoList = "repo list", Read, RepoListReply;
-            WorktreeCreate = "worktree create", Change, WorktreeReply;
-            WorktreeList = "worktree list", Read, WorktreeListReply;
-            WorktreeCurrent = "worktree current", Read, WorktreeReply;
-            WorktreeFetch = "worktree fetch", Repeatable, WorktreeFetchReply;
-            WorktreeRm = "worktree rm", Change, WorktreeReply;
+            RepoAdd = "repo add", Change, RepoReply, Worktrees;
+            RepoList = "repo list", Read, RepoListReply, Worktrees;
+            WorktreeCreate = "worktree create", Change, WorktreeReply, Worktrees;
+            WorktreeList = "worktree list", Read, WorktreeListReply, Worktrees;
+            WorktreeCurrent = "worktree current", Read, WorktreeReply, Worktrees;
+            WorktreeFetch = "worktree fetch", Repeatable, WorktreeFetchReply, Worktrees;
+            WorktreeRm = "worktree rm", Change, WorktreeReply, Worktrees;
 
-            Status = "status", Read, FleetReply;
-            Pending = "pending", Read, PendingReply;
-            Explain = "explain", Read, ExplainReply;
-            Events = "events", Read, EventsReply;
-            Changes = "changes", Read, ChangesReply;
+            Status = "status", Read, FleetReply, Overview;
+            Pending = "pending", Read, PendingReply, Overview;
+            Explain = "explain", Read, ExplainReply, Overview;
+            Events = "events", Read, EventsReply, Overview;
+            Changes = "changes", Read, ChangesReply, Overview;
         }
     };
 }
 
-/// What a verb does to the record, and so how it is retried.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effect {
-    Read,
-    /// Changes something, but harmlessly if repeated. It has a receipt only if given a retry key.
-    Repeatable,
-    /// Commits with a receipt, and its result gains `mutation`.
-    Change,
-    /// A change that waits in the outbox while the link is down.
-    Queued,
-}
-
-/// A verb's arguments.
-pub trait Call: Serialize + DeserializeOwned + JsonSchema + clap::Args + Clone {
-    const VERB: &str;
-    const EFFECT: Effect;
-    type Reply: Serialize + DeserializeOwned + JsonSchema;
-
-    /// The arguments that were given, as the host gets them.
-    fn body(&self) -> Json<Value> {
-        let mut body = serde_json::to_value(self).expect("arguments have string keys");
-        if let Value::Object(fields) = &mut body {
-            fields.retain(|_, value| !matches!(value, Value::Null | Value::Bool(false)));
-        }
-        Json::new(&body)
-    }
-}
-
 macro_rules! implement {
-    ($($call:ident = $verb:literal, $effect:ident, $reply:ident;)*) => {$(
+    ($($call:ident = $verb:literal, $effect:ident, $reply:ident, $topic:ident;)*) => {$(
         impl Call for $call {
             const VERB: &str = $verb;
             const EFFECT: Effect = Effect::$effect;
@@ -173,8 +140,3 @@ macro_rules! implement {
     )*};
 }
 with_verbs!(implement);
-
-/// A call that may be queued. Its sender checks it too, since the host's refusal could come late.
-pub trait Queueable: Call {
-    fn validate(&self) -> Result<()>;
-}

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::calls::{Confinement, Warning};
-use crate::travel::{Commit, base_tasks};
+use crate::records::{Confinement, Warning};
+use crate::transfer::{Commit, base_tasks};
 use crate::{EnvironmentId, Error, Result};
 
 /// In the user's home and never in Towline's, so that removing Towline removes no work.

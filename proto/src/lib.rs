@@ -8,34 +8,31 @@ mod macros;
 mod address;
 pub mod agents;
 pub mod calls;
+mod claim;
 pub mod codec;
 pub mod config;
 mod error;
-mod evidence;
 pub mod git;
 pub mod github;
 mod id;
 pub mod limits;
 pub mod link;
 mod list;
-pub mod local;
 mod quoting;
 pub mod records;
 pub mod store;
 mod time;
-pub mod travel;
+pub mod transfer;
 pub mod work;
 
 pub use address::{Actor, ActorKind, Address, Group, Name};
+pub use claim::{Claim, MachineKind, Origin, Stamp, secret_hash};
 pub use error::{Code, Error, Result};
-pub use evidence::{Claim, MachineKind, Origin, Stamp, secret_hash};
 pub use id::{
     DeliveryId, DispatchId, EnvironmentId, GateId, HostId, LaunchId, MachineId, MessageId, RunId, SessionId,
     TaskId, TerminalId, fresh_request_id, request_time,
 };
+pub use link::{BUILD, local};
 pub use list::List;
 pub use quoting::quoted;
 pub use time::Time;
-
-/// This build's version. It is shown to people; compatibility never rests on it.
-pub const BUILD: &str = env!("CARGO_PKG_VERSION");

@@ -3,16 +3,17 @@
 //! The relay sends a [`Hello`] and the host answers with its own. After that each side sends
 //! [`Frame`]s: [`Up`] from the relay, [`Down`] from the host.
 
+mod backoff;
 mod frames;
+mod heartbeat;
 mod hello;
-mod pace;
-mod pulse;
+pub mod local;
 mod team;
 mod uplink;
 
+pub use backoff::Backoff;
 pub use frames::{Context, Down, Envelope, Frame, Item, Note, Outcome, Up};
-pub use hello::{Hello, HostHello, RelayHello, Versions};
-pub use pace::Pace;
-pub use pulse::{Beat, Monitor};
-pub use team::{Admission, Fingerprint, JoinTicket, Joining, Knock, Secret};
+pub use heartbeat::{Beat, Monitor};
+pub use hello::{BUILD, Hello, HostHello, RelayHello, Versions};
+pub use team::{Admission, AdmissionRequest, Fingerprint, JoinTicket, Joining, Secret};
 pub use uplink::{CallerId, DiskFault, DiskJob, Record, Uplink};

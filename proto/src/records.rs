@@ -1,17 +1,22 @@
 //! Records as callers see them. They only ever gain fields. A field described as JSON text holds
 //! JSON inside a string, because scripts parse it so.
 
-mod proof;
+mod evidence;
 
 use serde_json::{Map, Value};
 
-pub use self::proof::{CheckRun, Evidence, LeftOut, Verify};
+pub use self::evidence::{CheckRun, Evidence, LeftOut, Verify};
 use crate::{
     ActorKind, DispatchId, GateId, MachineKind, MessageId, Name, Origin, RunId, SessionId, TaskId,
     TerminalId, Time,
 };
 
 words! {
+    pub enum Confinement {
+        Confined = "confined",
+        Unconfined = "unconfined",
+    }
+
     pub enum TaskStatus {
         Pending = "pending",
         Ready = "ready",
@@ -432,5 +437,12 @@ impl std::fmt::Display for Usage {
         let Self { input_tokens, cached_input_tokens, output_tokens, cost_usd } = self;
         write!(f, "{input_tokens} tokens in, {cached_input_tokens} cached, {output_tokens} out")?;
         cost_usd.map_or(Ok(()), |cost| write!(f, ", ${cost:.2}"))
+    }
+}
+
+shapes! {
+    pub struct Warning {
+        pub code: String,
+        pub message: String,
     }
 }

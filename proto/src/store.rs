@@ -15,18 +15,14 @@ pub enum Direction {
 /// Keys to write, or with `None` to delete, all at once.
 pub type Batch = BTreeMap<String, Option<Vec<u8>>>;
 
+pub type Entries = io::Result<Vec<(String, Vec<u8>)>>;
+
 /// Committed data.
 pub trait Source {
     fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>>;
 
     /// Up to `limit` entries with `low < key < high`, from the end that `direction` starts at.
-    fn range(
-        &self,
-        low: &str,
-        high: &str,
-        direction: Direction,
-        limit: usize,
-    ) -> io::Result<Vec<(String, Vec<u8>)>>;
+    fn range(&self, low: &str, high: &str, direction: Direction, limit: usize) -> Entries;
 }
 
 /// [`Source::range`], as if the writes in `over`, which lie within it, had been made.
@@ -37,7 +33,7 @@ pub fn overlaid(
     high: &str,
     direction: Direction,
     limit: usize,
-) -> io::Result<Vec<(String, Vec<u8>)>> {
+) -> Entries {
     let writes: Box<dyn Iterator<Item = _>> = match direction {
         Direction::Ascending => Box::new(over),
         Direction::Descending => Box::new(over.rev()),

@@ -11,7 +11,7 @@ pub use self::order::*;
 use crate::agents::AgentLaunch;
 use crate::git::{Checkout, GitQuery, NewWorktree};
 use crate::records::{Check, Mode, Turn, Verify};
-use crate::travel::{TravelAnswer, TravelQuery};
+use crate::transfer::{TransferAnswer, TransferQuery};
 use crate::{Actor, DispatchId, EnvironmentId, Error, LaunchId, RunId, TaskId, codec};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
@@ -141,7 +141,7 @@ pub enum Query {
     /// [`Answer::Checkouts`].
     Git { query: GitQuery },
     /// [`Answer::Travel`].
-    Travel { query: TravelQuery },
+    Travel { query: TransferQuery },
     /// [`Answer::Visual`]. `file` is a bare name in the chat's scratch folder.
     Visual { chat: crate::SessionId, file: String },
     /// [`Answer::Health`].
@@ -173,7 +173,7 @@ pub enum Answer {
     Idle { idle: bool },
     Health { checks: Vec<Check> },
     Visual { html: String },
-    Travel { answer: TravelAnswer },
+    Travel { answer: TransferAnswer },
     Checkouts { checkouts: Vec<Result<Checkout, Error>> },
 }
 

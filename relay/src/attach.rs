@@ -9,7 +9,7 @@ use std::{fs, thread};
 use towline_proto::{Code, Error, Result, Time};
 
 use crate::client::starter::{Starter, unavailable};
-use crate::{Home, client, launches, outbox, sys};
+use crate::{Home, client, launch, os, outbox};
 
 /// What belongs to one machine id.
 const RECORDS: [&str; 3] = [outbox::FOLDER, "launches", "actors"];
@@ -36,7 +36,7 @@ pub(crate) fn prepare(wanted: &Home) -> Result<Home> {
 }
 
 /// A connection to the link socket of a daemon of this binary, for this machine.
-pub(crate) fn connect(wanted: &Home) -> Result<sys::Socket> {
+pub(crate) fn connect(wanted: &Home) -> Result<os::Socket> {
     let home = prepare(wanted)?;
     if home.machine != wanted.machine {
         end_daemon(&home)?;
@@ -46,7 +46,7 @@ pub(crate) fn connect(wanted: &Home) -> Result<sys::Socket> {
     }
     let mut starter = Starter::new(wanted, None);
     loop {
-        match sys::connect(&home.link_socket()) {
+        match os::connect(&home.link_socket()) {
             Ok(socket) => return Ok(socket),
             Err(cause) if client::is_absence(&cause) => starter.nudge()?,
             Err(cause) => return Err(unavailable(&home, &format!("cannot be reached: {cause}"))),
@@ -57,12 +57,12 @@ pub(crate) fn connect(wanted: &Home) -> Result<sys::Socket> {
 /// By a signal, which every version understands. Keepers and the outbox outlast even a kill.
 fn end_daemon(home: &Home) -> Result<()> {
     // A daemon whose socket answers is on this computer, so its pid means something here.
-    let Some(pid) = home.holder().filter(|_| sys::connect(&home.socket()).is_ok()) else { return Ok(()) };
-    sys::terminate(pid);
+    let Some(pid) = home.holder().filter(|_| os::connect(&home.socket()).is_ok()) else { return Ok(()) };
+    os::terminate(pid);
     let since = Instant::now();
     while home.holder() == Some(pid) {
         if since.elapsed() > STOPPING {
-            sys::kill(pid);
+            os::kill(pid);
             return client::await_exit(home, pid);
         }
         thread::sleep(Duration::from_millis(5));
@@ -73,21 +73,21 @@ fn end_daemon(home: &Home) -> Result<()> {
 /// The machine was removed and added again. The new one inherits nothing, and only secrets are deleted.
 fn set_records_aside(old: &Home, wanted: &Home) -> Result<()> {
     let _lock = old.lock()?;
-    launches::delete_all_secrets(&old.path);
+    launch::delete_all_secrets(&old.path);
     let aside = old.path.join("earlier").join(Time::from(SystemTime::now()).millis().to_string());
     let set_aside = || {
         fs::create_dir_all(&aside)?;
         for name in RECORDS.into_iter().filter(|name| old.path.join(name).exists()) {
             fs::rename(old.path.join(name), aside.join(name))?;
         }
-        sys::sync_folder(&old.path)?;
+        os::sync_folder(&old.path)?;
         wanted.rewrite_identity()
     };
     set_aside().map_err(Error::io(format_args!("cannot move old records to {}", aside.display())))
 }
 
 /// Copies stdin to the socket and the socket to stdout, and returns when either ends.
-pub(crate) fn bridge(socket: sys::Socket) -> io::Result<()> {
+pub(crate) fn bridge(socket: os::Socket) -> io::Result<()> {
     let (mut from, mut to) = (socket.try_clone()?, socket);
     thread::Builder::new().spawn(move || {
         let _ = each_chunk(io::stdin().lock(), |chunk| to.write_all(chunk));

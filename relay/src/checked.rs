@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use towline_proto::{Code, Error, Result};
 
-use crate::{Home, damage, sys, versioned};
+use crate::{damage, os, versioned};
 
 const FIELD: &str = r#","crc32":""#;
 const COPY: &str = ".copy";
@@ -64,7 +64,7 @@ pub fn read<T: DeserializeOwned>(file: &Path, ours: u32) -> Result<Option<T>> {
         Ok(Some(_)) if first.is_ok() && file.exists() => read(file, ours),
         Ok(Some(copy)) => {
             // Nothing is lost, and the file may hold a secret, so only the fact is kept.
-            if let Some(home) = Home::around(file) {
+            if let Some(home) = damage::home_of(file) {
                 damage::set_aside(home, &file.strip_prefix(home).unwrap_or(file).to_string_lossy(), &[]);
             }
             Ok(Some(copy))
@@ -81,7 +81,7 @@ pub fn write(file: &Path, value: &impl Serialize) -> Result<()> {
     remove_copy(file).map_err(Error::io(format_args!("cannot write {}", file.display())))?;
     versioned::replace(file, &bytes)?;
     let draft = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file));
-    let _ = draft.and_then(|mut it| it.write_all(&bytes).and_then(|()| sys::persist(it, &copy_of(file))));
+    let _ = draft.and_then(|mut it| it.write_all(&bytes).and_then(|()| os::persist(it, &copy_of(file))));
     Ok(())
 }
 

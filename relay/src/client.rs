@@ -1,20 +1,19 @@
 //! The CLI's end of the local protocol. Blocking: no runtime starts for a call.
 
-mod hangup;
+pub(super) mod hangup;
 mod spool;
 pub(crate) mod starter;
 
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufReader, Write};
 use std::time::{Duration, Instant};
 
-use serde::de::DeserializeOwned;
 use towline_proto::link::{Hello, Note};
 use towline_proto::local::{Greeting, Request, Response};
 use towline_proto::{Code, Error, Result, codec, limits};
 
-use crate::{Home, sys};
-pub use hangup::Hangup;
-use starter::{PATIENCE, Starter, unavailable};
+pub use self::hangup::Hangup;
+use self::starter::{PATIENCE, Starter, unavailable};
+use crate::{Home, os};
 
 /// Whether to start the host or relay if it is down.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,14 +47,14 @@ pub fn request_until(
     let mut starter = Starter::new(home, starter::usual_binary(home));
     loop {
         hangup.check()?;
-        match sys::connect(&home.socket()) {
+        match os::connect(&home.socket()) {
             Ok(socket) => {
                 let converse = |socket: &_| converse(home, socket, request, &opening, on_note);
                 if let Some(response) = hangup.during(socket, converse)? {
                     return Ok(response);
                 }
             }
-            Err(cause) if sys::is_denial(&cause) => {
+            Err(cause) if os::is_denial(&cause) => {
                 let folder = spool::folder(home).ok_or_else(|| denied(home, &cause))?;
                 return spool::request(hangup, home, &folder, request, &opening);
             }
@@ -107,7 +106,7 @@ fn denied(home: &Home, cause: &io::Error) -> Error {
 /// None if the daemon went away without a greeting. It greets before it acts, so nothing happened.
 fn converse(
     home: &Home,
-    mut socket: &sys::Socket,
+    mut socket: &os::Socket,
     request: &Request,
     opening: &[u8],
     on_note: &mut dyn FnMut(Note) -> Option<String>,
@@ -128,14 +127,14 @@ fn converse(
     // A daemon that refuses early closes the socket, and its reason is there to read.
     let _ = socket.write_all(opening);
     let mut reader = BufReader::new(socket);
-    let hello: Hello<Greeting> = match read_frame(&mut reader, limits::HELLO) {
+    let hello: Hello<Greeting> = match hangup::read_frame(&mut reader, limits::HELLO) {
         Err(cause) if is_absence(&cause) || cause.kind() == io::ErrorKind::UnexpectedEof => return Ok(None),
         read => read.map_err(lost)?,
     };
     hello.open(home.daemon())?;
     let _ = socket.set_read_timeout(None);
     loop {
-        let note = match read_frame(&mut reader, limits::FRAME).map_err(lost)? {
+        let note = match hangup::read_frame(&mut reader, limits::FRAME).map_err(lost)? {
             Response::Note(note) => note,
             last => return Ok(Some(last)),
         };
@@ -148,13 +147,4 @@ fn converse(
             None => {}
         }
     }
-}
-
-pub(crate) fn read_frame<T: DeserializeOwned>(from: &mut impl Read, limit: usize) -> io::Result<T> {
-    let malformed = |cause| io::Error::new(io::ErrorKind::InvalidData, cause);
-    let mut header = [0; codec::HEADER];
-    from.read_exact(&mut header)?;
-    let mut body = vec![0; codec::body_length(header, limit).map_err(malformed)?];
-    from.read_exact(&mut body)?;
-    codec::decode(&body).map_err(malformed)
 }

@@ -10,8 +10,8 @@ use clap::{Args, Parser};
 use towline_proto::link::{Hello, RelayHello};
 use towline_proto::{Code, Error, HostId, MachineId, MachineKind, Name, Result, codec};
 
-use crate::confinement::Sandbox;
-use crate::{Dashboard, Home, Relay, attach, launches, watchdog};
+use crate::confinement::sandbox::Sandbox;
+use crate::{Dashboard, Home, Relay, attach, launch, watchdog};
 
 /// Commands that Towline runs for itself
 #[derive(Parser)]
@@ -31,7 +31,7 @@ enum Command {
     /// Make a relay's home and print its path
     Home(Wanted),
     /// Run until stdin has ended and so has every launch, which keeps a WSL distro up
-    Anchor {
+    Keepalive {
         /// The relay's home
         #[arg(long, value_name = "DIR")]
         home: PathBuf,
@@ -98,15 +98,15 @@ impl Wanted {
 /// `args` are those after `relay`.
 pub fn relay_command(args: Vec<OsString>, dashboard: &'static dyn Dashboard) -> ExitCode {
     let result = match Command::parse_from(args) {
-        Command::Keep { folder } => return launches::keep(&folder),
-        Command::Hook { folder, wait } => return launches::hook(&folder, wait),
+        Command::Keep { folder } => return launch::keep(&folder),
+        Command::Hook { folder, wait } => return launch::hook(&folder, wait),
         Command::Confine { sandbox, command } => Err(sandbox.enter(&command)),
         Command::Run { home, json: false } => run(&home, dashboard),
         Command::Run { home, json: true } => run(&home, dashboard).inspect_err(|error| {
             let _ = writeln!(io::stdout(), "{:#}", serde_json::json!({"ok": false, "error": error}));
         }),
-        Command::Anchor { home } => Home::open(&home)
-            .and_then(|home| launches::hold(&home).map_err(Error::io("cannot keep the distro up"))),
+        Command::Keepalive { home } => Home::open(&home)
+            .and_then(|home| launch::hold(&home).map_err(Error::io("cannot keep the distro up"))),
         Command::Watch { home } => Home::open(&home).map(|home| watchdog::watch(&home)),
         Command::Home(wanted) => wanted.home().and_then(|wanted| attach::prepare(&wanted)).and_then(|home| {
             writeln!(io::stdout(), "{}", home.path.display()).map_err(Error::io("cannot print"))
@@ -138,7 +138,7 @@ fn run(path: &Path, dashboard: &'static dyn Dashboard) -> Result<()> {
         let message = format!("{} is a host's home, not a relay's", home.path.display());
         return Err(Error::new(Code::InvalidHome, message).next("towline host run"));
     }
-    crate::sys::keep_heap_small();
+    crate::os::keep_heap_small();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(Error::io("cannot start the runtime"))?;
     let result = runtime.block_on(async {

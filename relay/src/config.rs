@@ -6,12 +6,11 @@ use towline_proto::config::Config;
 use towline_proto::{Code, Error, Result};
 
 use crate::Home;
-
-pub(crate) const FILE: &str = "config.toml";
+use crate::file_names::CONFIG;
 
 impl Home {
     pub fn config_file(&self) -> std::path::PathBuf {
-        self.path.join(FILE)
+        self.path.join(CONFIG)
     }
 
     /// The defaults if there is no file.
@@ -42,7 +41,7 @@ mod tests {
 
     fn read(bytes: &[u8]) -> Result<u32> {
         let folder = tempfile::tempdir().unwrap();
-        fs::write(folder.path().join(FILE), bytes).unwrap();
+        fs::write(folder.path().join(CONFIG), bytes).unwrap();
         Home::make_host(folder.path())?.config().map(|config| config.max_depth.get())
     }
 

@@ -4,45 +4,25 @@ mod caches;
 #[cfg(target_os = "linux")]
 mod linux;
 mod macos;
+pub(super) mod sandbox;
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use clap::Args;
 use towline_proto::{Error, Result};
 
+use self::sandbox::Sandbox;
 use crate::environments::{SSH_AGENT_VARIABLE, Variables};
-use crate::worktrees::Bounds;
-use crate::{Home, sys};
+use crate::git::Bounds;
+use crate::{Home, os};
 
 const TEMPORARY: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
-
-/// Where a command may write. Of two folders that hold a file, the inner one decides.
-#[derive(Args, Debug, Default)]
-pub(crate) struct Sandbox {
-    /// A folder that may be written to
-    #[arg(long = "write")]
-    writable: Vec<PathBuf>,
-    /// One that may not, even inside such a folder
-    #[arg(long = "keep")]
-    protected: Vec<PathBuf>,
-    /// A socket that may be used, or a folder of them
-    #[arg(long = "connect")]
-    sockets: Vec<PathBuf>,
-}
 
 pub(crate) fn is_available() -> bool {
     #[cfg(target_os = "linux")]
     return linux::is_available();
     #[cfg(not(target_os = "linux"))]
     return cfg!(target_os = "macos");
-}
-
-pub(crate) fn unavailable() -> Error {
-    Error::forbidden(
-        "a restricted agent's check runs in a sandbox, and this system has none that Towline can use. \
-         A person can let such checks run without one: towline repo add PATH --checks unconfined",
-    )
 }
 
 /// A check's own. Its path is short, since tests put sockets there.
@@ -59,11 +39,11 @@ impl Sandbox {
         variables: &mut Variables,
     ) -> Result<Self> {
         if !is_available() {
-            return Err(unavailable());
+            return Err(sandbox::unavailable());
         }
         let temporary = temporary_folder(key);
         // In two steps, so that it fails if somebody else has put something there.
-        let made = std::fs::create_dir(&temporary).and_then(|()| sys::make_private_folder(&temporary));
+        let made = std::fs::create_dir(&temporary).and_then(|()| os::make_private_folder(&temporary));
         made.map_err(Error::io(format!("cannot make {}", temporary.display())))?;
         variables.insert("TMPDIR".into(), temporary.clone().into());
         // LFS stores each file that git so much as compares, and its usual place is under `.git`.
@@ -116,11 +96,11 @@ impl Sandbox {
         #[cfg(target_os = "linux")]
         return linux::enter(self, command);
         #[cfg(not(target_os = "linux"))]
-        return unavailable().with("words", command.len());
+        return sandbox::unavailable().with("words", command.len());
     }
 }
 
 /// Those that exist, without links.
 fn real(paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
-    paths.into_iter().filter_map(|path| sys::real_path(&path).ok()).collect()
+    paths.into_iter().filter_map(|path| os::real_path(&path).ok()).collect()
 }

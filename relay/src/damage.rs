@@ -11,7 +11,8 @@ use sha2::{Digest, Sha256};
 use tokio::sync::Notify;
 use towline_proto::LaunchId;
 
-use crate::{Home, sys, versioned};
+use crate::file_names::IDENTITY;
+use crate::{os, versioned};
 
 const FOLDER: &str = "damaged";
 const NOTE: &str = "untold";
@@ -31,7 +32,7 @@ pub(crate) struct Note {
 
 /// A path in the home's folder of damaged data.
 pub fn place(home: &Path, name: &str) -> std::io::Result<PathBuf> {
-    sys::make_private_folder(&home.join(FOLDER)).map(|()| home.join(FOLDER).join(name))
+    os::make_private_folder(&home.join(FOLDER)).map(|()| home.join(FOLDER).join(name))
 }
 
 /// Keeps the damaged bytes of `what`. Gives their new path, or none if the same bytes are there already.
@@ -63,7 +64,7 @@ pub fn tell(home: &Path, text: &str, launch: Option<LaunchId>) {
 
 /// Sets a file of a home aside, and tells what its loss costs. The file stays.
 pub(crate) fn found_in(file: &Path, cost: &str, launch: Option<LaunchId>) {
-    let Some(home) = Home::around(file) else { return };
+    let Some(home) = home_of(file) else { return };
     let what = file.strip_prefix(home).unwrap_or(file).display().to_string();
     if let Some(aside) = set_aside(home, &what, &fs::read(file).unwrap_or_default()) {
         tell(home, &format!("The file {what} is damaged\n{cost}\nIt is kept as {}", aside.display()), launch);
@@ -89,4 +90,9 @@ pub(crate) fn sweep(home: &Path) {
             let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
         }
     }
+}
+
+/// The folder of the home that holds `file`.
+pub(crate) fn home_of(file: &Path) -> Option<&Path> {
+    file.ancestors().skip(1).find(|folder| [IDENTITY, "lock"].iter().any(|name| folder.join(name).is_file()))
 }

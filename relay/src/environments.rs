@@ -14,7 +14,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use towline_proto::{Code, EnvironmentId, Error, Result};
 
-use crate::{Home, sys, versioned};
+use crate::{Home, os, versioned};
 
 const FOLDER: &str = "environments";
 const VERSION: u32 = 1;
@@ -45,7 +45,7 @@ struct Stored {
 impl Environment {
     pub(crate) fn give_to(&self, command: &mut Command) {
         command.env_clear().envs(&self.variables);
-        self.umask.inspect(|mask| sys::set_umask(command, *mask));
+        self.umask.inspect(|mask| os::set_umask(command, *mask));
     }
 
     /// The file is readable by its owner alone.
@@ -73,14 +73,14 @@ fn file(home: &Path, id: &EnvironmentId, ending: &str) -> Result<PathBuf> {
 /// Saves this process's environment. False if a sandbox keeps it from writing to the home.
 pub fn save(home: &Home, id: &EnvironmentId) -> Result<bool> {
     let folder = home.path.join(FOLDER);
-    match sys::make_private_folder(&folder) {
-        Err(cause) if sys::is_denial(&cause) => return Ok(false),
+    match os::make_private_folder(&folder) {
+        Err(cause) if os::is_denial(&cause) => return Ok(false),
         made => made.map_err(Error::io(format!("cannot make {}", folder.display())))?,
     }
-    if tempfile::tempfile_in(&folder).is_err_and(|cause| sys::is_denial(&cause)) {
+    if tempfile::tempfile_in(&folder).is_err_and(|cause| os::is_denial(&cause)) {
         return Ok(false);
     }
-    let own = Environment { variables: std::env::vars_os().collect(), umask: sys::umask() };
+    let own = Environment { variables: std::env::vars_os().collect(), umask: os::umask() };
     offer_ssh_agent(&home.path, &own.variables);
     own.write(&file(&home.path, id, SAVED)?).map(|()| true)
 }
@@ -105,7 +105,7 @@ pub(crate) fn load(home: &Path, id: &EnvironmentId) -> Result<Environment> {
 pub(crate) fn settle(home: &Path, id: &EnvironmentId, keep: bool) -> Result<()> {
     let (saved, kept) = (file(home, id, SAVED)?, file(home, id, KEPT)?);
     let changes = match keep {
-        true => vec![fs::rename(&saved, &kept).and_then(|()| sys::sync_folder(&home.join(FOLDER)))],
+        true => vec![fs::rename(&saved, &kept).and_then(|()| os::sync_folder(&home.join(FOLDER)))],
         false => vec![fs::remove_file(&saved), fs::remove_file(&kept)],
     };
     let failure = changes.into_iter().filter_map(Result::err).find(|it| it.kind() != ErrorKind::NotFound);
@@ -128,7 +128,7 @@ pub(crate) fn delete_all(home: &Path) {
 
 /// An agent that was killed leaves its socket behind.
 pub(crate) fn is_live(socket: &Path) -> bool {
-    cfg!(unix) && sys::connect(socket).is_ok()
+    cfg!(unix) && os::connect(socket).is_ok()
 }
 
 /// The home's link, if an agent is behind it.
@@ -141,7 +141,7 @@ pub(crate) fn offer_ssh_agent(home: &Path, variables: &Variables) {
     let named = variables.get(std::ffi::OsStr::new(SSH_AGENT_VARIABLE)).filter(|it| is_live(it.as_ref()));
     let Some(Ok(socket)) = named.map(fs::canonicalize) else { return };
     let draft = home.join(format!("{SSH_AGENT}.{}", std::process::id()));
-    let _ = sys::link_folder(&socket, &draft).and_then(|()| fs::rename(&draft, home.join(SSH_AGENT)));
+    let _ = os::link_folder(&socket, &draft).and_then(|()| fs::rename(&draft, home.join(SSH_AGENT)));
 }
 
 #[cfg(test)]

@@ -1,52 +1,20 @@
 //! The folder of one host or one relay, and the names of what is in it.
 
+pub(super) mod identity;
 mod lock;
 mod mount;
-mod reach;
+mod selection;
 
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-use towline_proto::{Code, Error, HostId, MachineId, MachineKind, Name, Result};
+use towline_proto::{Code, Error, HostId, MachineId, MachineKind, Result};
 
-use crate::{checked, sys, team};
-pub(crate) use lock::Lock;
-
-const IDENTITY: &str = "home.json";
-const VERSION: u32 = 1;
-
-/// The folder of one host or one relay.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Home {
-    pub path: PathBuf,
-    pub host: HostId,
-    pub machine: MachineId,
-    pub name: Name,
-    pub kind: MachineKind,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Identity {
-    version: u32,
-    host: HostId,
-    machine: MachineId,
-    name: Name,
-    kind: MachineKind,
-    /// Tells apart the relays of machines that share a home folder.
-    computer: String,
-}
-
-impl Identity {
-    fn read(folder: &Path) -> Result<Option<Self>> {
-        checked::read(&folder.join(IDENTITY), VERSION)
-    }
-
-    fn at(self, path: PathBuf) -> Home {
-        Home { path, host: self.host, machine: self.machine, name: self.name, kind: self.kind }
-    }
-}
+use self::identity::{Home, Identity, VERSION};
+pub(crate) use self::lock::Lock;
+use crate::file_names::{CONFIG, IDENTITY, MEMBERSHIP, TEAM_KEY};
+use crate::{checked, os};
 
 impl Home {
     /// The home in this folder.
@@ -54,22 +22,15 @@ impl Home {
         Self::open_if_made(path)?.ok_or_else(|| not_a_home(path))
     }
 
-    /// The folder of the home that holds `file`.
-    pub(crate) fn around(file: &Path) -> Option<&Path> {
-        file.ancestors()
-            .skip(1)
-            .find(|folder| [IDENTITY, "lock"].iter().any(|name| folder.join(name).is_file()))
-    }
-
     fn open_if_made(path: &Path) -> Result<Option<Self>> {
-        let path = absolute(path)?;
+        let path = identity::absolute(path)?;
         Ok(Identity::read(&path)?.map(|identity| identity.at(path)))
     }
 
     /// Opens the home in this folder, or makes a host's if the folder is missing or empty.
     pub fn make_host(path: &Path) -> Result<Self> {
         let home = Self {
-            path: absolute(path)?,
+            path: identity::absolute(path)?,
             host: HostId::mint(crate::random()?),
             machine: MachineId::mint(crate::random()?),
             name: "host".parse()?,
@@ -84,9 +45,7 @@ impl Home {
         // Looked at before the identity, since a racing maker writes that first.
         let foreign = fs::read_dir(&self.path).into_iter().flatten().flatten().any(|entry| {
             let name = entry.file_name().to_string_lossy().into_owned();
-            !name.starts_with(IDENTITY)
-                && name != crate::config::FILE
-                && !expected.contains(&checked::original(&name))
+            !name.starts_with(IDENTITY) && name != CONFIG && !expected.contains(&checked::original(&name))
         });
         if let Some(home) = Self::open_if_made(&self.path)? {
             return Ok(home);
@@ -95,10 +54,10 @@ impl Home {
             return Err(not_a_home(&self.path));
         }
         mount::require_trusted(&self.path)?;
-        let made = sys::make_private_folder(&self.path).and_then(|()| {
+        let made = os::make_private_folder(&self.path).and_then(|()| {
             match self.draft_identity()?.persist_noclobber(self.path.join(IDENTITY)) {
                 Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost.error),
-                _ => self.path.ancestors().take(2).try_for_each(sys::sync_folder),
+                _ => self.path.ancestors().take(2).try_for_each(os::sync_folder),
             }
         });
         made.map_err(Error::io(format_args!("cannot make the home {}", self.path.display())))?;
@@ -108,13 +67,13 @@ impl Home {
     /// Makes the folder this machine's, in place of the one that it belonged to.
     pub(crate) fn rewrite_identity(&self) -> io::Result<()> {
         checked::remove_copy(&self.path.join(IDENTITY))?;
-        sys::persist(self.draft_identity()?, &self.path.join(IDENTITY))?;
-        sys::sync_folder(&self.path)
+        os::persist(self.draft_identity()?, &self.path.join(IDENTITY))?;
+        os::sync_folder(&self.path)
     }
 
     /// Sees that the files which are written only once each have a sound copy. The caller holds the lock.
     pub fn renew_copies(&self) {
-        for name in [IDENTITY, team::KEY_FILE, team::MEMBERSHIP_FILE] {
+        for name in [IDENTITY, TEAM_KEY, MEMBERSHIP] {
             checked::renew(&self.path.join(name))
                 .unwrap_or_else(|_| tracing::warn!("{name} has no sound copy"));
         }
@@ -122,7 +81,7 @@ impl Home {
 
     fn draft_identity(&self) -> io::Result<tempfile::NamedTempFile> {
         let Self { host, machine, name, kind, .. } = self.clone();
-        let identity = Identity { version: VERSION, host, machine, name, kind, computer: sys::computer() };
+        let identity = Identity { version: VERSION, host, machine, name, kind, computer: os::computer() };
         let mut draft = tempfile::Builder::new().prefix(IDENTITY).tempfile_in(&self.path)?;
         draft.write_all(&serde_json::to_vec_pretty(&identity)?)?;
         writeln!(draft)?;
@@ -181,13 +140,9 @@ impl Home {
             fs::remove_file(&link).map_err(failed(&link))?;
         }
         fs::remove_dir_all(&self.path).map_err(failed(&self.path))?;
-        reach::forget(self);
+        selection::forget(self);
         Ok(())
     }
-}
-
-fn absolute(path: &Path) -> Result<PathBuf> {
-    std::path::absolute(path).map_err(Error::io(format_args!("cannot find {}", path.display())))
 }
 
 fn not_a_home(path: &Path) -> Error {

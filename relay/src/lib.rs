@@ -3,7 +3,7 @@
 //! A [`Relay`] serves one [`Home`]: it takes the CLI's calls, stamps and forwards them, and runs
 //! what the host orders.
 
-mod anchor;
+mod agents;
 mod attach;
 pub mod checked;
 pub mod client;
@@ -14,47 +14,34 @@ mod daemon;
 pub mod damage;
 mod dashboard;
 pub mod environments;
+mod file_names;
+mod git;
 mod home;
-mod launches;
+mod keepalive;
+mod keeper;
+mod launch;
 mod logind;
+mod os;
 mod outbox;
+mod process;
 mod spool;
-mod sys;
+mod support;
 pub mod team;
 pub mod variables;
 pub mod versioned;
 mod watchdog;
 pub mod wire;
-mod worktrees;
 
-pub use anchor::Anchor;
 pub use command::relay_command;
 pub use daemon::Relay;
 pub use dashboard::Dashboard;
-pub use home::Home;
+pub use git::is_checkout;
+pub use home::identity::Home;
+pub use keepalive::Keepalive;
 #[cfg(windows)]
-pub use sys::Job;
-pub use sys::{is_at, limit_files_as_usual, real_path, sync_path};
-pub use worktrees::is_checkout;
-
-/// A panic in one call must not take the daemon's other callers with it.
-fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
-
-/// Runs work that waits on the disk or on processes away from the runtime's threads.
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> towline_proto::Result<T> + Send + 'static,
-) -> towline_proto::Result<T> {
-    let cut_short = towline_proto::Error::io("the relay's work was cut short");
-    tokio::task::spawn_blocking(work).await.map_err(cut_short)?
-}
-
-fn random() -> towline_proto::Result<u128> {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).map_err(towline_proto::Error::io("cannot get random bytes"))?;
-    Ok(u128::from_ne_bytes(bytes))
-}
+pub use os::Job;
+pub use os::{is_at, limit_files_as_usual, real_path, sync_path};
+use support::{blocking, locked, random};
 
 #[cfg(test)]
 fn fixture(name: &str) -> std::path::PathBuf {

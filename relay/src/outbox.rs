@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use towline_proto::link::Record;
 use towline_proto::{Error, Result, Time};
 
-use crate::{Home, damage, sys};
+use crate::{Home, damage, os};
 pub(crate) use journal::Journal;
 pub(crate) use marks::Marks;
 
@@ -33,8 +33,8 @@ pub(crate) struct Opened {
 
 pub(crate) fn open(home: &Home) -> Result<Opened> {
     let folder: PathBuf = home.path.join(FOLDER);
-    sys::make_private_folder(&folder)
-        .and_then(|()| sys::sync_folder(&home.path))
+    os::make_private_folder(&folder)
+        .and_then(|()| os::sync_folder(&home.path))
         .map_err(Error::io(format_args!("cannot make {}", folder.display())))?;
     let (marks, entries) = (Marks::open(&folder.join("marks.json"))?, folder.join(ENTRIES));
     let is_new = marks.get().incarnation == 0;

@@ -10,11 +10,12 @@ mod membership;
 mod quic;
 mod tls;
 
+pub use crate::file_names::TEAM_KEY as KEY_FILE;
 pub use dial::knock;
-pub use key::{KEY_FILE, Key};
+pub use key::Key;
 pub use listener::{Arrival, Listener, Visitor};
+pub(crate) use membership::Membership;
 pub use membership::join;
-pub(crate) use membership::{FILE as MEMBERSHIP_FILE, Membership};
 
 /// The longest frame of a peer that has not been admitted.
 pub const KNOCK: usize = 4096;

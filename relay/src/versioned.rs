@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use towline_proto::{Code, Error, Result};
 
-use crate::sys;
+use crate::os;
 
 pub(crate) fn parse<T: DeserializeOwned>(file: &Path, bytes: &[u8], ours: u32) -> Result<T> {
     #[derive(Deserialize)]
@@ -53,8 +53,8 @@ pub(crate) fn replace(file: &Path, bytes: &[u8]) -> Result<()> {
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;
         draft.write_all(bytes)?;
         draft.as_file().sync_all()?;
-        sys::persist(draft, file)?;
-        sys::sync_folder(folder)
+        os::persist(draft, file)?;
+        os::sync_folder(folder)
     };
     replace().map_err(Error::io(format_args!("cannot write {}", file.display())))
 }

@@ -5,7 +5,6 @@
 
 use std::fs;
 use std::io::{self, Read};
-use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
@@ -13,23 +12,11 @@ use std::time::Duration;
 use towline_proto::local::Request;
 
 use crate::client::{self, IfDown};
-use crate::{Home, sys};
+use crate::{Home, os};
 
 /// Keeps a daemon that dies at once from becoming a busy loop.
 const FIRST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-
-impl Home {
-    /// There for as long as the daemon is meant to run.
-    fn wanted_file(&self) -> PathBuf {
-        self.path.join("watched")
-    }
-
-    /// Keeps a daemon that has died from being brought back.
-    pub fn stay_stopped(&self) {
-        let _ = fs::remove_file(self.wanted_file());
-    }
-}
 
 pub(crate) struct Watchdog(Child);
 
@@ -39,7 +26,7 @@ impl Watchdog {
         let mut command = Command::new(home.installed_binary());
         command.args(["relay", "watch", "--home"]).arg(&home.path);
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        sys::detach(&mut command);
+        os::detach(&mut command);
         command.spawn().map(Self)
     }
 

@@ -54,7 +54,7 @@ pub enum Heard<T> {
 
 /// Whether to watch for silence. A link within one process cannot be cut.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Pulse {
+pub enum Heartbeat {
     Watched,
     Unwatched,
 }
@@ -66,7 +66,7 @@ pub enum Pulse {
 /// it sent again. A sender that needs an answer checks the size first.
 pub async fn drive<In, Out>(
     stream: Box<dyn Stream>,
-    pulse: Pulse,
+    pulse: Heartbeat,
     outgoing: mpsc::UnboundedReceiver<Out>,
     incoming: mpsc::Sender<Heard<In>>,
 ) -> Error
@@ -125,7 +125,7 @@ fn encode(frame: &Frame<impl Serialize>) -> Vec<u8> {
 
 /// A [`Monitor`] with its clocks and its way to the writer.
 struct Watch {
-    pulse: Pulse,
+    pulse: Heartbeat,
     monitor: Monitor,
     born: Instant,
     signals: mpsc::Sender<Signal>,
@@ -134,14 +134,14 @@ struct Watch {
 impl Watch {
     async fn due(&self) {
         match self.pulse {
-            Pulse::Watched => sleep_until(self.born + self.monitor.deadline()).await,
-            Pulse::Unwatched => std::future::pending().await,
+            Heartbeat::Watched => sleep_until(self.born + self.monitor.deadline()).await,
+            Heartbeat::Unwatched => std::future::pending().await,
         }
     }
 
     /// Pings if it is time. True if a silence has begun.
     fn beat(&mut self) -> Result<bool> {
-        if self.pulse == Pulse::Unwatched {
+        if self.pulse == Heartbeat::Unwatched {
             return Ok(false);
         }
         let beat = self.monitor.beat(self.born.elapsed(), SystemTime::now().into());

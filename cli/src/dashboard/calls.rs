@@ -6,7 +6,8 @@ use towline_proto::calls::*;
 use towline_proto::{Error, Result};
 
 use super::transcript;
-use crate::calling::{Checked, Client, Deadline, RequestId};
+use crate::client::Deadline;
+use crate::client::{Checked, Client, RequestId};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -16,11 +16,12 @@ use serde_json::{Value, json};
 use towline_proto::{Error, Result, limits};
 use towline_relay::client::{Hangup, IfDown};
 
-use super::passes::{BROWSER_LIFE, Secrets};
-use super::service::{Site, now, remove_opener};
+use super::sessions::{BROWSER_LIFE, Secrets};
+use super::site::{Site, now, remove_opener};
 use super::{assets, calls};
-use crate::calling::{Caller, Client};
-use crate::local::relay_status;
+use crate::client::Caller;
+use crate::client::Client;
+use crate::daemon::relay_status;
 
 const KEY: &str = "x-towline-key";
 

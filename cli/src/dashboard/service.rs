@@ -1,54 +1,22 @@
 //! The server's life inside the host or relay. It has a thread of its own, so that no page slows a call.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::SystemTime;
-use std::{fs, io, thread};
+use std::thread;
 
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
-use towline_proto::{Error, Result, Time};
+use towline_proto::{Error, Result};
 use towline_relay::Home;
 
 use super::connections::Bounded;
-use super::passes::Passes;
-use super::{DashboardReply, Wish, http};
+use super::http;
+use super::sessions::Sessions;
+use super::site::{self, Action, DashboardReply, Site};
 
 pub(crate) static SERVICE: Service = Service(Mutex::new(None));
 
-const OPENER: &str = "dashboard-link.html";
-
 pub(crate) struct Service(Mutex<Option<Server>>);
-
-/// What every request can reach.
-pub(super) struct Site {
-    pub(super) home: Home,
-    passes: Mutex<Passes>,
-}
-
-impl Site {
-    pub(super) fn passes(&self) -> MutexGuard<'_, Passes> {
-        self.passes.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-pub(super) fn now() -> Time {
-    SystemTime::now().into()
-}
-
-/// A page that leads to `url`, for the browser to be started on: other users can read a command line.
-pub(super) fn write_opener(home: &Home, url: &str) -> io::Result<PathBuf> {
-    let file = home.path.join(OPENER);
-    let page = format!(
-        "<!doctype html><title>Towline</title><meta http-equiv=\"refresh\" content=\"0;url={url}\">\n"
-    );
-    fs::write(&file, page).map(|()| file)
-}
-
-pub(super) fn remove_opener(home: &Home) {
-    let _ = fs::remove_file(home.path.join(OPENER));
-}
 
 struct Server {
     site: Arc<Site>,
@@ -62,7 +30,7 @@ fn bind(address: SocketAddr) -> Result<TcpListener> {
 }
 
 impl Server {
-    fn start(home: &Home, socket: TcpListener, passes: Passes) -> Result<Self> {
+    fn start(home: &Home, socket: TcpListener, passes: Sessions) -> Result<Self> {
         let site = Arc::new(Site { home: home.clone(), passes: Mutex::new(passes) });
         let (router, (stop, stopped)) = (http::router(site.clone()), oneshot::channel());
         let spawn = || {
@@ -109,11 +77,11 @@ impl Service {
                 };
                 older.into_iter().for_each(Server::end);
                 let address = socket.local_addr().map_err(Error::io("cannot find the dashboard's port"))?;
-                Server::start(home, socket, Passes::new(&home.path, address))?
+                Server::start(home, socket, Sessions::new(&home.path, address))?
             }
         };
         let mut passes = slot.insert(server).site.passes();
-        let (link, mut reached) = (passes.invite(name, now())?, passes.address);
+        let (link, mut reached) = (passes.invite(name, site::now())?, passes.address);
         if reached.ip().is_unspecified() {
             reached.set_ip(if reached.is_ipv4() {
                 Ipv4Addr::LOCALHOST.into()
@@ -130,25 +98,26 @@ impl Service {
 
 impl towline_relay::Dashboard for Service {
     fn resume(&self, home: &Home) -> Result<()> {
-        let Some(passes) = Passes::read(&home.path)?.filter(|passes| passes.any_is_good(now())) else {
+        let Some(passes) = Sessions::read(&home.path)?.filter(|passes| passes.any_is_good(site::now()))
+        else {
             return Ok(());
         };
         // Whoever has taken the port may have been sent the secrets of open pages.
-        let socket = bind(passes.address).or_else(|error| Passes::delete(&home.path).and(Err(error)))?;
+        let socket = bind(passes.address).or_else(|error| Sessions::delete(&home.path).and(Err(error)))?;
         *self.server() = Some(Server::start(home, socket, passes)?);
         Ok(())
     }
 
     fn obey(&self, home: &Home, request: Value) -> Result<Value> {
-        let wish = serde_json::from_value(request)
+        let action = serde_json::from_value(request)
             .map_err(|cause| Error::invalid(format!("bad request for the dashboard: {cause}")))?;
-        Ok(json!(match wish {
-            Wish::Link { name, listen } => self.link(home, name, listen)?,
-            Wish::Stop => {
+        Ok(json!(match action {
+            Action::Link { name, listen } => self.link(home, name, listen)?,
+            Action::Stop => {
                 let mut slot = self.server();
                 slot.take().into_iter().for_each(Server::end);
-                remove_opener(home);
-                Passes::delete(&home.path).map(|()| DashboardReply::default())?
+                site::remove_opener(home);
+                Sessions::delete(&home.path).map(|()| DashboardReply::default())?
             }
         }))
     }

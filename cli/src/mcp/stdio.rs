@@ -12,7 +12,7 @@ use tokio::io::{Stdin, Stdout};
 use tokio::sync::{RwLock, watch};
 
 use super::tools::Taken;
-use crate::output;
+use crate::output::console;
 
 /// What the transport and the calls share.
 #[derive(Default)]
@@ -70,7 +70,7 @@ impl Transport<RoleServer> for Stdio {
             let _taking = session.taking.read().await;
             write.await?;
             if let Err(cause) = tokio::task::spawn_blocking(|| taken.acknowledge()).await? {
-                output::tell(format!("mail may not be acknowledged, and then comes again: {cause}\n"));
+                console::tell(format!("mail may not be acknowledged, and then comes again: {cause}\n"));
             }
             Ok(())
         }

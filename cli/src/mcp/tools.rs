@@ -14,9 +14,10 @@ use towline_proto::{DeliveryId, Error, Result};
 use towline_relay::Home;
 use towline_relay::client::Hangup;
 
-use crate::calling::{AgentTool, Answer, Caller, Client, RequestId};
-use crate::commands::Topic;
-use crate::verbs::Verb;
+use crate::client::{AgentTool, Caller};
+use crate::client::{Answer, Client, RequestId};
+use crate::command::Topic;
+use crate::verb::Verb;
 
 /// Verbs that need a person's terminal, serve a live view, or that wipe the record.
 const LEFT_OUT: [&str; 6] =
@@ -73,10 +74,10 @@ impl Taken {
 }
 
 impl Tool {
-    const fn of<V: Verb>() -> Self {
+    const fn of<V: Verb>(topic: Topic) -> Self {
         Self {
             verb: V::VERB,
-            topic: V::TOPIC,
+            topic,
             effect: V::EFFECT,
             takes_caller: !V::CALLER_FLAGS.is_empty(),
             schema: SchemaGenerator::into_root_schema_for::<V>,
@@ -86,8 +87,8 @@ impl Tool {
 
     pub(super) fn all() -> impl Iterator<Item = &'static Self> {
         macro_rules! table {
-            ($($call:ident = $verb:literal, $effect:ident, $reply:ident;)*) => {
-                &[$(Tool::of::<$call>()),*]
+            ($($call:ident = $verb:literal, $effect:ident, $reply:ident, $topic:ident;)*) => {
+                &[$(Tool::of::<$call>(Topic::$topic)),*]
             };
         }
         const VERBS: &[Tool] = towline_proto::with_verbs!(table);
@@ -213,12 +214,14 @@ fn simplify(schema: &mut Schema) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::commands::Command;
-    use crate::line::flags_of;
+    use crate::args::flags_of;
 
     #[test]
     fn no_tool_takes_a_file_of_this_machine() {
-        for command in Command::all().filter(|command| Tool::all().any(|tool| tool.verb == command.words)) {
+        for command in crate::registry::all()
+            .into_iter()
+            .filter(|command| Tool::all().any(|tool| tool.verb == command.words))
+        {
             for flag in flags_of(command).get_arguments() {
                 let is_file = flag.get_value_names().is_some_and(|names| names == ["FILE"]);
                 assert!(!is_file, "leave {} out of the tools: it takes a file", command.words);

@@ -6,9 +6,9 @@ use std::time::SystemTime;
 
 use tabwriter::TabWriter;
 use towline_proto::Time;
-pub(crate) use towline_proto::quoted;
 
-use super::Console;
+use super::console::Console;
+pub(crate) use towline_proto::quoted;
 
 /// Deeper than any line of Towline's own, so that nobody's text can pass for one.
 const INDENT: &str = "    ";
@@ -157,7 +157,7 @@ pub(crate) fn age(since: Time) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::calling::RequestId;
+    use crate::client::RequestId;
     use crate::output::Format;
 
     #[test]

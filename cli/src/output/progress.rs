@@ -4,9 +4,9 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use towline_proto::link::Note;
 use towline_proto::{Code, Error, Result};
 
+use super::console::{Console, Format, tell};
 use super::page::shown;
-use super::{Console, Format, tell};
-use crate::calling::Attendant;
+use crate::client::Attendant;
 
 /// Shows a long call's steps on stderr, and puts its questions to the person at the terminal.
 pub(crate) struct Progress {

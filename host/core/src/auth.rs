@@ -5,3 +5,5 @@ pub(crate) mod agents;
 pub(crate) mod caller;
 pub(crate) mod claims;
 pub(crate) mod lookup;
+
+pub(crate) use self::caller::Caller;

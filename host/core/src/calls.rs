@@ -3,3 +3,6 @@
 pub(crate) mod receipts;
 pub(crate) mod rule;
 pub(crate) mod waits;
+
+pub(crate) use self::rule::{Awaiting, Flow, Next, Rule, Step, Wakeup};
+pub(crate) use self::waits::Waits;

@@ -12,6 +12,7 @@ mod github;
 mod kv;
 mod mail;
 mod model;
+mod prelude;
 mod records;
 mod runtime;
 mod scheduler;

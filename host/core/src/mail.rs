@@ -10,3 +10,6 @@ pub(crate) mod questions;
 pub(crate) mod recipients;
 pub(crate) mod tool_results;
 pub(crate) mod turns;
+
+pub(crate) use self::messages::{Draft, Recipient};
+pub(crate) use self::notices::Notice;

@@ -1,34 +1,18 @@
 //! The stored records and their states. A method here reads nothing but its own record.
 
 mod actor;
+mod call;
 mod dispatch;
-mod event;
 mod github;
 mod host;
 mod launch;
 mod machine;
 mod mail;
-mod member;
-mod progress;
-mod receipt;
 mod repo;
-mod run;
-mod start;
-mod task;
 mod text;
+mod work;
 
-pub(crate) use self::actor::*;
-pub(crate) use self::dispatch::*;
-pub(crate) use self::event::*;
-pub(crate) use self::host::*;
-pub(crate) use self::launch::*;
-pub(crate) use self::mail::*;
-pub(crate) use self::member::*;
-pub(crate) use self::progress::*;
-pub(crate) use self::receipt::*;
-pub(crate) use self::repo::*;
-pub(crate) use self::run::*;
-pub(crate) use self::start::*;
-pub(crate) use self::task::*;
-pub(crate) use self::text::*;
+pub(crate) use self::{
+    actor::*, call::*, dispatch::*, host::*, launch::*, mail::*, repo::*, text::*, work::*,
+};
 pub use self::{github::*, machine::*};

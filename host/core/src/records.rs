@@ -10,3 +10,6 @@ pub(crate) mod members;
 pub(crate) mod orders;
 pub(crate) mod runs;
 pub(crate) mod tasks;
+
+pub(crate) use self::events::Cause;
+pub(crate) use self::links::Links;

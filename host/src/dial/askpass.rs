@@ -14,7 +14,7 @@ use tokio::net::UnixListener;
 use tokio::process::Command;
 use towline_proto::{Error, Result};
 
-use super::audience::Audience;
+use super::prompter::Prompter;
 use super::unix::{own_binary, private_folder};
 
 const SOCKET: &str = "TOWLINE_ASKPASS";
@@ -63,7 +63,7 @@ impl Prompts {
 }
 
 impl Prompt {
-    pub(super) async fn put_to(mut self, audience: &mut Audience<'_>) -> Result<()> {
+    pub(super) async fn put_to(mut self, audience: &mut Prompter<'_>) -> Result<()> {
         let mut bytes = Vec::new();
         let _ = (&mut self.0).take(16 * 1024).read_to_end(&mut bytes).await;
         let request = String::from_utf8_lossy(&bytes);

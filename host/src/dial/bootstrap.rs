@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
+use towline_core::Route;
 use towline_proto::link::Note;
 use towline_proto::{Code, Error, MachineId, Result};
 use towline_relay::Home;
 
-use super::audience::Audience;
 use super::binaries::{Binary, Offer, Target};
+use super::prompter::Prompter;
 use super::shell::Shell;
-use towline_core::Route;
 
 const SCRIPT: &str = include_str!("bootstrap.sh");
 
@@ -30,7 +30,7 @@ pub(super) struct Bootstrap<'a> {
 }
 
 /// Why a step got no answer.
-pub(super) enum Lapse {
+pub(super) enum Interruption {
     Ended,
     Silent,
 }
@@ -50,7 +50,7 @@ impl<'a> Bootstrap<'a> {
     }
 
     /// Waits for the first answer, however long the login takes. Safe to cancel.
-    pub(super) async fn hear_greeting(&mut self) -> Result<(), Lapse> {
+    pub(super) async fn hear_greeting(&mut self) -> Result<(), Interruption> {
         self.greeting = self.answer().await?;
         // The transport has had its say, and what follows is the machine's.
         self.shell.output.printed();
@@ -60,14 +60,14 @@ impl<'a> Bootstrap<'a> {
 
     /// Waits for the first answer of a transport that has nothing to ask on the way.
     pub(super) async fn greet(mut self) -> Result<Self> {
-        match timeout(PATIENCE, self.hear_greeting()).await.unwrap_or(Err(Lapse::Silent)) {
+        match timeout(PATIENCE, self.hear_greeting()).await.unwrap_or(Err(Interruption::Silent)) {
             Ok(()) => Ok(self),
             Err(lapse) => Err(self.no_shell(lapse).await),
         }
     }
 
-    pub(super) async fn no_shell(&mut self, lapse: Lapse) -> Error {
-        let silent = matches!(lapse, Lapse::Silent);
+    pub(super) async fn no_shell(&mut self, lapse: Interruption) -> Error {
+        let silent = matches!(lapse, Interruption::Silent);
         let error = self.lapsed(Code::LinkDown, "starting sh", lapse).await;
         if silent {
             return error
@@ -77,7 +77,7 @@ impl<'a> Bootstrap<'a> {
     }
 
     /// Installs if need be and attaches, once greeted. Also gives the relay's home.
-    pub(super) async fn finish(mut self, audience: &Audience<'_>) -> Result<(Shell, String)> {
+    pub(super) async fn finish(mut self, audience: &Prompter<'_>) -> Result<(Shell, String)> {
         let (target, installed) = self.read_greeting()?;
         let (home, chosen) = (self.home.path.clone(), self.route.relay_binary.clone());
         let gathered =
@@ -97,8 +97,10 @@ impl<'a> Bootstrap<'a> {
         let folder = answer.strip_prefix("attaching ").and_then(|rest| rest.strip_suffix('/'));
         match timeout(PATIENCE, self.shell.output.has_more()).await {
             Ok(true) => Ok((self.shell, folder.unwrap_or_default().to_owned())),
-            Ok(false) => Err(self.lapsed(Code::InstallFailed, "starting the relay", Lapse::Ended).await),
-            Err(_) => Err(self.lapsed(Code::LinkDown, "starting the relay", Lapse::Silent).await),
+            Ok(false) => {
+                Err(self.lapsed(Code::InstallFailed, "starting the relay", Interruption::Ended).await)
+            }
+            Err(_) => Err(self.lapsed(Code::LinkDown, "starting the relay", Interruption::Silent).await),
         }
     }
 
@@ -117,7 +119,7 @@ impl<'a> Bootstrap<'a> {
         }
     }
 
-    async fn install(&mut self, offer: Offer, target: &Target, audience: &Audience<'_>) -> Result<()> {
+    async fn install(&mut self, offer: Offer, target: &Target, audience: &Prompter<'_>) -> Result<()> {
         let (id, name) = (offer.id(), &self.route.name);
         let _installing = Installing::begin(self.route)?;
         let mut reasons = Vec::new();
@@ -163,7 +165,7 @@ impl<'a> Bootstrap<'a> {
         }
     }
 
-    async fn upload(&mut self, binary: Binary, offer: &str, audience: &Audience<'_>) -> Result<String> {
+    async fn upload(&mut self, binary: Binary, offer: &str, audience: &Prompter<'_>) -> Result<String> {
         const DOING: &str = "uploading the relay";
         let answer =
             self.ask(&format!("receive {} {} {offer} 2>&1", binary.size, binary.sha256), DOING).await?;
@@ -172,9 +174,9 @@ impl<'a> Bootstrap<'a> {
         }
         // A full disk is reported while bytes are still being sent.
         let answer = tokio::select! {
-            answer = self.shell.output.answer(&self.mark) => answer.ok_or(Lapse::Ended),
+            answer = self.shell.output.answer(&self.mark) => answer.ok_or(Interruption::Ended),
             sent = stream(binary, &mut self.shell.input, audience) => match sent? {
-                Err(Lapse::Silent) => Err(Lapse::Silent),
+                Err(Interruption::Silent) => Err(Interruption::Silent),
                 _ => self.timely_answer().await,
             },
         };
@@ -189,12 +191,12 @@ impl<'a> Bootstrap<'a> {
         let _ = write(&mut self.shell.input, format!("{line}\n").as_bytes()).await;
     }
 
-    async fn answer(&mut self) -> Result<String, Lapse> {
-        self.shell.output.answer(&self.mark).await.ok_or(Lapse::Ended)
+    async fn answer(&mut self) -> Result<String, Interruption> {
+        self.shell.output.answer(&self.mark).await.ok_or(Interruption::Ended)
     }
 
-    async fn timely_answer(&mut self) -> Result<String, Lapse> {
-        timeout(PATIENCE, self.answer()).await.unwrap_or(Err(Lapse::Silent))
+    async fn timely_answer(&mut self) -> Result<String, Interruption> {
+        timeout(PATIENCE, self.answer()).await.unwrap_or(Err(Interruption::Silent))
     }
 
     pub(super) async fn ask(&mut self, line: &str, doing: &str) -> Result<String> {
@@ -205,10 +207,10 @@ impl<'a> Bootstrap<'a> {
         }
     }
 
-    async fn lapsed(&mut self, code: Code, doing: &str, lapse: Lapse) -> Error {
+    async fn lapsed(&mut self, code: Code, doing: &str, lapse: Interruption) -> Error {
         let what = match lapse {
-            Lapse::Silent => format!("timed out after {} s", PATIENCE.as_secs()),
-            Lapse::Ended => match self.shell.status().await {
+            Interruption::Silent => format!("timed out after {} s", PATIENCE.as_secs()),
+            Interruption::Ended => match self.shell.status().await {
                 Some(status) => format!("ended with status {status}"),
                 None => "ended".to_owned(),
             },
@@ -246,20 +248,20 @@ fn failed(message: String) -> Error {
     Error::new(Code::InstallFailed, message)
 }
 
-async fn write(to: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> Result<(), Lapse> {
+async fn write(to: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> Result<(), Interruption> {
     let written = async {
         to.write_all(bytes).await?;
         to.flush().await
     };
-    timeout(PATIENCE, written).await.map_err(|_| Lapse::Silent)?.map_err(|_| Lapse::Ended)
+    timeout(PATIENCE, written).await.map_err(|_| Interruption::Silent)?.map_err(|_| Interruption::Ended)
 }
 
 /// The outer error is this machine's, and the inner one the link's.
 async fn stream(
     binary: Binary,
     to: &mut (impl AsyncWrite + Unpin),
-    audience: &Audience<'_>,
-) -> Result<Result<(), Lapse>> {
+    audience: &Prompter<'_>,
+) -> Result<Result<(), Interruption>> {
     const CHUNK: u64 = 128 * 1024;
     const NOTES: u64 = 50;
     let (mut file, total) = (tokio::fs::File::from_std(binary.file), binary.size);

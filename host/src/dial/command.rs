@@ -10,8 +10,8 @@ use towline_proto::github::TOKEN_VARIABLES;
 use towline_proto::{Code, Error, Result};
 use towline_relay::variables::{self, CONVERSATIONS};
 
-use super::os::Family;
 use super::shell::{Carrier, GRACE, Shell};
+use super::unix::Family;
 
 const SHELLS: [&str; 6] = ["sh", "ash", "bash", "dash", "ksh", "zsh"];
 

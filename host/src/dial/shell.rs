@@ -10,7 +10,8 @@ use encoding_rs::{Encoding, UTF_8};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader, ReadBuf};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
-use towline_relay::Anchor;
+use towline_relay::Keepalive;
+use towline_relay::wire::Stream;
 
 /// How long a transport may take to pass on its last bytes, in either direction.
 pub(super) const GRACE: Duration = Duration::from_secs(2);
@@ -50,12 +51,12 @@ pub(super) struct Shell {
     pub(super) input: Box<dyn AsyncWrite + Send + Unpin>,
     pub(super) output: Output,
     /// What keeps a WSL distro up.
-    pub(super) anchor: Option<Anchor>,
+    pub(super) anchor: Option<Keepalive>,
     ended: Option<oneshot::Receiver<Option<i32>>>,
     _held: oneshot::Sender<()>,
 }
 
-pub(super) struct Output {
+pub(crate) struct Output {
     stream: BufReader<Box<dyn AsyncRead + Send + Unpin>>,
     /// What came on stderr, and on stdout between answers.
     noise: Tail,
@@ -147,4 +148,11 @@ impl AsyncWrite for Shell {
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.input).poll_shutdown(cx)
     }
+}
+
+pub(crate) struct Dialled {
+    /// Its first frame is the relay's hello. Dropping it ends all that it started here.
+    pub(crate) stream: Box<dyn Stream>,
+    /// The folder in which a WSL distro has the Windows drives, with its last slash.
+    pub(crate) drives: Option<String>,
 }

@@ -1,48 +1,25 @@
 //! A shell over SSH, by the built-in client or by the system's.
 
 mod builtin;
+mod connection;
 mod identities;
 mod known_hosts;
 mod login;
 mod openssh;
 mod settings;
+pub(super) mod target;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
-use tokio::process::Command;
+use towline_core::Route;
 use towline_proto::calls::SshClient;
-use towline_proto::{Code, Error, Result};
+use towline_proto::{Error, Result};
 use towline_relay::Home;
 
 use self::settings::Settings;
-use super::audience::Audience;
+use self::target::{Failure, Ssh};
 use super::bootstrap::Bootstrap;
-use super::command::program;
-use towline_core::Route;
-
-/// A destination, with all that is known about how to reach it.
-pub(super) struct Ssh<'a> {
-    destination: &'a str,
-    config: Option<&'a str>,
-    /// The system's client, if there is one.
-    program: Option<PathBuf>,
-    agent: Option<PathBuf>,
-    settings: Settings,
-}
-
-/// Why the built-in client gave no shell.
-enum Failure {
-    /// The system's client might do better.
-    Refused(Error),
-    Final(Error),
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::Final(error)
-    }
-}
+use super::prompter::Prompter;
 
 impl<'a> Ssh<'a> {
     pub(super) async fn resolve(
@@ -69,7 +46,7 @@ impl<'a> Ssh<'a> {
         client: SshClient,
         home: &'r Home,
         route: &'r Route,
-        audience: &mut Audience<'_>,
+        audience: &mut Prompter<'_>,
     ) -> Result<Bootstrap<'r>> {
         let may_hand_over = client == SshClient::Auto && self.program.is_some();
         let needed = self.settings.only_openssh_obeys();
@@ -93,40 +70,4 @@ impl<'a> Ssh<'a> {
         }
         openssh::open(self, home, route, audience).await
     }
-
-    /// The system's client, with the user's config and agent.
-    fn command(&self) -> Option<Command> {
-        let mut command = program(self.program.as_ref()?);
-        command.args(self.config.into_iter().flat_map(|config| ["-F", config]));
-        command.envs(self.agent.as_ref().map(|socket| ("SSH_AUTH_SOCK", socket)));
-        Some(command)
-    }
-
-    /// A redial gives up sooner, since another follows.
-    fn connect_timeout(&self, audience: &Audience<'_>) -> Duration {
-        let usual = if audience.is_present() { 20 } else { 10 };
-        Duration::from_secs(self.settings.number("connecttimeout").unwrap_or(usual))
-    }
-
-    fn unknown_host_key(&self, name: &str, key: &str) -> Error {
-        let fingerprint = key.rsplit(' ').next().unwrap_or(key);
-        Error::new(Code::HostKeyUnknown, format!("the host key of {name} is not known: {key}"))
-            .next("If that fingerprint is right, run the command again with --accept-new-host-key")
-            .with("fingerprint", fingerprint)
-    }
-
-    fn login_failed(&self, detail: &str, audience: &Audience<'_>) -> Error {
-        let error =
-            Error::new(Code::LoginFailed, format!("{} refused the login: {detail}", self.destination))
-                .next(format!("See that `ssh {}` logs in", self.destination));
-        if audience.is_interactive() {
-            return error;
-        }
-        error.next("To give a password, passphrase or second factor, run `machine add` or `machine connect` at a terminal")
-    }
-}
-
-fn host_key_mismatch(message: String) -> Error {
-    Error::new(Code::HostKeyMismatch, message)
-        .next("Someone may be posing as that machine. Only if you know why its key changed, mend that line")
 }

@@ -5,14 +5,14 @@ use std::process::Stdio;
 use encoding_rs::UTF_16LE;
 use tokio::process::Command;
 use tokio::time::timeout;
+use towline_core::Route;
 use towline_proto::{Code, Error, Result};
-use towline_relay::{Anchor, Home};
+use towline_relay::{Home, Keepalive};
 
-use super::Dialled;
-use super::audience::Audience;
 use super::bootstrap::{Bootstrap, PATIENCE};
 use super::command;
-use towline_core::Route;
+use super::prompter::Prompter;
+use super::shell::Dialled;
 
 /// Without `WSL_UTF8`, which older builds ignore, every build writes its own messages as UTF-16.
 /// Without `WSLENV`, nothing of the host's environment reaches the distro.
@@ -33,7 +33,7 @@ pub(super) async fn dial(
     home: &Home,
     route: &Route,
     distro: &str,
-    audience: &Audience<'_>,
+    audience: &Prompter<'_>,
 ) -> Result<Dialled> {
     let distro = installed(distro).await?;
     audience.step(format!("Starting {distro}"));
@@ -44,7 +44,7 @@ pub(super) async fn dial(
     let (mut shell, folder) = greeted.finish(audience).await?;
 
     let anchor = exec(&distro, &[&format!("{folder}/bin/towline"), "relay", "anchor", "--home", &folder]);
-    shell.anchor = Some(Anchor::cast(anchor.into_std()).map_err(cannot_run)?);
+    shell.anchor = Some(Keepalive::start(anchor.into_std()).map_err(cannot_run)?);
     Ok(Dialled { stream: Box::new(shell), drives: drive_c.strip_suffix("c/").map(String::from) })
 }
 

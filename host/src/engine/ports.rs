@@ -4,13 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
 use tokio::sync::{mpsc, oneshot, watch};
+use towline_core::{Input, LinkId, Output, SnapshotJob, Ticket};
 use towline_proto::codec::Json;
 use towline_proto::link::{Down, HostHello, Outcome};
 use towline_proto::{Error, MachineId, Result, limits};
-
-use super::Request;
-use towline_core::{Input, LinkId, Output, Ticket};
-use towline_store::Store;
+use towline_store::{Snapshot, Store};
 
 /// The longest JSON that leaves room for the rest of its frame.
 const LONGEST_OUTCOME: usize = limits::FRAME - 64;
@@ -127,19 +125,16 @@ impl Ports {
                 }
                 Output::Down { link, message } => self.send(link, message),
                 Output::Close { link } => _ = self.links.remove(&link),
-                Output::Dial { route, dial_caller } => {
-                    self.tickets.extend(dial_caller.as_ref().map(|dial_caller| dial_caller.ticket));
-                    self.request(Request::Dial { route, dial_caller });
+                Output::Dial { ref dial_caller, .. } => {
+                    self.tickets.extend(dial_caller.as_ref().map(|caller| caller.ticket));
+                    self.request(Request::Other(output));
                 }
-                Output::Typed { ticket, text } => self.request(Request::Typed { ticket, text }),
-                Output::HangUp { machine } => self.request(Request::HangUp { machine }),
-                Output::Listener(order) => self.request(Request::Listener(order)),
                 Output::Job { ticket, job } => {
                     self.tickets.extend(ticket);
                     self.request(Request::Job { ticket, job, store: store.snapshot() });
                 }
-                Output::Github(request) => self.request(Request::Github(request)),
                 Output::Stop => stop = true,
+                _ => self.request(Request::Other(output)),
             }
         }
         stop
@@ -160,4 +155,19 @@ impl Ports {
         self.links.drain().for_each(|(_, mut port)| port.answer(Err(reason.clone())));
         self.tickets.clear();
     }
+}
+
+/// What the engine asks of the rest of the host.
+pub(crate) enum Request {
+    Job {
+        ticket: Option<Ticket>,
+        job: SnapshotJob,
+        store: Snapshot,
+    },
+    /// A new core has opened. It knows nothing of earlier dials, and asks for its own.
+    Reopened,
+    /// One that is for the dialler, the listener or GitHub.
+    Other(Output),
+    /// The engine cannot go on, and has stopped.
+    Fail(Error),
 }

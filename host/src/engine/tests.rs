@@ -8,7 +8,7 @@ use tokio::io::{AsyncWriteExt, DuplexStream, duplex};
 use towline_proto::codec::Json;
 use towline_proto::link::{Down, Frame, Hello, HostHello, Up, Versions};
 use towline_proto::{Code, limits};
-use towline_relay::wire::{self, Pulse};
+use towline_relay::wire::{self, Heartbeat};
 
 use super::ports::Ports;
 use super::*;
@@ -48,7 +48,7 @@ impl Bench {
         wire::write(&mut relay, &hello()).await.unwrap();
         tokio::spawn(async move {
             let link = Link::greet(&Engine(messages), &"machine_1".into(), Box::new(ours)).await.unwrap();
-            link.serve(Pulse::Unwatched, drop).await
+            link.serve(Heartbeat::Unwatched, drop).await
         });
         settle().await;
         let Ok(Message::Link { link, port, .. }) = inbox.try_recv() else { panic!("no hello came") };

@@ -5,21 +5,19 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant, SystemTime};
 
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use towline_core::{Core, FENCE_KEY, Input, LinkId, Output, Setup, Tx};
 use towline_proto::codec::Json;
 use towline_proto::config::Config;
-use towline_proto::link::{Down, Item, Up};
+use towline_proto::link::{Down, Item, RelayHello, Up};
 use towline_proto::work::Event;
 use towline_proto::{Code, Error, Result};
 use towline_relay::{Home, damage};
+use towline_store::{Embedded, Fault, Fence, Store};
 
 use super::clock::{Clock, now};
-use super::ports::Ports;
-use super::{Message, Request, plan_values};
-use towline_core::Tx;
-use towline_core::{Core, FENCE_KEY, Input, Output, Setup};
-use towline_store::Embedded;
-use towline_store::{Fault, Fence, Store};
+use super::plan_values;
+use super::ports::{Port, Ports, Request};
 
 const GROUP_INPUTS: usize = 1024;
 const GROUP_BYTES: usize = 16 << 20;
@@ -356,6 +354,17 @@ fn transact<T>(
 fn bug(place: &str, panic: Box<dyn Any + Send>) -> Error {
     let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
     Error::new(Code::StoreFailed, format!("the host met a bug in {place}: {}", text.unwrap_or("a panic")))
+}
+
+pub(crate) enum Message {
+    /// The permit is the input's share of its link's window, given back once it is handled.
+    Input(Input, Option<OwnedSemaphorePermit>),
+    Link {
+        link: LinkId,
+        hello: RelayHello,
+        port: Port,
+    },
+    Stop,
 }
 
 #[cfg(test)]

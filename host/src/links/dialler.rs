@@ -4,12 +4,14 @@ use std::collections::HashMap;
 
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use towline_core::Ticket;
 use towline_proto::MachineId;
 use towline_relay::Home;
 
 use super::supervisor::{Assignment, Caller, supervise};
-use crate::engine::{Engine, Request};
-use towline_core::Ticket;
+use crate::engine::Engine;
+use crate::engine::ports::Request;
+use towline_core::Output;
 
 pub(crate) struct Dialler {
     home: Home,
@@ -29,7 +31,7 @@ impl Dialler {
         while self.tasks.try_join_next().is_some() {}
         self.keyboards.retain(|_, keyboard| !keyboard.is_closed());
         match request {
-            Request::Dial { route, dial_caller } => {
+            Request::Other(Output::Dial { route, dial_caller }) => {
                 let caller = dial_caller.map(|dial_caller| {
                     let (keyboard, typed) = mpsc::unbounded_channel();
                     self.keyboards.insert(dial_caller.ticket, keyboard);
@@ -42,12 +44,12 @@ impl Dialler {
                 });
                 _ = supervisor.send(Assignment { route, caller });
             }
-            Request::Typed { ticket, text: Some(text) } => {
+            Request::Other(Output::Typed { ticket, text: Some(text) }) => {
                 _ = self.keyboards.get(&ticket).map(|keyboard| keyboard.send(text));
             }
-            Request::Typed { ticket, text: None } => _ = self.keyboards.remove(&ticket),
-            Request::HangUp { machine } => _ = self.machines.remove(&machine),
-            Request::Listener(_) | Request::Github(_) | Request::Job { .. } | Request::Fail(_) => {}
+            Request::Other(Output::Typed { ticket, text: None }) => _ = self.keyboards.remove(&ticket),
+            Request::Other(Output::HangUp { machine }) => _ = self.machines.remove(&machine),
+            Request::Other(_) | Request::Job { .. } | Request::Fail(_) => {}
             Request::Reopened => self.machines.clear(),
         }
     }

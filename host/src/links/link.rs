@@ -8,7 +8,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::timeout;
 use towline_proto::link::{Hello, HostHello, Item, RelayHello, Up};
 use towline_proto::{Code, Error, MachineId, Result, limits};
-use towline_relay::wire::{self, Heard, Pulse, Stream};
+use towline_relay::wire::{self, Heard, Heartbeat, Stream};
 
 use crate::engine::{Engine, Outgoing, Port};
 use towline_core::{Input, LinkId};
@@ -79,7 +79,7 @@ impl Link {
     }
 
     /// Carries the link until it ends, and gives the reason. `on_silence` is told when one begins or ends.
-    pub(crate) async fn serve(self, pulse: Pulse, mut on_silence: impl FnMut(bool)) -> Error {
+    pub(crate) async fn serve(self, pulse: Heartbeat, mut on_silence: impl FnMut(bool)) -> Error {
         let Self { stream, seat, outgoing, mut backlog, window } = self;
         let (incoming, mut heard) = mpsc::channel(8);
         let (engine, link) = (&seat.engine, seat.link);

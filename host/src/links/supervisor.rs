@@ -11,16 +11,18 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep_until, timeout};
-use towline_proto::link::{Note, Pace};
+use towline_core::{DialCaller, Input, Route, Ticket};
+use towline_proto::link::{Backoff, Note};
 use towline_proto::records::LinkState;
 use towline_proto::{Code, Error, Result};
 use towline_relay::Home;
-use towline_relay::wire::Pulse;
+use towline_relay::wire::Heartbeat;
 
 use super::Link;
-use crate::dial::{Attendant, Dialled, dial};
+use crate::dial::dial;
+use crate::dial::prompter::DialWatcher;
+use crate::dial::shell::Dialled;
 use crate::engine::Engine;
-use towline_core::{DialCaller, Input, Route, Ticket};
 
 const MOST_ATTEMPTS: usize = 3;
 /// How long a link may take to flush once its machine is hung up on.
@@ -33,7 +35,7 @@ pub(super) struct Assignment {
 
 /// Somebody who waits on a dial.
 pub(super) struct Caller {
-    attendant: Attendant,
+    attendant: DialWatcher,
     notes: mpsc::UnboundedReceiver<Note>,
     verdict: Verdict,
 }
@@ -60,7 +62,7 @@ impl Caller {
         let result = Err(Error::new(Code::LinkDown, "another command for this machine interrupted the dial"));
         let verdict = Verdict { engine, ticket: dial_caller.ticket, result };
         let (sender, notes) = mpsc::unbounded_channel();
-        Self { attendant: Attendant { dial_caller, notes: sender, typed }, notes, verdict }
+        Self { attendant: DialWatcher { dial_caller, notes: sender, typed }, notes, verdict }
     }
 
     async fn attend(mut self, home: &Home, engine: &Engine, route: &Route) -> Result<Link> {
@@ -89,7 +91,7 @@ async fn connect(
     home: &Home,
     engine: &Engine,
     route: &Route,
-    attendant: Option<&mut Attendant>,
+    attendant: Option<&mut DialWatcher>,
 ) -> Result<Link> {
     let Dialled { stream, drives } = dial(home, route, attendant).await?;
     if let Some(folder) = drives {
@@ -113,7 +115,7 @@ pub(super) async fn supervise(
         attempts: Attempts::default(),
         next_attempt: None,
         outage_began: Instant::now(),
-        pace: Pace::default(),
+        pace: Backoff::default(),
         last_error: None,
     };
     supervisor.assign(first);
@@ -146,14 +148,14 @@ struct Supervisor {
     attempts: Attempts,
     next_attempt: Option<Instant>,
     outage_began: Instant,
-    pace: Pace,
+    pace: Backoff,
     last_error: Option<Error>,
 }
 
 impl Supervisor {
     fn assign(&mut self, Assignment { route, caller }: Assignment) {
         report(&self.engine, &route, LinkState::Connecting, None);
-        (self.route, self.pace, self.last_error) = (route, Pace::default(), None);
+        (self.route, self.pace, self.last_error) = (route, Backoff::default(), None);
         self.stop_dialling();
         self.outage_began = Instant::now();
         let Some(caller) = caller else { return self.attempt() };
@@ -165,7 +167,7 @@ impl Supervisor {
     fn attempt(&mut self) {
         let (home, engine, route) = (self.home.clone(), self.engine.clone(), self.route.clone());
         self.attempts.start(async move { connect(&home, &engine, &route, None).await });
-        self.next_attempt = Some(Instant::now() + Pace::overlap(self.outage_began.elapsed()));
+        self.next_attempt = Some(Instant::now() + Backoff::overlap(self.outage_began.elapsed()));
     }
 
     fn adopt(&mut self, link: Link) {
@@ -173,7 +175,7 @@ impl Supervisor {
         self.stop_dialling();
         self.last_error = None;
         let (silence, silent) = watch::channel(false);
-        let serving = Box::pin(link.serve(Pulse::Watched, move |silent| _ = silence.send(silent)));
+        let serving = Box::pin(link.serve(Heartbeat::Watched, move |silent| _ = silence.send(silent)));
         self.link = Some(Current { serving, silent, since: Instant::now() });
     }
 

@@ -20,7 +20,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use towline_proto::Result;
-use towline_proto::store::{Batch, Direction, Source, overlaid};
+use towline_proto::store::{Batch, Direction, Entries, Source, overlaid};
 use towline_relay::{damage, is_at};
 
 use self::folder::{Folder, Mark, ROOM_TO_OPEN};
@@ -288,13 +288,7 @@ impl Source for Embedded {
             .map_or_else(|| self.damage.watch(|| self.packs.get(key)), |record| Ok(record.clone()))
     }
 
-    fn range(
-        &self,
-        low: &str,
-        high: &str,
-        direction: Direction,
-        limit: usize,
-    ) -> io::Result<Vec<(String, Vec<u8>)>> {
+    fn range(&self, low: &str, high: &str, direction: Direction, limit: usize) -> Entries {
         let recent = self.recent.range::<str, _>((Excluded(low), Excluded(high)));
         self.damage.watch(|| overlaid(&self.packs, recent, low, high, direction, limit))
     }
@@ -308,13 +302,7 @@ impl Source for Shared {
         self.1.watch(|| Packs::of(&self.0).get(key))
     }
 
-    fn range(
-        &self,
-        low: &str,
-        high: &str,
-        direction: Direction,
-        limit: usize,
-    ) -> io::Result<Vec<(String, Vec<u8>)>> {
+    fn range(&self, low: &str, high: &str, direction: Direction, limit: usize) -> Entries {
         self.1.watch(|| Packs::of(&self.0).range(low, high, direction, limit))
     }
 }

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::ops::Bound::Excluded;
 
-use towline_proto::store::{Batch, Direction, Source};
+use towline_proto::store::{Batch, Direction, Entries, Source};
 
 use crate::store::{Fault, Fence, Snapshot, Store};
 
@@ -41,13 +41,7 @@ impl Source for Memory {
         Ok(self.0.get(key).cloned())
     }
 
-    fn range(
-        &self,
-        low: &str,
-        high: &str,
-        direction: Direction,
-        limit: usize,
-    ) -> io::Result<Vec<(String, Vec<u8>)>> {
+    fn range(&self, low: &str, high: &str, direction: Direction, limit: usize) -> Entries {
         let range = self.0.range::<str, _>((Excluded(low), Excluded(high)));
         let entries = range.map(|(key, value)| (key.clone(), value.clone()));
         Ok(match direction {

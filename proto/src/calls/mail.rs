@@ -1,3 +1,4 @@
+use super::Warning;
 use serde_json::{Map, Value};
 
 use super::Queueable;
@@ -259,11 +260,6 @@ shapes! {
         pub dispatch_id: DispatchId,
         /// The same report had been made before.
         pub duplicate: bool,
-    }
-
-    pub struct Warning {
-        pub code: String,
-        pub message: String,
     }
 
     #[derive(Default)]

@@ -1,6 +1,7 @@
+use super::Confinement;
 use super::Warning;
 use crate::records::{DispatchStatus, LeftOut};
-use crate::travel::BranchChange;
+use crate::transfer::BranchChange;
 use crate::{Code, DispatchId, Name, RunId, TaskId};
 
 arguments! {
@@ -121,11 +122,6 @@ impl WorktreeFetch {
 }
 
 words! {
-    pub enum Confinement {
-        Confined = "confined",
-        Unconfined = "unconfined",
-    }
-
     pub enum SetupChoice {
         Run = "run",
         Skip = "skip",

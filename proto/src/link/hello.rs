@@ -2,7 +2,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::codec::Json;
-use crate::{BUILD, Code, Error, HostId, LaunchId, MachineId, Result};
+use crate::{Code, Error, HostId, LaunchId, MachineId, Result};
+
+/// This build's version. It is shown to people; compatibility never rests on it.
+pub const BUILD: &str = env!("CARGO_PKG_VERSION");
 
 /// The protocol versions that one side speaks, both ends included.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -85,7 +85,7 @@ impl FromStr for JoinTicket {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Knock {
+pub struct AdmissionRequest {
     pub join: Option<Joining>,
     /// Lets the host refuse early what the relay would refuse anyway.
     pub accepts_work: bool,
@@ -137,7 +137,7 @@ mod tests {
     #[test]
     fn a_version_1_knock_and_admission_open() {
         let mut lines = include_str!("../../../tests/fixtures/team/v1/greeting.jsonl").lines();
-        let knock: Knock = serde_json::from_str(lines.next().unwrap()).unwrap();
+        let knock: AdmissionRequest = serde_json::from_str(lines.next().unwrap()).unwrap();
         let admission: Admission = serde_json::from_str(lines.next().unwrap()).unwrap();
         assert_eq!((knock.join.unwrap().name, admission.role), (admission.name, MemberRole::Member));
     }

@@ -12,9 +12,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
+use super::local::{Outage, Response};
 use super::{Envelope, Item, Note, Outcome, Up};
 use crate::codec::{self, Json};
-use crate::local::{Outage, Response};
 use crate::work::Event;
 use crate::{Code, Error, Time, limits};
 use outbox::Outbox;

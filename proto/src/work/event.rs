@@ -3,11 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::Exit;
-#[cfg(doc)]
-use super::Order;
 use crate::agents::AgentQuestion;
-use crate::calls::Warning;
-use crate::records::{Activity, Evidence, Usage};
+use crate::records::{Activity, Evidence, Usage, Warning};
 use crate::{DeliveryId, DispatchId, LaunchId, MessageId, TaskId};
 
 /// Goes up through the outbox, in order with the calls.
@@ -42,7 +39,7 @@ pub enum Event {
     Injected {
         dispatch: DispatchId,
     },
-    /// `done` means idle and able to take [`Order::Mail`], so a plain command never says it.
+    /// `done` means idle and able to take [`Order::Mail`](super::Order::Mail), so a plain command never says it.
     Activity {
         launch: LaunchId,
         activity: Activity,
@@ -67,18 +64,18 @@ pub enum Event {
         launch: LaunchId,
         usage: Usage,
     },
-    /// Its keeper sees what the agent's tools give its model, and so takes [`Order::Confirm`].
+    /// Its keeper sees what the agent's tools give its model, and so takes [`Order::Confirm`](super::Order::Confirm).
     Confirms {
         launch: LaunchId,
     },
-    /// Which mail of an [`Order::Confirm`] the model was given whole, and which it went on without.
+    /// Which mail of an [`Order::Confirm`](super::Order::Confirm) the model was given whole, and which it went on without.
     /// A message that it missed may yet be seen in the same turn.
     Confirmed {
         launch: LaunchId,
         seen: Vec<MessageId>,
         missed: Vec<MessageId>,
     },
-    /// Whether the agent itself confirmed that it took in an [`Order::Mail`].
+    /// Whether the agent itself confirmed that it took in an [`Order::Mail`](super::Order::Mail).
     Receipt {
         launch: LaunchId,
         delivery: DeliveryId,

@@ -2,11 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-#[cfg(doc)]
-use super::Event;
 use super::{Assignment, Launch};
 use crate::agents::Handed;
-use crate::travel::Arrival;
+use crate::transfer::Arrival;
 use crate::{Actor, DeliveryId, LaunchId};
 
 /// Waits in the store until its machine has carried it out. Safe to repeat.
@@ -15,15 +13,15 @@ use crate::{Actor, DeliveryId, LaunchId};
 pub enum Order {
     /// Keeps a caller's saved environment for starts that come later, or else deletes it.
     Environment { id: crate::EnvironmentId, keep: bool },
-    /// Leads to [`Event::Announced`] and [`Event::Started`], or to [`Event::StartFailed`].
+    /// Leads to [`Event::Announced`](super::Event::Announced) and [`Event::Started`](super::Event::Started), or to [`Event::StartFailed`](super::Event::StartFailed).
     Start(Box<Launch>),
     /// Gives an existing actor a dispatch: its calls are stamped with it from then on. With
     /// `inject`, that happens once the brief is given to it, a chat as a turn and a terminal as
-    /// a paste when it is idle, and [`Event::Injected`] follows.
+    /// a paste when it is idle, and [`Event::Injected`](super::Event::Injected) follows.
     Assign { actor: Actor, assignment: Assignment, inject: bool },
     /// A turn for a chat, given at most once.
     Turn { launch: LaunchId, text: String },
-    /// Ends the whole process tree. [`Event::Exited`] follows, unless it was sent before.
+    /// Ends the whole process tree. [`Event::Exited`](super::Event::Exited) follows, unless it was sent before.
     Stop { launch: LaunchId },
     /// Deletes a launch's variables and environment once it has ended, since nothing will resume it.
     DeleteSecrets { launch: LaunchId },
@@ -32,13 +30,13 @@ pub enum Order {
     /// Runs a name's wake command through the shell, detached, as that name.
     Wake { actor: Actor, command: String },
     /// Mail for an agent that was idle, as a turn of its own, given at most once and never by typing.
-    /// [`Event::Receipt`] follows, unless the launch ends first.
+    /// [`Event::Receipt`](super::Event::Receipt) follows, unless the launch ends first.
     Mail { launch: LaunchId, delivery: DeliveryId, text: String },
-    /// Answers the prompt of an [`Event::Approval`].
+    /// Answers the prompt of an [`Event::Approval`](super::Event::Approval).
     Decide { launch: LaunchId, approval: String, allow: bool, reason: Option<String> },
-    /// Answers the questions of an [`Event::Approval`], in their order.
+    /// Answers the questions of an [`Event::Approval`](super::Event::Approval), in their order.
     Answer { launch: LaunchId, approval: String, answers: Vec<String> },
-    /// Asks whether this mail reaches the agent's model. [`Event::Confirmed`] follows by the end of the
+    /// Asks whether this mail reaches the agent's model. [`Event::Confirmed`](super::Event::Confirmed) follows by the end of the
     /// turn, unless the launch ends first.
     Confirm { launch: LaunchId, mail: Vec<Handed> },
     /// Ends the wait of a launch whose worktree `awaits` its base, or says why it has none. `brief`

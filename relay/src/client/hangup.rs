@@ -1,9 +1,11 @@
+use std::io::{self, Read};
 use std::net::Shutdown;
 use std::sync::{Arc, Mutex};
 
-use towline_proto::{Code, Error, Result};
+use serde::de::DeserializeOwned;
+use towline_proto::{Code, Error, Result, codec};
 
-use crate::{locked, sys};
+use crate::{locked, os};
 
 /// Ends a request from another thread, just as the end of the calling process would.
 #[derive(Clone, Default)]
@@ -12,7 +14,7 @@ pub struct Hangup(Arc<Mutex<Line>>);
 #[derive(Default)]
 struct Line {
     is_cut: bool,
-    socket: Option<Arc<sys::Socket>>,
+    socket: Option<Arc<os::Socket>>,
 }
 
 impl Hangup {
@@ -35,8 +37,8 @@ impl Hangup {
     /// Runs `converse`, which a cut interrupts.
     pub(super) fn during<T>(
         &self,
-        socket: sys::Socket,
-        converse: impl FnOnce(&sys::Socket) -> Result<T>,
+        socket: os::Socket,
+        converse: impl FnOnce(&os::Socket) -> Result<T>,
     ) -> Result<T> {
         let socket = Arc::new(socket);
         locked(&self.0).socket = Some(socket.clone());
@@ -44,4 +46,13 @@ impl Hangup {
         locked(&self.0).socket = None;
         outcome.or_else(|error| self.check().and(Err(error)))
     }
+}
+
+pub(crate) fn read_frame<T: DeserializeOwned>(from: &mut impl Read, limit: usize) -> io::Result<T> {
+    let malformed = |cause| io::Error::new(io::ErrorKind::InvalidData, cause);
+    let mut header = [0; codec::HEADER];
+    from.read_exact(&mut header)?;
+    let mut body = vec![0; codec::body_length(header, limit).map_err(malformed)?];
+    from.read_exact(&mut body)?;
+    codec::decode(&body).map_err(malformed)
 }

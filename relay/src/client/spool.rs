@@ -9,10 +9,11 @@ use towline_proto::link::Hello;
 use towline_proto::local::{Greeting, Outage, Request, Response};
 use towline_proto::{Code, Error, Result, limits};
 
+use super::Hangup;
+use super::hangup::read_frame;
 use super::starter::{PATIENCE, unavailable};
-use super::{Hangup, read_frame};
 use crate::spool::{CALL, DRAFT, REPLY, TAKEN, file};
-use crate::{Home, sys, variables};
+use crate::{Home, os, variables};
 
 /// A sandboxed caller cannot start the relay, so it gives one that is being replaced this long.
 const RESTART: Duration = Duration::from_secs(2);
@@ -43,13 +44,13 @@ pub(super) fn request(
     let path = |stage| folder.join(file(&id, stage));
     let post = || {
         let mut call = File::create_new(path(DRAFT))?;
-        sys::try_lock(&call)?;
+        os::try_lock(&call)?;
         call.write_all(opening)?;
         fs::rename(path(DRAFT), path(CALL)).map(|()| call)
     };
     let call = post().map_err(|cause: io::Error| {
         let _ = fs::remove_file(path(DRAFT));
-        let code = if sys::is_denial(&cause) { Code::SocketDenied } else { Code::IoFailed };
+        let code = if os::is_denial(&cause) { Code::SocketDenied } else { Code::IoFailed };
         Error::new(code, format!("sockets are denied, and {} cannot be written: {cause}", folder.display()))
             .next("Let the sandbox write to the folder in TOWLINE_SPOOL")
     })?;
@@ -88,7 +89,7 @@ pub(super) fn request(
         if outage == Outage::Queue
             && (if ignored { fs::rename(path(CALL), path(TAKEN)).is_ok() } else { gone })
         {
-            let synced = call.sync_all().and_then(|()| sys::sync_folder(folder));
+            let synced = call.sync_all().and_then(|()| os::sync_folder(folder));
             return synced
                 .map(|()| Response::Queued)
                 .map_err(|_| unknown("is down, and the spool's disk fails"));

@@ -10,7 +10,7 @@ use std::{env, thread};
 use serde::Deserialize;
 use towline_proto::{Code, Error, Result};
 
-use crate::{Home, sys, variables};
+use crate::{Home, os, variables};
 
 /// A large store takes some seconds to open after a crash.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
@@ -72,7 +72,7 @@ impl<'a> Starter<'a> {
         } else {
             command.args(["relay", "run", "--json", "--home"]).arg(&self.home.path);
         }
-        let names = env::vars_os().map(|(name, _)| sys::variable_name(name));
+        let names = env::vars_os().map(|(name, _)| os::variable_name(name));
         for name in names.filter(|name| name.to_str().is_some_and(is_identity)) {
             command.env_remove(name);
         }
@@ -83,7 +83,7 @@ impl<'a> Starter<'a> {
             .env(variables::BACKGROUND, "1")
             .current_dir(&self.home.path);
         command.stdin(Stdio::null()).stdout(printed.try_clone()?).stderr(printed.try_clone()?);
-        sys::detach(&mut command);
+        os::detach(&mut command);
         Ok((command.spawn()?, printed))
     }
 }

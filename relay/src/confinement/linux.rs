@@ -16,7 +16,7 @@ use landlock::{
 };
 use towline_proto::Error;
 
-use super::Sandbox;
+use super::sandbox::{self, Sandbox};
 
 const DEVICES: [&str; 8] = [
     "/dev/null",
@@ -42,7 +42,7 @@ pub(super) fn enter(sandbox: &Sandbox, command: &[OsString]) -> Error {
     };
     match (restrict(&writable, &sandbox.sockets), command.split_first()) {
         (Err(cause), _) => Error::io("cannot make the sandbox")(cause),
-        (Ok(RulesetStatus::NotEnforced), _) => super::unavailable(),
+        (Ok(RulesetStatus::NotEnforced), _) => sandbox::unavailable(),
         (Ok(_), None) => Error::invalid("give a command after --"),
         (Ok(_), Some((program, arguments))) => {
             Error::io("cannot run the check")(std::process::Command::new(program).args(arguments).exec())

@@ -4,7 +4,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::Sandbox;
+use super::sandbox::Sandbox;
 
 const OPENING: &str = r#"(version 1) (allow default) (deny file-write*) (deny signal) (deny appleevent-send lsopen)
 (allow signal (target same-sandbox))

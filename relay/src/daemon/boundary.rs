@@ -8,8 +8,7 @@ use towline_proto::link::{Context, Envelope};
 use towline_proto::local::{LocalCall, Outage};
 use towline_proto::{Actor, Address, Claim, MachineKind, Name, SessionId, Stamp};
 
-use super::Daemon;
-use super::reports::Claimed;
+use super::state::{Claimed, Daemon};
 
 /// A host redials a relay that has just started within about this long.
 const FIRST_LINK: Duration = Duration::from_secs(2);

@@ -7,13 +7,12 @@ mod git;
 mod start;
 #[cfg(test)]
 mod tests;
-mod travel;
+mod transfer;
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use towline_proto::calls::*;
 use towline_proto::git::{GitQuery, NewWorktree, is_within};
@@ -22,10 +21,10 @@ use towline_proto::records::Verify;
 use towline_proto::work::{Launch, Order, Program, Query};
 use towline_proto::{Actor, Address, Error, LaunchId, Name, Result, secret_hash};
 
-use self::git::GitWish;
+use self::git::GitPermit;
 use self::start::Start;
-use self::travel::{Grant, Grants};
-use crate::{Home, locked, versioned, worktrees};
+use self::transfer::{Grant, Grants};
+use crate::{Home, locked, versioned};
 
 const FOLDER: &str = "asked";
 const VERSION: u32 = 1;
@@ -38,12 +37,12 @@ pub(super) type LaunchOf<'a> = &'a dyn Fn(&Actor) -> Option<LaunchId>;
 pub(super) struct Consent {
     machine: Name,
     folder: PathBuf,
-    wishes: Mutex<VecDeque<Wish>>,
+    wishes: Mutex<VecDeque<Permit>>,
     pub(super) grants: Grants,
 }
 
 #[derive(PartialEq)]
-enum Wish {
+enum Permit {
     Start(Box<Start>),
     /// With the check that its report is to get.
     Brief(Actor, Option<Verify>),
@@ -51,7 +50,7 @@ enum Wish {
     Turn(Option<Actor>, String),
     Approval(Actor),
     Keys(Actor, Vec<u8>),
-    Git(GitWish),
+    Git(GitPermit),
 }
 
 /// What may be run for an actor at any later time: a name's wake command, or a chat's program again.
@@ -60,10 +59,6 @@ struct Standing {
     version: u32,
     hash: String,
     cwd: Option<String>,
-}
-
-fn parse<C: DeserializeOwned>(call: &Envelope) -> Option<C> {
-    serde_json::from_str(call.body.as_str()).ok()
 }
 
 impl Consent {
@@ -82,7 +77,7 @@ impl Consent {
         self.grants.add(Grant::of(call, |on| self.is_here(on)).unwrap_or_default());
         let mut wishes = locked(&self.wishes);
         wishes.extend(asked);
-        wishes.extend(GitWish::of(call, |on| self.is_here(on)).into_iter().flatten().map(Wish::Git));
+        wishes.extend(GitPermit::of(call, |on| self.is_here(on)).into_iter().flatten().map(Permit::Git));
         let excess = wishes.len().saturating_sub(MOST_WISHES);
         wishes.drain(..excess);
     }
@@ -91,7 +86,7 @@ impl Consent {
         on.as_ref().is_none_or(|on| on == self.machine.as_str())
     }
 
-    fn read(&self, call: &Envelope, launch_of: LaunchOf) -> Option<Vec<Wish>> {
+    fn read(&self, call: &Envelope, launch_of: LaunchOf) -> Option<Vec<Permit>> {
         let here = |on: &Option<String>| self.is_here(on).then_some(());
         let own = |address: &str| match address.parse().ok()? {
             Address::Chat(id) => Some(Actor::Chat(id)).filter(|actor| launch_of(actor).is_some()),
@@ -102,61 +97,65 @@ impl Consent {
             |program, cwd, env| Some(Box::new(Start::new(program, cwd, env, call.context.parse().ok()?)));
         Some(match call.verb.as_str() {
             WorkerStart::VERB => {
-                let it: WorkerStart = parse(call)?;
+                let it: WorkerStart = git::parse(call)?;
                 here(&it.on)?;
                 let verify = it.verification();
                 vec![match &it.terminal {
-                    Some(address) => Wish::Brief(own(address)?, verify),
+                    Some(address) => Permit::Brief(own(address)?, verify),
                     None => {
                         let start = start(start::program(it.agent_flags(), &it.command), it.cwd, it.env)?;
-                        Wish::Start(start.placed(it.worktree, it.name, it.base_branch).verified(verify))
+                        Permit::Start(start.placed(it.worktree, it.name, it.base_branch).verified(verify))
                     }
                 }]
             }
             ChatStart::VERB => {
-                let it: ChatStart = parse(call)?;
+                let it: ChatStart = git::parse(call)?;
                 here(&it.on)?;
                 let chat = start(start::program(it.agent_flags(), &it.command), it.cwd, it.env)?;
-                [Wish::Start(chat)]
+                [Permit::Start(chat)]
                     .into_iter()
-                    .chain(it.prompt.map(|text| Wish::Turn(None, secret_hash(&text))))
+                    .chain(it.prompt.map(|text| Permit::Turn(None, secret_hash(&text))))
                     .collect()
             }
             TerminalCreate::VERB => {
-                let TerminalCreate { on, command, cwd, env, worktree, .. } = parse(call)?;
+                let TerminalCreate { on, command, cwd, env, worktree, .. } = git::parse(call)?;
                 here(&on)?;
-                vec![Wish::Start(start(Program::Shell(command), cwd, env)?.placed(worktree, None, None))]
+                vec![Permit::Start(start(Program::Shell(command), cwd, env)?.placed(worktree, None, None))]
             }
             Exec::VERB => {
-                vec![Wish::Start(start(Program::Command(parse::<Exec>(call)?.command), None, Vec::new())?)]
+                vec![Permit::Start(start(
+                    Program::Command(git::parse::<Exec>(call)?.command),
+                    None,
+                    Vec::new(),
+                )?)]
             }
             DispatchTask::VERB => {
-                let DispatchTask { to, inject, dry_run, .. } = parse(call)?;
-                vec![Wish::Brief(own(&to.filter(|_| inject && !dry_run)?)?, None)]
+                let DispatchTask { to, inject, dry_run, .. } = git::parse(call)?;
+                vec![Permit::Brief(own(&to.filter(|_| inject && !dry_run)?)?, None)]
             }
             ChatSend::VERB => {
-                let ChatSend { id, text } = parse(call)?;
-                vec![Wish::Turn(Some(own(&id)?), secret_hash(&text))]
+                let ChatSend { id, text } = git::parse(call)?;
+                vec![Permit::Turn(Some(own(&id)?), secret_hash(&text))]
             }
-            ChatApprove::VERB => vec![Wish::Approval(own(&parse::<ChatApprove>(call)?.id)?)],
+            ChatApprove::VERB => vec![Permit::Approval(own(&git::parse::<ChatApprove>(call)?.id)?)],
             TerminalSend::VERB => {
-                let TerminalSend { terminal, text, enter } = parse(call)?;
+                let TerminalSend { terminal, text, enter } = git::parse(call)?;
                 let text = text.unwrap_or_default() + if enter { "\r" } else { "" };
-                vec![Wish::Keys(own(terminal.as_str())?, text.into_bytes())]
+                vec![Permit::Keys(own(terminal.as_str())?, text.into_bytes())]
             }
             TerminalAttach::VERB => {
-                let TerminalAttach { terminal, keys, .. } = parse(call)?;
-                vec![Wish::Keys(own(terminal.as_str())?, keys?.bytes)]
+                let TerminalAttach { terminal, keys, .. } = git::parse(call)?;
+                vec![Permit::Keys(own(terminal.as_str())?, keys?.bytes)]
             }
             ActorAdd::VERB => {
-                let ActorAdd { name, wake } = parse(call)?;
+                let ActorAdd { name, wake } = git::parse(call)?;
                 if let Err(error) = self.keep(self.file(&Actor::Name(name)), secret_hash(&wake?), None) {
                     tracing::error!("a wake command will not run: {error}");
                 }
                 Vec::new()
             }
             RepoAdd::VERB => {
-                let RepoAdd { on, setup, .. } = parse(call)?;
+                let RepoAdd { on, setup, .. } = git::parse(call)?;
                 let line = here(&on).and(setup)?;
                 if let Err(error) = self.keep(self.setup_file(&line), secret_hash(&line), None) {
                     tracing::error!("a setup command will not run: {error}");
@@ -174,16 +173,16 @@ impl Consent {
             Order::Start(launch) => self.allows_start(launch, launch_of)?,
             Order::Assign { actor, inject, assignment } => {
                 (!*inject && assignment.verify.is_none())
-                    || self.spend(|wish| *wish == Wish::Brief(actor.clone(), assignment.verify.clone()))
+                    || self.spend(|wish| *wish == Permit::Brief(actor.clone(), assignment.verify.clone()))
             }
             Order::Turn { launch, text } => {
                 let given = secret_hash(text);
                 self.spend(|wish| {
-                    matches!(wish, Wish::Turn(to, hash) if *hash == given && to.as_ref().is_none_or(|to| runs_as(to, launch)))
+                    matches!(wish, Permit::Turn(to, hash) if *hash == given && to.as_ref().is_none_or(|to| runs_as(to, launch)))
                 })
             }
             Order::Decide { launch, allow, .. } => {
-                !*allow || self.spend(|wish| matches!(wish, Wish::Approval(of) if runs_as(of, launch)))
+                !*allow || self.spend(|wish| matches!(wish, Permit::Approval(of) if runs_as(of, launch)))
             }
             Order::Wake { actor, command } => {
                 self.standing(actor)?.is_some_and(|standing| standing.hash == secret_hash(command))
@@ -203,10 +202,10 @@ impl Consent {
     pub(super) fn judge_query(&self, query: &Query, launch_of: LaunchOf) -> Result<()> {
         let allowed = match query {
             Query::Type { launch, bytes, .. } => self.spend(|wish| {
-                matches!(wish, Wish::Keys(to, keys) if keys == bytes && launch_of(to).as_ref() == Some(launch))
+                matches!(wish, Permit::Keys(to, keys) if keys == bytes && launch_of(to).as_ref() == Some(launch))
             }),
             Query::Git { query: GitQuery::Make { worktree, .. } } if !self.allows_setup(worktree) => false,
-            Query::Git { query } => self.spend(|wish| matches!(wish, Wish::Git(wish) if wish.is(query))),
+            Query::Git { query } => self.spend(|wish| matches!(wish, Permit::Git(wish) if wish.is(query))),
             Query::Travel { query } => self.grants.allow(query)?,
             Query::Retire { purge, .. } => !purge,
             // A visual is part of a transcript.
@@ -230,7 +229,7 @@ impl Consent {
             let follows = latest == launch.resumes || latest.as_ref() == Some(&launch.id);
             let allowed = same.is_some() && follows && start::is_bare_resumption(launch);
             // Only a chat that was given a new worktree has no folder on record.
-            let made = self.folder.parent().map(worktrees::made_through).transpose()?.unwrap_or_default();
+            let made = self.folder.parent().map(crate::git::made_through).transpose()?.unwrap_or_default();
             let is_made = |cwd: &String| made.iter().any(|top| is_within(cwd, top)) && !cwd.contains("..");
             let worktree = launch.cwd.take().filter(is_made);
             launch.cwd = same.and_then(|standing| standing.cwd).or(worktree);
@@ -243,7 +242,7 @@ impl Consent {
         let awaiting = launch.worktree.as_ref().filter(|new| new.awaits);
         let allowed = launch.worktree.as_ref().is_none_or(|new| self.allows_setup(new))
             && awaiting.map_or(Ok(true), |new| self.grants.receives(&new.from))?
-            && self.spend(|wish| matches!(wish, Wish::Start(start) if start.is(launch)));
+            && self.spend(|wish| matches!(wish, Permit::Start(start) if start.is(launch)));
         if allowed && matches!(launch.actor, Actor::Chat(_)) {
             self.keep(
                 self.file(&launch.actor),
@@ -262,7 +261,7 @@ impl Consent {
         self.folder.join(format!("setup-{}.json", secret_hash(line)))
     }
 
-    fn spend(&self, fits: impl Fn(&Wish) -> bool) -> bool {
+    fn spend(&self, fits: impl Fn(&Permit) -> bool) -> bool {
         let mut wishes = locked(&self.wishes);
         wishes.iter().rposition(fits).and_then(|index| wishes.remove(index)).is_some()
     }

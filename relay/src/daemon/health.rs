@@ -8,8 +8,8 @@ use towline_proto::agents::AgentConfig;
 use towline_proto::records::Check;
 use towline_proto::{BUILD, EnvironmentId, limits};
 
-use super::Daemon;
-use crate::sys;
+use super::state::Daemon;
+use crate::os;
 
 /// `agents` are the tables of the host's config, and `environment` is the caller's.
 pub(super) async fn checks(
@@ -18,41 +18,37 @@ pub(super) async fn checks(
     environment: Option<EnvironmentId>,
 ) -> Vec<Check> {
     let version = format!("Towline {BUILD} on {} {}", std::env::consts::OS, std::env::consts::ARCH);
-    let mut checks = vec![passed("relay", version), disk(daemon)];
+    let mut checks = vec![git::passed("relay", version), disk(daemon)];
     checks.extend(crate::blocking(|| Ok(crate::logind::Logind::here().check())).await.ok().flatten());
     match daemon.launches.login_path().await {
         Ok(path) => {
             checks.push(git::check(daemon, &path).await);
             let agents = daemon.launches.check_agents(agents, environment).await;
             checks.extend(
-                agents.unwrap_or_else(|cause| vec![failed("agents", cause.message, "Mend config.toml")]),
+                agents.unwrap_or_else(|cause| vec![git::failed("agents", cause.message, "Mend config.toml")]),
             );
         }
         Err(cause) => {
-            checks.push(failed("shell", cause.message, "Make the login shell's profile end without waiting"));
+            checks.push(git::failed(
+                "shell",
+                cause.message,
+                "Make the login shell's profile end without waiting",
+            ));
         }
     }
     checks
 }
 
-fn passed(name: &str, detail: String) -> Check {
-    Check { name: name.to_owned(), ok: true, detail, remedy: None }
-}
-
-fn failed(name: &str, detail: String, remedy: &str) -> Check {
-    Check { ok: false, remedy: Some(remedy.to_owned()), ..passed(name, detail) }
-}
-
 fn disk(daemon: &Daemon) -> Check {
     let home = daemon.home.path.display();
-    let free = sys::free_bytes(&daemon.home.path);
+    let free = os::free_bytes(&daemon.home.path);
     let detail = match &free {
         Ok(free) => format!("{} MiB free for {home}", free >> 20),
         Err(cause) => format!("cannot measure {home}: {cause}"),
     };
     if free.is_ok_and(|free| free >= limits::OUTBOX) {
-        return passed("disk", detail);
+        return git::passed("disk", detail);
     }
     let needed = limits::spelled(limits::OUTBOX as usize);
-    failed("disk", detail, &format!("Free {needed} there, so that the outbox can fill"))
+    git::failed("disk", detail, &format!("Free {needed} there, so that the outbox can fill"))
 }

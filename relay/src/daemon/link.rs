@@ -8,10 +8,10 @@ use tokio::task::JoinSet;
 use towline_proto::link::{Down, Hello, HostHello, Record, RelayHello};
 use towline_proto::{Code, Error, Result, limits};
 
-use super::orders::Numbered;
-use super::switchboard::LinkNumber;
-use super::{Daemon, queries};
-use crate::wire::{self, Heard, Pulse, Stream};
+use super::queries;
+use super::state::{Daemon, Numbered};
+use super::uplink::LinkNumber;
+use crate::wire::{self, Heard, Heartbeat, Stream};
 use crate::{locked, outbox};
 
 const HELLO: Duration = Duration::from_secs(60);
@@ -46,7 +46,7 @@ async fn run(daemon: Arc<Daemon>, link: LinkNumber, mut stream: Box<dyn Stream>)
     let (incoming, mut heard) = mpsc::channel(256);
     daemon.board.linked(link, &host, file, outgoing);
     daemon.greeted.send_replace(true);
-    let pulse = if daemon.home.is_host() { Pulse::Unwatched } else { Pulse::Watched };
+    let pulse = if daemon.home.is_host() { Heartbeat::Unwatched } else { Heartbeat::Watched };
     let mut queries = JoinSet::new();
     let listen = async {
         while let Some(heard) = heard.recv().await {

@@ -1,6 +1,6 @@
 //! What the relay can answer by itself when the host cannot be asked.
 
-mod whereabouts;
+mod explain;
 
 use std::sync::Arc;
 
@@ -13,11 +13,11 @@ use towline_proto::codec::Json;
 use towline_proto::local::Response;
 use towline_proto::{Actor, Claim, Code};
 
-use self::whereabouts::Enquiry;
-use super::Daemon;
+use self::explain::Enquiry;
 use super::boundary::Stamped;
 use super::reports::Sender;
-use super::switchboard::Line;
+use super::state::Daemon;
+use super::uplink::Line;
 
 /// A call on its way, with what is needed to answer it here instead.
 pub(super) enum Placed {

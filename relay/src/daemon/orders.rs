@@ -10,16 +10,9 @@ use towline_proto::link::Up;
 use towline_proto::work::{Event, Order};
 use towline_proto::{Code, Error, LaunchId};
 
-use super::Daemon;
-use super::switchboard::LinkNumber;
+use super::state::{Daemon, Numbered};
 
 const DISK_RETRY: Duration = Duration::from_secs(1);
-
-pub(super) struct Numbered {
-    pub(super) link: LinkNumber,
-    pub(super) seq: u64,
-    pub(super) order: Json<Order>,
-}
 
 pub(super) async fn obey_all(daemon: Arc<Daemon>, mut orders: mpsc::UnboundedReceiver<Numbered>) {
     while let Some(Numbered { link, seq, order }) = orders.recv().await {

@@ -9,9 +9,10 @@ use towline_proto::link::Up;
 use towline_proto::work::{Answer, Query};
 use towline_proto::{Code, Error, Result};
 
-use super::switchboard::LinkNumber;
-use super::{Daemon, health};
-use crate::launches::visuals;
+use super::health;
+use super::state::Daemon;
+use super::uplink::LinkNumber;
+use crate::launch::{self, visuals};
 
 /// How long a retired relay waits for the host to hang up.
 const FAREWELL: Duration = Duration::from_secs(10);
@@ -31,7 +32,7 @@ pub(super) async fn answer(daemon: Arc<Daemon>, link: LinkNumber, id: u64, query
                 tokio::spawn(async move {
                     daemon.launches.stop_all().await;
                     if is_removed {
-                        crate::launches::delete_all_secrets(&daemon.home.path);
+                        launch::delete_all_secrets(&daemon.home.path);
                     }
                     let purged = if purge { daemon.home.remove() } else { Ok(()) };
                     send(&purged.map(|()| Answer::Done));

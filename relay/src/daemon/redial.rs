@@ -8,15 +8,17 @@ use std::sync::atomic::Ordering;
 
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
-use towline_proto::link::{Knock, Pace};
+use towline_proto::link::{AdmissionRequest, Backoff};
 use towline_proto::{Code, Error};
 
-use super::{Daemon, link};
+use super::link;
+use super::state::Daemon;
+use crate::launch;
 use crate::team::{self, Key, Membership};
 use crate::wire::Stream;
 
 pub(super) async fn keep_linked(daemon: Arc<Daemon>, membership: Membership, key: Key) {
-    let (mut pace, mut in_touch) = (Pace::default(), daemon.in_touch.subscribe());
+    let (mut pace, mut in_touch) = (Backoff::default(), daemon.in_touch.subscribe());
     loop {
         let stream = tokio::select! {
             stream = dial(&daemon, &membership, &key, &mut pace) => Some(stream),
@@ -34,16 +36,16 @@ pub(super) async fn keep_linked(daemon: Arc<Daemon>, membership: Membership, key
 }
 
 /// Tries for ever.
-async fn dial(daemon: &Daemon, membership: &Membership, key: &Key, pace: &mut Pace) -> Box<dyn Stream> {
+async fn dial(daemon: &Daemon, membership: &Membership, key: &Key, pace: &mut Backoff) -> Box<dyn Stream> {
     let began = Instant::now();
     let (mut attempts, mut next, mut last_error) = (JoinSet::new(), began, None);
     loop {
         tokio::select! {
             () = sleep_until(next) => {
                 let Membership { address, host_key, accepts_work, .. } = membership.clone();
-                let (key, knock) = (key.clone(), Knock { join: None, accepts_work, queued: daemon.status().queued });
+                let (key, knock) = (key.clone(), AdmissionRequest { join: None, accepts_work, queued: daemon.status().queued });
                 attempts.spawn(async move { team::knock(&address, &host_key, &key, &knock).await });
-                next = Instant::now() + Pace::overlap(began.elapsed());
+                next = Instant::now() + Backoff::overlap(began.elapsed());
             }
             Some(Ok(attempt)) = attempts.join_next() => match attempt {
                 Ok((_, stream)) => return stream,
@@ -70,7 +72,7 @@ fn tell_callers(daemon: &Daemon, error: &Error) {
     // Only a revocation is final. After any other refusal, what is queued may yet be applied.
     daemon.barred.store(error.code == Code::Forbidden, Ordering::Relaxed);
     if error.code == Code::Forbidden {
-        crate::launches::delete_all_secrets(&daemon.home.path);
+        launch::delete_all_secrets(&daemon.home.path);
     }
     daemon.board.unlinked(daemon.board.next_link(), Some(error.clone()));
     daemon.greeted.send_replace(true);

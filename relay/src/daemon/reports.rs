@@ -3,10 +3,10 @@
 //! One that waits for a check is kept in `reports/<key>.json` under the home, so that a relay that
 //! is killed meanwhile leaves it to the next.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -18,38 +18,18 @@ use towline_proto::link::{Context, Envelope};
 use towline_proto::local::{Outage, Response};
 use towline_proto::records::{Evidence, MessageType, Verdict};
 use towline_proto::work::{Assignment, Event};
-use towline_proto::{Actor, Claim, DispatchId, Error, LaunchId, Result, Time, secret_hash};
+use towline_proto::{Actor, Claim, DispatchId, Error, LaunchId, Result, secret_hash};
 
-use super::Daemon;
-use super::lanes::{Entrant, Place};
-use crate::launches::Exam;
-use crate::{blocking, checked, damage, locked, sys};
+use super::ordering::{Entrant, Place};
+use super::state::{Checking, Claimed, Daemon, Held};
+use crate::launch::Examination;
+use crate::{blocking, checked, damage, locked, os};
 
 const FOLDER: &str = "reports";
 const VERSION: u32 = 1;
 /// An agent's tools give up on a call that takes long, and its answer would be lost. After this it
 /// is told that its report is queued, and a refusal reaches it as mail.
 const AGENT_PATIENCE: Duration = Duration::from_secs(30);
-
-/// What a call needs in order to be examined as a report.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Claimed {
-    actor: Actor,
-    dispatch: DispatchId,
-    exam: Exam,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-struct Held {
-    version: u32,
-    at: Time,
-    report: Claimed,
-    envelope: Box<Envelope>,
-}
-
-/// The reports that wait for a check, by key.
-#[derive(Default)]
-pub(super) struct Checking(Mutex<HashMap<String, Held>>);
 
 impl Checking {
     /// False if it is there already.
@@ -123,7 +103,7 @@ impl Daemon {
         let is_success = verdict(envelope)? == Verdict::Succeeded;
         let key = call_key(&envelope.claim, &envelope.request_id, envelope.body.as_str());
         let (launch, verify) = (self.launch_of(actor), verify.filter(|_| is_success));
-        let exam = Exam { key, task, launch, cwd, verify, is_success };
+        let exam = Examination { key, task, launch, cwd, verify, is_success };
         Some(Claimed { actor: actor.clone(), dispatch, exam })
     }
 
@@ -170,14 +150,14 @@ impl Daemon {
         });
     }
 
-    fn file(&self, exam: &Exam) -> PathBuf {
+    fn file(&self, exam: &Examination) -> PathBuf {
         self.home.path.join(FOLDER).join(format!("{}.json", exam.key))
     }
 
     async fn save(&self, held: &Held) -> Result<()> {
         let (home, file, held) = (self.home.path.clone(), self.file(&held.report.exam), held.clone());
         blocking(move || {
-            let made = sys::make_private_folder(&home.join(FOLDER)).and_then(|()| sys::sync_folder(&home));
+            let made = os::make_private_folder(&home.join(FOLDER)).and_then(|()| os::sync_folder(&home));
             made.map_err(Error::io("cannot keep the report while its check runs"))?;
             checked::write(&file, &held)
         })
@@ -235,7 +215,7 @@ impl Daemon {
         }
     }
 
-    async fn examine(&self, place: &mut Place, dispatch: &DispatchId, exam: &Exam) -> Evidence {
+    async fn examine(&self, place: &mut Place, dispatch: &DispatchId, exam: &Examination) -> Evidence {
         place.turn().await;
         if exam.verify.is_some() {
             drop(self.record(&Event::Checking { dispatch: dispatch.clone() }));
@@ -265,7 +245,7 @@ impl Daemon {
                 let (key, launch) = (key(launch), Some(launch.clone()));
                 (
                     assignment.dispatch,
-                    Exam { key, task: assignment.task, launch, cwd: None, verify, is_success },
+                    Examination { key, task: assignment.task, launch, cwd: None, verify, is_success },
                 )
             }),
             _ => None,

@@ -15,11 +15,11 @@ use towline_proto::link::{Context, Hello};
 use towline_proto::local::{LocalCall, Outage, Request, Response};
 use towline_proto::{Claim, Error, LaunchId, Result, limits};
 
-use super::Daemon;
 use super::boundary::{Peer, Stamped};
-use crate::client::read_frame;
+use super::state::Daemon;
+use crate::client::hangup::read_frame;
 use crate::spool::{CALL, REPLY, TAKEN, file};
-use crate::{locked, sys};
+use crate::{locked, os};
 
 /// How many calls of one launch may wait for an answer.
 const WAITING: usize = 256;
@@ -38,7 +38,7 @@ pub(super) struct Spools {
 struct Spool {
     daemon: Arc<Daemon>,
     runtime: Handle,
-    folder: sys::Folder,
+    folder: os::Folder,
     claim: Claim,
     /// The ids of the calls in hand. Held through a sweep, so that calls keep their order.
     in_hand: Mutex<HashSet<String>>,
@@ -100,8 +100,7 @@ impl Spools {
         else {
             return Ok(());
         };
-        let (daemon, runtime, folder) =
-            (self.daemon.clone(), self.runtime.clone(), sys::Folder::open(&path)?);
+        let (daemon, runtime, folder) = (self.daemon.clone(), self.runtime.clone(), os::Folder::open(&path)?);
         let spool = Arc::new(Spool { daemon, runtime, folder, claim, in_hand: Mutex::default() });
         locked(&self.open).insert(path.clone(), spool.clone());
         let watched = match &mut *locked(&self.watcher) {
@@ -147,7 +146,7 @@ impl Spool {
             };
             let taken = match self.folder.read(&file(id, TAKEN)) {
                 // It waits, with those behind it, for the next sweep.
-                Err(cause) if sys::is_out_of_files(&cause) => return,
+                Err(cause) if os::is_out_of_files(&cause) => return,
                 taken => taken,
             };
             match self.take(id, taken, fresh, in_hand.len()) {

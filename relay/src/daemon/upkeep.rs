@@ -7,8 +7,8 @@ use tokio::time::{sleep, timeout};
 use towline_proto::work::Event;
 use towline_proto::{Code, Error};
 
-use super::Daemon;
 use super::spool::Spools;
+use super::state::Daemon;
 use crate::watchdog::Watchdog;
 use crate::{blocking, damage, environments, locked, variables};
 

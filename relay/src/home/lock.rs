@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use towline_proto::{Code, Error, Result};
 
-use super::Home;
-use crate::sys;
+use super::identity::Home;
+use crate::os;
 
 /// Somebody who only asks for the holder has the lock for an instant, and a new holder takes as
 /// long to write its pid, so both are tried a few times.
@@ -24,7 +24,7 @@ pub(crate) struct Lock {
 impl Lock {
     /// Once its file has gone, commands cannot find this daemon, and may start another.
     pub(crate) fn is_lost(&self) -> bool {
-        matches!(sys::is_at(&self.file, &self.path), Ok(false))
+        matches!(os::is_at(&self.file, &self.path), Ok(false))
     }
 }
 
@@ -40,9 +40,9 @@ impl Home {
         let mut file =
             File::options().create(true).write(true).truncate(false).open(&path).map_err(failed())?;
         for _ in 0..TRIES {
-            match sys::try_lock(&file) {
+            match os::try_lock(&file) {
                 Ok(()) => {
-                    let text = format!("{}\n{}\n", std::process::id(), sys::binary_mark());
+                    let text = format!("{}\n{}\n", std::process::id(), os::binary_mark());
                     // In place, and it may fail: on a full disk a daemon must start, to drain its outbox.
                     let length = file.write_all(text.as_bytes()).map_or(0, |()| text.len());
                     file.set_len(length as u64).map_err(failed())?;
@@ -71,7 +71,7 @@ impl Home {
 
     /// Whether the daemon was started from another file than this process.
     pub(crate) fn holder_is_another_binary(&self) -> bool {
-        self.lock_line(1).is_some_and(|mark| mark != sys::binary_mark())
+        self.lock_line(1).is_some_and(|mark| mark != os::binary_mark())
     }
 
     fn recorded_pid(&self) -> Option<u32> {
@@ -80,6 +80,18 @@ impl Home {
 
     fn lock_line(&self, number: usize) -> Option<String> {
         fs::read_to_string(self.lock_file()).ok()?.lines().nth(number).map(str::to_owned)
+    }
+}
+
+impl Home {
+    /// There for as long as the daemon is meant to run.
+    pub(crate) fn wanted_file(&self) -> PathBuf {
+        self.path.join("watched")
+    }
+
+    /// Keeps a daemon that has died from being brought back.
+    pub fn stay_stopped(&self) {
+        let _ = fs::remove_file(self.wanted_file());
     }
 }
 

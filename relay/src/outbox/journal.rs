@@ -9,7 +9,7 @@ use towline_proto::link::{DiskFault, DiskJob, Record};
 use towline_proto::{Error, Result};
 
 use super::frames::{self, Gap, encode};
-use crate::{sys, versioned};
+use crate::{os, versioned};
 
 const MAGIC: [u8; 4] = *b"TLOB";
 const VERSION: u32 = 1;
@@ -52,7 +52,7 @@ impl Journal {
     /// A file that has been deleted still takes writes, and loses them.
     fn sync(&self) -> io::Result<()> {
         self.file.sync_data()?;
-        if sys::is_at(&self.file, &self.path)? { Ok(()) } else { Err(io::ErrorKind::NotFound.into()) }
+        if os::is_at(&self.file, &self.path)? { Ok(()) } else { Err(io::ErrorKind::NotFound.into()) }
     }
 
     pub(crate) fn run(&mut self, job: &DiskJob) -> Result<(), DiskFault> {
@@ -120,7 +120,7 @@ fn replace(path: &Path, records: impl IntoIterator<Item = Record>) -> io::Result
 }
 
 fn sync_name(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), sys::sync_folder)
+    path.parent().map_or(Ok(()), os::sync_folder)
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_rustls::TlsConnector;
-use towline_proto::link::{Admission, Fingerprint, Hello, Knock};
+use towline_proto::link::{Admission, AdmissionRequest, Fingerprint, Hello};
 use towline_proto::{Code, Error, Result, limits};
 
 use super::quic::{self, QuicStream};
@@ -29,7 +29,7 @@ pub async fn knock(
     address: &str,
     host_key: &Fingerprint,
     key: &Key,
-    knock: &Knock,
+    knock: &AdmissionRequest,
 ) -> Result<(Admission, Box<dyn Stream>)> {
     let pin = tls::Pin::new(host_key.clone());
     let config = tls::client(key, pin.clone()).map_err(Error::io("cannot set up TLS"))?;

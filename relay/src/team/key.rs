@@ -3,21 +3,20 @@
 use std::path::Path;
 
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
+use rustls::server::ParsedCertificate;
 use serde::{Deserialize, Serialize};
 use towline_proto::link::Fingerprint;
-use towline_proto::{Code, Error, Result, codec};
+use towline_proto::{Code, Error, Result};
 
-use super::tls;
 use crate::checked;
+use crate::file_names::TEAM_KEY;
 
-/// In a host's home or a joined machine's.
-pub const KEY_FILE: &str = "team-key.json";
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
     version: u32,
-    #[serde(with = "codec::bytes")]
+    #[serde(with = "towline_proto::codec::bytes")]
     pkcs8: Vec<u8>,
 }
 
@@ -37,7 +36,7 @@ impl Key {
     }
 
     pub(super) fn is_in(folder: &Path) -> bool {
-        let file = folder.join(KEY_FILE);
+        let file = folder.join(TEAM_KEY);
         file.exists() || checked::copy_of(&file).exists()
     }
 
@@ -47,12 +46,12 @@ impl Key {
             return Self::open(folder);
         }
         let key = Self::generate()?;
-        checked::write(&folder.join(KEY_FILE), &Stored { version: VERSION, pkcs8: key.pkcs8.clone() })?;
+        checked::write(&folder.join(TEAM_KEY), &Stored { version: VERSION, pkcs8: key.pkcs8.clone() })?;
         Ok(key)
     }
 
     pub fn open(folder: &Path) -> Result<Self> {
-        let file = folder.join(KEY_FILE);
+        let file = folder.join(TEAM_KEY);
         let unusable = |why| Error::new(Code::InvalidHome, format!("{} is {why}", file.display()));
         // A parser's complaint may quote the key.
         let stored = checked::read::<Stored>(&file, VERSION)
@@ -63,7 +62,7 @@ impl Key {
     fn from_pkcs8(pkcs8: Vec<u8>) -> Result<Self, Box<dyn std::error::Error>> {
         let pair = rcgen::KeyPair::try_from(pkcs8.as_slice())?;
         let certificate = rcgen::CertificateParams::default().self_signed(&pair)?.der().clone();
-        Ok(Self { fingerprint: tls::fingerprint(&certificate)?, certificate, pkcs8 })
+        Ok(Self { fingerprint: fingerprint(&certificate)?, certificate, pkcs8 })
     }
 
     pub fn fingerprint(&self) -> &Fingerprint {
@@ -73,6 +72,10 @@ impl Key {
     pub(super) fn credentials(&self) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
         (vec![self.certificate.clone()], PrivatePkcs8KeyDer::from(self.pkcs8.clone()).into())
     }
+}
+
+pub(super) fn fingerprint(certificate: &CertificateDer) -> Result<Fingerprint, rustls::Error> {
+    Ok(Fingerprint::of(&ParsedCertificate::try_from(certificate)?.subject_public_key_info()))
 }
 
 #[cfg(test)]
@@ -94,7 +97,7 @@ mod tests {
     #[test]
     fn a_key_is_made_once_kept_private_and_never_replaced() {
         let folder = tempfile::tempdir().unwrap();
-        let (file, open) = (folder.path().join(KEY_FILE), || Key::open_or_make(folder.path()));
+        let (file, open) = (folder.path().join(TEAM_KEY), || Key::open_or_make(folder.path()));
         assert_eq!(open().unwrap().fingerprint(), open().unwrap().fingerprint());
         assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
         let fingerprint = open().unwrap().fingerprint;

@@ -15,7 +15,7 @@ use towline_proto::link::Fingerprint;
 use towline_proto::{Code, Error, Result};
 
 use super::quic::{self, QuicStream};
-use super::{Key, tls};
+use super::{Key, key, tls};
 use crate::wire::Stream;
 
 /// Bounds on QUIC attempts that have not been looked at yet.
@@ -74,7 +74,7 @@ impl Listener {
     /// Where others may reach it, for want of better knowledge.
     pub fn likely_address(&self) -> String {
         match self.address.ip().is_unspecified() {
-            true => format!("{}:{}", crate::sys::computer(), self.address.port()),
+            true => format!("{}:{}", crate::os::computer(), self.address.port()),
             false => self.address.to_string(),
         }
     }
@@ -147,7 +147,7 @@ impl Arrival {
 }
 
 fn key_of(chain: Option<&[CertificateDer]>) -> Result<Fingerprint> {
-    let key = chain.and_then(|chain| tls::fingerprint(chain.first()?).ok());
+    let key = chain.and_then(|chain| key::fingerprint(chain.first()?).ok());
     key.ok_or_else(|| Error::new(Code::LinkDown, "the peer showed no key"))
 }
 

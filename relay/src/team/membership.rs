@@ -4,13 +4,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use towline_proto::link::{Admission, Fingerprint, JoinTicket, Joining, Knock};
+use towline_proto::link::{Admission, AdmissionRequest, Fingerprint, JoinTicket, Joining};
 use towline_proto::{Code, Error, MachineKind, Name, Result};
 
-use super::{KEY_FILE, Key, knock};
-use crate::{Home, checked, client, config, sys, variables};
+use super::{Key, knock};
+use crate::file_names::{CONFIG, MEMBERSHIP, TEAM_KEY};
+use crate::{Home, checked, client, os, variables};
 
-pub(crate) const FILE: &str = "team.json";
 const VERSION: u32 = 1;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub(crate) struct Membership {
 
 impl Membership {
     pub(crate) fn open(folder: &Path) -> Result<Self> {
-        let file = folder.join(FILE);
+        let file = folder.join(MEMBERSHIP);
         checked::read(&file, VERSION)?.ok_or_else(|| {
             Error::new(Code::InvalidHome, format!("{} is missing", file.display()))
                 .next("Join again, with any ticket of this host")
@@ -36,12 +36,15 @@ impl Membership {
 pub fn join(ticket: &JoinTicket, name: Option<Name>, accepts_work: bool) -> Result<(Home, Admission)> {
     let (path, name) = place(ticket, name)?;
     let is_new = !Key::is_in(&path);
-    sys::make_private_folder(&path).map_err(Error::io(format_args!("cannot make {}", path.display())))?;
+    os::make_private_folder(&path).map_err(Error::io(format_args!("cannot make {}", path.display())))?;
     // On disk before the ticket is spent, so that a join whose answer is lost can be repeated.
     let key = Key::open_or_make(&path)?;
 
-    let request =
-        Knock { join: Some(Joining { secret: ticket.secret.clone(), name }), accepts_work, queued: 0 };
+    let request = AdmissionRequest {
+        join: Some(Joining { secret: ticket.secret.clone(), name }),
+        accepts_work,
+        queued: 0,
+    };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(Error::io("cannot start the runtime"))?;
     let answer = runtime.block_on(async {
@@ -58,16 +61,19 @@ pub fn join(ticket: &JoinTicket, name: Option<Name>, accepts_work: bool) -> Resu
         }
         Err(error) => {
             if is_new {
-                let _ = checked::remove(&path.join(KEY_FILE)).and_then(|()| fs::remove_dir(&path));
+                let _ = checked::remove(&path.join(TEAM_KEY)).and_then(|()| fs::remove_dir(&path));
             }
             return Err(error);
         }
     };
 
     let (address, host_key) = (ticket.address.clone(), ticket.key.clone());
-    checked::write(&path.join(FILE), &Membership { version: VERSION, address, host_key, accepts_work })?;
+    checked::write(
+        &path.join(MEMBERSHIP),
+        &Membership { version: VERSION, address, host_key, accepts_work },
+    )?;
     let Admission { host, machine, name, .. } = admission.clone();
-    let home = Home { path, host, machine, name, kind: MachineKind::Team }.make(&[KEY_FILE, FILE])?;
+    let home = Home { path, host, machine, name, kind: MachineKind::Team }.make(&[TEAM_KEY, MEMBERSHIP])?;
     home.choose()?;
     // A running relay has read the older settings. Its workers run on.
     client::stop(&home, false)?;
@@ -78,7 +84,7 @@ pub fn join(ticket: &JoinTicket, name: Option<Name>, accepts_work: bool) -> Resu
 fn place(ticket: &JoinTicket, name: Option<Name>) -> Result<(PathBuf, Name)> {
     let is_ours = |home: &Home| home.kind == MachineKind::Team && home.host == ticket.host;
     let joined = Home::all()?.into_iter().find(is_ours).map(|home| home.name);
-    let name = name.or(joined).unwrap_or_else(|| Name::nearest(&sys::computer()));
+    let name = name.or(joined).unwrap_or_else(|| Name::nearest(&os::computer()));
     let path = match std::env::var_os(variables::HOME).filter(|path| !path.is_empty()) {
         Some(path) => std::path::absolute(path).map_err(Error::io("cannot find the home"))?,
         None => Home::relay_folder(&ticket.host, &name)?,
@@ -86,7 +92,7 @@ fn place(ticket: &JoinTicket, name: Option<Name>) -> Result<(PathBuf, Name)> {
     let is_free = || {
         let mut entries = fs::read_dir(&path).into_iter().flatten().flatten();
         entries.all(|entry| {
-            [KEY_FILE, FILE, config::FILE].contains(&checked::original(&entry.file_name().to_string_lossy()))
+            [TEAM_KEY, MEMBERSHIP, CONFIG].contains(&checked::original(&entry.file_name().to_string_lossy()))
         })
     };
     match Home::open(&path) {

@@ -6,15 +6,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::NoServerSessionStorage;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::server::{NoServerSessionStorage, ParsedCertificate};
 use rustls::{
     AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error,
     ServerConfig, SignatureScheme,
 };
 use towline_proto::link::Fingerprint;
 
-use super::Key;
+use super::{Key, key};
 
 const PROTOCOL: &[u8] = b"towline";
 /// TLS wants a name, though nothing checks it.
@@ -25,10 +25,6 @@ pub(super) const WRONG_KEY: AlertDescription = AlertDescription::AccessDenied;
 #[allow(deprecated, reason = "the provider with post-quantum key exchange needs cmake to build")]
 fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
-}
-
-pub(super) fn fingerprint(certificate: &CertificateDer) -> Result<Fingerprint, Error> {
-    Ok(Fingerprint::of(&ParsedCertificate::try_from(certificate)?.subject_public_key_info()))
 }
 
 pub(super) fn server(key: &Key) -> Result<Arc<ServerConfig>, Error> {
@@ -108,7 +104,7 @@ impl ServerCertVerifier for Pin {
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if fingerprint(certificate)? == self.expected {
+        if key::fingerprint(certificate)? == self.expected {
             return Ok(ServerCertVerified::assertion());
         }
         self.met_another.store(true, Ordering::Relaxed);

@@ -10,12 +10,12 @@ struct End {
 }
 
 impl End {
-    fn on(stream: DuplexStream, pulse: Pulse) -> Self {
+    fn on(stream: DuplexStream, pulse: Heartbeat) -> Self {
         let ((outgoing, to_send), (heard, incoming)) = (mpsc::unbounded_channel(), mpsc::channel(1));
         Self { outgoing, incoming, driver: tokio::spawn(drive(Box::new(stream), pulse, to_send, heard)) }
     }
 
-    fn pair(pulse: Pulse) -> (Self, Self) {
+    fn pair(pulse: Heartbeat) -> (Self, Self) {
         let (left, right) = duplex(4096);
         (Self::on(left, pulse), Self::on(right, pulse))
     }
@@ -27,7 +27,7 @@ impl End {
 
 #[tokio::test]
 async fn both_ends_can_send_more_than_the_stream_holds_at_once() {
-    let (mut left, mut right) = End::pair(Pulse::Unwatched);
+    let (mut left, mut right) = End::pair(Heartbeat::Unwatched);
     let texts: Vec<_> = (0..200).map(|n| "x".repeat(n * n)).collect();
     for text in &texts {
         left.outgoing.send(text.clone()).and(right.outgoing.send(text.clone())).unwrap();
@@ -41,7 +41,7 @@ async fn both_ends_can_send_more_than_the_stream_holds_at_once() {
 
 #[tokio::test]
 async fn an_unsendable_message_is_left_out_and_closing_flushes_the_rest() {
-    let (left, mut right) = End::pair(Pulse::Unwatched);
+    let (left, mut right) = End::pair(Heartbeat::Unwatched);
     left.outgoing.send("x".repeat(limits::FRAME)).and(left.outgoing.send("next".into())).unwrap();
     drop(left.outgoing);
     assert!(right.hear().await == Heard::Message("next".into()));
@@ -57,7 +57,7 @@ async fn a_bad_frame_ends_the_link_with_its_reason() {
     ];
     for (bytes, reason) in cases {
         let (ours, mut theirs) = duplex(64);
-        let end = End::on(ours, Pulse::Unwatched);
+        let end = End::on(ours, Heartbeat::Unwatched);
         theirs.write_all(bytes).await.and(theirs.shutdown().await).unwrap();
         assert!(end.driver.await.unwrap().message.contains(reason), "{reason}");
         assert!(
@@ -69,7 +69,7 @@ async fn a_bad_frame_ends_the_link_with_its_reason() {
 #[tokio::test]
 async fn a_mute_peer_is_reported_and_part_of_a_frame_revives_it() {
     let (ours, mut theirs) = duplex(4096);
-    let mut end = End::on(ours, Pulse::Watched);
+    let mut end = End::on(ours, Heartbeat::Watched);
     assert_eq!(end.hear().await, Heard::Silence);
     theirs.write_all(&[0]).await.unwrap();
     assert_eq!(end.hear().await, Heard::Recovery);
@@ -78,7 +78,7 @@ async fn a_mute_peer_is_reported_and_part_of_a_frame_revives_it() {
 #[tokio::test]
 async fn a_peer_that_is_held_back_keeps_hearing_pings() {
     let (ours, mut theirs) = duplex(4096);
-    let mut end = End::on(ours, Pulse::Watched);
+    let mut end = End::on(ours, Heartbeat::Watched);
     for text in ["fills the channel", "waits for room"] {
         write(&mut theirs, &Frame::Message(text)).await.unwrap();
     }

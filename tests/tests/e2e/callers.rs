@@ -38,7 +38,7 @@ fn every_verb(world: &World) -> Vec<Vec<String>> {
     let calling = schema.list("commands").iter().filter(|command| command["callsHost"] == true);
     let verbs: Vec<_> = calling.map(spell).collect();
     macro_rules! names {
-        ($($call:ident = $verb:literal, $effect:ident, $reply:ident;)*) => { [$($verb),*] };
+        ($($call:ident = $verb:literal, $effect:ident, $reply:ident, $topic:ident;)*) => { [$($verb),*] };
     }
     assert_eq!(verbs.len(), towline_proto::with_verbs!(names).len(), "the host answers other verbs");
     verbs

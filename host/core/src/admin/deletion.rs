@@ -1,19 +1,11 @@
 //! Deleting records with all that belongs to them.
 
-use towline_proto::{Result, RunId};
-
-use crate::auth::caller::Caller;
-use crate::context::{Cx, Output};
-use crate::kv::In;
+use crate::auth::Caller;
 use crate::mail::{leases, questions, turns};
-use crate::model::{ActorRecord, GateRecord, MachineRecord, RunRecord};
+use crate::prelude::*;
 use crate::records::orders::Unstored;
 use crate::records::{dispatches, launches, members};
 use crate::scheduler::queue;
-use crate::tables::{
-    ACTORS, DISPATCHES, GATES, GATES_OF, MACHINES_BY_AGE, MACHINES_BY_NAME, MAILBOXES, MESSAGES, Owner,
-    PENDING, RUNS_BY_AGE, RUNS_BY_COORDINATOR, TASKS_BY_RUN, delete_owned,
-};
 use crate::workers::{approvals, launching, reports};
 
 pub(crate) fn remove_machine(cx: &mut Cx, caller: &Caller, machine: &MachineRecord) -> Result<()> {
@@ -39,7 +31,7 @@ pub(crate) fn delete_machine(cx: &mut Cx, machine: &MachineRecord) -> Result<()>
     MACHINES_BY_NAME.delete(cx.tx, &machine.name);
     MACHINES_BY_AGE.delete(cx.tx, machine.seq);
     delete_owned(cx.tx, Owner::Machine, &machine.id)?;
-    cx.host.memory.get_mut::<Unstored>().retain(|(to, _), _| *to != machine.id);
+    cx.memory_mut::<Unstored>().retain(|(to, _), _| *to != machine.id);
     cx.host.effects.changed_machines.insert(machine.id.clone());
     cx.host.effects.removed_machines.insert(machine.id.clone());
     cx.output(Output::HangUp { machine: machine.id.clone() });

@@ -4,19 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use serde_json::{Value, json};
-use towline_proto::calls::{Carrier, Listening};
 use towline_proto::link::{Admission, Joining};
-use towline_proto::{Code, Error, MachineId, MachineKind, Result, Time};
 
-use crate::context::{Bound, Cx, ListenerInput, ListenerOutput, Output, Peer};
-use crate::kv::Only;
-use crate::model::{EventKind, Joined, KeyHolder, ListenerSettings, MachineRecord};
+use crate::prelude::*;
 use crate::records::{events, machines, members};
-use crate::tables::{LISTENER, MACHINE_KEYS, MACHINES};
 
 /// What `team listen` waits on.
-pub(crate) const TOPIC: &str = "door";
+pub(crate) const TOPIC: &str = "listener";
 const MACHINES_PER_MEMBER: usize = 32;
 /// Strangers must not fill the event log, so in each period only so many refusals go into it.
 const PERIOD: Duration = Duration::from_secs(600);
@@ -57,7 +51,7 @@ pub(crate) fn listen(cx: &mut Cx, address: Option<SocketAddr>) {
 
 pub(crate) fn view(cx: &Cx) -> Result<Option<Listening>> {
     Ok(settings(cx)?.map(|ListenerSettings { address, advertise, key }| {
-        let last_error = match &cx.host.memory.get::<Listener>().listened {
+        let last_error = match &cx.memory::<Listener>().listened {
             Some((asked, Err(error))) if *asked == address => Some(error.message.clone()),
             _ => None,
         };
@@ -73,7 +67,7 @@ pub(crate) fn receive(cx: &mut Cx, input: ListenerInput) -> Result<()> {
             {
                 save(cx, Some(&ListenerSettings { key: bound.key.clone(), ..settings }));
             }
-            cx.host.memory.get_mut::<Listener>().listened = Some((asked, result));
+            cx.memory_mut::<Listener>().listened = Some((asked, result));
             cx.changed(TOPIC);
             Ok(())
         }
@@ -117,7 +111,7 @@ fn admit(cx: &mut Cx, visit: &Peer) -> Result<Admission> {
             json!({"acceptsWork": visit.knock.accepts_work}),
         )?;
     }
-    cx.host.memory.get_mut::<Listener>().carriers.insert(machine.id.clone(), visit.via);
+    cx.memory_mut::<Listener>().carriers.insert(machine.id.clone(), visit.via);
     let member = members::linked(cx, &machine.member)?;
     let host = cx.host.setup.host.clone();
     Ok(Admission { host, machine: machine.id, name: machine.name, member: member.name, role: member.role })
@@ -161,22 +155,22 @@ fn join(cx: &mut Cx, visit: &Peer, Joining { secret, name }: &Joining) -> Result
 }
 
 fn log_refusal(cx: &mut Cx, from: SocketAddr, mut data: Value, error: &Error) -> Result<()> {
-    let door = cx.host.memory.get_mut::<Listener>();
-    if cx.now.since(door.period_began) >= PERIOD {
-        (door.period_began, door.logged) = (cx.now, BTreeSet::new());
+    let listener = cx.host.memory.get_mut::<Listener>();
+    if cx.now.since(listener.period_began) >= PERIOD {
+        (listener.period_began, listener.logged) = (cx.now, BTreeSet::new());
     }
     let who = data["key"].as_str().map_or_else(|| from.ip().to_string(), String::from);
     let refusal = format!("{who} {}", error.message);
-    if door.logged.len() >= REFUSALS_PER_PERIOD {
-        door.unlogged += u64::from(!door.logged.contains(&refusal));
+    if listener.logged.len() >= REFUSALS_PER_PERIOD {
+        listener.unlogged += u64::from(!listener.logged.contains(&refusal));
         return Ok(());
     }
-    if !door.logged.insert(refusal) {
+    if !listener.logged.insert(refusal) {
         return Ok(());
     }
     (data["from"], data["code"], data["message"]) = (json!(from), json!(error.code), json!(error.message));
-    if door.unlogged > 0 {
-        data["unlogged"] = json!(std::mem::take(&mut door.unlogged));
+    if listener.unlogged > 0 {
+        data["unlogged"] = json!(std::mem::take(&mut listener.unlogged));
     }
     let own = MACHINES.get(cx.tx, &cx.host.setup.machine)?;
     own.map_or(Ok(()), |own| events::of_machine(cx, &own, EventKind::LinkRefused, data))

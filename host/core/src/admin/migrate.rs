@@ -1,14 +1,9 @@
 //! Bringing the records of an earlier format up to date. That is one commit, so a kill leaves it undone or done.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
-use towline_proto::records::{DispatchStatus, Verdict, WorkerState};
-use towline_proto::{DeliveryId, MessageId, Result, Time};
 
 use super::scan;
-use crate::kv::Tx;
-use crate::model::{DispatchState, Ending, LaunchRecord, Lease, LeaseState, Release, Slot, Start, digest};
-use crate::tables::{DISPATCHES, LAUNCHES};
+use crate::prelude::*;
 
 /// The fields in which format 1 kept a dispatch's state.
 #[derive(Deserialize)]

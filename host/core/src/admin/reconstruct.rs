@@ -3,20 +3,11 @@
 use std::fmt::Display;
 
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use towline_proto::HostId;
 use towline_proto::agents::AgentLaunch;
-use towline_proto::records::MessageType;
-use towline_proto::{Actor, HostId, MachineId, Result, RunId, TaskId, Time};
 
 use super::scan::{self, select, sound};
-use crate::kv::{Only, Seq, Table, Tx};
-use crate::model::{ActorRecord, DispatchRecord, FORMAT, MemberId, PendingItem, one_line};
-use crate::tables::{
-    ACTORS, ACTORS_BY_KIND, COUNTED, DEPENDANTS, DISPATCHES, DISPATCHES_BY_AGE, EVENTS, GATES, GATES_OF,
-    LAUNCHES, Link, MACHINES, MACHINES_BY_AGE, MAILBOXES, MEMBERS_BY_AGE, MEMBERS_BY_NAME, MESSAGES,
-    OPEN_LAUNCHES, PENDING, RESTORE, RUNS, RUNS_BY_AGE, RUNS_BY_COORDINATOR, SPECS, TASKS_BY_RUN,
-    TASKS_BY_STATUS, UNREAD, WARNINGS,
-};
+use crate::prelude::*;
 
 const LOST: &str = "(This text was damaged in the host's store, and is lost.)";
 const NOTHING: &str = "Nothing is lost: it has been made anew from other records.";

@@ -1,12 +1,7 @@
 //! Taking the texts of deleted records out of the receipts that quote them.
 
-use serde_json::Value;
-use towline_proto::{DispatchId, GateId, MessageId, Result, RunId, TaskId};
-
 use super::scan;
-use crate::context::Cx;
-use crate::model::{Receipt, ReceiptState};
-use crate::tables::{DISPATCHES, GATES, MESSAGES, RECEIPTS, RUNS, TASKS};
+use crate::prelude::*;
 
 /// The fields of a result that hold somebody's text.
 const TEXTS: [&str; 14] = [

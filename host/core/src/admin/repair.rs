@@ -3,16 +3,11 @@
 //! Where other records need it, a stand-in is made from what they and the indexes say. Otherwise it is dropped.
 //! This reads whole tables, which is fine for something so rare.
 
-use towline_proto::records::TaskStatus;
-use towline_proto::{HostId, MachineId, Result, Time};
+use towline_proto::HostId;
 
 use super::reconstruct::Sources;
 use super::{migrate, scan};
-use crate::kv::{Only, Tx};
-use crate::model::{PendingItem, TaskRecord};
-use crate::tables::{
-    ACTORS, ATTENDANCE_CHECKED, CHAT_PROGRAMS, DISPATCHES, GATES, Link, PENDING, TASKS, UNREAD,
-};
+use crate::prelude::*;
 
 /// Gives what the damage has cost, or none if nothing could be done.
 pub fn repair(

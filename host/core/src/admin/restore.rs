@@ -2,19 +2,12 @@
 
 use std::time::Duration;
 
-use serde_json::json;
 use towline_proto::link::Envelope;
-use towline_proto::records::{Evidence, MessageType};
 use towline_proto::work::{Exit, Order};
-use towline_proto::{DispatchId, LaunchId, Result, TaskId};
 
-use crate::context::Cx;
-use crate::kv::{In, Only};
-use crate::mail::messages::{self, Draft};
-use crate::mail::{recipients, turns};
-use crate::model::{EventKind, MachineRecord, Restore, clipped};
+use crate::mail::{Draft, messages, recipients, turns};
+use crate::prelude::*;
 use crate::records::{events, orders};
-use crate::tables::{ACTORS, LAUNCHES, RESTORE, UNKNOWN_EXITS, UNKNOWN_LAUNCHES};
 
 /// For how long after a restore the words of unknown workers are passed on.
 const SALVAGE: Duration = Duration::from_secs(7 * 24 * 60 * 60);

@@ -4,15 +4,11 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use towline_proto::store::Direction;
-use towline_proto::{ActorKind, Result, Time};
 
 use super::redaction;
 use crate::calls::receipts;
-use crate::context::{Cx, Output, SnapshotJob};
-use crate::kv::Only;
-use crate::model::{EventRecord, LaunchRecord, Lease, LeaseState, MessageRecord, Receipt};
+use crate::prelude::*;
 use crate::records::runs;
-use crate::tables::{ACTORS, Expiry, LAST_SWEEP, Lifetime, MACHINES, RUNS};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const SLICE: usize = 100;
@@ -37,20 +33,20 @@ pub(crate) fn upkeep(cx: &mut Cx) -> Result<()> {
             job: SnapshotJob::Rotate { keep: backups.keep, every: backups.every() },
         });
     }
-    if cx.host.memory.get::<Option<Sweep>>().is_none()
+    if cx.memory::<Option<Sweep>>().is_none()
         && LAST_SWEEP.get(cx.tx, Only)?.is_none_or(|at| at > cx.now || cx.now.since(at) >= DAY)
     {
-        *cx.host.memory.get_mut::<Option<Sweep>>() = Some(Sweep::default());
+        *cx.memory_mut::<Option<Sweep>>() = Some(Sweep::default());
     }
     Ok(())
 }
 
 /// Does one slice of the sweep, if one is under way.
 pub(crate) fn step(cx: &mut Cx) -> Result<()> {
-    let Some(Sweep { table, after }) = cx.host.memory.get_mut::<Option<Sweep>>().take() else {
+    let Some(Sweep { table, after }) = cx.memory_mut::<Option<Sweep>>().take() else {
         return Ok(());
     };
-    let mut expiring = crate::tables::ALL.iter().filter_map(|table| {
+    let mut expiring = ALL.iter().filter_map(|table| {
         table
             .lifetimes
             .iter()
@@ -70,8 +66,7 @@ pub(crate) fn step(cx: &mut Cx) -> Result<()> {
             break;
         }
     }
-    *cx.host.memory.get_mut::<Option<Sweep>>() =
-        Some(Sweep { table: table + usize::from(after.is_none()), after });
+    *cx.memory_mut::<Option<Sweep>>() = Some(Sweep { table: table + usize::from(after.is_none()), after });
     Ok(())
 }
 

@@ -4,15 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
-use towline_proto::Result;
 use towline_proto::store::Direction;
 
-use crate::kv::{Key, Table, Tx};
-use crate::model::{LeaseState, Mailbox, Slot};
-use crate::tables::{
-    ANSWERS, COUNTED, DELIVERED_AT, HELD_MAIL, LAUNCHES, LEASES, Link, MESSAGES, OPEN_LAUNCHES, RUNS, UNREAD,
-};
+use crate::prelude::*;
 
 pub(crate) fn table_of(key: &str) -> &str {
     key.split('/').next().unwrap_or_default()
@@ -20,7 +14,7 @@ pub(crate) fn table_of(key: &str) -> &str {
 
 /// None if the record is not what its table holds.
 pub(crate) fn links(key: &str, bytes: &[u8]) -> Option<Vec<Link>> {
-    match crate::tables::ALL.iter().find(|table| table.name == table_of(key)) {
+    match ALL.iter().find(|table| table.name == table_of(key)) {
         Some(table) => (table.links)(bytes),
         None => serde_json::from_slice::<Value>(bytes).ok().map(|_| Vec::new()),
     }

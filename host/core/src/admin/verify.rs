@@ -1,15 +1,7 @@
 //! Checks that every record can be read and agrees with its indexes, and that nothing waits in silence.
 
-use towline_proto::calls::VerifyReply;
-use towline_proto::records::TaskStatus;
-use towline_proto::{LaunchId, Result};
-
 use super::scan::{self, sound};
-use crate::kv::Tx;
-use crate::model::{ActorId, DispatchRecord, Mailbox, RunRecord, TaskRecord};
-use crate::tables::{
-    ACTORS, DISPATCHES, LAUNCHES, Link, MACHINES, MESSAGES, RUNS, TASK_COUNTS, TASKS, TOLD, UNREAD,
-};
+use crate::prelude::*;
 
 const MOST_PROBLEMS: usize = 100;
 

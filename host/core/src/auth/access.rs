@@ -1,13 +1,8 @@
 //! Who may see and do what.
 
-use towline_proto::calls::{Call, CheckMail, Effect, MemberRole, RunRole, TeamInvite, TeamRevoke};
-use towline_proto::{Code, Error, MachineId, MachineKind, Name, Result};
-
 use super::caller::Caller;
-use crate::context::Cx;
-use crate::model::{ActorRecord, DispatchRecord, MachineRecord, MemberId, RunRecord, clipped};
+use crate::prelude::*;
 use crate::records::machines;
-use crate::tables::{MACHINES, RUNS};
 
 /// Whether the caller's machine has the rights of `member`.
 pub(crate) fn acts_for(caller: &Caller, member: &MemberId) -> bool {

@@ -3,12 +3,9 @@
 use std::collections::BTreeMap;
 
 use towline_proto::agents::{AgentConfig, AgentLaunch, Protocol};
-use towline_proto::calls::AgentFlags;
-use towline_proto::{Code, Error, Result, limits};
 
 use super::caller::Caller;
-use crate::context::Cx;
-use crate::model::{ActorRecord, MachineRecord, clipped};
+use crate::prelude::*;
 
 fn protocol(cx: &Cx, name: &str) -> Option<Protocol> {
     match cx.host.config.agents.get(name) {
@@ -119,9 +116,7 @@ fn require_may_start(cx: &Cx, caller: &Caller, name: &str) -> Result<()> {
 /// Giving a chat or terminal input is as good as starting it, with the permissions that it has.
 pub(crate) fn require_may_instruct(cx: &Cx, caller: &Caller, actor: &ActorRecord) -> Result<()> {
     match &actor.agent {
-        Some(agent)
-            if actor.actor.kind() == towline_proto::ActorKind::Chat && agent.permissions.is_none() =>
-        {
+        Some(agent) if actor.actor.kind() == ActorKind::Chat && agent.permissions.is_none() => {
             require_may_start(cx, caller, &agent.name)
         }
         _ => require_unrestricted(cx, caller, &format!("give input to {}", actor.address())),

@@ -1,11 +1,9 @@
 //! A caller whose claim has been accepted.
 
 use towline_proto::link::Context;
-use towline_proto::{Actor, DispatchId, Error, Origin, Result};
 
-use crate::context::Cx;
-use crate::model::{ActorId, ActorRecord, DispatchRecord, MachineRecord, RecordedCaller, digest};
-use crate::tables::{ACTORS, DISPATCHES, MACHINES};
+use crate::prelude::*;
+use crate::records::events::Cause;
 
 /// Who is calling. Only [`resolve`] makes one, and [`Asker::recall`] makes that one again.
 #[derive(Clone)]
@@ -90,5 +88,11 @@ impl RecordedCaller {
             actor: self.actor.clone(),
             stamped_dispatch: self.dispatch.clone(),
         })
+    }
+}
+
+impl<'a> From<&'a Caller> for Cause<'a> {
+    fn from(caller: &'a Caller) -> Self {
+        Self { machine: &caller.machine, origin: caller.origin.clone(), actor: Some(&caller.address) }
     }
 }

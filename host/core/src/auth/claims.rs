@@ -1,14 +1,11 @@
 //! The one place that turns a claim into a [`Caller`].
 
-use serde_json::json;
 use towline_proto::link::{Context, Envelope};
-use towline_proto::{Actor, Address, Code, Error, MachineKind, Origin, Result, SessionId, Stamp, TerminalId};
+use towline_proto::{SessionId, Stamp, TerminalId};
 
 use super::caller::Caller;
-use crate::context::Cx;
-use crate::model::{ActorRecord, EventKind, MachineRecord, Transport, clipped};
+use crate::prelude::*;
 use crate::records::{actors, events, launches};
-use crate::tables::{ACTORS, MACHINES};
 
 /// Where a call came from. The link is believed over the stamp.
 pub(crate) fn origin(cx: &mut Cx, link: &MachineRecord, stamp: &Stamp) -> Result<Origin> {
@@ -85,7 +82,7 @@ fn provider_id(cx: &Cx, machine: &MachineRecord, id: &SessionId, secret: Option<
     let error = Error::new(Code::SessionCallerProviderId, message);
     let mut open = launches::open_on(cx, &machine.id)?.into_iter();
     let launch = open.find(|launch| secret.is_some() && launch.secret_hash.as_deref() == secret);
-    let owner = launch.map(|launch| ACTORS.get(cx.tx, &launch.actor)).transpose()?.flatten();
+    let owner = ACTORS.find(cx.tx, launch.map(|launch| launch.actor))?;
     Ok(match owner.map(|record| record.actor) {
         Some(Actor::Chat(right)) => error
             .next(format!("Set TOWLINE_AGENT_SESSION_ID back to {right}"))
@@ -106,7 +103,7 @@ fn refuse_provider_id(cx: &Cx, machine: &MachineRecord, id: &SessionId) -> Resul
 /// The machine of an actor, if that is not `here`.
 fn elsewhere(cx: &Cx, here: &MachineRecord, record: Option<&ActorRecord>) -> Result<Option<MachineRecord>> {
     let away = record.filter(|record| record.machine != here.id);
-    Ok(away.map(|record| MACHINES.get(cx.tx, &record.machine)).transpose()?.flatten())
+    MACHINES.find(cx.tx, away.map(|record| &record.machine))
 }
 
 fn boundary(cx: &Cx, machine: &MachineRecord, id: &SessionId, record: Option<ActorRecord>) -> Result<Error> {
@@ -181,7 +178,7 @@ pub(crate) fn distro(machine: &MachineRecord) -> Option<&str> {
 }
 
 /// The machine's name for a message, with its distro's.
-pub(crate) fn described(machine: &MachineRecord) -> String {
+fn described(machine: &MachineRecord) -> String {
     match distro(machine) {
         Some(distro) => format!("{} (the WSL distro {distro})", machine.name),
         None => machine.name.to_string(),

@@ -1,13 +1,9 @@
 //! The run, task or dispatch that a caller means, if it may see or change that.
 
-use towline_proto::{ActorKind, Code, DispatchId, Error, Result, RunId, TaskId};
-
 use super::access;
 use super::caller::Caller;
-use crate::context::Cx;
-use crate::model::{DispatchRecord, RunRecord, Scope, TaskRecord};
+use crate::prelude::*;
 use crate::records::{dispatches, runs, tasks};
-use crate::tables::{DISPATCHES, RUNS, TASKS};
 
 pub(crate) fn dispatch(cx: &Cx, caller: &Caller, id: &DispatchId) -> Result<DispatchRecord> {
     match DISPATCHES.get(cx.tx, id)? {

@@ -3,11 +3,9 @@
 use std::time::Duration;
 
 use serde_json::value::RawValue;
-use towline_proto::{Result, request_time};
+use towline_proto::request_time;
 
-use crate::context::Cx;
-use crate::model::{ActorId, Receipt, ReceiptState, digest};
-use crate::tables::RECEIPTS;
+use crate::prelude::*;
 
 pub(crate) const LIFETIME: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 

@@ -3,13 +3,10 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use towline_proto::calls::{Call, Effect};
 use towline_proto::work::{Answer, Query};
-use towline_proto::{Code, Error, MachineId, Result};
 
-use crate::auth::caller::Caller;
-use crate::context::{Cx, SnapshotJob};
-use crate::model::{Progress, Route};
+use crate::auth::Caller;
+use crate::prelude::*;
 
 /// A verb that is answered at once. An error discards its writes.
 pub(crate) trait Rule: Call {
@@ -21,23 +18,20 @@ pub(crate) trait Rule: Call {
     }
 }
 
+/// What a step of the verb `C` gives.
+pub(crate) type Next<C> = Result<Step<<C as Call>::Reply>>;
+
 /// A verb that may have to wait. Each step commits by itself; an error discards only that step.
 pub(crate) trait Flow: Call {
     /// A field of the result that is secret, and so null in the receipt.
     const UNSTORED: Option<&str> = None;
 
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<Self::Reply>>;
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
+        self.resume(cx, caller, &Progress::Begun, Wakeup::Changed)
+    }
 
     /// `progress` is what the last step left, and survives a restart in the receipt.
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        _progress: &Progress,
-        _news: Wakeup,
-    ) -> Result<Step<Self::Reply>> {
-        self.start(cx, caller)
-    }
+    fn resume(&self, cx: &mut Cx, caller: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self>;
 
     fn effect(&self) -> Effect {
         Self::EFFECT
@@ -49,7 +43,7 @@ pub(crate) trait Flow: Call {
 }
 
 impl<R: Rule> Flow for R {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<R::Reply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, _: &Progress, _: Wakeup) -> Next<Self> {
         self.apply(cx, caller).map(Step::Done)
     }
 

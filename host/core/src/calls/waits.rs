@@ -4,15 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::time::Duration;
 
-use serde_json::Value;
-use towline_proto::Time;
 use towline_proto::agents::ToolCall;
 use towline_proto::codec::Json;
 use towline_proto::link::{Context, Down, Note};
 
-use crate::auth::caller::Caller;
-use crate::context::{Cx, LinkId, Ticket};
-use crate::model::{ActorId, Progress};
+use crate::auth::Caller;
+use crate::prelude::*;
 
 pub(crate) struct Parked {
     pub(crate) job: Job,
@@ -171,13 +168,12 @@ impl Job {
 }
 
 pub(crate) fn note(cx: &mut Cx, ticket: Ticket, note: &Note) {
-    if let Some((link, id)) = cx.host.memory.get::<Waits>().get(ticket).and_then(|parked| parked.job.reply_to)
-    {
+    if let Some((link, id)) = cx.memory::<Waits>().get(ticket).and_then(|parked| parked.job.reply_to) {
         cx.send(link, Down::Note { id, note: Json::new(note) });
     }
 }
 
 /// Whether any call waits on `topic`.
 pub(crate) fn is_watched(cx: &Cx, topic: impl Display) -> bool {
-    !cx.host.memory.get::<Waits>().watching(topic.to_string()).is_empty()
+    !cx.memory::<Waits>().watching(topic.to_string()).is_empty()
 }

@@ -1,5 +1,6 @@
 //! The handling of one input.
 
+use std::any::Any;
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
@@ -49,16 +50,16 @@ pub(crate) struct Cx<'a, 't> {
     kept_outputs: usize,
     kept_urgent: usize,
     /// The ids of what has changed, for the calls that wait on them.
-    changed: BTreeSet<String>,
+    pub(crate) changed: BTreeSet<String>,
     /// Actors with new mail, which wakes an agent only if no call has taken it meanwhile.
-    mailed: BTreeSet<ActorId>,
+    pub(crate) mailed: BTreeSet<ActorId>,
     kept_mailed: BTreeSet<ActorId>,
     /// Mail for which a wake command is due, unless a call takes it meanwhile.
-    urgent: Vec<(ActorId, Slot)>,
+    pub(crate) urgent: Vec<(ActorId, Slot)>,
     /// Waits for mail that a newer one has replaced.
-    replaced: Vec<Ticket>,
+    pub(crate) replaced: Vec<Ticket>,
     /// Outputs that must follow the reply of the call that caused them.
-    last: Vec<Output>,
+    pub(crate) last: Vec<Output>,
 }
 
 impl<'a, 't> Cx<'a, 't> {
@@ -98,6 +99,15 @@ impl<'a, 't> Cx<'a, 't> {
         self.mailed.clone_from(&self.kept_mailed);
     }
 
+    /// What a room keeps between inputs. No refusal takes a change to it back.
+    pub(crate) fn memory<T: Any + Send + Default>(&self) -> &T {
+        self.host.memory.get()
+    }
+
+    pub(crate) fn memory_mut<T: Any + Send + Default>(&mut self) -> &mut T {
+        self.host.memory.get_mut()
+    }
+
     pub(crate) fn output(&mut self, output: Output) {
         self.out.push(output);
     }
@@ -106,45 +116,13 @@ impl<'a, 't> Cx<'a, 't> {
         self.output(Output::Down { link, message });
     }
 
-    pub(crate) fn finally(&mut self, output: Output) {
-        self.last.push(output);
-    }
-
     pub(crate) fn finish(&mut self) {
         self.out.append(&mut self.last);
-    }
-
-    pub(crate) fn mail_came(&mut self, reader: ActorId) {
-        self.mailed.insert(reader);
-    }
-
-    pub(crate) fn next_mailed(&mut self) -> Option<ActorId> {
-        self.mailed.pop_first()
-    }
-
-    pub(crate) fn needs_action(&mut self, reader: ActorId, slot: Slot) {
-        self.urgent.push((reader, slot));
-    }
-
-    pub(crate) fn next_urgent(&mut self) -> Option<(ActorId, Slot)> {
-        self.urgent.pop()
-    }
-
-    pub(crate) fn replace_wait(&mut self, older: Ticket) {
-        self.replaced.push(older);
-    }
-
-    pub(crate) fn next_replaced(&mut self) -> Option<Ticket> {
-        self.replaced.pop()
     }
 
     pub(crate) fn changed(&mut self, topic: impl Display) {
         self.host.changes += 1;
         self.changed.extend([topic.to_string(), ANYTHING.to_owned()]);
-    }
-
-    pub(crate) fn next_change(&mut self) -> Option<String> {
-        self.changed.pop_first()
     }
 
     pub(crate) fn last_seq(&self) -> Result<Seq> {

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use towline_proto::calls::Carrier;
-use towline_proto::link::{Admission, Fingerprint, Knock};
+use towline_proto::link::{Admission, AdmissionRequest, Fingerprint};
 use towline_proto::{Error, Result};
 
 #[derive(Debug)]
@@ -41,5 +41,5 @@ pub struct Peer {
     pub key: Fingerprint,
     pub from: SocketAddr,
     pub via: Carrier,
-    pub knock: Knock,
+    pub knock: AdmissionRequest,
 }

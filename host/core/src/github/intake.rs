@@ -2,16 +2,11 @@
 
 use std::time::Duration;
 
-use serde_json::json;
 use towline_proto::github::{GithubConfig, RepoConfig, RepoName};
-use towline_proto::{Result, Time};
 
 use super::state::log;
 use super::{mentions, posts, threads};
-use crate::context::{Cx, Polled, Subject};
-use crate::kv::In;
-use crate::model::{EventKind, Marks, Remark, RemarkKind, RepoWatch};
-use crate::tables::{GITHUB_CLAIMS, GITHUB_WATCHES};
+use crate::prelude::*;
 
 /// GitHub may list a change some time after the time that it gives it.
 const OVERLAP: Duration = Duration::from_secs(5 * 60);

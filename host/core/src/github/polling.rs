@@ -2,23 +2,19 @@
 
 use std::time::Duration;
 
-use towline_proto::Result;
-use towline_proto::calls::{WatchState, WatchedRepo};
 use towline_proto::github::RepoName;
 
 use super::state::{self, Github, Schedule};
 use super::{intake, posts, threads};
-use crate::auth::access;
-use crate::auth::caller::Caller;
+use crate::auth::{Caller, access};
 use crate::calls::waits;
-use crate::context::{Cx, GithubFailure, GithubRequest, GithubResponse, Output, Poll, Polled};
-use crate::model::{MemberId, one_line};
+use crate::prelude::*;
 
 /// Brings the watched repositories in line with the config.
 pub(crate) fn configure(cx: &mut Cx) -> Result<()> {
     let config = cx.host.config.github.clone();
     intake::watch_only(cx, config.as_ref())?;
-    let mut earlier = std::mem::take(&mut cx.host.memory.get_mut::<Github>().repos);
+    let mut earlier = std::mem::take(&mut cx.memory_mut::<Github>().repos);
     for name in config.iter().flat_map(|config| &config.repos).map(|repo| &repo.name) {
         let mut schedule = match earlier.remove(name) {
             Some(schedule) => schedule,
@@ -31,7 +27,7 @@ pub(crate) fn configure(cx: &mut Cx) -> Result<()> {
             },
         };
         schedule.poll_at = schedule.poll_at.map(|_| cx.now);
-        cx.host.memory.get_mut::<Github>().repos.entry(name.clone()).or_insert(schedule);
+        cx.memory_mut::<Github>().repos.entry(name.clone()).or_insert(schedule);
     }
     Ok(())
 }
@@ -40,9 +36,9 @@ pub(crate) fn configure(cx: &mut Cx) -> Result<()> {
 pub(crate) fn tick(cx: &mut Cx) -> Result<()> {
     let now = cx.now;
     let Some(config) = cx.host.config.github.clone() else { return Ok(()) };
-    for name in Vec::from_iter(cx.host.memory.get::<Github>().repos.keys().cloned()) {
+    for name in Vec::from_iter(cx.memory::<Github>().repos.keys().cloned()) {
         posts::send_due(cx, &config, &name)?;
-        let schedule = cx.host.memory.get_mut::<Github>().repos.get_mut(&name);
+        let schedule = cx.memory_mut::<Github>().repos.get_mut(&name);
         if schedule.and_then(|schedule| schedule.poll_at.take_if(|at| *at <= now)).is_some() {
             let poll = Poll {
                 since: intake::since(cx, &name)?,
@@ -63,7 +59,7 @@ pub(crate) fn receive(cx: &mut Cx, finding: GithubResponse) -> Result<()> {
         GithubResponse::Probed { id, found } => {
             let topic = probe_topic(id);
             if waits::is_watched(cx, &topic) {
-                cx.host.memory.get_mut::<Github>().probes.insert(id, found);
+                cx.memory_mut::<Github>().probes.insert(id, found);
                 cx.changed(topic);
             }
             Ok(())
@@ -100,12 +96,11 @@ pub(crate) fn probe(cx: &mut Cx, id: u64, repo: &RepoName, number: u64) -> Resul
 }
 
 pub(crate) fn probed(cx: &mut Cx, id: u64) -> Option<Result<(), GithubFailure>> {
-    cx.host.memory.get_mut::<Github>().probes.remove(&id)
+    cx.memory_mut::<Github>().probes.remove(&id)
 }
 
 pub(crate) fn status(cx: &Cx, caller: &Caller) -> Result<Vec<WatchedRepo>> {
-    let shown =
-        cx.host.memory.get::<Github>().repos.iter().filter(|_| access::acts_for(caller, &MemberId::first()));
+    let shown = cx.memory::<Github>().repos.iter().filter(|_| access::acts_for(caller, &MemberId::first()));
     let view = |(name, schedule): (&RepoName, &Schedule)| {
         let last_error = schedule.poll_error.clone().or(schedule.post_error.clone());
         let state = match (&last_error, schedule.polled_at) {

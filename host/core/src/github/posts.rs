@@ -3,22 +3,14 @@
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::json;
-use towline_proto::calls::{CommentReply, PostState};
 use towline_proto::github::{GithubConfig, RepoName};
-use towline_proto::records::MessageType;
 use towline_proto::store::Direction;
-use towline_proto::{Code, Error, Result};
 
 use super::state::{self, Github, Posting, log, watching};
 use crate::calls::waits;
-use crate::context::{Cx, GithubFailure, GithubRequest, Output, Post};
-use crate::kv::{In, Seq};
-use crate::mail::messages::{self, Draft};
-use crate::mail::recipients;
-use crate::model::{EventKind, PostRecord, Thread, Unposted, one_line};
+use crate::mail::{Draft, messages, recipients};
+use crate::prelude::*;
 use crate::records::machines::host;
-use crate::tables::{POSTS, RUNS, UNPOSTED};
 
 const MARKER: &str = "<!-- towline request=";
 /// A retry key is any text, and must not end the marker.
@@ -64,11 +56,8 @@ pub(crate) fn queue(cx: &mut Cx, thread: &Thread, number: u64, request: &str, te
         return Err(Error::invalid(message).next("Shorten it, or post it in parts"));
     }
     let id = cx.next_seq()?;
-    POSTS.put(
-        cx.tx,
-        id,
-        &PostRecord { run: thread.run.clone(), repo: thread.repo.clone(), number, outcome: None },
-    );
+    let record = PostRecord { run: thread.run.clone(), repo: thread.repo.clone(), number, outcome: None };
+    POSTS.put(cx.tx, id, &record);
     UNPOSTED.put(cx.tx, In(&thread.repo, id), &Unposted { number, marker, body, at: cx.now });
     if let Some(schedule) = cx.host.memory.get_mut::<Github>().repos.get_mut(&thread.repo)
         && schedule.posting == Posting::Idle

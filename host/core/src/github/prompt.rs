@@ -2,16 +2,12 @@
 
 use std::fmt::Write;
 
-use serde_json::json;
-use towline_proto::Result;
 use towline_proto::github::RepoName;
 
-use crate::context::Cx;
-use crate::mail::messages::Draft;
+use crate::mail::Draft;
 use crate::mail::turns::quoted;
-use crate::model::{Issue, Remark, RemarkKind, Thread, clipped, one_line};
+use crate::prelude::*;
 use crate::records::{dispatches, tasks};
-use crate::tables::TASKS;
 
 const MOST_TASKS: usize = 50;
 const RECALLED_CHARACTERS: usize = 2000;

@@ -3,14 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde_json::Value;
 use towline_proto::github::{GithubConfig, RepoName};
-use towline_proto::{Code, Error, Result, RunId, Time};
 
-use crate::context::{Cx, GithubFailure};
-use crate::model::{EventKind, RunRecord};
+use crate::prelude::*;
 use crate::records::{events, launches, machines};
-use crate::tables::{ACTORS, MACHINES};
 
 /// What the core holds of GitHub only in memory.
 #[derive(Default)]

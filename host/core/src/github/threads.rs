@@ -1,29 +1,15 @@
 //! A thread is a run's tie to its issue. It follows each remark until a coordinator has had it.
 
-use serde_json::json;
-use towline_proto::calls::HeldComment;
 use towline_proto::github::{GithubConfig, RepoConfig, RepoName};
-use towline_proto::records::{MessageType, ProcessStatus};
 use towline_proto::store::Direction;
 use towline_proto::work::Order;
-use towline_proto::{MessageId, Result, RunId};
 
 use super::state::{self, log};
 use super::{posts, prompt};
-use crate::context::Cx;
-use crate::kv::{In, Seq};
-use crate::mail::messages::{self, Draft};
-use crate::mail::{leases, recipients};
-use crate::model::{
-    ActorRecord, EventKind, Issue, Mailbox, PendingItem, Remark, RemarkState, RunRecord, Slot, Thread,
-    one_line,
-};
+use crate::mail::{Draft, leases, messages, recipients};
+use crate::prelude::*;
 use crate::records::machines::host;
 use crate::records::{launches, orders, runs};
-use crate::tables::{
-    ACTORS, GATES, ISSUES, LAUNCHES, MACHINES, MESSAGES, PENDING, REMARK_STATES, REMARKS, RUNS, TASKS,
-    THREADS, THREADS_BY_REPO,
-};
 use crate::workers::launching::{self, Planned};
 
 /// Starts that fail cost no revival, so this is what ends them.

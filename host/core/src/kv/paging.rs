@@ -18,7 +18,7 @@ impl<T: DeserializeOwned> Range<T> {
         tx: &Tx,
         paging: Paging,
         show: impl FnMut(T) -> Result<Option<V>>,
-    ) -> Result<Page<V>> {
+    ) -> Result<Paged<V>> {
         Self::merged_page(std::slice::from_ref(self), tx, paging, show)
     }
 
@@ -28,8 +28,8 @@ impl<T: DeserializeOwned> Range<T> {
         tx: &Tx,
         paging: Paging,
         mut show: impl FnMut(T) -> Result<Option<V>>,
-    ) -> Result<Page<V>> {
-        let mut page = Page { items: Vec::new(), last: paging.after, more: false };
+    ) -> Result<Paged<V>> {
+        let mut page = Paged { items: Vec::new(), last: paging.after, more: false };
         let (mut bytes, mut read) = (0, 0);
         let mut stride = Self::STRIDE.min(paging.limit + 1);
         loop {
@@ -59,7 +59,7 @@ impl<T: DeserializeOwned> Range<T> {
             }
             read += stride;
             if read >= paging.most_read {
-                return Ok(Page { more: true, ..page });
+                return Ok(Paged { more: true, ..page });
             }
             stride = Self::STRIDE;
         }
@@ -116,14 +116,14 @@ pub(crate) fn check_limit(limit: u32) -> Result<u32> {
     Ok(limit.min(Paging::MOST))
 }
 
-pub(crate) struct Page<V> {
+pub(crate) struct Paged<V> {
     pub(crate) items: Vec<V>,
     /// The last entry that this page covers, shown or not.
     pub(crate) last: Option<Seq>,
     pub(crate) more: bool,
 }
 
-impl<V> Page<V> {
+impl<V> Paged<V> {
     pub(crate) fn next_cursor(&self) -> Option<String> {
         self.last.filter(|_| self.more).map(|seq| seq.0.to_string())
     }

@@ -1,16 +1,9 @@
 //! Mail as `check` gives it. A delivery is repeated until it is acknowledged; only then is its mail read.
 
-use towline_proto::calls::Headline;
-use towline_proto::records::{Message, MessageType};
-use towline_proto::{Code, DeliveryId, Error, Result, limits};
-
 use super::tool_results::{self, Audience};
 use super::{leases, mailboxes};
-use crate::auth::caller::Caller;
-use crate::context::Cx;
-use crate::kv::{Paging, Range, size};
-use crate::model::{Lease, LeaseState, Mailbox, Slot, clipped};
-use crate::tables::{LEASES, MESSAGES};
+use crate::auth::Caller;
+use crate::prelude::*;
 
 impl Lease {
     pub(crate) fn messages(&self, cx: &Cx) -> Result<Vec<Message>> {

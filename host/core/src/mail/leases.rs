@@ -1,13 +1,8 @@
 //! The one way in which mail is handed out. A [`Lease`] holds it until its arrival is shown, whether `check`,
 //! a turn or a tool took it. If that is never shown, the mail is unread again.
 
-use towline_proto::{DeliveryId, LaunchId, Result};
-
 use super::mailboxes;
-use crate::context::Cx;
-use crate::kv::{In, Tx};
-use crate::model::{ActorId, Lease, LeaseState, Mailbox, Slot};
-use crate::tables::{ACKNOWLEDGED_AT, LEASES, LEASES_BY_LAUNCH, LEASES_BY_MAILBOX, MESSAGES};
+use crate::prelude::*;
 
 /// Hands mail to `consumer`, until whoever `state` names says that it arrived.
 pub(crate) fn grant(cx: &mut Cx, consumer: &ActorId, state: LeaseState, slots: Vec<Slot>) -> Result<Lease> {

@@ -3,17 +3,11 @@
 //! An agent's count is one more than that of the agent whose message it got last, so it is the length of
 //! the exchange so far, however many take part. A person's word or a new task starts it again.
 
-use towline_proto::calls::Warning;
-use towline_proto::{ActorKind, Code, Error, Result};
-
 use super::mailboxes;
 use super::notices::Notice;
-use crate::auth::caller::Caller;
-use crate::context::Cx;
-use crate::kv::In;
-use crate::model::{ActorId, ActorRecord, Mailbox, MessageRecord, RunRecord, WarningCause};
+use crate::auth::Caller;
+use crate::prelude::*;
 use crate::records::launches;
-use crate::tables::{ACTORS, AGENT_TURNS, HELD_MAIL, MACHINES, MESSAGES};
 
 /// The count of an agent that has been stopped, once a person knows.
 const TOLD: u32 = u32::MAX;

@@ -1,12 +1,6 @@
 //! A mailbox's history and its unread mail.
 
-use towline_proto::records::MessageType;
-use towline_proto::{MessageId, Result};
-
-use crate::context::Cx;
-use crate::kv::{In, Range, Seq};
-use crate::model::{ActorId, Mailbox, Slot};
-use crate::tables::{DELIVERED_AT, MAILBOXES, RUNS, UNREAD};
+use crate::prelude::*;
 
 impl Slot {
     pub(crate) fn key(&self) -> In<In<&Mailbox, MessageType>, Seq> {

@@ -1,15 +1,8 @@
 //! Writing, storing and deleting messages.
 
-use serde_json::Value;
-use towline_proto::records::{Message, MessageType, Priority};
-use towline_proto::{MessageId, Origin, Result, RunId, limits};
-
 use super::{leases, mailboxes, questions};
-use crate::auth::caller::Caller;
-use crate::context::Cx;
-use crate::kv::In;
-use crate::model::{ActorId, Mailbox, MessageRecord};
-use crate::tables::{DELIVERED_AT, MAILBOXES, MESSAGES, Owner, PENDING, QUEUED_AT, delete_owned};
+use crate::auth::Caller;
+use crate::prelude::*;
 
 /// Where a message lands, and how that is shown.
 #[derive(Clone)]
@@ -25,9 +18,9 @@ impl MessageRecord {
         self.slot().mark_unread(cx);
         if let Some(reader) = mailboxes::consumer(cx, &self.mailbox)? {
             if self.message.kind.needs_action() {
-                cx.needs_action(reader.clone(), self.slot());
+                cx.urgent.push((reader.clone(), self.slot()));
             }
-            cx.mail_came(reader);
+            cx.mailed.insert(reader);
         }
         Ok(())
     }

@@ -1,17 +1,9 @@
 //! Telling a person of something that no call of theirs asked about. Each warning is mail to their names, and
 //! stays in `status` for a few days, since a name may never check its mail.
 
-use serde_json::json;
-use towline_proto::calls::Warning;
-use towline_proto::records::MessageType;
-use towline_proto::{ActorKind, Result};
-
 use super::messages::{self, Draft};
 use super::recipients;
-use crate::context::{ANYTHING, Cx};
-use crate::kv::Paging;
-use crate::model::{ActorRecord, MachineRecord, WarningCause, WarningRecord, one_line};
-use crate::tables::{ACTORS, ACTORS_BY_KIND, MACHINES, WARNINGS};
+use crate::prelude::*;
 
 /// The newest of a member's names are mailed, out of the newest of all.
 const MOST_NAMES: u32 = 10;
@@ -44,11 +36,8 @@ impl Notice {
         let message = one_line(&format!("{}. {}", self.subject, self.body), 600);
         let (member, machine, seq) = (about.member.clone(), about.id.clone(), cx.next_seq()?);
         let warning = Warning { code: self.code.into(), message };
-        WARNINGS.put(
-            cx.tx,
-            seq,
-            &WarningRecord { at: cx.now, member, machine, warning, cause: self.cause.clone() },
-        );
+        let record = WarningRecord { at: cx.now, member, machine, warning, cause: self.cause.clone() };
+        WARNINGS.put(cx.tx, seq, &record);
         cx.changed(ANYTHING);
         Ok(())
     }

@@ -1,14 +1,8 @@
 //! Questions, and the list of all that waits for an answer.
 
-use serde_json::Value;
-use towline_proto::records::{Question, QuestionStatus};
 use towline_proto::store::Direction;
-use towline_proto::{MessageId, Result};
 
-use crate::context::Cx;
-use crate::kv::In;
-use crate::model::{ActorId, MessageRecord, PendingItem};
-use crate::tables::{ANSWERS, MESSAGES, PENDING, QUESTIONS_BY_ASKER};
+use crate::prelude::*;
 
 pub(crate) fn open(cx: &mut Cx, question: &MessageRecord) {
     PENDING.put(cx.tx, question.seq, &PendingItem::Question(question.id().clone()));

@@ -1,17 +1,9 @@
 //! From an address to an actor or a mailbox, and whether the caller may write there.
 
-use towline_proto::calls::RunRole;
-use towline_proto::records::TerminalState;
-use towline_proto::{Actor, ActorKind, Address, Code, Error, Result, RunId};
-
 use super::messages::Recipient;
-use crate::auth::caller::Caller;
-use crate::auth::{access, lookup};
-use crate::context::Cx;
-use crate::kv::Paging;
-use crate::model::{ActorId, ActorRecord, DispatchRecord, MachineRecord, Mailbox, RunRecord, clipped};
+use crate::auth::{Caller, access, lookup};
+use crate::prelude::*;
 use crate::records::{actors, dispatches, runs};
-use crate::tables::{ACTORS, ACTORS_BY_KIND, DISPATCHES, MACHINES, RUNS};
 
 /// A closed run's mail goes to its coordinator, who no longer checks the run.
 pub(crate) fn run(run: &RunRecord) -> Recipient {

@@ -7,20 +7,15 @@
 use std::collections::BTreeMap;
 
 use towline_proto::agents::{Handed, ToolCall};
-use towline_proto::calls::Warning;
 use towline_proto::link::Context;
-use towline_proto::records::Message;
 use towline_proto::work::Order;
-use towline_proto::{Code, Error, LaunchId, MessageId, Result, limits};
 
 use super::leases;
-use crate::auth::caller::Caller;
-use crate::calls::waits::{Parked, Waits};
-use crate::context::Cx;
-use crate::kv::size;
-use crate::model::{ActorId, LaunchRecord, Lease, LeaseState, Slot};
+use crate::auth::Caller;
+use crate::calls::Waits;
+use crate::calls::waits::Parked;
+use crate::prelude::*;
 use crate::records::{launches, orders};
-use crate::tables::{ACTORS, MESSAGES};
 
 /// Only a program that the agent runs takes more in one turn. It bounds a launch's leases.
 const MOST: usize = 1000;
@@ -57,7 +52,7 @@ fn is_late(context: &Context) -> bool {
 }
 
 /// For a result that is not mail, and so has no lease: whether it must be sent as mail too.
-pub(crate) fn goes_unheard(cx: &Cx, actor: &ActorId, context: &Context) -> Result<bool> {
+fn goes_unheard(cx: &Cx, actor: &ActorId, context: &Context) -> Result<bool> {
     Ok(is_late(context) || Audience::of(cx, actor, context)?.is_gone())
 }
 
@@ -167,13 +162,8 @@ pub(crate) fn expire(cx: &mut Cx, launch: &LaunchRecord) -> Result<()> {
 
 /// Whether the outcome of a call that waits on `topic` would get to anybody.
 pub(crate) fn is_awaited(cx: &Cx, topic: String) -> Result<bool> {
-    for Parked { job, .. } in cx
-        .host
-        .memory
-        .get::<Waits>()
-        .watching(topic)
-        .into_iter()
-        .filter_map(|it| cx.host.memory.get::<Waits>().get(it))
+    for Parked { job, .. } in
+        cx.memory::<Waits>().watching(topic).into_iter().filter_map(|it| cx.memory::<Waits>().get(it))
     {
         if job.reply_to.is_some() && !goes_unheard(cx, &job.caller.id, &job.context(cx.now))? {
             return Ok(true);

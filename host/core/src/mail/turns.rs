@@ -3,17 +3,13 @@
 
 use std::fmt::Write;
 
-use towline_proto::records::{Message, MessageType};
 use towline_proto::work::Order;
-use towline_proto::{DeliveryId, Result, limits};
 
 use super::{deliveries, leases};
 use crate::auth::access;
-use crate::calls::waits::Waits;
-use crate::context::Cx;
-use crate::model::{ActorId, ActorRecord, LaunchRecord, LeaseState, Mailbox, Slot, clipped};
+use crate::calls::Waits;
+use crate::prelude::*;
 use crate::records::{orders, runs};
-use crate::tables::{ACTORS, MESSAGES, RUNS};
 
 /// After this many offers in a row with no receipt, only new mail leads to another.
 const TRIES: u32 = 3;
@@ -24,8 +20,7 @@ const BODY_CHARACTERS: usize = 32_000;
 pub(crate) fn offer(cx: &mut Cx, launch: &mut LaunchRecord) -> Result<bool> {
     let free = launch.refused_offers < TRIES && !launch.stop_ordered;
     // A wait that has outlived its turn is read by nobody.
-    let is_waiting =
-        !launch.is_between_turns() && cx.host.memory.get::<Waits>().for_mail(&launch.actor).is_some();
+    let is_waiting = !launch.is_between_turns() && cx.memory::<Waits>().for_mail(&launch.actor).is_some();
     if !free || !launch.is_idle() || is_waiting || leases::turn(cx, &launch.id)?.is_some() {
         return Ok(false);
     }

@@ -10,7 +10,7 @@ use towline_proto::records::{
 use towline_proto::{ActorKind, DispatchId, LaunchId, MachineId, MessageId, Name, RunId, TaskId, Time};
 
 use super::actor::ActorId;
-use super::member::MemberId;
+use super::machine::MemberId;
 use crate::kv::{Key, Seq};
 
 #[derive(Clone, Serialize, Deserialize)]

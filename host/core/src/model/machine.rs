@@ -1,14 +1,14 @@
-//! Machines, and how they are reached.
+//! Machines, how they are reached, and the members of a team who own them.
 
 use std::collections::BTreeSet;
+use std::fmt::{self, Display};
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 use towline_proto::calls::{MemberRole, SshClient};
 use towline_proto::link::Fingerprint;
-use towline_proto::{MachineId, MachineKind, Name, Origin};
+use towline_proto::{MachineId, MachineKind, Name, Origin, Time};
 
-use super::member::MemberId;
 use crate::kv::Seq;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -105,4 +105,53 @@ impl MachineRecord {
     pub(crate) fn origin(&self) -> Origin {
         Origin { machine: self.name.clone(), kind: self.kind, uid: None, pid: None }
     }
+}
+
+/// A person with machines.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct MemberId(String);
+
+impl MemberId {
+    /// The owner of the host's machine.
+    pub(crate) fn first() -> Self {
+        Self("member_0".into())
+    }
+
+    pub(crate) fn mint(random: u128) -> Self {
+        Self(format!("member_{:016x}", random as u64))
+    }
+}
+
+impl Display for MemberId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct MemberRecord {
+    pub(crate) id: MemberId,
+    pub(crate) seq: Seq,
+    pub(crate) name: Name,
+    /// Never changes, so each of their machines keeps a copy.
+    pub(crate) role: MemberRole,
+    pub(crate) revoked_at: Option<Time>,
+}
+
+impl MemberRecord {
+    /// The owner of the host's machine, who needs no record until there is a team.
+    pub(crate) fn first() -> Self {
+        let (id, name) = (MemberId::first(), Name::nearest("admin"));
+        Self { id, seq: Seq(0), name, role: MemberRole::Admin, revoked_at: None }
+    }
+}
+
+/// What the host keeps of a ticket.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Invitation {
+    pub(crate) hash: String,
+    pub(crate) member: MemberId,
+    pub(crate) made_on: MachineId,
+    pub(crate) expires_at: Time,
+    pub(crate) used: bool,
 }

@@ -1,7 +1,7 @@
 //! Repositories, and the commits that are to be brought to one.
 
 use serde::{Deserialize, Serialize};
-use towline_proto::travel::{Depot, Work};
+use towline_proto::transfer::{RepoFolder, Work};
 use towline_proto::{DispatchId, Error, LaunchId, MachineId, TaskId};
 
 use crate::kv::Seq;
@@ -39,7 +39,7 @@ pub(crate) struct TransferItem {
     /// What people call it.
     pub(crate) label: String,
     pub(crate) from: MachineId,
-    pub(crate) depot: Depot,
+    pub(crate) depot: RepoFolder,
     /// None until the machine has said what a worker that never reported has in its folder.
     pub(crate) work: Option<Work>,
     /// Whose result it is.
@@ -56,7 +56,7 @@ pub(crate) struct TransferItem {
 pub(crate) struct Destination {
     pub(crate) machine: MachineId,
     /// A new checkout has no folder until its machine has made it.
-    pub(crate) depot: Depot,
+    pub(crate) depot: RepoFolder,
     #[serde(rename = "gift")]
     pub(crate) new_checkout: Option<NewCheckout>,
 }

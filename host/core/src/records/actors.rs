@@ -1,11 +1,6 @@
 //! Chats, terminals and names.
 
-use towline_proto::{Actor, MachineId, Name, Result};
-
-use crate::context::Cx;
-use crate::kv::In;
-use crate::model::{ActorId, ActorRecord, digest};
-use crate::tables::{ACTORS, ACTORS_BY_CONVERSATION, ACTORS_BY_KIND, ACTORS_BY_NAME};
+use crate::prelude::*;
 
 impl ActorRecord {
     pub(crate) fn save(&mut self, cx: &mut Cx) -> Result<()> {

@@ -2,13 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use towline_proto::records::TerminalState;
-use towline_proto::{Code, DispatchId, Error, Result};
-
-use crate::context::Cx;
-use crate::kv::{In, Key, Range};
-use crate::model::{ActorRecord, DispatchRecord, LaunchRecord, Scope, clipped};
-use crate::tables::{ACTORS, DISPATCH_COUNTS, DISPATCHES, DISPATCHES_BY_AGE, DISPATCHES_BY_STATE, LAUNCHES};
+use crate::prelude::*;
 
 impl DispatchRecord {
     pub(crate) fn save(&self, cx: &mut Cx) -> Result<()> {

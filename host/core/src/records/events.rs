@@ -1,14 +1,6 @@
 //! The event log: who did what from where. It holds ids, never the text of mail or specs.
 
-use serde_json::{Value, json};
-use towline_proto::records::LogEvent;
-use towline_proto::{Error, Origin, Result, RunId};
-
-use crate::auth::caller::Caller;
-use crate::context::Cx;
-use crate::kv::{In, Seq};
-use crate::model::{EventKind, EventRecord, MachineRecord, clipped};
-use crate::tables::{EVENTS, EVENTS_BY_RUN};
+use crate::prelude::*;
 
 /// What followers wait on.
 pub(crate) const TOPIC: &str = "events";
@@ -28,12 +20,6 @@ pub(crate) struct Cause<'a> {
     pub(crate) machine: &'a MachineRecord,
     pub(crate) origin: Origin,
     pub(crate) actor: Option<&'a str>,
-}
-
-impl<'a> From<&'a Caller> for Cause<'a> {
-    fn from(caller: &'a Caller) -> Self {
-        Self { machine: &caller.machine, origin: caller.origin.clone(), actor: Some(&caller.address) }
-    }
 }
 
 impl<'a> From<&'a MachineRecord> for Cause<'a> {
@@ -63,11 +49,8 @@ pub(crate) fn log<'a>(
         run_id: run.cloned(),
         data,
     };
-    EVENTS.put(
-        cx.tx,
-        seq,
-        &EventRecord { event, machine: machine.id.clone(), member: machine.member.clone() },
-    );
+    let record = EventRecord { event, machine: machine.id.clone(), member: machine.member.clone() };
+    EVENTS.put(cx.tx, seq, &record);
     if let Some(run) = run {
         EVENTS_BY_RUN.put(cx.tx, In(run, seq), &seq);
     }

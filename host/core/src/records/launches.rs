@@ -1,15 +1,10 @@
 //! Processes, as far as the host knows of them. Only evidence ends one.
 
-use towline_proto::records::{Activity, Liveness, Mode, ProcessStatus, Usage};
 use towline_proto::work::Order;
-use towline_proto::{Code, Error, LaunchId, MachineId, Result};
 
 use super::links::{self, Links};
 use super::orders;
-use crate::context::Cx;
-use crate::kv::In;
-use crate::model::{ActorRecord, LaunchRecord, LaunchWorktree};
-use crate::tables::{LAUNCHES, MACHINES, OPEN_LAUNCHES};
+use crate::prelude::*;
 
 impl LaunchRecord {
     /// Records a launch that is about to be ordered.
@@ -53,7 +48,7 @@ impl LaunchRecord {
     }
 
     pub(crate) fn liveness(&self, cx: &Cx) -> Liveness {
-        let outbox = cx.host.memory.get::<Links>().outbox(&self.machine);
+        let outbox = cx.memory::<Links>().outbox(&self.machine);
         match self.status {
             ProcessStatus::Exited => Liveness::Exited,
             ProcessStatus::Running if outbox.is_some() && outbox == self.outbox.as_deref() => Liveness::Live,

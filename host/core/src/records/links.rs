@@ -3,12 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use towline_proto::records::LinkState;
-use towline_proto::{Code, Error, MachineId, Result};
-
-use crate::context::{Cx, LinkId};
-use crate::model::MachineRecord;
-use crate::tables::MACHINES;
+use crate::prelude::*;
 
 #[derive(Clone)]
 pub(crate) struct OpenLink {
@@ -59,12 +54,12 @@ impl Links {
 }
 
 pub(crate) fn is_online(cx: &Cx, machine: &MachineId) -> bool {
-    cx.host.memory.get::<Links>().to(machine).is_some()
+    cx.memory::<Links>().to(machine).is_some()
 }
 
 /// The link to a machine that must be online.
 pub(crate) fn require(cx: &Cx, machine: &MachineId) -> Result<LinkId> {
-    if let Some(link) = cx.host.memory.get::<Links>().to(machine) {
+    if let Some(link) = cx.memory::<Links>().to(machine) {
         return Ok(link);
     }
     let Some(machine) = MACHINES.get(cx.tx, machine)? else {
@@ -81,7 +76,7 @@ pub(crate) fn require(cx: &Cx, machine: &MachineId) -> Result<LinkId> {
 
 impl MachineRecord {
     pub(crate) fn state(&self, cx: &Cx) -> (LinkState, Option<String>) {
-        match cx.host.memory.get::<Links>().state(&self.id) {
+        match cx.memory::<Links>().state(&self.id) {
             // The host can only wait for it.
             (LinkState::Connecting, _) if self.joined.is_some() => (LinkState::Offline, None),
             state => state,

@@ -1,19 +1,13 @@
 //! The machines that the host knows.
 
-use towline_proto::records::Machine;
-use towline_proto::{Name, Result};
-
 use super::links::Links;
 use super::orders;
-use crate::context::Cx;
-use crate::model::MachineRecord;
-use crate::tables::{MACHINES, MACHINES_BY_AGE, MACHINES_BY_NAME};
+use crate::prelude::*;
 
 impl MachineRecord {
     pub(crate) fn view(&self, cx: &Cx) -> Machine {
         let (state, last_error) = self.state(cx);
-        let rtt_ms =
-            cx.host.memory.get::<Links>().round_trip(&self.id).map(|time| time.as_micros() as f64 / 1000.0);
+        let rtt_ms = cx.memory::<Links>().round_trip(&self.id).map(|time| time.as_micros() as f64 / 1000.0);
         Machine {
             name: self.name.clone(),
             kind: self.kind,

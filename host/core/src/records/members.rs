@@ -2,13 +2,10 @@
 
 use std::time::Duration;
 
-use towline_proto::calls::MemberRole;
 use towline_proto::link::Secret;
-use towline_proto::{Code, Error, MachineId, Name, Result, Time, secret_hash};
+use towline_proto::secret_hash;
 
-use crate::context::Cx;
-use crate::model::{Invitation, MemberId, MemberRecord};
-use crate::tables::{INVITATIONS, MEMBERS, MEMBERS_BY_AGE, MEMBERS_BY_NAME};
+use crate::prelude::*;
 
 /// How long past its end a ticket is still told from one that never was.
 const REMEMBERED: Duration = Duration::from_secs(7 * 24 * 60 * 60);
@@ -53,11 +50,8 @@ pub(crate) fn invite(cx: &mut Cx, member: MemberId, made_on: MachineId, expires_
     void_invitations(cx, |old| old.expires_at + REMEMBERED < now)?;
     let secret = format!("{:032x}", cx.random());
     let hash = secret_hash(&secret);
-    INVITATIONS.put(
-        cx.tx,
-        &hash,
-        &Invitation { hash: hash.clone(), member, made_on, expires_at, used: false },
-    );
+    let record = Invitation { hash: hash.clone(), member, made_on, expires_at, used: false };
+    INVITATIONS.put(cx.tx, &hash, &record);
     Ok(Secret(secret))
 }
 

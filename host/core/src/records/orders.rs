@@ -6,12 +6,9 @@ use towline_proto::codec::Json;
 use towline_proto::link::Down;
 use towline_proto::store::Direction;
 use towline_proto::work::{Order, Program};
-use towline_proto::{MachineId, Result};
 
 use super::links::Links;
-use crate::context::{Cx, LinkId};
-use crate::kv::{In, Seq};
-use crate::tables::{HELD_ORDERS, ORDER_NUMBERS, ORDERS};
+use crate::prelude::*;
 
 /// Orders as they are sent, where they hold values that must stay out of the store.
 pub(crate) type Unstored = BTreeMap<(MachineId, u64), Order>;
@@ -28,17 +25,17 @@ pub(crate) fn give_as(cx: &mut Cx, machine: &MachineId, stored: Order, sent: Opt
     ORDERS.put(cx.tx, In(machine, Seq(seq)), &stored);
     // A discarded order's number is given again, so its entry is replaced either way.
     match sent {
-        Some(sent) => cx.host.memory.get_mut::<Unstored>().insert((machine.clone(), seq), sent),
-        None => cx.host.memory.get_mut::<Unstored>().remove(&(machine.clone(), seq)),
+        Some(sent) => cx.memory_mut::<Unstored>().insert((machine.clone(), seq), sent),
+        None => cx.memory_mut::<Unstored>().remove(&(machine.clone(), seq)),
     };
-    if let Some(link) = cx.host.memory.get::<Links>().to(machine) {
+    if let Some(link) = cx.memory::<Links>().to(machine) {
         send(cx, machine, link, seq, &stored);
     }
     Ok(seq)
 }
 
 fn send(cx: &mut Cx, machine: &MachineId, link: LinkId, seq: u64, stored: &Order) {
-    let mut order = cx.host.memory.get::<Unstored>().get(&(machine.clone(), seq)).unwrap_or(stored).clone();
+    let mut order = cx.memory::<Unstored>().get(&(machine.clone(), seq)).unwrap_or(stored).clone();
     if let Order::Start(launch) = &mut order
         && let Program::Agent(agent) = &mut launch.program
     {
@@ -67,7 +64,7 @@ pub(crate) fn resend(cx: &mut Cx, machine: &MachineId, link: LinkId) -> Result<(
 pub(crate) fn applied(cx: &mut Cx, machine: &MachineId, mark: u64) -> Result<()> {
     for (seq, _) in waiting(cx, machine)?.into_iter().take_while(|(seq, _)| seq.0 <= mark) {
         ORDERS.delete(cx.tx, In(machine, seq));
-        cx.host.memory.get_mut::<Unstored>().remove(&(machine.clone(), seq.0));
+        cx.memory_mut::<Unstored>().remove(&(machine.clone(), seq.0));
         cx.changed(machine);
     }
     // A store that is behind its relay must not give numbers that the relay would pass over.

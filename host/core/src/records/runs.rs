@@ -2,12 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use towline_proto::records::Run;
-use towline_proto::{Code, Error, Result, RunId};
-
-use crate::context::Cx;
-use crate::model::{ActorId, ActorRecord, MachineRecord, RunRecord, clipped};
-use crate::tables::{OBJECTIVES, RUNS, RUNS_BY_AGE, RUNS_BY_COORDINATOR};
+use crate::prelude::*;
 
 impl RunRecord {
     pub(crate) fn view(&self, cx: &Cx) -> Result<Run> {

@@ -2,13 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use towline_proto::records::TaskStatus;
-use towline_proto::{Code, Error, Result, RunId, TaskId};
-
-use crate::context::Cx;
-use crate::kv::{In, Range};
-use crate::model::clipped;
-use crate::tables::{TASK_COUNTS, TASKS_BY_RUN, TASKS_BY_STATUS};
+use crate::prelude::*;
 
 pub(crate) fn not_found(id: &TaskId) -> Error {
     Error::new(Code::TaskNotFound, format!("no task {} is in view", clipped(id.as_str(), 80)))

@@ -1,19 +1,14 @@
 //! The host's end of each link, from its hello to its close.
 
-use serde_json::json;
 use towline_proto::link::{Down, HostHello, RelayHello, Up};
-use towline_proto::records::LinkState;
-use towline_proto::{Code, Error, MachineId, Result};
 
 use super::{outbox, running};
 use crate::admin::restore;
-use crate::calls::rule::Wakeup;
-use crate::calls::waits::{Parking, Waits};
-use crate::context::{Cx, LinkId, Output, Ticket};
-use crate::model::{EventKind, MachineRecord, digest};
-use crate::records::links::{Links, OpenLink};
-use crate::records::{events, launches, orders};
-use crate::tables::MACHINES;
+use crate::calls::waits::Parking;
+use crate::calls::{Waits, Wakeup};
+use crate::prelude::*;
+use crate::records::links::OpenLink;
+use crate::records::{Links, events, launches, orders};
 use crate::transfer::driver;
 
 pub(crate) fn welcome(cx: &mut Cx, link: LinkId, machine: &MachineId, hello: &RelayHello) -> Result<()> {
@@ -23,11 +18,7 @@ pub(crate) fn welcome(cx: &mut Cx, link: LinkId, machine: &MachineId, hello: &Re
             cx.output(Output::Welcome { link, hello: Err(error.clone()) });
             if hello.epoch > cx.host.epoch {
                 // Each try would push the restored host's link aside.
-                cx.host.memory.get_mut::<Links>().dialling(
-                    machine.clone(),
-                    LinkState::Offline,
-                    Some(error.message),
-                );
+                cx.memory_mut::<Links>().dialling(machine.clone(), LinkState::Offline, Some(error.message));
                 cx.output(Output::HangUp { machine: machine.clone() });
             }
             return Ok(());
@@ -41,7 +32,7 @@ pub(crate) fn welcome(cx: &mut Cx, link: LinkId, machine: &MachineId, hello: &Re
     let ours = HostHello { host: setup.host.clone(), pid: setup.pid, epoch: cx.host.epoch, outbox_mark };
     cx.output(Output::Welcome { link, hello: Ok(ours) });
 
-    let links = cx.host.memory.get_mut::<Links>();
+    let links = cx.memory_mut::<Links>();
     links.open.insert(link, OpenLink { machine: machine.id.clone(), outbox, round_trip: None });
     links.by_machine.insert(machine.id.clone(), link);
     links.dialling.remove(&machine.id);
@@ -71,23 +62,23 @@ fn admit(cx: &Cx, machine: &MachineId, hello: &RelayHello) -> Result<MachineReco
 
 /// Ends a machine's link, if it has one.
 pub(crate) fn hang_up(cx: &mut Cx, machine: &MachineId) -> Result<()> {
-    let Some(link) = cx.host.memory.get::<Links>().to(machine) else { return Ok(()) };
+    let Some(link) = cx.memory::<Links>().to(machine) else { return Ok(()) };
     cx.output(Output::Close { link });
     close(cx, link)
 }
 
 pub(crate) fn close(cx: &mut Cx, link: LinkId) -> Result<()> {
-    let Some(OpenLink { machine, .. }) = cx.host.memory.get_mut::<Links>().open.remove(&link) else {
+    let Some(OpenLink { machine, .. }) = cx.memory_mut::<Links>().open.remove(&link) else {
         return Ok(());
     };
-    cx.host.memory.get_mut::<Links>().by_machine.remove(&machine);
+    cx.memory_mut::<Links>().by_machine.remove(&machine);
     cx.host.effects.changed_machines.insert(machine.clone());
-    for ticket in cx.host.memory.get::<Waits>().made_on(link) {
+    for ticket in cx.memory::<Waits>().made_on(link) {
         running::cancel(cx, ticket);
     }
     let machine = MACHINES.get(cx.tx, &machine)?;
     let name = machine.as_ref().map_or("that machine", |machine| machine.name.as_str());
-    for ticket in cx.host.memory.get::<Waits>().asking(link) {
+    for ticket in cx.memory::<Waits>().asking(link) {
         let error = Error::new(Code::LinkDown, format!("the link to {name} dropped before it answered"));
         running::resume(cx, ticket, Wakeup::Answered(Err(error)))?;
     }
@@ -96,8 +87,7 @@ pub(crate) fn close(cx: &mut Cx, link: LinkId) -> Result<()> {
 
 pub(crate) fn receive(cx: &mut Cx, link: LinkId, message: Up) -> Result<()> {
     // A replaced link's last words are sent again on the new one.
-    let Some(OpenLink { machine, outbox, .. }) = cx.host.memory.get::<Links>().open.get(&link).cloned()
-    else {
+    let Some(OpenLink { machine, outbox, .. }) = cx.memory::<Links>().open.get(&link).cloned() else {
         return Ok(());
     };
     let Some(machine) = MACHINES.get(cx.tx, &machine)? else { return Ok(()) };
@@ -112,18 +102,18 @@ pub(crate) fn receive(cx: &mut Cx, link: LinkId, message: Up) -> Result<()> {
             }
         }
         Up::Cancel { id } => {
-            if let Some(ticket) = cx.host.memory.get::<Waits>().made_as(link, id) {
+            if let Some(ticket) = cx.memory::<Waits>().made_as(link, id) {
                 running::cancel(cx, ticket);
             }
         }
         Up::Typed { id, text } => {
-            if let Some(ticket) = cx.host.memory.get::<Waits>().made_as(link, id) {
+            if let Some(ticket) = cx.memory::<Waits>().made_as(link, id) {
                 cx.output(Output::Typed { ticket, text: Some(text) });
             }
         }
         Up::Applied { mark } => orders::applied(cx, &machine.id, mark)?,
         Up::Answer { id, answer } => {
-            let parked = cx.host.memory.get::<Waits>().get(Ticket(id));
+            let parked = cx.memory::<Waits>().get(Ticket(id));
             if parked.is_some_and(|parked| matches!(parked.on, Parking::Answer(asked) if asked == link)) {
                 running::resume(cx, Ticket(id), Wakeup::Answered(answer.parse().flatten()))?;
             } else {

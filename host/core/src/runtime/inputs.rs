@@ -2,25 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::json;
-use towline_proto::calls::RestoreReply;
-use towline_proto::{Actor, Code, Error, MachineKind, Name, Result, Time};
-
 use super::{connections, running};
 use crate::admin::retention::{self, Sweep};
 use crate::admin::{deletion, listener, migrate, restore};
-use crate::calls::rule::Wakeup;
-use crate::calls::waits::{self, Waits};
-use crate::context::{ANYTHING, Cx, HostState, Input, Output, Setup};
+use crate::calls::{Waits, Wakeup, waits};
 use crate::github::polling;
 use crate::github::state::Github;
-use crate::kv::{Only, Tx};
-use crate::model::{ActorRecord, EventKind, FORMAT, Identity, MachineRecord, MemberId, Restore};
-use crate::records::links::Links;
-use crate::records::{events, machines, members, orders};
+use crate::prelude::*;
+use crate::records::{Links, events, machines, members, orders};
 use crate::scheduler::agenda;
 use crate::scheduler::timers::Timers;
-use crate::tables::{ACTORS, IDENTITY, MACHINES, MEMBERS_BY_AGE, OUTBOX_MARKS, RESTORE};
 use crate::transfer::driver::{self, Transfers};
 use crate::transfer::wsl_paths::Drives;
 use crate::work::attendance;
@@ -86,16 +77,16 @@ impl Core {
             Input::Up { link, message } => connections::receive(cx, link, message),
             Input::Unlinked { link } => connections::close(cx, link),
             Input::RoundTrip { link, time } => {
-                cx.host.memory.get_mut::<Links>().timed(link, time);
+                cx.memory_mut::<Links>().timed(link, time);
                 Ok(())
             }
             Input::Dialling { machine, state, error } => {
-                cx.host.memory.get_mut::<Links>().dialling(machine, state, error);
+                cx.memory_mut::<Links>().dialling(machine, state, error);
                 cx.changed(ANYTHING);
                 Ok(())
             }
             Input::Drives { machine, folder } => {
-                cx.host.memory.get_mut::<Drives>().0.insert(machine, folder);
+                cx.memory_mut::<Drives>().0.insert(machine, folder);
                 Ok(())
             }
             Input::Note { ticket, note } => {
@@ -108,9 +99,9 @@ impl Core {
                 polling::configure(cx)
             }
             Input::ClockSetBack(by) => {
-                cx.host.memory.get_mut::<Waits>().set_back(by);
-                cx.host.memory.get_mut::<Github>().set_back(by);
-                cx.host.memory.get_mut::<Timers>().set_back(by);
+                cx.memory_mut::<Waits>().set_back(by);
+                cx.memory_mut::<Github>().set_back(by);
+                cx.memory_mut::<Timers>().set_back(by);
                 Ok(())
             }
             Input::Listener(input) => listener::receive(cx, input),
@@ -119,7 +110,7 @@ impl Core {
             Input::Github(finding) => polling::receive(cx, finding),
             Input::Tick => {
                 cx.host.memory.get_mut::<Timers>().tick(now, &mut cx.host.effects);
-                let due = cx.host.memory.get::<Waits>().due(now);
+                let due = cx.memory::<Waits>().due(now);
                 let resumed = due
                     .into_iter()
                     .try_for_each(|ticket| running::resume(cx, ticket, Wakeup::TimedOut))
@@ -152,7 +143,7 @@ fn follow_through(cx: &mut Cx) -> Result<()> {
     loop {
         while let Some(machine) = cx.host.effects.removed_machines.pop_first() {
             if MACHINES.get(cx.tx, &machine)?.is_none() {
-                cx.host.memory.get_mut::<Links>().dialling.remove(&machine);
+                cx.memory_mut::<Links>().dialling.remove(&machine);
                 connections::hang_up(cx, &machine)?;
             }
         }
@@ -200,7 +191,7 @@ pub fn begin_epoch(tx: &mut Tx, now: Time, setup: Setup, by: Name) -> Result<Res
     Ok(reply)
 }
 
-pub(crate) fn add_own(cx: &mut Cx) -> Result<()> {
+fn add_own(cx: &mut Cx) -> Result<()> {
     let machine = MachineRecord {
         id: cx.host.setup.machine.clone(),
         seq: cx.next_seq()?,
@@ -218,7 +209,7 @@ pub(crate) fn add_own(cx: &mut Cx) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn dial_all(cx: &mut Cx) -> Result<()> {
+fn dial_all(cx: &mut Cx) -> Result<()> {
     for machine in machines::all(cx)? {
         if machine.adding {
             deletion::delete_machine(cx, &machine)?;

@@ -1,25 +1,13 @@
 //! What machines say of their processes.
 
-use serde_json::json;
-use towline_proto::calls::Warning;
-use towline_proto::records::{Activity, Mode, ProcessStatus};
 use towline_proto::work::Event;
-use towline_proto::{ActorKind, LaunchId, Result};
 
 use crate::admin::restore;
 use crate::calls::waits;
-use crate::context::Cx;
-use crate::mail::messages::{self, Draft};
-use crate::mail::notices::Notice;
-use crate::mail::{questions, tool_results, turns};
-use crate::model::{
-    DispatchRecord, DispatchState, Ending, EventKind, LaunchRecord, MachineRecord, Move, Release, Start,
-    clipped,
-};
-use crate::records::links::Links;
-use crate::records::{actors, dispatches, events, runs};
+use crate::mail::{Draft, Notice, messages, questions, tool_results, turns};
+use crate::prelude::*;
+use crate::records::{Links, actors, dispatches, events, runs};
 use crate::scheduler::{release, stalls};
-use crate::tables::{ACTORS, DISPATCHES, LAUNCHES, MACHINES, TOLD};
 use crate::workers::approvals::{self, Request};
 use crate::workers::{evidence, launching, reports};
 
@@ -73,7 +61,7 @@ pub(crate) fn receive(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Res
                 |Warning { code, message }: &Warning| Warning { code: cut(code), message: cut(message) };
             launch.warnings = warnings.iter().take(MOST_WARNINGS).map(kept).collect();
             launch.secret_hash = Some(clipped(&secret_hash, 128));
-            launch.outbox = cx.host.memory.get::<Links>().outbox(&machine.id).map(String::from);
+            launch.outbox = cx.memory::<Links>().outbox(&machine.id).map(String::from);
         }
         Event::WorktreeMade { path, .. } => {
             let Some(new_worktree) = launch.new_worktree.as_mut().filter(|it| it.path.is_none()) else {
@@ -215,7 +203,7 @@ fn ended(
         let is_heard = waits::is_watched(cx, &launch.id);
         let Some(body) = launch.failure.clone().filter(|_| !is_heard) else { return Ok(()) };
         let actor = ACTORS.get(cx.tx, &launch.actor)?;
-        let starter = actor.map(|actor| MACHINES.get(cx.tx, &actor.made_from)).transpose()?.flatten();
+        let starter = MACHINES.find(cx.tx, actor.map(|actor| actor.made_from))?;
         let notice = Notice::new("start_failed", format!("{} failed to start", launch.actor), body);
         return notice.raise(cx, starter.as_ref().unwrap_or(machine));
     };
@@ -239,7 +227,7 @@ fn ended(
             let unheard = !tool_results::is_awaited(cx, id.to_string())?;
             let task = dispatch.end(cx, machine, Ending::Failed(why.clone()), Move::Open)?;
             if unheard {
-                reports::never_started(cx, machine, &dispatch, &task, why)?;
+                reports::never_started(cx, &dispatch, &task, why)?;
             }
         }
         (_, None) => reports::exited(cx, machine, dispatch, launch, tail)?,

@@ -1,24 +1,16 @@
 //! Applying each entry of a relay's outbox once.
 
-use serde_json::json;
 use towline_proto::codec::Json;
 use towline_proto::link::{Envelope, Item, Outcome};
-use towline_proto::records::MessageType;
 use towline_proto::work::Event;
-use towline_proto::{Error, MachineId, Result};
 
 use super::{launch_events, running};
 use crate::admin::restore;
 use crate::auth::claims;
 use crate::calls::receipts;
-use crate::context::Cx;
-use crate::kv::{In, Key, Seq};
-use crate::mail::messages::{self, Draft};
-use crate::mail::notices::Notice;
-use crate::mail::{recipients, tool_results};
-use crate::model::{MachineRecord, ReceiptState, Refusal, Slot, Untold, clipped};
+use crate::mail::{Draft, Notice, messages, recipients, tool_results};
+use crate::prelude::*;
 use crate::records::events;
-use crate::tables::{OUTBOX_MARKS, REFUSALS};
 
 /// Applies an outbox entry once, however often it comes.
 pub(crate) fn settle(

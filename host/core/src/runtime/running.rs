@@ -2,25 +2,17 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
-use towline_proto::calls::*;
 use towline_proto::codec::Json;
 use towline_proto::link::{Down, Envelope, Outcome};
-use towline_proto::records::MessageType;
-use towline_proto::{Code, Error, Result, limits, with_verbs};
+use towline_proto::with_verbs;
 
-use crate::auth::caller::Caller;
-use crate::auth::{access, claims};
-use crate::calls::receipts;
-use crate::calls::rule::{Awaiting, Flow, Step, Wakeup};
-use crate::calls::waits::{Job, Parked, Parking, Waits};
-use crate::context::{Cx, DialCaller, LinkId, Output, Ticket};
-use crate::mail::messages::{self, Draft};
-use crate::mail::{recipients, turns};
-use crate::model::{MachineRecord, Progress, ReceiptState, clipped, digest};
+use crate::auth::{Caller, access, claims};
+use crate::calls::waits::{Job, Parked, Parking};
+use crate::calls::{Awaiting, Flow, Step, Waits, Wakeup, receipts};
+use crate::mail::{Draft, messages, recipients, turns};
+use crate::prelude::*;
 use crate::records::{events, links};
-use crate::tables::MACHINES;
 use crate::work::attendance;
 use crate::workers::launching;
 
@@ -37,7 +29,7 @@ pub(crate) fn start(
     match claims::resolve(cx, machine.clone(), origin.clone(), envelope) {
         Ok(caller) => {
             let (verb, body) = (envelope.verb.clone(), envelope.body.clone());
-            let ticket = cx.host.memory.get_mut::<Waits>().ticket();
+            let ticket = cx.memory_mut::<Waits>().ticket();
             let job =
                 Job { ticket, caller, reply_to, verb, body, began: cx.now, receipt: None, replayed: false };
             advance(cx, job, None)
@@ -51,7 +43,7 @@ pub(crate) fn start(
 
 /// Gives a parked call its news, and replies if that ends it.
 pub(crate) fn resume(cx: &mut Cx, ticket: Ticket, wakeup: Wakeup) -> Result<()> {
-    let Some(Parked { mut job, progress, .. }) = cx.host.memory.get_mut::<Waits>().take(ticket) else {
+    let Some(Parked { mut job, progress, .. }) = cx.memory_mut::<Waits>().take(ticket) else {
         return Ok(());
     };
     // Its machine may have been confined or removed meanwhile.
@@ -91,18 +83,18 @@ fn tell_of_failure(cx: &mut Cx, caller: &Caller, verb: &str, error: Error) -> Re
 
 /// Resumes every call that waits on something that has changed, then wakes agents for their mail.
 pub(crate) fn wake(cx: &mut Cx) -> Result<()> {
-    while let Some(older) = cx.next_replaced() {
+    while let Some(older) = cx.replaced.pop() {
         resume(cx, older, Wakeup::Replaced)?;
     }
     loop {
-        if let Some(topic) = cx.next_change() {
-            for ticket in cx.host.memory.get::<Waits>().watching(topic) {
+        if let Some(topic) = cx.changed.pop_first() {
+            for ticket in cx.memory::<Waits>().watching(topic) {
                 resume(cx, ticket, Wakeup::Changed)?;
             }
-        } else if let Some(reader) = cx.next_mailed() {
+        } else if let Some(reader) = cx.mailed.pop_first() {
             launching::mail_came(cx, &reader)?;
             attendance::review(cx, &reader)?;
-        } else if let Some((reader, slot)) = cx.next_urgent() {
+        } else if let Some((reader, slot)) = cx.urgent.pop() {
             turns::run_wake_command(cx, &reader, &slot)?;
         } else {
             return Ok(());
@@ -112,13 +104,13 @@ pub(crate) fn wake(cx: &mut Cx) -> Result<()> {
 
 /// The caller has gone. A change carries on, so that its receipt tells how it ended.
 pub(crate) fn cancel(cx: &mut Cx, ticket: Ticket) {
-    let Some(mut parked) = cx.host.memory.get_mut::<Waits>().take(ticket) else { return };
+    let Some(mut parked) = cx.memory_mut::<Waits>().take(ticket) else { return };
     if matches!(parked.on, Parking::Dial) {
         cx.output(Output::Typed { ticket, text: None });
     }
     if parked.job.receipt.is_some() && !parked.on.is_for_mail() {
         parked.job.reply_to = None;
-        cx.host.memory.get_mut::<Waits>().park(parked);
+        cx.memory_mut::<Waits>().park(parked);
     }
 }
 
@@ -131,7 +123,7 @@ pub(crate) fn with_mutation(result: &str, request_id: &str, replayed: bool) -> J
 }
 
 macro_rules! route {
-    ($($call:ident = $verb:literal, $effect:ident, $reply:ident;)*) => {
+    ($($call:ident = $verb:literal, $effect:ident, $reply:ident, $topic:ident;)*) => {
         fn advance(cx: &mut Cx, job: Job, progress: Option<(Progress, Wakeup)>) -> Result<Option<Outcome>> {
             cx.keep();
             match job.verb.as_str() {
@@ -240,9 +232,7 @@ fn require_room(cx: &Cx, job: &Job) -> Result<()> {
     const MOST: usize = 1024;
     let machine = &job.caller.machine;
     match job.reply_to {
-        Some((link, _))
-            if machine.joined.is_some() && cx.host.memory.get::<Waits>().made_on(link).len() >= MOST =>
-        {
+        Some((link, _)) if machine.joined.is_some() && cx.memory::<Waits>().made_on(link).len() >= MOST => {
             let message = format!("{} has reached the limit of {MOST} waiting calls", machine.name);
             Err(Error::new(Code::MachineBusy, message).next("End some of its waits"))
         }
@@ -315,5 +305,5 @@ fn park(cx: &mut Cx, parked: Parked) {
             ReceiptState::Pending(progress.clone()),
         );
     }
-    cx.host.memory.get_mut::<Waits>().park(parked);
+    cx.memory_mut::<Waits>().park(parked);
 }

@@ -3,20 +3,14 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use towline_proto::calls::{Call, WorkerStart};
-use towline_proto::records::{TaskStatus, WorkerState};
 use towline_proto::work::Variable;
-use towline_proto::{Code, DispatchId, Error, MachineId, Result};
 
 use super::release::{self, release_after_turn};
 use super::timers::Timers;
 use super::{progress, queue, stalls};
-use crate::auth::caller::Caller;
-use crate::auth::{access, lookup};
-use crate::context::Cx;
-use crate::model::{DispatchRecord, LaunchRecord, Launching, MachineRecord, StartRecord};
+use crate::auth::{Caller, access, lookup};
+use crate::prelude::*;
 use crate::records::{events, launches, links};
-use crate::tables::{DISPATCHES, MACHINES, RUNS, START_QUEUE, STARTS, TASKS};
 use crate::work::attendance;
 use crate::workers::recorded::Variables;
 use crate::workers::{capacity, start};
@@ -112,7 +106,7 @@ fn load_if_free(cx: &Cx, id: &MachineId) -> Result<Option<(u64, MachineRecord)>>
 
 /// The task that has waited longest for any machine that has a free slot.
 fn next_in_line(cx: &mut Cx) -> Result<Option<StartRecord>> {
-    if cx.host.memory.get::<Timers>().paused_until.is_some() {
+    if cx.memory::<Timers>().paused_until.is_some() {
         return Ok(None);
     }
     let mut heads = Vec::new();
@@ -165,7 +159,7 @@ fn recall(cx: &Cx, start: &StartRecord, machine: &MachineRecord) -> Result<(Call
     access::require_role(&caller, WorkerStart::VERB, WorkerStart::EFFECT)?;
     let (task, _) = lookup::coordinated_task(cx, &caller, &start.task, None)?;
     let mut call = start.launching.call.clone();
-    call.env = cx.host.memory.get::<Variables>().get(&task.id, &call.env).map_err(|lost| {
+    call.env = cx.memory::<Variables>().get(&task.id, &call.env).map_err(|lost| {
         Error::invalid(format!(
             "the host restarted and no longer has the value of {}; those of --env are only in memory",
             lost.join(", ")

@@ -3,19 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use serde_json::{Value, json};
-use towline_proto::records::{Liveness, MessageType, ProcessStatus, TaskStatus, TerminalState};
-use towline_proto::{Result, RunId, TaskId};
-
 use super::queue::{self, Wait};
 use super::timers::Timers;
-use crate::context::Cx;
-use crate::kv::Key;
-use crate::mail::messages::{self, Draft};
-use crate::mail::{questions, recipients};
-use crate::model::{DispatchRecord, EventKind, LaunchRecord, RunWatch, Scope, TaskRecord, one_line};
+use crate::mail::{Draft, messages, questions, recipients};
+use crate::prelude::*;
 use crate::records::{dispatches, events, links, machines, tasks};
-use crate::tables::{DISPATCHES, GATES, MACHINES, RUNS, TASKS, WATCHED_RUNS};
 use crate::transfer::driver;
 use crate::workers::{capacity, hints};
 
@@ -39,8 +31,8 @@ pub(crate) fn watched(cx: &Cx) -> Result<Vec<RunId>> {
 
 pub(crate) fn judge(cx: &mut Cx, run: &RunId) -> Result<()> {
     use TaskStatus::{Cancelled, Completed, Failed};
-    let due = cx.host.memory.get_mut::<Timers>().stalls.remove(run);
-    cx.host.memory.get_mut::<Timers>().rounds.remove(run);
+    let due = cx.memory_mut::<Timers>().stalls.remove(run);
+    cx.memory_mut::<Timers>().rounds.remove(run);
     let Some(watched) = WATCHED_RUNS.get(cx.tx, run)? else { return Ok(()) };
     let counts = tasks::counts(cx, run)?;
     if counts.keys().all(|status| matches!(status, Completed | Failed | Cancelled)) {
@@ -59,7 +51,7 @@ pub(crate) fn judge(cx: &mut Cx, run: &RunId) -> Result<()> {
     }
     let (causes, due) = (causes(cx, run)?, due.unwrap_or(cx.now + GRACE));
     if due > cx.now && causes.iter().any(|cause| cause.may_pass) {
-        cx.host.memory.get_mut::<Timers>().stalls.insert(run.clone(), due);
+        cx.memory_mut::<Timers>().stalls.insert(run.clone(), due);
         return Ok(());
     }
     WATCHED_RUNS.put(cx.tx, run, &RunWatch { told_of_stall: true, ..watched });

@@ -1,19 +1,8 @@
 //! The recorded starts, and the queues that hold those whose tasks are ready.
 
-use serde_json::json;
-use towline_proto::calls::WorkerStart;
-use towline_proto::records::{TaskStatus, WhenReady};
-use towline_proto::{Error, MachineId, Result, RunId, TaskId, limits};
-
-use crate::auth::caller::Caller;
-use crate::context::Cx;
-use crate::kv::{In, Range, size};
-use crate::model::{
-    Candidate, EventKind, Launching, MachineRecord, RecordedCaller, RunWatch, StartRecord, TaskRecord,
-    variable_name,
-};
+use crate::auth::Caller;
+use crate::prelude::*;
 use crate::records::{events, links, tasks};
-use crate::tables::{MACHINES, START_QUEUE, START_QUEUE_BY_RUN, STARTS, TASKS, WATCHED_RUNS};
 use crate::workers::recorded::Variables;
 use crate::workers::{capacity, environments, hints};
 
@@ -61,7 +50,7 @@ impl Values {
     pub(crate) fn keep(self, cx: &mut Cx, given: &[String]) {
         let Self(task, values) = self;
         let (given, planned) = values.into_iter().partition(|value| given.contains(value));
-        cx.host.memory.get_mut::<Variables>().set(&task, planned, given);
+        cx.memory_mut::<Variables>().set(&task, planned, given);
     }
 }
 
@@ -114,19 +103,9 @@ pub(crate) fn record(
     };
     start.save(cx);
     let names = Vec::from_iter(machines.iter().map(|machine| &machine.name));
-    events::log(
-        cx,
-        caller,
-        EventKind::StartQueued,
-        Some(&task.run),
-        json!({"taskId": task.id, "machines": names}),
-    )?;
+    let data = json!({"taskId": task.id, "machines": names});
+    events::log(cx, caller, EventKind::StartQueued, Some(&task.run), data)?;
     Ok(Values(task.id.clone(), values))
-}
-
-/// The main checkout from which a task's start was asked for, if that is known.
-pub(crate) fn asked_from(cx: &Cx, task: &TaskId) -> Result<Option<String>> {
-    Ok(STARTS.get(cx.tx, task)?.and_then(|start| Some(start.launching.own?.repo)))
 }
 
 /// Forgets why a task's start was given up, since its coordinator wants it tried again.
@@ -141,13 +120,13 @@ pub(crate) fn retry(cx: &mut Cx, task: &TaskId) -> Result<()> {
 /// Puts a task in the queues that it belongs in, and in no other.
 pub(crate) fn follow_task(cx: &mut Cx, id: &TaskId) -> Result<()> {
     let Some(mut start) = STARTS.get(cx.tx, id)? else {
-        cx.host.memory.get_mut::<Variables>().remove(id);
+        cx.memory_mut::<Variables>().remove(id);
         return Ok(());
     };
     let task = TASKS.linked(cx.tx, id)?;
     let is_ready = task.status == TaskStatus::Ready;
     if task.status == TaskStatus::Completed {
-        cx.host.memory.get_mut::<Variables>().remove(id);
+        cx.memory_mut::<Variables>().remove(id);
     }
     if matches!(task.status, TaskStatus::Completed | TaskStatus::Cancelled) {
         environments::release(cx, &mut start.asker, id)?;

@@ -2,14 +2,9 @@
 
 use std::time::Duration;
 
-use towline_proto::records::{Activity, TerminalState, WorkerState};
-use towline_proto::{LaunchId, Result};
-
 use super::timers::Timers;
-use crate::context::Cx;
-use crate::model::{DispatchRecord, Release};
+use crate::prelude::*;
 use crate::records::dispatches;
-use crate::tables::{ACTORS, LAUNCHES, TASKS};
 
 /// How long an agent that has reported gets to end its turn. Some tell only then what it has used.
 const LAST_WORDS: Duration = Duration::from_secs(15);
@@ -38,7 +33,7 @@ pub(crate) fn if_due(cx: &mut Cx, mut dispatch: DispatchRecord) -> Result<()> {
     else {
         return dispatch.release(cx);
     };
-    cx.host.memory.get_mut::<Timers>().agents.insert(launch.id.clone(), due);
+    cx.memory_mut::<Timers>().agents.insert(launch.id.clone(), due);
     // It keeps its slot meanwhile.
     dispatch.set_release(Release::ReleasePending);
     dispatch.save(cx)

@@ -5,18 +5,11 @@
 
 use std::time::Duration;
 
-use towline_proto::records::MessageType;
-use towline_proto::{LaunchId, Result};
-
 use super::timers::Timers;
-use crate::context::Cx;
-use crate::mail::messages::{self, Draft};
 use crate::mail::questions;
-use crate::model::{DispatchRecord, DispatchState, LaunchRecord, Pause, clipped};
+use crate::prelude::*;
 use crate::records::{dispatches, runs};
-use crate::tables::{ACTORS, DISPATCHES, LAUNCHES, LEASES_BY_LAUNCH, MACHINES, RUNS, TASKS};
-use crate::workers::evidence;
-use crate::workers::reports::{about, coordinator_of, on_behalf};
+use crate::workers::{evidence, reports};
 
 /// How long an agent may wait for work in its background, which may be a server that never ends.
 const BACKGROUND: Duration = Duration::from_secs(10 * 60);
@@ -61,7 +54,7 @@ pub(crate) fn judge(cx: &mut Cx, id: &LaunchId) -> Result<()> {
     let dispatch = DISPATCHES.get(cx.tx, &dispatch)?.filter(|it| it.state == DispatchState::Working);
     let Some(mut dispatch) = dispatch else { return Ok(()) };
     if let Some(until) = background_until.filter(|until| *until > cx.now) {
-        cx.host.memory.get_mut::<Timers>().agents.insert(id.clone(), until);
+        cx.memory_mut::<Timers>().agents.insert(id.clone(), until);
         return Ok(());
     }
     if is_waiting(cx, &launch, &dispatch)? {
@@ -102,16 +95,10 @@ fn is_waiting(cx: &Cx, launch: &LaunchRecord, dispatch: &DispatchRecord) -> Resu
 }
 
 fn tell(cx: &mut Cx, dispatch: &DispatchRecord, subject: &str, why: &str) -> Result<()> {
-    let Some(machine) = MACHINES.get(cx.tx, &dispatch.machine)? else { return Ok(()) };
     let id = &dispatch.id;
-    let draft = Draft {
-        subject: format!("{subject}: {}", TASKS.linked(cx.tx, &dispatch.task)?.label),
-        body: format!(
-            "{why}\nIt is idle and still holds its task.\nRead it: towline worker-read --dispatch {id}\n\
-             Wake it: towline send --to dispatch:{id} --subject TEXT"
-        ),
-        payload: Some(about(dispatch, None)),
-        ..on_behalf(&machine, dispatch, MessageType::Escalation)
-    };
-    messages::post(cx, draft, coordinator_of(cx, dispatch)?).map(drop)
+    let body = format!(
+        "{why}\nIt is idle and still holds its task.\nRead it: towline worker-read --dispatch {id}\n\
+         Wake it: towline send --to dispatch:{id} --subject TEXT"
+    );
+    reports::escalate(cx, dispatch, subject, body)
 }

@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use towline_proto::{LaunchId, RunId, Time};
-
-use crate::context::Effects;
+use crate::prelude::*;
 
 #[derive(Default)]
 pub(crate) struct Timers {

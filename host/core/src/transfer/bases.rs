@@ -3,19 +3,13 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::json;
-use towline_proto::records::LeftOut;
-use towline_proto::travel::Arrival;
+use towline_proto::transfer::Arrival;
 use towline_proto::work::{Assignment, Order};
-use towline_proto::{DispatchId, LaunchId, Result};
 
 use super::repos;
 use super::steps::Transfer;
-use crate::context::Cx;
-use crate::kv::In;
-use crate::model::{BaseNotes, BaseTransfer, DispatchRecord, EventKind, TransferPlan, one_line};
+use crate::prelude::*;
 use crate::records::{events, orders};
-use crate::tables::{BASE_NOTES, BASE_TRANSFERS, DISPATCHES, LAUNCHES, MACHINES};
 
 /// Sets out to bring the commits of a launch that is about to be ordered. If there are none that
 /// can be brought, its brief only says so.
@@ -119,11 +113,8 @@ fn inform(cx: &mut Cx, dispatch: &DispatchId, transfer: &Transfer) -> Result<Ass
     let text: String = parts.map(|(lines, heading)| format!("\n{heading}\n{lines}")).collect();
     let dispatch = DISPATCHES.linked(cx.tx, dispatch)?;
     if !text.is_empty() {
-        BASE_NOTES.put(
-            cx.tx,
-            In(&dispatch.run, &dispatch.id),
-            &BaseNotes { dispatch: dispatch.id.clone(), text },
-        );
+        let record = BaseNotes { dispatch: dispatch.id.clone(), text };
+        BASE_NOTES.put(cx.tx, In(&dispatch.run, &dispatch.id), &record);
     }
     dispatch.assignment(cx)
 }

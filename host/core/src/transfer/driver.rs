@@ -7,16 +7,12 @@ use towline_proto::codec::Json;
 use towline_proto::git::NewWorktree;
 use towline_proto::link::{Down, Note};
 use towline_proto::work::{Answer, Query};
-use towline_proto::{Code, Error, LaunchId, MachineId, Result, Time};
 
 use super::bases;
 use super::steps::{self, Transfer};
-use crate::calls::rule::{Awaiting, Step};
-use crate::calls::waits::{self, Waits};
-use crate::context::{Cx, LinkId};
-use crate::model::{Progress, TransferPlan};
-use crate::records::links::{self, Links};
-use crate::tables::MACHINES;
+use crate::calls::{Awaiting, Step, Waits, waits};
+use crate::prelude::*;
+use crate::records::{Links, links};
 
 /// The chunks in flight on one link, whatever the number of transfers. A call waits behind no more.
 const WINDOW: usize = 2;
@@ -111,17 +107,17 @@ pub(crate) fn start_for_call<R>(
 /// The finished transfer of a call that has been resumed. With none, it begins again.
 pub(crate) fn take_finished(cx: &mut Cx, progress: &Progress) -> Option<Transfer> {
     let Progress::Transfer(name, _) = progress else { return None };
-    cx.host.memory.get_mut::<Transfers>().over.remove(name)
+    cx.memory_mut::<Transfers>().over.remove(name)
 }
 
 /// What a launch is waiting for, if that is commits.
 pub(crate) fn standing(cx: &Cx, launch: &LaunchId) -> Result<Option<String>> {
-    cx.host.memory.get::<Transfers>().running.get(launch.as_str()).map(|it| it.doing(cx, true)).transpose()
+    cx.memory::<Transfers>().running.get(launch.as_str()).map(|it| it.doing(cx, true)).transpose()
 }
 
 /// The machine that is away and holds up a launch's commits.
 pub(crate) fn awaited<'a>(cx: &'a Cx, launch: &LaunchId) -> Option<&'a MachineId> {
-    match &cx.host.memory.get::<Transfers>().running.get(launch.as_str())?.state {
+    match &cx.memory::<Transfers>().running.get(launch.as_str())?.state {
         State::Awaiting(machine) => Some(machine),
         _ => None,
     }
@@ -129,13 +125,8 @@ pub(crate) fn awaited<'a>(cx: &'a Cx, launch: &LaunchId) -> Option<&'a MachineId
 
 /// Does nothing unless a transfer put the question `number` on this link.
 pub(crate) fn receive(cx: &mut Cx, link: LinkId, number: u64, answer: &Json<Result<Answer>>) -> Result<()> {
-    let Some((key, mut running)) = cx
-        .host
-        .memory
-        .get_mut::<Transfers>()
-        .running
-        .extract_if(.., |_, it| it.has_asked(link, number))
-        .next()
+    let Some((key, mut running)) =
+        cx.memory_mut::<Transfers>().running.extract_if(.., |_, it| it.has_asked(link, number)).next()
     else {
         return Ok(());
     };
@@ -154,34 +145,34 @@ pub(crate) fn receive(cx: &mut Cx, link: LinkId, number: u64, answer: &Json<Resu
         }
         _ => {}
     }
-    cx.host.memory.get_mut::<Transfers>().running.insert(key, running);
+    cx.memory_mut::<Transfers>().running.insert(key, running);
     Ok(())
 }
 
 /// Moves every transfer a step. After true, resume the calls whose transfers are over, and call it again.
 pub(crate) fn drive(cx: &mut Cx) -> Result<bool> {
-    cx.host.memory.get_mut::<Transfers>().over.clear();
+    cx.memory_mut::<Transfers>().over.clear();
     for launch in std::mem::take(&mut cx.host.effects.base_transfers) {
         if let Some((transfer, topic)) = bases::stored(cx, &launch)? {
             cx.host.memory.get_mut::<Transfers>().add(cx.now, launch.to_string(), transfer, topic).launch =
                 Some(launch.clone());
         }
     }
-    for (machine, since) in std::mem::take(&mut cx.host.memory.get_mut::<Transfers>().away) {
+    for (machine, since) in std::mem::take(&mut cx.memory_mut::<Transfers>().away) {
         if !links::is_online(cx, &machine) && MACHINES.get(cx.tx, &machine)?.is_some() {
-            cx.host.memory.get_mut::<Transfers>().away.insert(machine, since);
+            cx.memory_mut::<Transfers>().away.insert(machine, since);
         }
     }
     let mut queue: Vec<_> =
-        cx.host.memory.get::<Transfers>().running.iter().map(|(key, it)| (it.number, key.clone())).collect();
+        cx.memory::<Transfers>().running.iter().map(|(key, it)| (it.number, key.clone())).collect();
     queue.sort();
     let mut has_changed = false;
     for (_, key) in queue {
-        let Some(mut running) = cx.host.memory.get_mut::<Transfers>().running.remove(&key) else { continue };
+        let Some(mut running) = cx.memory_mut::<Transfers>().running.remove(&key) else { continue };
         let had_claim = running.transfer.has_begun_item();
         if running.step(cx)? {
             has_changed |= had_claim && !running.transfer.has_begun_item();
-            cx.host.memory.get_mut::<Transfers>().running.insert(key, running);
+            cx.memory_mut::<Transfers>().running.insert(key, running);
             continue;
         }
         has_changed = true;
@@ -189,7 +180,7 @@ pub(crate) fn drive(cx: &mut Cx) -> Result<bool> {
             Some(launch) => bases::conclude(cx, launch, &running.transfer)?,
             None => {
                 cx.changed(&key);
-                cx.host.memory.get_mut::<Transfers>().over.insert(key, running.transfer);
+                cx.memory_mut::<Transfers>().over.insert(key, running.transfer);
             }
         }
     }
@@ -206,15 +197,14 @@ impl Running {
         if self.launch.is_none() && !waits::is_watched(cx, &self.topic) {
             return Ok(false);
         }
-        let is_late = |cx: &Cx, it: &Self| {
-            cx.host.memory.get::<Transfers>().gives_up_at(it).is_some_and(|at| at <= cx.now)
-        };
+        let is_late =
+            |cx: &Cx, it: &Self| cx.memory::<Transfers>().gives_up_at(it).is_some_and(|at| at <= cx.now);
         match &self.state {
-            State::Asked { machine, link } if cx.host.memory.get::<Links>().to(machine) == Some(*link) => {
+            State::Asked { machine, link } if cx.memory::<Links>().to(machine) == Some(*link) => {
                 return Ok(true);
             }
             State::Awaiting(machine)
-                if cx.host.memory.get::<Transfers>().away.contains_key(machine) && !is_late(cx, self) =>
+                if cx.memory::<Transfers>().away.contains_key(machine) && !is_late(cx, self) =>
             {
                 return Ok(true);
             }
@@ -228,10 +218,10 @@ impl Running {
             let error = match links::require(cx, &machine) {
                 Ok(link) => {
                     self.state = State::Ready;
-                    if !cx.host.memory.get::<Transfers>().must_yield(&self.transfer, &machine) {
+                    if !cx.memory::<Transfers>().must_yield(&self.transfer, &machine) {
                         let query = Json::new(&Query::Travel { query: self.transfer.question() });
                         (self.number, self.state) =
-                            (cx.host.memory.get_mut::<Waits>().ticket().0, State::Asked { machine, link });
+                            (cx.memory_mut::<Waits>().ticket().0, State::Asked { machine, link });
                         cx.send(link, Down::Query { id: self.number, query });
                     }
                     return Ok(true);
@@ -256,7 +246,7 @@ impl Running {
     }
 
     fn show(&self, cx: &mut Cx, note: Note) {
-        for ticket in cx.host.memory.get::<Waits>().watching(self.topic.clone()) {
+        for ticket in cx.memory::<Waits>().watching(self.topic.clone()) {
             waits::note(cx, ticket, &note);
         }
     }

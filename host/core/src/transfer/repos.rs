@@ -1,17 +1,11 @@
 //! The repositories that the host knows, and the ids of their worktrees.
 
-use towline_proto::calls::{Repo, Resource, Worktree};
 use towline_proto::git::{Checkout, Tree, as_git_spells, folder_name, is_within};
-use towline_proto::{Code, Error, MachineId, Result};
 
 use super::wsl_paths;
-use crate::auth::access;
-use crate::auth::caller::Caller;
-use crate::context::Cx;
-use crate::kv::{In, Seq};
-use crate::model::{Destination, LaunchWorktree, MachineRecord, RepoRecord, clipped, digest};
+use crate::auth::{Caller, access};
+use crate::prelude::*;
 use crate::records::machines;
-use crate::tables::REPOS;
 
 impl LaunchWorktree {
     pub(crate) fn resource(&self) -> Option<Resource> {

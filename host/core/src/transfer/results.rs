@@ -1,17 +1,11 @@
 //! Which commits a worktree starts from, and who may have a worker's result.
 
-use towline_proto::calls::RunRole;
-use towline_proto::records::{LeftOut, TaskStatus};
-use towline_proto::travel::{Commit, Depot, Work, plain_name};
-use towline_proto::{Code, Error, Result, TaskId, limits};
+use towline_proto::transfer::{Commit, RepoFolder, Work, plain_name};
 
 use super::repos;
-use crate::auth::access;
-use crate::auth::caller::Caller;
-use crate::context::Cx;
-use crate::model::{DispatchRecord, NewCheckout, RepoRecord, TransferItem, one_line};
+use crate::auth::{Caller, access};
+use crate::prelude::*;
 use crate::records::{dispatches, tasks};
-use crate::tables::{ACTORS, DISPATCHES, RUNS, TASKS};
 
 impl TransferItem {
     /// A commit of the caller's own repository.
@@ -19,7 +13,7 @@ impl TransferItem {
         Self {
             label: one_line(name, 100),
             from: caller.machine.id.clone(),
-            depot: Depot { folder: repo.to_owned(), guarded: false },
+            depot: RepoFolder { folder: repo.to_owned(), guarded: false },
             work: Some(Work {
                 repo: repo.to_owned(),
                 commit,
@@ -38,7 +32,7 @@ impl TransferItem {
     pub(crate) fn of(cx: &Cx, dispatch: &DispatchRecord) -> Result<Option<Self>> {
         let work = reported(dispatch);
         let depot = match &work {
-            Some(work) => Depot { folder: work.repo.clone(), guarded: false },
+            Some(work) => RepoFolder { folder: work.repo.clone(), guarded: false },
             None if dispatch.report().is_some()
                 && dispatch.evidence.as_ref().is_some_and(|it| it.failure.is_none()) =>
             {
@@ -49,7 +43,7 @@ impl TransferItem {
                 let launch = launch.filter(|launch| launch.pid.is_some());
                 let Some(folder) = launch.and_then(|launch| launch.cwd) else { return Ok(None) };
                 let agent = ACTORS.get(cx.tx, &dispatch.assignee)?.and_then(|actor| actor.agent);
-                Depot { folder, guarded: agent.is_some_and(|agent| agent.restricted) }
+                RepoFolder { folder, guarded: agent.is_some_and(|agent| agent.restricted) }
             }
         };
         let task = TASKS.linked(cx.tx, &dispatch.task)?;

@@ -1,12 +1,12 @@
 //! Bringing commits to one repository, one question at a time. No link, store or clock is used here.
 
-use towline_proto::travel::{
-    BranchChange, CHUNK, Commit, Conflicts, LARGEST_BUNDLE, MOST_ANCESTORS, Part, TravelAnswer, TravelQuery,
+use towline_proto::transfer::{
+    BranchChange, CHUNK, Commit, Conflicts, LARGEST_BUNDLE, MOST_ANCESTORS, Part, TransferAnswer,
+    TransferQuery,
 };
-use towline_proto::{Code, Error, MachineId, Result, limits};
 
 use super::results;
-use crate::model::{Destination, Purpose, TransferItem, TransferPlan, digest, one_line};
+use crate::prelude::*;
 
 /// A file may be lost or torn when its machine restarts, so an item that fails is tried once more.
 const TRIES: u32 = 2;
@@ -158,8 +158,8 @@ impl Transfer {
         })
     }
 
-    pub(crate) fn question(&self) -> TravelQuery {
-        use TravelQuery as Q;
+    pub(crate) fn question(&self) -> TransferQuery {
+        use TransferQuery as Q;
         let depot = self.to.depot.clone();
         let Some(item) = self.item() else {
             let parts = self.parts().map(|(_, part)| part).collect();
@@ -203,7 +203,7 @@ impl Transfer {
     }
 
     /// Takes the answer to its question, which came from a machine that may lie.
-    pub(crate) fn hear(&mut self, answer: Result<TravelAnswer>) {
+    pub(crate) fn hear(&mut self, answer: Result<TransferAnswer>) {
         self.stage = match (std::mem::take(&mut self.stage), answer) {
             (Stage::Unpack(bundle), unpacked) => Stage::Discard(bundle, unpacked.err()),
             (Stage::Discard(_, None), _) => self.arrived(),
@@ -218,8 +218,8 @@ impl Transfer {
         };
     }
 
-    fn after(&mut self, stage: Stage, answer: TravelAnswer) -> Result<Stage> {
-        use TravelAnswer as A;
+    fn after(&mut self, stage: Stage, answer: TransferAnswer) -> Result<Stage> {
+        use TransferAnswer as A;
         let (is_last, is_known) = (self.item().is_none(), self.commit().is_some());
         Ok(match (stage, answer) {
             (_, A::Merged { commit, left, conflicts })

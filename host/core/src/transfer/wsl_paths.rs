@@ -2,11 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use towline_proto::{Error, MachineId, Result};
-
 use crate::auth::claims;
-use crate::context::Cx;
-use crate::model::{MachineRecord, clipped};
+use crate::prelude::*;
 
 /// Where WSL mounts the drives unless `wsl.conf` says otherwise.
 const DRIVES: &str = "/mnt/";
@@ -18,7 +15,7 @@ pub(crate) struct Drives(pub(crate) BTreeMap<MachineId, String>);
 /// A path as `machine` knows it. Only a distro's differs from what was given.
 pub(crate) fn path_on(cx: &Cx, machine: &MachineRecord, path: &str) -> Result<String> {
     let Some(distro) = claims::distro(machine) else { return Ok(path.to_owned()) };
-    translate(path, distro, cx.host.memory.get::<Drives>().0.get(&machine.id).map_or(DRIVES, String::as_str))
+    translate(path, distro, cx.memory::<Drives>().0.get(&machine.id).map_or(DRIVES, String::as_str))
 }
 
 /// `--remote-home` as the distro knows it. A drive is refused before anything is written to it.

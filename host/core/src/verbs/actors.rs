@@ -1,17 +1,8 @@
-use serde_json::json;
-use towline_proto::calls::*;
-use towline_proto::records::ActorInfo;
-use towline_proto::{Actor, ActorKind, Result, limits};
-
-use crate::auth::caller::Caller;
-use crate::auth::{access, agents};
-use crate::calls::rule::Rule;
-use crate::context::Cx;
-use crate::kv::{Paging, Range};
+use crate::auth::{Caller, access, agents};
+use crate::calls::Rule;
 use crate::mail::recipients;
-use crate::model::{ActorRecord, EventKind};
+use crate::prelude::*;
 use crate::records::events;
-use crate::tables::{ACTORS, ACTORS_BY_KIND};
 
 fn view(actor: ActorRecord) -> ActorInfo {
     ActorInfo {

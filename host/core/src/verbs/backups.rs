@@ -1,15 +1,10 @@
 //! `host backup` and `host verify`, which read the whole store and so are done elsewhere.
 
 use serde::de::DeserializeOwned;
-use serde_json::json;
-use towline_proto::calls::*;
-use towline_proto::{Error, MachineKind, Result};
 
-use crate::auth::access;
-use crate::auth::caller::Caller;
-use crate::calls::rule::{Awaiting, Flow, Step, Wakeup};
-use crate::context::{Cx, SnapshotJob};
-use crate::model::{EventKind, Progress};
+use crate::auth::{Caller, access};
+use crate::calls::{Awaiting, Flow, Next, Step, Wakeup};
+use crate::prelude::*;
 use crate::records::events;
 
 fn step<R: DeserializeOwned>(wakeup: Wakeup, job: SnapshotJob) -> Result<Step<R>> {
@@ -22,7 +17,7 @@ fn step<R: DeserializeOwned>(wakeup: Wakeup, job: SnapshotJob) -> Result<Step<R>
 }
 
 impl Flow for HostBackup {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<BackupReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         access::require_admin(caller, "back the host up")?;
         if caller.machine.kind != MachineKind::Host {
             return Err(Error::forbidden(
@@ -32,13 +27,7 @@ impl Flow for HostBackup {
         self.resume(cx, caller, &Progress::Begun, Wakeup::Changed)
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        _: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<BackupReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, _: &Progress, wakeup: Wakeup) -> Next<Self> {
         step(wakeup, SnapshotJob::Backup { file: self.file.clone() })?.map(|reply: BackupReply| {
             events::log(cx, caller, EventKind::BackupWritten, None, json!({"sha256": reply.sha256}))
                 .map(|()| reply)
@@ -47,12 +36,12 @@ impl Flow for HostBackup {
 }
 
 impl Flow for HostVerify {
-    fn start(&self, _: &mut Cx, caller: &Caller) -> Result<Step<VerifyReply>> {
+    fn start(&self, _: &mut Cx, caller: &Caller) -> Next<Self> {
         access::require_admin(caller, "verify the store")?;
         step(Wakeup::Changed, SnapshotJob::Verify)
     }
 
-    fn resume(&self, _: &mut Cx, _: &Caller, _: &Progress, wakeup: Wakeup) -> Result<Step<VerifyReply>> {
+    fn resume(&self, _: &mut Cx, _: &Caller, _: &Progress, wakeup: Wakeup) -> Next<Self> {
         step(wakeup, SnapshotJob::Verify)
     }
 }

@@ -1,19 +1,11 @@
-use serde_json::json;
-use towline_proto::calls::*;
-use towline_proto::records::{Activity, Chat, Mode, ProcessStatus};
 use towline_proto::work::Order;
-use towline_proto::{ActorKind, Code, Error, LaunchId, Result, limits};
 
 use super::processes::{self, FOLLOW_MS, Process, START_PATIENCE_MS};
-use crate::auth::agents;
-use crate::auth::caller::Caller;
-use crate::calls::rule::{Flow, Rule, Step, Wakeup};
-use crate::context::Cx;
-use crate::kv::Paging;
+use crate::auth::{Caller, agents};
+use crate::calls::{Flow, Next, Rule, Step, Wakeup};
 use crate::mail::{leases, loops};
-use crate::model::{EventKind, Progress};
+use crate::prelude::*;
 use crate::records::{events, links, orders};
-use crate::tables::LAUNCHES;
 use crate::workers::launching::{self, Wanted};
 use crate::workers::placement::search::Flags;
 use crate::workers::{approvals, placement};
@@ -52,18 +44,12 @@ fn close(cx: &mut Cx, caller: &Caller, mut process: Process) -> Result<Progress>
 }
 
 impl Flow for ChatStart {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<ChatReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         limits::check("the prompt", self.prompt.as_deref().unwrap_or_default(), limits::BODY)?;
         self.resume(cx, caller, &Progress::Placing, Wakeup::Changed)
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<ChatReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         if *progress != Progress::Placing {
             let step = Process::started(cx, progress.launch()?, &wakeup)?;
             return shown(cx, step);
@@ -104,7 +90,7 @@ fn resumed(cx: &Cx, id: &LaunchId, wakeup: &Wakeup) -> Result<Step<ChatReply>> {
 }
 
 impl Flow for ChatSend {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<ChatReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         limits::check("the text", &self.text, limits::BODY)?;
         let mut actor = find(cx, caller, &self.id)?.actor;
         agents::require_may_instruct(cx, caller, &actor)?;
@@ -113,28 +99,19 @@ impl Flow for ChatSend {
             return Ok(Step::Undone(loops::refusal()));
         }
         let launch = launching::for_input(cx, &mut actor)?;
-        orders::give(
-            cx,
-            &launch.machine,
-            Order::Turn { launch: launch.id.clone(), text: self.text.clone() },
-        )?;
+        let order = Order::Turn { launch: launch.id.clone(), text: self.text.clone() };
+        orders::give(cx, &launch.machine, order)?;
         events::log(cx, caller, EventKind::ChatTurn, None, json!({"address": actor.address()}))?;
         resumed(cx, &launch.id, &Wakeup::Changed)
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        _: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<ChatReply>> {
+    fn resume(&self, cx: &mut Cx, _: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         resumed(cx, progress.launch()?, &wakeup)
     }
 }
 
 impl Flow for ChatOpen {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<ChatReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         agents::require_unrestricted(cx, caller, "open a terminal")?;
         let Process { mut actor, mut launch } = find(cx, caller, &self.id)?;
         if actor.agent.is_none() {
@@ -166,13 +143,7 @@ impl Flow for ChatOpen {
         resumed(cx, &view, &Wakeup::Changed)
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        _: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<ChatReply>> {
+    fn resume(&self, cx: &mut Cx, _: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         resumed(cx, progress.launch()?, &wakeup)
     }
 }
@@ -207,17 +178,15 @@ fn decide(
     }
     approvals::close(cx, &mut launch, Some(&prompt.id))?;
     launch.save(cx);
-    orders::give(
-        cx,
-        &launch.machine,
-        Order::Decide { launch: launch.id.clone(), approval: prompt.id.clone(), allow, reason },
-    )?;
+    let order = Order::Decide { launch: launch.id.clone(), approval: prompt.id.clone(), allow, reason };
+    orders::give(cx, &launch.machine, order)?;
+    let data = json!({"address": address});
     events::log(
         cx,
         caller,
         if allow { EventKind::PromptApproved } else { EventKind::PromptDenied },
         None,
-        json!({"address": address}),
+        data,
     )?;
     Ok(DecisionReply { approval: prompt.view(&actor), allowed: allow })
 }
@@ -235,18 +204,12 @@ impl Rule for ChatDeny {
 }
 
 impl Flow for ChatRead {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<ChatReadReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         let wait_ms = if self.follow { FOLLOW_MS } else { 0 };
         processes::read(&find(cx, caller, &self.id)?.launch, &self.cursor, self.limit, wait_ms)
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        _: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<ChatReadReply>> {
+    fn resume(&self, cx: &mut Cx, _: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         let output = processes::output(wakeup)?;
         Ok(Step::Done(ChatReadReply {
             chat: view(cx, &Process::of_launch(cx, progress.launch()?)?),
@@ -266,24 +229,18 @@ impl Rule for ChatList {
 }
 
 impl Flow for ChatClose {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<ChatReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         let launch = close(cx, caller, find(cx, caller, &self.id)?)?;
         self.resume(cx, caller, &launch, Wakeup::Changed)
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        _: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<ChatReply>> {
+    fn resume(&self, cx: &mut Cx, _: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         shown(cx, Process::stopped(cx, progress.launch()?, &wakeup)?)
     }
 }
 
 impl Flow for ChatRm {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<ChatReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         let process = find(cx, caller, &self.id)?;
         if !process.launch.has_ended() {
             links::require(cx, &process.launch.machine)?;
@@ -292,13 +249,7 @@ impl Flow for ChatRm {
         self.resume(cx, caller, &launch, Wakeup::Changed)
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<ChatReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         Process::stopped(cx, progress.launch()?, &wakeup)?.map(|process| {
             if !process.launch.has_ended() {
                 let message = "the chat was told to stop, but its machine has not confirmed that it did";
@@ -308,13 +259,8 @@ impl Flow for ChatRm {
             }
             launching::remove_actor(cx, &process.actor)?;
             process.launch.forget(cx)?;
-            events::log(
-                cx,
-                caller,
-                EventKind::ChatRemoved,
-                None,
-                json!({"address": process.actor.address()}),
-            )?;
+            let data = json!({"address": process.actor.address()});
+            events::log(cx, caller, EventKind::ChatRemoved, None, data)?;
             Ok(ChatReply { chat: view(cx, &process) })
         })
     }

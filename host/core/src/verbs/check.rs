@@ -2,21 +2,13 @@
 
 use std::time::Duration;
 
-use towline_proto::calls::*;
-use towline_proto::records::{Message, MessageType};
 use towline_proto::store::Direction;
-use towline_proto::{Address, Code, Error, MessageId, Result, RunId, limits};
 
-use crate::auth::caller::Caller;
-use crate::auth::{access, lookup};
-use crate::calls::rule::{Awaiting, Flow, Rule, Step, Wakeup};
-use crate::calls::waits::Waits;
-use crate::context::Cx;
-use crate::kv::{Page, Paging, Range, Seq, check_limit, parse_cursor};
+use crate::auth::{Caller, access, lookup};
+use crate::calls::{Awaiting, Flow, Next, Rule, Step, Waits, Wakeup};
 use crate::mail::{deliveries, leases, mailboxes, recipients, tool_results};
-use crate::model::{ActorId, Mailbox, Progress, RunRecord, clipped};
+use crate::prelude::*;
 use crate::records::runs;
-use crate::tables::{MESSAGES, RUNS, UNREAD};
 
 /// An actor's own mailbox and those of the runs that it coordinates, as far as the caller sees them.
 fn all_mailboxes(cx: &Cx, caller: &Caller, actor: &ActorId) -> Result<Vec<Mailbox>> {
@@ -101,14 +93,14 @@ fn history(
     mailboxes: &[Mailbox],
     paging: Paging,
     keep: impl Fn(&Message) -> bool,
-) -> Result<Page<Message>> {
+) -> Result<Paged<Message>> {
     Range::merged_page(&mailboxes::history(mailboxes), cx.tx, paging, |id| {
         Ok(Some(MESSAGES.linked(cx.tx, &id)?.view(cx)?).filter(&keep))
     })
 }
 
 impl Flow for CheckMail {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<CheckReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         refuse_mistyped(cx, caller)?;
         if self.cursor.is_some() && !self.peek && !self.all {
             return Err(Error::invalid(
@@ -122,19 +114,13 @@ impl Flow for CheckMail {
             return Ok(Step::Done(CheckReply { acknowledged: self.ack.clone(), ..CheckReply::default() }));
         }
         let step = self.resume(cx, caller, &Progress::Begun, Wakeup::Changed)?;
-        if let Some(older) = cx.host.memory.get::<Waits>().rival(caller).filter(|_| self.wait) {
-            cx.replace_wait(older);
+        if let Some(older) = cx.memory::<Waits>().rival(caller).filter(|_| self.wait) {
+            cx.replaced.push(older);
         }
         Ok(step)
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<CheckReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         let (began, began_in) = match progress {
             Progress::Checking(began, run) => (*began, run.as_ref()),
             _ => (cx.last_seq()?, None),

@@ -1,19 +1,11 @@
 //! Reading the event log.
 
-use towline_proto::calls::{Events, EventsReply};
-use towline_proto::records::LogEvent;
-use towline_proto::{Error, Result, Time};
-
 use super::processes::FOLLOW_MS;
-use crate::auth::caller::Caller;
-use crate::auth::{access, lookup};
-use crate::calls::rule::{Flow, Step, Wakeup};
-use crate::context::Cx;
-use crate::kv::{Paging, Seq};
-use crate::model::{EventRecord, Progress};
+use crate::auth::{Caller, access, lookup};
+use crate::calls::{Flow, Next, Step, Wakeup};
+use crate::prelude::*;
 use crate::records::events::TOPIC;
 use crate::records::members;
-use crate::tables::{EVENTS, EVENTS_BY_RUN, RUNS};
 
 /// How many events one call looks at, so that a rare match or a narrow view does not hold up the host.
 const MOST_READ: usize = 10_000;
@@ -42,17 +34,7 @@ fn is_wanted(call: &Events, event: &LogEvent) -> bool {
 }
 
 impl Flow for Events {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<EventsReply>> {
-        self.resume(cx, caller, &Progress::Begun, Wakeup::Changed)
-    }
-
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<EventsReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         let cursor = if let Progress::Following(seen) = progress {
             Some(seen.0.to_string())
         } else {
@@ -97,7 +79,7 @@ const AUDITED: [&str; 7] = ["call_refused", "host_", "link_", "machine_", "reset
 
 impl EventRecord {
     /// As much of it as the caller may see.
-    pub(crate) fn shown_to(self, cx: &Cx, caller: &Caller) -> Result<Option<LogEvent>> {
+    fn shown_to(self, cx: &Cx, caller: &Caller) -> Result<Option<LogEvent>> {
         let Self { mut event, machine, member } = self;
         let run = RUNS.find(cx.tx, event.run_id.as_ref())?;
         let in_view = machine == caller.machine.id

@@ -6,17 +6,11 @@ mod graph;
 mod messages;
 mod worker;
 
-use towline_proto::calls::*;
-use towline_proto::{Address, Code, DispatchId, Error, GateId, MessageId, Result, RunId, TaskId};
-
-use crate::auth::caller::Caller;
-use crate::auth::{access, lookup};
-use crate::calls::rule::Rule;
-use crate::context::Cx;
+use crate::auth::{Caller, access, lookup};
+use crate::calls::Rule;
 use crate::mail::recipients;
-use crate::model::clipped;
+use crate::prelude::*;
 use crate::records::dispatches;
-use crate::tables::{GATES, RUNS};
 
 impl Rule for Explain {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<ExplainReply> {

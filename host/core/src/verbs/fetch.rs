@@ -2,37 +2,23 @@
 
 use std::time::Duration;
 
-use serde_json::json;
-use towline_proto::calls::*;
-use towline_proto::travel::Depot;
-use towline_proto::{Code, Error, Result, RunId};
+use towline_proto::transfer::RepoFolder;
 
-use crate::auth::caller::Caller;
-use crate::auth::{access, agents, lookup};
-use crate::calls::rule::{Flow, Step, Wakeup};
-use crate::context::Cx;
-use crate::model::{
-    Destination, DispatchRecord, EventKind, Progress, Purpose, RepoRecord, TransferItem, TransferPlan,
-};
+use crate::auth::{Caller, access, agents, lookup};
+use crate::calls::{Flow, Next, Step, Wakeup};
+use crate::prelude::*;
 use crate::records::{dispatches, events, runs, tasks};
-use crate::tables::{DISPATCHES, MACHINES, RUNS, TASKS};
 use crate::transfer::steps::Transfer;
 use crate::transfer::{driver, results};
 use crate::workers::placement::search;
 
 impl Flow for WorktreeFetch {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<WorktreeFetchReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         items(self, cx, caller)?;
         search::ask_own(cx, caller, None)
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<WorktreeFetchReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         if !matches!(wakeup, Wakeup::Answered(_)) {
             return match driver::take_finished(cx, progress) {
                 Some(transfer) => reply(self, cx, caller, transfer).map(Step::Done),
@@ -51,7 +37,7 @@ impl Flow for WorktreeFetch {
             items.iter_mut().try_for_each(|item| item.require_kinship(cx, &ours))?;
         }
         let folder = search::own_folder(cx, caller)?.unwrap_or(own.folder);
-        let depot = Depot { folder, guarded: agents::restriction(cx, caller)?.is_some() };
+        let depot = RepoFolder { folder, guarded: agents::restriction(cx, caller)?.is_some() };
         let to = Destination { machine: caller.machine.id.clone(), depot, new_checkout: None };
         let patience = Duration::from_millis(self.timeout_ms.unwrap_or(Self::TIMEOUT_MS));
         let plan = TransferPlan { to, items: items, purpose: Purpose::Branches, keeps_conflicts: false };

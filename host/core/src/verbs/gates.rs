@@ -1,17 +1,8 @@
-use serde_json::json;
-use towline_proto::calls::*;
-use towline_proto::records::{Gate, GateStatus};
-use towline_proto::{Code, Error, GateId, Result, limits};
-
 use super::tasks::{WHOLE_RUN, require_idle};
-use crate::auth::caller::Caller;
-use crate::auth::{access, lookup};
-use crate::calls::rule::Rule;
-use crate::context::Cx;
-use crate::kv::{In, Paging};
-use crate::model::{EventKind, GateRecord, PendingItem, clipped};
+use crate::auth::{Caller, access, lookup};
+use crate::calls::Rule;
+use crate::prelude::*;
 use crate::records::{events, tasks};
-use crate::tables::{GATES, GATES_OF, PENDING, RUNS, TASKS};
 
 impl Rule for GateCreate {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<GateReply> {
@@ -44,13 +35,8 @@ impl Rule for GateCreate {
         PENDING.put(cx.tx, seq, &PendingItem::Gate(gate.id.clone()));
         task.pending_gates.push(gate.id.clone());
         task.save(cx)?;
-        events::log(
-            cx,
-            caller,
-            EventKind::GateCreated,
-            Some(&run.id),
-            json!({"gateId": gate.id, "taskId": task.id}),
-        )?;
+        let data = json!({"gateId": gate.id, "taskId": task.id});
+        events::log(cx, caller, EventKind::GateCreated, Some(&run.id), data)?;
         Ok(GateReply { gate })
     }
 }
@@ -82,13 +68,8 @@ impl Rule for GateResolve {
         let mut task = TASKS.linked(cx.tx, &gate.task_id)?;
         task.pending_gates.retain(|pending| *pending != gate.id);
         task.save(cx)?;
-        events::log(
-            cx,
-            caller,
-            EventKind::GateResolved,
-            Some(&gate.run_id),
-            json!({"gateId": gate.id, "taskId": task.id}),
-        )?;
+        let data = json!({"gateId": gate.id, "taskId": task.id});
+        events::log(cx, caller, EventKind::GateResolved, Some(&gate.run_id), data)?;
         Ok(GateReply { gate })
     }
 }

@@ -1,16 +1,8 @@
-use serde_json::json;
-use towline_proto::calls::*;
-use towline_proto::{Code, Error, Result};
-
-use crate::auth::caller::Caller;
-use crate::auth::lookup;
-use crate::calls::rule::{Flow, Step, Wakeup};
-use crate::context::Cx;
+use crate::auth::{Caller, lookup};
+use crate::calls::{Flow, Next, Step, Wakeup};
 use crate::github::{polling, posts, threads};
-use crate::kv::Seq;
-use crate::model::{EventKind, Progress, Thread, clipped};
+use crate::prelude::*;
 use crate::records::events;
-use crate::tables::THREADS;
 
 const PATIENCE_MS: u64 = 25_000;
 
@@ -29,19 +21,13 @@ fn thread(cx: &Cx, caller: &Caller) -> Result<Thread> {
         .ok_or_else(|| Error::new(Code::RunNotLinked, format!("{} is not for a GitHub issue", run.id)))
 }
 
-fn comment(
-    cx: &mut Cx,
-    caller: &Caller,
-    thread: &Thread,
-    number: u64,
-    body: &str,
-) -> Result<Step<CommentReply>> {
+fn comment(cx: &mut Cx, caller: &Caller, thread: &Thread, number: u64, body: &str) -> Next<CommentIssue> {
     let id = posts::queue(cx, thread, number, &caller.request_id, body)?;
     events::log(cx, caller, EventKind::GithubComment, Some(&thread.run), json!({"number": number}))?;
     posted(cx, &Progress::Post(id), &Wakeup::Changed)
 }
 
-fn posted(cx: &Cx, progress: &Progress, wakeup: &Wakeup) -> Result<Step<CommentReply>> {
+fn posted(cx: &Cx, progress: &Progress, wakeup: &Wakeup) -> Next<CommentIssue> {
     let Progress::Post(id) = *progress else { return Err(progress.unfit()) };
     let reply = posts::view(cx, id)?;
     if reply.state == PostState::Posted || wakeup.is_timeout() {
@@ -51,24 +37,18 @@ fn posted(cx: &Cx, progress: &Progress, wakeup: &Wakeup) -> Result<Step<CommentR
 }
 
 impl Flow for CommentIssue {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<CommentReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         let thread = thread(cx, caller)?;
         comment(cx, caller, &thread, thread.issue, &self.body)
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        _: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<CommentReply>> {
+    fn resume(&self, cx: &mut Cx, _: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         posted(cx, progress, &wakeup)
     }
 }
 
 impl Flow for CommentPr {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<CommentReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         let thread = thread(cx, caller)?;
         let pull = thread.pull.ok_or_else(|| {
             Error::new(Code::RunNotLinked, format!("{} has no pull request", thread.run))
@@ -77,13 +57,7 @@ impl Flow for CommentPr {
         comment(cx, caller, &thread, pull, &self.body)
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        _: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<CommentReply>> {
+    fn resume(&self, cx: &mut Cx, _: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         posted(cx, progress, &wakeup)
     }
 }
@@ -109,20 +83,14 @@ fn pull_for(cx: &Cx, thread: &Thread, given: &str) -> Result<u64> {
 
 /// GitHub is asked first: an issue's number would let `comment-pr` write on any thread.
 impl Flow for RunLink {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<RunLinkReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         let thread = thread(cx, caller)?;
         let (number, Seq(id)) = (pull_for(cx, &thread, &self.pr)?, cx.next_seq()?);
         polling::probe(cx, id, &thread.repo, number)?;
         Ok(Step::watch(polling::probe_topic(id), PATIENCE_MS).remembering(Progress::Probe(id, thread.run)))
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<RunLinkReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         let Progress::Probe(id, run) = progress else { return self.start(cx, caller) };
         let found = polling::probed(cx, *id);
         let mut thread = thread(cx, caller)?;

@@ -1,22 +1,15 @@
 use std::time::Duration;
 
-use serde_json::json;
-use towline_proto::calls::*;
-use towline_proto::records::{Check, LinkState};
+use towline_proto::BUILD;
 use towline_proto::work::{Answer, Query};
-use towline_proto::{BUILD, Code, Error, MachineId, MachineKind, Name, Result, limits};
 
 use super::processes::STOP_PATIENCE_MS;
 use crate::admin::deletion;
-use crate::auth::caller::Caller;
-use crate::auth::{access, agents};
-use crate::calls::rule::{Awaiting, Flow, Rule, Step, Wakeup};
-use crate::context::{Cx, Output};
-use crate::kv::{Paging, size};
-use crate::model::{EventKind, MachineRecord, Progress, Route, Transport};
+use crate::auth::{Caller, access, agents};
+use crate::calls::{Awaiting, Flow, Next, Rule, Step, Wakeup};
+use crate::prelude::*;
 use crate::records::{dispatches, events, launches, links, machines};
 use crate::scheduler::timers::Timers;
-use crate::tables::{MACHINES, MACHINES_BY_AGE};
 use crate::transfer::wsl_paths;
 use crate::workers::environments;
 
@@ -39,7 +32,7 @@ fn transport(call: &MachineAdd, caller: &Caller) -> Result<Transport> {
 }
 
 impl Flow for MachineAdd {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<MachineReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         access::require_admin(caller, "add a machine")?;
         if size(self) > 64 * limits::SUBJECT {
             return Err(Error::invalid("a machine's settings are limited to 64 KiB"));
@@ -74,13 +67,7 @@ impl Flow for MachineAdd {
         Ok(Step::Later { progress: Progress::Machine(machine.id), awaiting })
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<MachineReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         let Progress::Machine(id) = progress else { return Err(progress.unfit()) };
         let Some(mut machine) = MACHINES.get(cx.tx, id)? else {
             return match wakeup {
@@ -120,7 +107,7 @@ impl Rule for MachineList {
 }
 
 impl Flow for MachineConnect {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<MachineReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         access::require_admin(caller, "connect a machine")?;
         let mut machine = access::visible_machine(cx, caller, self.name.as_str())?;
         if !access::acts_for(caller, &machine.member) {
@@ -139,13 +126,7 @@ impl Flow for MachineConnect {
         Ok(Step::Later { progress: Progress::Begun, awaiting })
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        _: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<MachineReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, _: &Progress, wakeup: Wakeup) -> Next<Self> {
         let Wakeup::Dialled(result) = wakeup else { return self.start(cx, caller) };
         result?;
         Ok(Step::Done(MachineReply {
@@ -155,7 +136,7 @@ impl Flow for MachineConnect {
 }
 
 impl Flow for MachineRemove {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<MachineRemoveReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         let machine = access::own_machine(cx, caller, &self.name, "remove")?;
         if machine.id == caller.machine.id {
             return Err(
@@ -185,13 +166,7 @@ impl Flow for MachineRemove {
         removed(self, cx, caller, false)
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        _: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<MachineRemoveReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, _: &Progress, wakeup: Wakeup) -> Next<Self> {
         match wakeup {
             Wakeup::Answered(Err(error)) if !self.force => Err(error),
             Wakeup::Answered(answer) => removed(self, cx, caller, answer.is_ok()),
@@ -200,12 +175,7 @@ impl Flow for MachineRemove {
     }
 }
 
-fn removed(
-    call: &MachineRemove,
-    cx: &mut Cx,
-    caller: &Caller,
-    reached: bool,
-) -> Result<Step<MachineRemoveReply>> {
+fn removed(call: &MachineRemove, cx: &mut Cx, caller: &Caller, reached: bool) -> Next<MachineRemove> {
     let machine = access::own_machine(cx, caller, &call.name, "remove")?;
     deletion::remove_machine(cx, caller, &machine)?;
     log(cx, caller, EventKind::MachineRemoved, &machine)?;
@@ -217,17 +187,7 @@ fn removed(
 }
 
 impl Flow for MachineDoctor {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<DoctorReply>> {
-        self.resume(cx, caller, &Progress::Begun, Wakeup::Changed)
-    }
-
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<DoctorReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         let record =
             access::visible_machine(cx, caller, self.name.as_ref().unwrap_or(&caller.machine.name).as_str())?;
         let machine = record.view(cx);
@@ -310,7 +270,7 @@ impl Rule for MachineSet {
 }
 
 impl Flow for HostStop {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<HostStopReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         access::require_admin(caller, "stop the host")?;
         if self.all {
             cx.host.memory.get_mut::<Timers>().pause(cx.now);
@@ -323,13 +283,7 @@ impl Flow for HostStop {
     }
 
     /// With `--all`: waits for the exits, then retires the relays one by one.
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<HostStopReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         let retired = if let Progress::Machine(last) = progress { Some(last) } else { None };
         let mut online = machines::all(cx)?;
         online.retain(|machine| self.all && links::is_online(cx, &machine.id));
@@ -353,7 +307,7 @@ impl Flow for HostStop {
             )
             .remembering(Progress::Machine(next)));
         }
-        cx.finally(Output::Stop);
+        cx.last.push(Output::Stop);
         Ok(Step::Done(HostStopReply { stopped: true, pid: Some(cx.host.setup.pid) }))
     }
 }

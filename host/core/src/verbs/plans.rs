@@ -2,20 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::json;
-use towline_proto::calls::*;
-use towline_proto::records::TaskStatus;
-use towline_proto::{Code, List, Result, TaskId};
+use towline_proto::List;
 
 use super::when_ready;
-use crate::auth::caller::Caller;
-use crate::auth::lookup;
-use crate::calls::rule::{Flow, Rule, Step, Wakeup};
-use crate::context::Cx;
-use crate::model::{Checkouts, EventKind, PlanTask, Progress, RunRecord, TaskRecord, digest, variable_name};
+use crate::auth::{Caller, lookup};
+use crate::calls::{Flow, Next, Rule, Step, Wakeup};
+use crate::prelude::*;
 use crate::records::{events, tasks};
 use crate::scheduler::queue;
-use crate::tables::TASKS;
 use crate::work::plan_file::{Gate, Plan, Task};
 use crate::work::{coordination, plans, task_graph};
 use crate::workers::environments;
@@ -25,17 +19,7 @@ impl Flow for PlanApply {
         if self.dry_run { Effect::Read } else { Effect::Change }
     }
 
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<PlanReply>> {
-        self.resume(cx, caller, &Progress::Begun, Wakeup::Changed)
-    }
-
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<PlanReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         let mut plan = Plan::parse(&self.plan)?;
         for start in plan.tasks.iter_mut().filter_map(|task| task.start.as_mut()) {
             start.env.retain(|own| self.env.iter().all(|given| variable_name(given) != variable_name(own)));

@@ -1,17 +1,12 @@
 //! Steps that workers, terminals and chats share.
 
 use towline_proto::work::{Answer, Output, Query};
-use towline_proto::{Code, Error, LaunchId, Result};
 
-use crate::auth::access;
-use crate::auth::caller::Caller;
-use crate::calls::rule::{Step, Wakeup};
-use crate::context::Cx;
-use crate::kv::{Page, Paging, check_limit, parse_cursor};
+use crate::auth::{Caller, access};
+use crate::calls::{Step, Wakeup};
 use crate::mail::recipients;
-use crate::model::{ActorRecord, LaunchRecord, Progress};
+use crate::prelude::*;
 use crate::records::launches;
-use crate::tables::{ACTORS, ACTORS_BY_KIND, LAUNCHES};
 use crate::workers::launching;
 
 pub(crate) const START_PATIENCE_MS: u64 = 60_000;
@@ -27,12 +22,7 @@ pub(crate) struct Process {
 
 impl Process {
     /// The one at `address`, if it is of `kind` and on a machine where the caller may drive it.
-    pub(super) fn at(
-        cx: &Cx,
-        caller: &Caller,
-        address: &str,
-        kind: towline_proto::ActorKind,
-    ) -> Result<Self> {
+    pub(super) fn at(cx: &Cx, caller: &Caller, address: &str, kind: ActorKind) -> Result<Self> {
         let actor = recipients::find(cx, caller, address)?;
         access::require_driving(cx, caller, &actor)?;
         match launches::of(cx, &actor)?.filter(|_| actor.actor.kind() == kind) {
@@ -58,7 +48,7 @@ impl Process {
             process.launch.forget(cx)?;
             return Ok(Step::Undone(Error::new(Code::LaunchFailed, why)));
         }
-        let starting = process.launch.status == towline_proto::records::ProcessStatus::Starting;
+        let starting = process.launch.status == ProcessStatus::Starting;
         Ok(if starting && !wakeup.is_timeout() { watch(id, START_PATIENCE_MS) } else { Step::Done(process) })
     }
 
@@ -73,10 +63,10 @@ impl Process {
     pub(super) fn list<V: serde::Serialize>(
         cx: &Cx,
         caller: &Caller,
-        kind: towline_proto::ActorKind,
+        kind: ActorKind,
         paging: Paging,
         show: impl Fn(&Self) -> V,
-    ) -> Result<Page<V>> {
+    ) -> Result<Paged<V>> {
         ACTORS_BY_KIND.within(kind).page(cx.tx, paging, |id| {
             let Some(actor) = ACTORS.get(cx.tx, &id)? else { return Ok(None) };
             let reached = access::drives(cx, caller, &actor)?;

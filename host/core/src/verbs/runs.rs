@@ -1,20 +1,10 @@
-use serde_json::json;
-use towline_proto::calls::*;
-use towline_proto::{Code, Error, Result, RunId, limits};
-
 use crate::admin::{deletion, redaction};
-use crate::auth::caller::Caller;
-use crate::auth::{access, lookup};
-use crate::calls::receipts;
-use crate::calls::rule::Rule;
-use crate::calls::waits::Waits;
-use crate::context::Cx;
-use crate::kv::Paging;
+use crate::auth::{Caller, access, lookup};
+use crate::calls::{Rule, Waits, receipts};
 use crate::mail::leases;
-use crate::model::{DispatchRecord, EventKind, Mailbox, ReceiptState, RunRecord};
+use crate::prelude::*;
 use crate::records::{dispatches, events, launches};
 use crate::scheduler::queue;
-use crate::tables::{ACTORS, DISPATCHES, REFUSALS, RUNS, RUNS_BY_AGE};
 use crate::work::coordination;
 
 fn shown(cx: &Cx, run: Option<RunRecord>) -> Result<RunReply> {
@@ -41,9 +31,7 @@ impl Rule for RunUse {
             let actor = ACTORS.get(cx.tx, &run.coordinator)?;
             let launch = actor.map(|actor| launches::of(cx, &actor)).transpose()?.flatten();
             let running = launch.is_some_and(|launch| !launch.has_ended());
-            if !self.takeover
-                && (running || cx.host.memory.get::<Waits>().for_mail(&run.coordinator).is_some())
-            {
+            if !self.takeover && (running || cx.memory::<Waits>().for_mail(&run.coordinator).is_some()) {
                 let doing = if running { "running" } else { "waiting for mail" };
                 let message = format!("{previous} coordinates {} and is {doing}", run.id);
                 return Err(Error::new(Code::RunCoordinatorLive, message)

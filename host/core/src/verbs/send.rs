@@ -1,21 +1,11 @@
 //! Writing mail: `send`, `reply` and `ask`.
 
-use serde_json::json;
-use towline_proto::calls::*;
-use towline_proto::records::{Message, MessageType, Priority};
-use towline_proto::{Address, Code, Error, MessageId, Result};
-
-use crate::auth::caller::Caller;
-use crate::auth::{access, lookup};
-use crate::calls::receipts;
-use crate::calls::rule::{Flow, Rule, Step, Wakeup};
-use crate::context::Cx;
-use crate::mail::messages::{self, Draft, Recipient};
+use crate::auth::{Caller, access, lookup};
+use crate::calls::{Flow, Next, Rule, Step, Wakeup, receipts};
 use crate::mail::tool_results::{self, Audience};
-use crate::mail::{loops, mailboxes, questions, recipients};
-use crate::model::{EventKind, Mailbox, MessageRecord, Progress, ReceiptState, clipped, one_line};
+use crate::mail::{Draft, Recipient, loops, mailboxes, messages, questions, recipients};
+use crate::prelude::*;
 use crate::records::events;
-use crate::tables::{ACTORS, MESSAGES, RUNS};
 use crate::work::attendance;
 use crate::workers::{approvals, reports, view};
 
@@ -196,7 +186,7 @@ impl Flow for Ask {
         if self.question.is_some() { Effect::Queued } else { Effect::Read }
     }
 
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<AskReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         self.validate()?;
         let Some(question) = &self.question else {
             let id = asked(cx, caller, self.resume.as_deref().unwrap_or_default())?;
@@ -217,13 +207,7 @@ impl Flow for Ask {
         Ok(Step::Done(ask_reply(post(cx, caller, draft, to)?)))
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<AskReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         let Progress::Question(id) = progress else { return Err(progress.unfit()) };
         let question = MESSAGES.get(cx.tx, id)?.filter(|record| record.message.kind == MessageType::Question);
         let question = question.ok_or_else(|| not_found(id.as_str()))?;

@@ -1,17 +1,10 @@
 //! Letting another member into a run or onto a machine.
 
-use serde_json::json;
-use towline_proto::calls::*;
-use towline_proto::{Error, MachineId, MachineKind, Name, Result};
-
-use crate::auth::caller::Caller;
-use crate::auth::{access, lookup};
-use crate::calls::rule::Rule;
-use crate::context::Cx;
+use crate::auth::{Caller, access, lookup};
+use crate::calls::Rule;
 use crate::mail::leases;
-use crate::model::{EventKind, Mailbox, MemberRecord};
+use crate::prelude::*;
 use crate::records::{events, launches, machines, members};
-use crate::tables::{ACTORS, MACHINES};
 
 fn guest(cx: &Cx, caller: &Caller, name: &Name) -> Result<MemberRecord> {
     let member = members::named(cx, name)?.ok_or_else(|| members::not_found(name))?;
@@ -47,13 +40,8 @@ impl Rule for RunShare {
             leases::fence(cx, &Mailbox::Run(run.id.clone()))?;
             run.bind(cx, caller)?;
         }
-        events::log(
-            cx,
-            caller,
-            EventKind::RunShared,
-            Some(&run.id),
-            json!({"with": guest.name, "role": role}),
-        )?;
+        let data = json!({"with": guest.name, "role": role});
+        events::log(cx, caller, EventKind::RunShared, Some(&run.id), data)?;
 
         let mut shares = Vec::new();
         for (id, role) in &run.shares {

@@ -2,25 +2,19 @@
 
 use std::time::Duration;
 
-use towline_proto::calls::*;
-use towline_proto::records::WorkerState;
 use towline_proto::work::Order;
-use towline_proto::{ActorKind, Code, Error, Result};
 
 use super::when_ready;
-use crate::auth::caller::Caller;
-use crate::auth::{access, agents, lookup};
-use crate::calls::rule::{Awaiting, Flow, Rule, Step, Wakeup};
-use crate::context::Cx;
+use crate::auth::{Caller, access, agents, lookup};
+use crate::calls::{Awaiting, Flow, Next, Rule, Step, Wakeup};
 use crate::mail::recipients;
-use crate::model::{ActorRecord, DispatchRecord, DispatchState, Progress, Start, one_line};
+use crate::prelude::*;
 use crate::records::{launches, links, orders, tasks};
-use crate::tables::{DISPATCHES, MACHINES, RUNS, TASKS};
 use crate::work::brief;
 use crate::workers::{evidence, hints, launching, lifecycle, placement, start};
 
 impl Flow for WorkerStart {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<WorkerStartReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         check_flags(self)?;
         if self.when_ready {
             return self.resume(cx, caller, &Progress::Begun, Wakeup::Changed);
@@ -38,13 +32,7 @@ impl Flow for WorkerStart {
         await_start(self, cx, caller, dispatch)
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<WorkerStartReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         if self.when_ready {
             return when_ready::when_ready(self, cx, caller, progress, wakeup);
         }
@@ -190,7 +178,7 @@ impl Flow for DispatchTask {
         if self.dry_run { Effect::Read } else { Effect::Change }
     }
 
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<DispatchReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         let (mut task, run) = lookup::coordinated_task(cx, caller, &self.task, self.run.as_ref())?;
         if self.dry_run {
             let to = self.to.as_ref().map(|to| recipients::find(cx, caller, to)).transpose()?;
@@ -209,13 +197,7 @@ impl Flow for DispatchTask {
     }
 
     /// Waits until the assignee's calls are stamped with the dispatch, so that it can report at once.
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<DispatchReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         const PATIENCE: Duration = Duration::from_secs(30);
         let Progress::Assigned(id, order) = progress else { return Err(progress.unfit()) };
         let dispatch = lookup::dispatch(cx, caller, id)?;

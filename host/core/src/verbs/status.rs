@@ -4,23 +4,15 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::Serialize;
-use towline_proto::calls::Warning;
-use towline_proto::calls::*;
-use towline_proto::records::{Activity, Approval, Gate, Liveness, Question, TerminalState, Worker};
-use towline_proto::{Result, RunId};
 
 use super::processes::Process;
-use crate::auth::caller::Caller;
-use crate::auth::{access, lookup};
-use crate::calls::rule::Rule;
-use crate::context::Cx;
+use crate::auth::{Caller, access, lookup};
+use crate::calls::Rule;
 use crate::github::{polling, threads};
-use crate::kv::{Page, Paging, Range};
 use crate::mail::notices::MOST_READ;
 use crate::mail::{loops, mailboxes, questions};
-use crate::model::{Mailbox, PendingItem, Scope, WarningCause, WarningRecord, one_line};
+use crate::prelude::*;
 use crate::records::{dispatches, machines, tasks};
-use crate::tables::{ACTORS, DISPATCHES, GATES, MESSAGES, PENDING, RUNS, RUNS_BY_AGE, TASKS, WARNINGS};
 use crate::work::attendance;
 
 #[derive(Serialize)]
@@ -43,7 +35,7 @@ impl Waiting {
     }
 }
 
-fn waiting(cx: &Cx, caller: &Caller, only: Option<&RunId>, paging: Paging) -> Result<Page<Waiting>> {
+fn waiting(cx: &Cx, caller: &Caller, only: Option<&RunId>, paging: Paging) -> Result<Paged<Waiting>> {
     let in_view = |id: &RunId| -> Result<bool> {
         let run = RUNS.linked(cx.tx, id)?;
         Ok(run.closed_at.is_none() && access::sees_run(caller, &run) && only.is_none_or(|only| only == id))
@@ -168,7 +160,7 @@ impl WarningCause {
 }
 
 /// For `status`, newest first.
-pub(crate) fn warnings_for(cx: &Cx, caller: &Caller) -> Result<Vec<Warning>> {
+fn warnings_for(cx: &Cx, caller: &Caller) -> Result<Vec<Warning>> {
     let config = cx.host.config_error.as_ref().filter(|_| access::is_admin(caller));
     let config = config.map(|error| Warning { code: error.code.to_string(), message: error.message.clone() });
     let paging = Paging::newest(&None, MOST_SHOWN)?.reading_at_most(MOST_READ);

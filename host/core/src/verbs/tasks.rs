@@ -1,17 +1,8 @@
-use serde_json::{Value, json};
-use towline_proto::calls::*;
-use towline_proto::records::{Task, TaskStatus};
-use towline_proto::{Code, Error, Result, limits};
-
-use crate::auth::caller::Caller;
-use crate::auth::lookup;
-use crate::calls::rule::Rule;
-use crate::context::Cx;
-use crate::kv::Paging;
-use crate::model::{Ending, EventKind, Move, TaskRecord, one_line};
+use crate::auth::{Caller, lookup};
+use crate::calls::Rule;
+use crate::prelude::*;
 use crate::records::{events, tasks};
 use crate::scheduler::queue;
-use crate::tables::{DISPATCHES, RESULTS, SPECS, TASKS};
 use crate::work::task_graph;
 use crate::workers::hints;
 
@@ -74,13 +65,8 @@ impl Rule for TaskUpdate {
         if let Some(status) = self.status {
             task = set_status(cx, caller, task, status)?;
         }
-        events::log(
-            cx,
-            caller,
-            EventKind::TaskUpdated,
-            Some(&run.id),
-            json!({"taskId": task.id, "status": task.status}),
-        )?;
+        let data = json!({"taskId": task.id, "status": task.status});
+        events::log(cx, caller, EventKind::TaskUpdated, Some(&run.id), data)?;
         Ok(TaskReply { task: view(cx, &task)? })
     }
 }

@@ -3,22 +3,15 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use serde_json::json;
-use towline_proto::calls::*;
 use towline_proto::link::JoinTicket;
-use towline_proto::{Code, Error, Result};
 
 use super::shares::stop_started_from;
 use crate::admin::deletion;
 use crate::admin::listener::{self, Listener, TOPIC};
-use crate::auth::access;
-use crate::auth::caller::Caller;
-use crate::calls::rule::{Flow, Rule, Step, Wakeup};
-use crate::context::Cx;
-use crate::kv::Paging;
-use crate::model::{EventKind, ListenerSettings, MachineRecord, MemberId, MemberRecord, Progress, clipped};
+use crate::auth::{Caller, access};
+use crate::calls::{Flow, Next, Rule, Step, Wakeup};
+use crate::prelude::*;
 use crate::records::{dispatches, events, machines, members};
-use crate::tables::MEMBERS_BY_AGE;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const LONGEST_TICKET_DAYS: u32 = 30;
@@ -49,7 +42,7 @@ fn listen_address(call: &TeamListen) -> Result<Option<SocketAddr>> {
 }
 
 impl Flow for TeamListen {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TeamListenReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         access::require_admin(caller, "change where the host listens")?;
         let address = listen_address(self)?;
         listener::listen(cx, address);
@@ -59,26 +52,16 @@ impl Flow for TeamListen {
         }
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        _: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<TeamListenReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, _: &Progress, wakeup: Wakeup) -> Next<Self> {
         let address = listen_address(self)?;
-        let result = match cx
-            .host
-            .memory
-            .get::<Listener>()
-            .listened
-            .clone()
-            .filter(|(asked, _)| Some(*asked) == address)
-        {
-            _ if wakeup.is_timeout() => Err(Error::new(Code::IoFailed, "the port was not opened in time")),
-            Some((_, result)) => result,
-            None => return self.start(cx, caller),
-        };
+        let result =
+            match cx.memory::<Listener>().listened.clone().filter(|(asked, _)| Some(*asked) == address) {
+                _ if wakeup.is_timeout() => {
+                    Err(Error::new(Code::IoFailed, "the port was not opened in time"))
+                }
+                Some((_, result)) => result,
+                None => return self.start(cx, caller),
+            };
         match result {
             Ok(bound) => {
                 let advertise = self.advertise.clone().unwrap_or(bound.likely_address);
@@ -104,13 +87,8 @@ fn listening(
 ) -> Result<Step<TeamListenReply>> {
     listener::save(cx, settings.as_ref());
     MemberRecord::first().save(cx);
-    events::log(
-        cx,
-        caller,
-        EventKind::TeamListening,
-        None,
-        json!({"address": settings.map(|it| it.address)}),
-    )?;
+    let data = json!({"address": settings.map(|it| it.address)});
+    events::log(cx, caller, EventKind::TeamListening, None, data)?;
     Ok(Step::Done(TeamListenReply { listening: listener::view(cx)? }))
 }
 
@@ -126,7 +104,7 @@ fn lifetime(call: &TeamInvite) -> Result<Duration> {
 impl Flow for TeamInvite {
     const UNSTORED: Option<&str> = Some("ticket");
 
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TeamInviteReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, _: &Progress, _: Wakeup) -> Next<Self> {
         access::require_person(caller, "invite")?;
         let known = members::named(cx, &self.name)?;
         if known.as_ref().is_none_or(|member| member.id != caller.machine.member) {
@@ -154,13 +132,8 @@ impl Flow for TeamInvite {
         }
         member.save(cx);
         let secret = members::invite(cx, id, caller.machine.id.clone(), expires_at)?;
-        events::log(
-            cx,
-            caller,
-            EventKind::TeamInvited,
-            None,
-            json!({"member": name, "role": role, "until": expires_at}),
-        )?;
+        let data = json!({"member": name, "role": role, "until": expires_at});
+        events::log(cx, caller, EventKind::TeamInvited, None, data)?;
         let ticket = JoinTicket { host: cx.host.setup.host.clone(), address: advertise, key, secret };
         Ok(Step::Done(TeamInviteReply { ticket: Some(ticket.spelled()), member: name, role, expires_at }))
     }
@@ -185,7 +158,7 @@ impl Rule for TeamList {
                 state: machine.view(cx).state,
                 accepts_work: machine.accepts_work(),
                 key: machine.joined.as_ref().map(|joined| joined.key.to_string()),
-                via: cx.host.memory.get::<Listener>().carriers.get(&machine.id).copied(),
+                via: cx.memory::<Listener>().carriers.get(&machine.id).copied(),
             });
             let tickets = invitations.iter().filter(|it| whole && it.member == id).map(|it| it.expires_at);
             let is_you = id == caller.machine.member;
@@ -247,13 +220,8 @@ impl Rule for TeamRevoke {
             stopped += stop_started_from(cx, &elsewhere.id, &ids)?;
         }
         let machines: Vec<_> = machines.into_iter().map(|machine| machine.name).collect();
-        events::log(
-            cx,
-            caller,
-            EventKind::TeamRevoked,
-            None,
-            json!({kind.as_str(): name, "machines": machines}),
-        )?;
+        let data = json!({kind.as_str(): name, "machines": machines});
+        events::log(cx, caller, EventKind::TeamRevoked, None, data)?;
         Ok(TeamRevokeReply { revoked: name.clone(), kind, machines, abandoned, stopped })
     }
 }

@@ -1,18 +1,11 @@
-use serde_json::json;
-use towline_proto::calls::*;
-use towline_proto::records::{Mode, Terminal};
+use towline_proto::TerminalId;
 use towline_proto::work::{Answer, Program, Query, Variable};
-use towline_proto::{ActorKind, Code, Error, LaunchId, Result, TerminalId, limits};
 
 use super::processes::{self, FOLLOW_MS, Process};
-use crate::auth::agents;
-use crate::auth::caller::Caller;
-use crate::calls::rule::{Flow, Rule, Step, Wakeup};
-use crate::context::Cx;
-use crate::kv::Paging;
-use crate::model::{EventKind, LaunchRecord, Progress, one_line};
-use crate::records::links::Links;
-use crate::records::{events, launches};
+use crate::auth::{Caller, agents};
+use crate::calls::{Flow, Next, Rule, Step, Wakeup};
+use crate::prelude::*;
+use crate::records::{Links, events, launches};
 use crate::workers::launching::{self, Wanted};
 use crate::workers::placement;
 use crate::workers::placement::search::{Flags, Selector};
@@ -47,7 +40,7 @@ fn started(cx: &mut Cx, launch: &LaunchId, wakeup: &Wakeup) -> Result<Step<Termi
 }
 
 impl Flow for Exec {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         let program = Program::Command(self.command.clone());
         let wanted = Wanted { place: placement::here(cx, caller)?, mode: Mode::Terminal, program, env: &[] };
         let mut planned = launching::plan(cx, caller, wanted)?;
@@ -62,31 +55,19 @@ impl Flow for Exec {
         started(cx, &launch, &Wakeup::Changed)
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        _: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<TerminalReply>> {
+    fn resume(&self, cx: &mut Cx, _: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         started(cx, progress.launch()?, &wakeup)
     }
 }
 
 impl Flow for TerminalCreate {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         limits::check("the title", self.title.as_deref().unwrap_or_default(), limits::SUBJECT)?;
         Selector::require_existing(self.worktree.as_deref())?;
         self.resume(cx, caller, &Progress::Placing, Wakeup::Changed)
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<TerminalReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         if *progress != Progress::Placing {
             return started(cx, progress.launch()?, &wakeup);
         }
@@ -118,22 +99,16 @@ impl Rule for TerminalList {
 }
 
 impl Flow for TerminalShow {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         let process = find(cx, caller, &self.terminal)?;
-        match cx.host.memory.get::<Links>().to(&process.launch.machine) {
+        match cx.memory::<Links>().to(&process.launch.machine) {
             Some(_) => processes::read(&process.launch, &None, Some(10), 0),
             None => shown(cx, Step::Done(process)),
         }
     }
 
     /// The record is worth showing even when its output cannot be had.
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        _: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<TerminalReply>> {
+    fn resume(&self, cx: &mut Cx, _: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         let tail = processes::output(wakeup).unwrap_or_default().lines;
         Ok(Step::Done(TerminalReply {
             terminal: Terminal { tail, ..view(cx, &Process::of_launch(cx, progress.launch()?)?) },
@@ -142,7 +117,7 @@ impl Flow for TerminalShow {
 }
 
 impl Flow for TerminalSend {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalSendReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         if self.text.is_none() && !self.enter {
             return Err(Error::invalid("give --text, --enter or both"));
         }
@@ -156,13 +131,7 @@ impl Flow for TerminalSend {
     }
 
     /// Input is given at most once, so a retry after a lost answer types nothing.
-    fn resume(
-        &self,
-        _: &mut Cx,
-        _: &Caller,
-        _: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<TerminalSendReply>> {
+    fn resume(&self, _: &mut Cx, _: &Caller, _: &Progress, wakeup: Wakeup) -> Next<Self> {
         match wakeup {
             Wakeup::Answered(Ok(_)) => Ok(Step::Done(TerminalSendReply { send: Sent { accepted: true } })),
             Wakeup::Answered(Err(error)) if error.code != Code::LinkDown => Err(error),
@@ -176,18 +145,12 @@ impl Flow for TerminalSend {
 }
 
 impl Flow for TerminalRead {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalReadReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         let wait_ms = if self.follow { FOLLOW_MS } else { 0 };
         processes::read(&find(cx, caller, &self.terminal)?.launch, &self.cursor, self.limit, wait_ms)
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        _: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<TerminalReadReply>> {
+    fn resume(&self, cx: &mut Cx, _: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         let output = processes::output(wakeup)?;
         let terminal =
             Terminal { tail: output.lines, ..view(cx, &Process::of_launch(cx, progress.launch()?)?) };
@@ -200,17 +163,7 @@ impl Flow for TerminalRead {
 }
 
 impl Flow for TerminalWait {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalWaitReply>> {
-        self.resume(cx, caller, &Progress::Begun, Wakeup::Changed)
-    }
-
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        _: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<TerminalWaitReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, _: &Progress, wakeup: Wakeup) -> Next<Self> {
         let launch = find(cx, caller, &self.terminal)?.launch;
         let wait_ms = self.timeout_ms.unwrap_or(Self::TIMEOUT_MS);
         let satisfied = match wakeup {
@@ -228,20 +181,14 @@ impl Flow for TerminalWait {
 }
 
 impl Flow for TerminalClose {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         let mut launch = find(cx, caller, &self.terminal)?.launch;
         launch.stop(cx)?;
         events::log(cx, caller, EventKind::TerminalClosed, None, json!({"address": self.terminal}))?;
         self.resume(cx, caller, &Progress::Launch(launch.id), Wakeup::Changed)
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        _: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<TerminalReply>> {
+    fn resume(&self, cx: &mut Cx, _: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         shown(cx, Process::stopped(cx, progress.launch()?, &wakeup)?)
     }
 }
@@ -252,7 +199,7 @@ impl Flow for TerminalAttach {
         Effect::Read
     }
 
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalAttachReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         let LaunchRecord { id: launch, machine, .. } = find(cx, caller, &self.terminal)?.launch;
         if self.keys.is_some() {
             agents::require_unrestricted(cx, caller, "type into a terminal")?;
@@ -267,13 +214,7 @@ impl Flow for TerminalAttach {
         Ok(Step::ask(machine, query))
     }
 
-    fn resume(
-        &self,
-        _: &mut Cx,
-        _: &Caller,
-        _: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<TerminalAttachReply>> {
+    fn resume(&self, _: &mut Cx, _: &Caller, _: &Progress, wakeup: Wakeup) -> Next<Self> {
         let output = wakeup
             .answer(|answer| Some(if let Answer::Bytes(bytes) = answer { Some(bytes) } else { None }))?;
         Ok(Step::Done(TerminalAttachReply { output }))

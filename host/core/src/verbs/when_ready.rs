@@ -2,17 +2,12 @@
 //!
 //! All that can be judged now is, so that a mistake is refused while its author is there.
 
-use towline_proto::calls::*;
+use towline_proto::List;
 use towline_proto::git::Checkout;
-use towline_proto::records::{TaskStatus, WorkerState};
-use towline_proto::{Error, List, Result};
 
-use crate::auth::access;
-use crate::auth::caller::Caller;
-use crate::calls::receipts;
-use crate::calls::rule::{Step, Wakeup};
-use crate::context::Cx;
-use crate::model::{Checkouts, Launching, MachineRecord, Progress, ReceiptState, TaskRecord};
+use crate::auth::{Caller, access};
+use crate::calls::{Step, Wakeup, receipts};
+use crate::prelude::*;
 use crate::scheduler::queue::{self, Values};
 use crate::workers::placement::deferred;
 use crate::workers::placement::search::{self, Flags};

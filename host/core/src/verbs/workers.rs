@@ -1,19 +1,10 @@
 //! Watching and ending workers.
 
-use serde_json::json;
-use towline_proto::calls::*;
-use towline_proto::records::{Mode, ProcessStatus, TerminalState, WorkerState};
-use towline_proto::{Code, DispatchId, Error, Result};
-
 use super::processes::{self, FOLLOW_MS, STOP_PATIENCE_MS};
-use crate::auth::caller::Caller;
-use crate::auth::{access, lookup};
-use crate::calls::rule::{Flow, Rule, Step, Wakeup};
-use crate::context::Cx;
-use crate::kv::Paging;
-use crate::model::{DispatchRecord, Ending, EventKind, Move, Progress, Release, Scope};
+use crate::auth::{Caller, access, lookup};
+use crate::calls::{Flow, Next, Rule, Step, Wakeup};
+use crate::prelude::*;
 use crate::records::{dispatches, events};
-use crate::tables::{ACTORS, DISPATCHES, LAUNCHES, RUNS};
 
 fn steered(cx: &Cx, caller: &Caller, id: &DispatchId) -> Result<DispatchRecord> {
     let dispatch = lookup::dispatch(cx, caller, id)?;
@@ -57,7 +48,7 @@ impl Rule for WorkerList {
 }
 
 impl Flow for WorkerRead {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<WorkerReadReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         let dispatch = lookup::dispatch(cx, caller, &self.dispatch)?;
         let launch = dispatch.process(cx)?.ok_or_else(|| {
             Error::new(
@@ -76,13 +67,7 @@ impl Flow for WorkerRead {
         processes::read(&launch, &self.cursor, self.limit, if self.follow { FOLLOW_MS } else { 0 })
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        _: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<WorkerReadReply>> {
+    fn resume(&self, cx: &mut Cx, _: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         let mut output = processes::output(wakeup)?;
         let chat = LAUNCHES.get(cx.tx, progress.launch()?)?.is_some_and(|launch| launch.mode == Mode::Chat);
         let as_turns = chat && self.source != Some(Source::Terminal);
@@ -102,7 +87,7 @@ impl Flow for WorkerRead {
 }
 
 impl Flow for WorkerStop {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<WorkerStateReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         let mut dispatch = steered(cx, caller, &self.dispatch)?;
         let mut launch = dispatch.process(cx)?;
         let running = launch.as_ref().is_some_and(|launch| !launch.has_ended());
@@ -129,13 +114,7 @@ impl Flow for WorkerStop {
         self.resume(cx, caller, &Progress::Begun, Wakeup::Changed)
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        _: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<WorkerStateReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, _: &Progress, wakeup: Wakeup) -> Next<Self> {
         let dispatch = lookup::dispatch(cx, caller, &self.dispatch)?;
         let running = dispatch.process(cx)?.is_some_and(|launch| !launch.has_ended());
         let state = if running { WorkerState::StopUnknown } else { WorkerState::Stopped };
@@ -156,7 +135,7 @@ impl Rule for WorkerAbandon {
 }
 
 impl Flow for WorkerRelease {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<TerminalStateReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         let mut dispatch = steered(cx, caller, &self.dispatch)?;
         if dispatch.is_active() {
             return Err(Error::new(Code::ActorBusy, format!("{} has not settled", dispatch.id))
@@ -168,13 +147,7 @@ impl Flow for WorkerRelease {
         self.resume(cx, caller, &Progress::Begun, Wakeup::Changed)
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        _: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<TerminalStateReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, _: &Progress, wakeup: Wakeup) -> Next<Self> {
         let dispatch = lookup::dispatch(cx, caller, &self.dispatch)?;
         let waiting = await_stop(cx, &dispatch, &wakeup)?;
         Ok(waiting.unwrap_or(Step::Done(TerminalStateReply {

@@ -1,19 +1,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use serde_json::json;
-use towline_proto::calls::*;
 use towline_proto::git::{Approval, Checkout, GitQuery, NewWorktree};
-use towline_proto::{Code, Error, MachineId, Result, limits};
 
-use crate::auth::caller::Caller;
-use crate::auth::{access, agents};
-use crate::calls::rule::{Flow, Rule, Step, Wakeup};
-use crate::context::Cx;
-use crate::kv::{Paging, Range, check_limit, parse_cursor};
-use crate::model::{EventKind, MachineRecord, Progress, RepoRecord, TransferItem, digest};
+use crate::auth::{Caller, access, agents};
+use crate::calls::{Flow, Next, Rule, Step, Wakeup};
+use crate::prelude::*;
 use crate::records::events;
-use crate::tables::{MACHINES, REPOS};
 use crate::transfer::steps::Transfer;
 use crate::transfer::{driver, repos};
 use crate::workers::environments;
@@ -21,11 +14,7 @@ use crate::workers::placement;
 use crate::workers::placement::search::{self, Flags, Selector, WorktreeRequest};
 
 impl Flow for RepoAdd {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<RepoReply>> {
-        self.resume(cx, caller, &Progress::Begun, Wakeup::Changed)
-    }
-
-    fn resume(&self, cx: &mut Cx, caller: &Caller, _: &Progress, wakeup: Wakeup) -> Result<Step<RepoReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, _: &Progress, wakeup: Wakeup) -> Next<Self> {
         agents::require_unrestricted(cx, caller, "add a repository")?;
         let machine = access::target(cx, caller, self.on.as_deref())?;
         limits::check("the folder", &self.path, 4 * limits::SUBJECT)?;
@@ -46,13 +35,8 @@ impl Flow for RepoAdd {
         repo.unconfined_checks =
             self.checks.map_or(repo.unconfined_checks, |it| it == Confinement::Unconfined);
         repo.save(cx)?;
-        events::log(
-            cx,
-            caller,
-            EventKind::RepoAdded,
-            None,
-            json!({"repoId": repo.id(), "machine": machine.name}),
-        )?;
+        let data = json!({"repoId": repo.id(), "machine": machine.name});
+        events::log(cx, caller, EventKind::RepoAdded, None, data)?;
         Ok(Step::Done(RepoReply { repo: repo.view(&machine) }))
     }
 }
@@ -92,7 +76,7 @@ fn changed(
     machine: &MachineId,
     wakeup: Wakeup,
     event: EventKind,
-) -> Result<Step<WorktreeReply>> {
+) -> Next<WorktreeCreate> {
     let checkout = search::checkouts(wakeup).and_then(search::only).map_err(|error| match error.code {
         Code::LinkDown => Error::unknown(error, &caller.request_id),
         _ => error,
@@ -103,17 +87,7 @@ fn changed(
 }
 
 impl Flow for WorktreeCreate {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<WorktreeReply>> {
-        self.resume(cx, caller, &Progress::Placing, Wakeup::Changed)
-    }
-
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<WorktreeReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         if let (Progress::Making(machine, repo_id), Wakeup::Answered(_)) = (progress, &wakeup) {
             return changed(cx, caller, machine, wakeup, EventKind::WorktreeCreated)
                 .map_err(|it| residue(it, repo_id));
@@ -153,12 +127,7 @@ fn make(machine: &MachineId, repo_id: &str, key: String, worktree: NewWorktree) 
 }
 
 /// Makes the worktree from the base that a transfer has brought.
-fn make_after(
-    cx: &mut Cx,
-    key: String,
-    mut new: NewWorktree,
-    transfer: &Transfer,
-) -> Result<Step<WorktreeReply>> {
+fn make_after(cx: &mut Cx, key: String, mut new: NewWorktree, transfer: &Transfer) -> Next<WorktreeCreate> {
     (new.base, new.awaits) = (Some(transfer.base()?.to_string()), false);
     if let Some(new_checkout) = repos::receive(cx, &transfer.to)? {
         (new.repo, new.from) = (new_checkout.path.clone(), new_checkout.path);
@@ -186,17 +155,7 @@ fn residue(mut error: Error, repo_id: &str) -> Error {
 }
 
 impl Flow for WorktreeList {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<WorktreeListReply>> {
-        self.resume(cx, caller, &Progress::Begun, Wakeup::Changed)
-    }
-
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        _: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<WorktreeListReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, _: &Progress, wakeup: Wakeup) -> Next<Self> {
         let machine = access::target(cx, caller, self.on.as_deref())?;
         let start = usize::try_from(parse_cursor(&self.cursor)?.unwrap_or_default()).unwrap_or(usize::MAX);
         let limit = check_limit(self.limit.unwrap_or(Paging::USUAL))? as usize;
@@ -228,17 +187,7 @@ impl Flow for WorktreeList {
 }
 
 impl Flow for WorktreeCurrent {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<WorktreeReply>> {
-        self.resume(cx, caller, &Progress::Placing, Wakeup::Changed)
-    }
-
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<WorktreeReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         if let (Progress::Machine(machine), Wakeup::Answered(_)) = (progress, &wakeup) {
             return current(&asked(cx, machine)?, &search::only(search::checkouts(wakeup)?)?).map(Step::Done);
         }
@@ -254,19 +203,13 @@ impl Flow for WorktreeCurrent {
 }
 
 impl Flow for WorktreeRm {
-    fn start(&self, cx: &mut Cx, caller: &Caller) -> Result<Step<WorktreeReply>> {
+    fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         agents::require_unrestricted(cx, caller, "remove a worktree")?;
         Selector::require_existing(Some(&self.worktree))?;
         self.resume(cx, caller, &Progress::Placing, Wakeup::Changed)
     }
 
-    fn resume(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        progress: &Progress,
-        wakeup: Wakeup,
-    ) -> Result<Step<WorktreeReply>> {
+    fn resume(&self, cx: &mut Cx, caller: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         if let (Progress::Machine(machine), Wakeup::Answered(_)) = (progress, &wakeup) {
             return changed(cx, caller, machine, wakeup, EventKind::WorktreeRemoved);
         }

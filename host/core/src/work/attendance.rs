@@ -5,23 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use towline_proto::records::{MessageType, Priority, TaskStatus};
-use towline_proto::{ActorKind, Result, RunId};
-
 use crate::auth::access;
-use crate::context::Cx;
-use crate::kv::Only;
-use crate::mail::messages::{self, Draft};
-use crate::mail::notices::Notice;
-use crate::mail::{leases, mailboxes, recipients};
-use crate::model::{
-    ActorId, ActorRecord, Lease, MachineRecord, Mailbox, MessageRecord, RunRecord, Slot, WarningCause,
-    one_line,
-};
+use crate::mail::{Draft, Notice, leases, mailboxes, messages, recipients};
+use crate::prelude::*;
 use crate::records::{dispatches, launches, runs, tasks};
-use crate::tables::{
-    ACTORS, ATTENDANCE_CHECKED, LEASES, LEASES_BY_LAUNCH, MACHINES, MESSAGES, RUNS, RUNS_BY_AGE, TOLD, UNREAD,
-};
 
 const MOST_LISTED: usize = 20;
 

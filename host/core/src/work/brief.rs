@@ -1,12 +1,8 @@
 //! The brief: all that a worker is told. Its commands hold no id, since the stamp supplies them.
 
 use towline_proto::work::Assignment;
-use towline_proto::{ActorKind, Result};
 
-use crate::context::Cx;
-use crate::kv::In;
-use crate::model::{DispatchRecord, TaskRecord, one_line};
-use crate::tables::{BASE_NOTES, DISPATCHES, RUNS, SPECS, TASKS};
+use crate::prelude::*;
 
 pub(crate) fn write(cx: &Cx, task: &TaskRecord, worker: ActorKind, coordinator: &str) -> Result<String> {
     let (place, afterwards) = match worker {
@@ -98,7 +94,7 @@ impl DispatchRecord {
 }
 
 /// For the brief of a task's present worker.
-pub(crate) fn base_notes(cx: &Cx, task: &TaskRecord) -> Result<String> {
+fn base_notes(cx: &Cx, task: &TaskRecord) -> Result<String> {
     let notes = task.dispatch.as_ref().map(|id| BASE_NOTES.get(cx.tx, In(&task.run, id))).transpose()?;
     Ok(notes.flatten().map(|notes| notes.text).unwrap_or_default())
 }

@@ -1,15 +1,9 @@
 //! Making a run, and handing it to a coordinator.
 
-use serde_json::json;
-use towline_proto::{Result, RunId, limits};
-
-use crate::auth::caller::Caller;
-use crate::context::Cx;
-use crate::kv::In;
+use crate::auth::Caller;
 use crate::mail::{leases, loops};
-use crate::model::{ActorRecord, EventKind, Mailbox, RunRecord};
+use crate::prelude::*;
 use crate::records::{events, runs};
-use crate::tables::{ACTORS, RUNS, RUNS_BY_COORDINATOR, TOLD};
 
 impl RunRecord {
     /// Makes the caller its coordinator, and it the caller's current run.

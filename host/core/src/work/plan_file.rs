@@ -8,12 +8,10 @@ use serde::Deserialize;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, DeserializeOwned, Deserializer, Visitor};
 use toml::Spanned;
-use towline_proto::calls::{SetupChoice, WorkerStart};
-use towline_proto::records::Mode;
-use towline_proto::{Code, Error, List, Result, limits};
+use towline_proto::List;
 
 use super::plan_order;
-use crate::model::clipped;
+use crate::prelude::*;
 
 const VERSION: i64 = 1;
 const MOST_TASKS: usize = 1000;

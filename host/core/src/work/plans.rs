@@ -1,15 +1,8 @@
 //! Plans: which run each was applied to, and which task each of its names stands for.
 
-use towline_proto::{Result, RunId};
-
 use super::coordination;
-use crate::auth::caller::Caller;
-use crate::auth::{access, lookup};
-use crate::context::Cx;
-use crate::kv::In;
-use crate::model::{PlanTask, RunRecord};
-use crate::scheduler::queue;
-use crate::tables::{PLAN_RUNS, PLAN_TASKS, RUNS};
+use crate::auth::{Caller, access, lookup};
+use crate::prelude::*;
 
 /// No plan's name has a space.
 fn key(project: Option<String>, plan: &str) -> String {
@@ -28,7 +21,8 @@ pub(crate) fn open_run(cx: &Cx, caller: &Caller, plan: &str) -> Result<Option<Ru
     // It may have been applied with no repository on record. Its starts then show where that was.
     let Some(run) = find(None)?.filter(|run| own.is_none() && run.project.is_none()) else { return Ok(own) };
     for PlanTask { task, .. } in applied(cx, &run.id, plan)? {
-        if queue::asked_from(cx, &task)?.is_some_and(|it| it.replace('\\', "/") != path.replace('\\', "/")) {
+        let asked_from = STARTS.get(cx.tx, &task)?.and_then(|start| Some(start.launching.own?.repo));
+        if asked_from.is_some_and(|it| it.replace('\\', "/") != path.replace('\\', "/")) {
             return Ok(None);
         }
     }

@@ -2,18 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::json;
-use towline_proto::calls::TaskCreate;
-use towline_proto::records::{GateStatus, Obstacle, TaskStatus};
-use towline_proto::{Code, Error, Result, TaskId, limits};
-
 use super::coordination;
-use crate::auth::caller::Caller;
-use crate::context::Cx;
-use crate::kv::In;
-use crate::model::{EventKind, GateRecord, Move, RunRecord, TaskRecord, clipped, one_line};
+use crate::auth::Caller;
+use crate::prelude::*;
 use crate::records::{events, tasks};
-use crate::tables::{DEPENDANTS, GATES, GATES_OF, SPECS, TASK_COUNTS, TASKS, TASKS_BY_RUN, TASKS_BY_STATUS};
 
 impl TaskRecord {
     /// Saves it in its new place, and readies or holds back its dependants.

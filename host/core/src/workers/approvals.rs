@@ -1,19 +1,13 @@
 //! The prompts that agents wait at. One for permission is told as an escalation, and an agent's own
 //! questions are passed on as questions.
 
-use serde_json::json;
 use towline_proto::agents::AgentQuestion;
-use towline_proto::records::{MessageType, Priority};
 use towline_proto::work::Order;
-use towline_proto::{MessageId, Result, limits};
 
 use super::reports;
-use crate::context::Cx;
-use crate::mail::messages::{self, Draft, Recipient};
-use crate::mail::{leases, questions, recipients};
-use crate::model::{ActorRecord, Asked, LaunchRecord, MachineRecord, PendingItem, Prompt, clipped, one_line};
+use crate::mail::{Draft, Recipient, leases, messages, questions, recipients};
+use crate::prelude::*;
 use crate::records::{dispatches, launches, orders};
-use crate::tables::{ACTORS, MESSAGES, PENDING};
 
 /// More than an agent has open at once; it bounds what a relay can make the host keep.
 const MOST: usize = 64;

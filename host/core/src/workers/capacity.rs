@@ -1,12 +1,7 @@
 //! How many workers a machine has, and how many it may have.
 
-use towline_proto::records::TerminalState;
-use towline_proto::{Code, Error, MachineId, Result};
-
-use crate::context::Cx;
-use crate::model::MachineRecord;
+use crate::prelude::*;
 use crate::records::dispatches;
-use crate::tables::MACHINES;
 
 /// A worker that is being released keeps its slot until its process has ended.
 pub(crate) fn taken(cx: &Cx, machine: &MachineId) -> Result<u64> {

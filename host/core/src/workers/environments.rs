@@ -1,15 +1,10 @@
 //! Callers' environments. Each stays on its caller's machine, and the host knows only its id.
 
 use towline_proto::work::Order;
-use towline_proto::{EnvironmentId, MachineId, Result, TaskId};
 
-use crate::auth::agents;
-use crate::auth::caller::Caller;
-use crate::context::Cx;
-use crate::kv::In;
-use crate::model::{MachineRecord, RecordedCaller};
+use crate::auth::{Caller, agents};
+use crate::prelude::*;
 use crate::records::orders;
-use crate::tables::{ENVIRONMENT_HOLDERS, MACHINES};
 
 /// Whether a process on `machine` may have what the caller's shell has. A restricted agent could
 /// name anybody's.

@@ -1,17 +1,9 @@
 //! A report's evidence, and the check that a dispatch may demand of it. Only a relay gives evidence:
 //! it overwrites whatever a caller puts in that place.
 
-use serde_json::json;
-use towline_proto::calls::WorkerStart;
-use towline_proto::records::{CheckRun, Evidence, Verdict, Verify};
-use towline_proto::{Code, DispatchId, Error, Result, limits};
-
-use crate::auth::agents;
-use crate::auth::caller::Caller;
-use crate::context::Cx;
-use crate::model::{DispatchRecord, EventKind, MachineRecord, clipped, one_line};
-use crate::records::events::{self, Cause};
-use crate::tables::DISPATCHES;
+use crate::auth::{Caller, agents};
+use crate::prelude::*;
+use crate::records::{Cause, events};
 use crate::transfer::results;
 
 /// Whether the caller may ask for the start's check, if it has one.

@@ -1,13 +1,10 @@
 //! The commands that Towline offers for starting a task. Each is safe to paste in any folder: it
 //! names every setting that the task had, so none falls back to the user's own checkout.
 
-use towline_proto::records::Verify;
-use towline_proto::{Result, quoted};
+use towline_proto::quoted;
 
 use super::recorded;
-use crate::context::Cx;
-use crate::model::{DispatchRecord, TaskRecord};
-use crate::tables::{DISPATCHES, MACHINES, RUNS};
+use crate::prelude::*;
 use crate::transfer::repos;
 
 /// For a task in a repository, when nothing is known of where it ran.

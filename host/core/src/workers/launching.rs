@@ -1,24 +1,14 @@
 //! Ordering processes: new ones for a caller, and a chat's next one.
 
-use serde_json::json;
-use towline_proto::calls::AgentFlags;
-use towline_proto::records::Mode;
 use towline_proto::work::{Assignment, Launch, Order, Program, Variable};
-use towline_proto::{Actor, ActorKind, Code, Error, LaunchId, Result, SessionId, TerminalId, limits};
+use towline_proto::{SessionId, TerminalId};
 
 use super::environments;
 use super::placement::search::Place;
-use crate::auth::caller::Caller;
-use crate::auth::{access, agents};
-use crate::context::Cx;
-use crate::kv::{In, size};
+use crate::auth::{Caller, access, agents};
 use crate::mail::{loops, turns};
-use crate::model::{
-    ActorId, ActorRecord, EventKind, LaunchRecord, LaunchWorktree, MachineRecord, TransferPlan,
-};
-use crate::records::events::{self, Cause};
-use crate::records::{dispatches, launches, links, machines, orders};
-use crate::tables::{ACTORS, ACTORS_BY_KIND, ACTORS_BY_NAME, CHAT_PROGRAMS, Owner, delete_owned};
+use crate::prelude::*;
+use crate::records::{Cause, dispatches, events, launches, links, machines, orders};
 use crate::transfer::bases;
 
 /// What a caller asks to have started.

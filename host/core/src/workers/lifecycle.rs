@@ -1,22 +1,10 @@
 //! Opening, ending and releasing a dispatch. A task has at most one that is active.
 
-use serde_json::json;
-use towline_proto::calls::LaunchSettings;
-use towline_proto::records::TaskStatus;
-use towline_proto::{ActorKind, Code, DispatchId, Error, Result};
-
 use super::capacity;
-use crate::auth::access;
-use crate::auth::caller::Caller;
-use crate::context::Cx;
+use crate::auth::{Caller, access};
 use crate::mail::{loops, questions};
-use crate::model::{
-    ActorRecord, DispatchRecord, DispatchState, Ending, EventKind, LaunchRecord, MachineRecord, Move,
-    Release, RunRecord, Start, TaskRecord,
-};
-use crate::records::dispatches;
-use crate::records::events::{self, Cause};
-use crate::tables::{ACTORS, TASKS};
+use crate::prelude::*;
+use crate::records::{Cause, dispatches, events};
 
 impl DispatchRecord {
     /// A third crash fails the task.

@@ -6,14 +6,10 @@ pub(crate) mod deferred;
 pub(crate) mod new_worktree;
 pub(crate) mod search;
 
-use towline_proto::{Error, Result};
-
 use self::search::{Flags, Place, Search};
-use crate::auth::caller::Caller;
-use crate::calls::receipts;
-use crate::calls::rule::{Flow, Step, Wakeup};
-use crate::context::Cx;
-use crate::model::{Progress, ReceiptState};
+use crate::auth::Caller;
+use crate::calls::{Flow, Step, Wakeup, receipts};
+use crate::prelude::*;
 
 /// Finds the place of `call` and goes `on` with it. Call it again when the flow resumes with [`Progress::Placing`].
 pub(crate) fn then<C: Flow>(
@@ -28,7 +24,7 @@ pub(crate) fn then<C: Flow>(
     if matches!(wakeup, Wakeup::Answered(_)) {
         // A retry asks again, and only the first answer may start anything.
         let receipt = receipts::find(cx, &caller.id, &caller.request_id)?;
-        match receipt.filter(|_| call.effect() != towline_proto::calls::Effect::Read).map(|it| it.state) {
+        match receipt.filter(|_| call.effect() != Effect::Read).map(|it| it.state) {
             Some(ReceiptState::Pending(progress)) if progress != Progress::Placing => {
                 return call.resume(cx, caller, &progress, Wakeup::Changed);
             }

@@ -3,12 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use towline_proto::{Result, TaskId};
-
 use crate::auth::lookup;
-use crate::context::Cx;
-use crate::model::{StartRecord, variable_name};
-use crate::tables::{MACHINES, STARTS};
+use crate::prelude::*;
 
 /// For each task, as `NAME=value`.
 pub type PlanValues = BTreeMap<TaskId, Vec<String>>;
@@ -58,7 +54,7 @@ impl Variables {
 impl StartRecord {
     /// If not, it must be recorded anew.
     pub(crate) fn retry_can_help(&self, cx: &Cx) -> Result<bool> {
-        let has_values = cx.host.memory.get::<Variables>().get(&self.task, &self.launching.call.env).is_ok();
+        let has_values = cx.memory::<Variables>().get(&self.task, &self.launching.call.env).is_ok();
         let mut has_machine = false;
         for candidate in &self.machines {
             has_machine |= MACHINES.get(cx.tx, &candidate.id)?.is_some();

@@ -1,22 +1,12 @@
 //! How a worker's word, or its end, settles its task and reaches its coordinator.
 
-use serde_json::{Value, json};
-use towline_proto::calls::{Lifecycle, SendReply, Warning};
-use towline_proto::records::{Evidence, MessageType, TaskStatus, Verdict};
-use towline_proto::{Code, DispatchId, Error, Result, TaskId};
-
 use super::rounds::{self, LaterReport};
 use super::{evidence, hints};
-use crate::auth::caller::Caller;
+use crate::auth::Caller;
 use crate::calls::waits;
-use crate::context::Cx;
-use crate::mail::messages::{self, Draft, Recipient};
-use crate::mail::recipients;
-use crate::model::{
-    DispatchRecord, Ending, LaunchRecord, MachineRecord, MessageRecord, Move, Start, TaskRecord, clipped,
-};
-use crate::records::events::Cause;
-use crate::tables::{DISPATCHES, MESSAGES, RESULTS, RUNS, TASKS};
+use crate::mail::{Draft, Recipient, messages, recipients};
+use crate::prelude::*;
+use crate::records::Cause;
 
 /// The dispatch that a report or heartbeat is about: the one that it names, or else its sender's.
 fn subject_of(cx: &Cx, caller: &Caller, payload: &Value) -> Result<Option<DispatchRecord>> {
@@ -221,11 +211,16 @@ pub(crate) fn refused(cx: &mut Cx, caller: &Caller, draft: Draft, error: &Error)
 
 /// What the host says in a worker's name.
 pub(crate) fn on_behalf(machine: &MachineRecord, dispatch: &DispatchRecord, kind: MessageType) -> Draft {
-    Draft {
-        from: Some(dispatch.assignee.clone()),
-        from_handle: dispatch.assignee_handle.clone(),
-        ..Draft::notice(machine.origin(), kind)
-    }
+    let (from, from_handle) = (Some(dispatch.assignee.clone()), dispatch.assignee_handle.clone());
+    Draft { from, from_handle, payload: Some(about(dispatch, None)), ..Draft::notice(machine.origin(), kind) }
+}
+
+/// Tells a worker's coordinator of trouble, in the worker's name. The task's label ends the subject.
+pub(crate) fn escalate(cx: &mut Cx, dispatch: &DispatchRecord, subject: &str, body: String) -> Result<()> {
+    let Some(machine) = MACHINES.get(cx.tx, &dispatch.machine)? else { return Ok(()) };
+    let subject = format!("{subject}: {}", TASKS.linked(cx.tx, &dispatch.task)?.label);
+    let draft = Draft { subject, body, ..on_behalf(&machine, dispatch, MessageType::Escalation) };
+    messages::post(cx, draft, coordinator_of(cx, dispatch)?).map(drop)
 }
 
 fn retry_advice(cx: &Cx, dispatch: &DispatchRecord, task: &TaskRecord) -> Result<String> {
@@ -234,18 +229,11 @@ fn retry_advice(cx: &Cx, dispatch: &DispatchRecord, task: &TaskRecord) -> Result
 
 pub(crate) fn never_started(
     cx: &mut Cx,
-    machine: &MachineRecord,
     dispatch: &DispatchRecord,
     task: &TaskRecord,
     why: &str,
 ) -> Result<()> {
-    let draft = Draft {
-        subject: format!("Worker failed to start: {}", task.label),
-        body: format!("{why}\n{}", retry_advice(cx, dispatch, task)?),
-        payload: Some(about(dispatch, None)),
-        ..on_behalf(machine, dispatch, MessageType::Escalation)
-    };
-    messages::post(cx, draft, coordinator_of(cx, dispatch)?).map(drop)
+    escalate(cx, dispatch, "Worker failed to start", format!("{why}\n{}", retry_advice(cx, dispatch, task)?))
 }
 
 /// A worker has started without something that it should have. Whoever waits on the start is told there.
@@ -262,7 +250,6 @@ pub(crate) fn lacking(
     let draft = Draft {
         subject: format!("Worker started with warnings: {}", TASKS.linked(cx.tx, &dispatch.task)?.label),
         body: Vec::from_iter(warnings.iter().map(|warning| warning.message.as_str())).join("\n"),
-        payload: Some(about(dispatch, None)),
         ..on_behalf(machine, dispatch, MessageType::Status)
     };
     messages::post(cx, draft, coordinator_of(cx, dispatch)?).map(drop)

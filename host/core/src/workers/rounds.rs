@@ -1,13 +1,7 @@
 //! A worker that has reported may be given feedback and report again. Each accepted report ends a round.
 
-use serde_json::json;
-use towline_proto::records::{Evidence, TaskStatus, Verdict};
-use towline_proto::{Result, TaskId};
-
-use crate::context::Cx;
-use crate::mail::messages::Draft;
-use crate::model::{DispatchRecord, digest};
-use crate::tables::{DEPENDANTS, RUNS, TASKS};
+use crate::mail::Draft;
+use crate::prelude::*;
 
 /// What a report is to a dispatch that has reported before.
 #[derive(PartialEq)]

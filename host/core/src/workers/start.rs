@@ -2,20 +2,14 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use towline_proto::calls::*;
 use towline_proto::git::Checkout;
-use towline_proto::records::{Mode, TaskStatus};
-use towline_proto::{Code, Error, Name, Result, TaskId};
 
 use super::launching::{self, Wanted};
 use super::placement::deferred;
 use super::placement::search::{Flags, Place};
 use super::{evidence, lifecycle};
-use crate::auth::caller::Caller;
-use crate::auth::{access, agents, lookup};
-use crate::context::Cx;
-use crate::model::{DispatchRecord, Move, RunRecord, TaskRecord, one_line, variable_name};
-use crate::tables::TASKS;
+use crate::auth::{Caller, access, agents, lookup};
+use crate::prelude::*;
 use crate::transfer::{bases, results};
 use crate::work::{coordination, task_graph};
 

@@ -1,18 +1,11 @@
 //! A dispatch as callers see it, and what they should do about it next.
 
-use towline_proto::records::{
-    Activity, Liveness, LivenessView, NextAction, Projection, Stage, TerminalState, Worker,
-};
-use towline_proto::{Group, MessageId, Result};
+use towline_proto::Group;
 
-use crate::auth::caller::Caller;
-use crate::context::Cx;
-use crate::kv::{Paging, Range};
-use crate::mail::messages::Recipient;
-use crate::mail::{questions, recipients};
-use crate::model::{DispatchRecord, RunRecord};
+use crate::auth::Caller;
+use crate::mail::{Recipient, questions, recipients};
+use crate::prelude::*;
 use crate::records::dispatches;
-use crate::tables::{ACTORS, DISPATCHES, LAUNCHES, TASKS};
 use crate::transfer::repos;
 
 impl DispatchRecord {

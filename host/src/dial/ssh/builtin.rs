@@ -1,97 +1,39 @@
 //! The built-in client: connecting, trusting the server and running `sh`.
 
-use std::net::{Shutdown, SocketAddr};
-use std::sync::{Arc, OnceLock};
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io};
 
-use russh::client::{self, Config, DisconnectReason, Handle, Msg, Session};
-use russh::keys::{Algorithm, HashAlg, PublicKeyOrCertificate};
+use russh::client::{self, Config, Msg};
+use russh::keys::{Algorithm, HashAlg};
 use russh::{Channel, ChannelMsg, Disconnect, Preferred};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
 use tokio::net::{TcpStream, lookup_host};
-use tokio::sync::mpsc;
 use tokio::time::timeout;
-use towline_proto::link::Note;
-use towline_proto::{Code, Error, Result};
+use towline_proto::Result;
 
+use super::connection::{self, Connection, Heard, Listener, Socket};
 use super::known_hosts::{HostKey, KnownHosts, Verdict};
 use super::login::Login;
 use super::settings::Settings;
-use super::{Failure, Ssh, host_key_mismatch};
-use crate::dial::audience::Audience;
+use super::target::{Failure, Ssh, host_key_mismatch};
 use crate::dial::bootstrap::PATIENCE;
+use crate::dial::prompter::Prompter;
 use crate::dial::shell::{Carrier, GRACE, Shell};
-
-/// A connection whose keys are agreed. Dropping it closes the socket, which ends russh's task.
-pub(super) struct Connection {
-    pub(super) handle: Handle<Listener>,
-    heard: Arc<Heard>,
-    _socket: Socket,
-}
-
-struct Socket(std::net::TcpStream);
-
-impl Drop for Socket {
-    fn drop(&mut self) {
-        let _ = self.0.shutdown(Shutdown::Both);
-    }
-}
-
-#[derive(Default)]
-struct Heard {
-    host_key: OnceLock<HostKey>,
-    farewell: OnceLock<String>,
-}
-
-pub(super) struct Listener {
-    heard: Arc<Heard>,
-    /// Weak, so that a link does not keep its caller's channel open.
-    notes: Option<mpsc::WeakUnboundedSender<Note>>,
-}
-
-impl client::Handler for Listener {
-    type Error = russh::Error;
-
-    /// Only keeps the key. [`trust`] judges it, and may ask the user, before any login is tried.
-    async fn check_server_key(&mut self, key: &PublicKeyOrCertificate) -> Result<bool, Self::Error> {
-        let key = HostKey { key: key.public_key(), certificate: key.certificate().cloned() };
-        Ok(self.heard.host_key.set(key).is_ok())
-    }
-
-    /// Some servers say here where to approve the login.
-    async fn auth_banner(&mut self, banner: &str, _: &mut Session) -> Result<(), Self::Error> {
-        if let Some(notes) = self.notes.take().and_then(|notes| notes.upgrade()) {
-            let _ = notes.send(Note::Step { text: format!("{:.4096}", banner.trim()) });
-        }
-        Ok(())
-    }
-
-    async fn disconnected(&mut self, reason: DisconnectReason<Self::Error>) -> Result<(), Self::Error> {
-        match reason {
-            DisconnectReason::ReceivedDisconnect(said) => drop(self.heard.farewell.set(said.message)),
-            DisconnectReason::Error(error) => return Err(error),
-        }
-        Ok(())
-    }
-}
-
-impl Connection {
-    /// What the server said, if it was the one to hang up.
-    pub(super) fn farewell(&self) -> Option<&str> {
-        self.heard.farewell.get().map(String::as_str)
-    }
-}
 
 pub(super) async fn open(
     ssh: &Ssh<'_>,
     may_hand_over: bool,
-    audience: &mut Audience<'_>,
+    audience: &mut Prompter<'_>,
 ) -> Result<Shell, Failure> {
     let known = KnownHosts::load(&ssh.settings)?;
     let mut connection = connect(ssh, &known, audience).await?;
-    let key =
-        connection.heard.host_key.get().ok_or_else(|| unreachable_host(ssh, "it showed no host key"))?;
+    let key = connection
+        .heard
+        .host_key
+        .get()
+        .ok_or_else(|| connection::unreachable_host(ssh, "it showed no host key"))?;
     let may_type_secrets = trust(ssh, &known, key, audience).await?;
     Login { ssh, connection: &mut connection, audience, may_type_secrets, may_hand_over }.run().await?;
     let start = async {
@@ -99,22 +41,18 @@ pub(super) async fn open(
         channel.exec(true, "sh").await.map(|()| channel)
     };
     let channel = timeout(PATIENCE, start).await.unwrap_or(Err(russh::Error::ConnectionTimeout));
-    Ok(carry(connection, channel.map_err(|cause| unreachable_host(ssh, cause))?))
-}
-
-pub(super) fn unreachable_host(ssh: &Ssh<'_>, cause: impl fmt::Display) -> Error {
-    let (host, port) = (ssh.settings.host_name(), ssh.settings.text("port").unwrap_or_default());
-    Error::new(Code::LinkDown, format!("cannot reach {} ({host} port {port}): {cause}", ssh.destination))
+    Ok(carry(connection, channel.map_err(|cause| connection::unreachable_host(ssh, cause))?))
 }
 
 async fn connect(
     ssh: &Ssh<'_>,
     known: &KnownHosts<'_>,
-    audience: &Audience<'_>,
+    audience: &Prompter<'_>,
 ) -> Result<Connection, Failure> {
     let (settings, limit) = (&ssh.settings, ssh.connect_timeout(audience));
-    let (stream, socket) =
-        reach(settings, settings.port()?, limit).await.map_err(|cause| unreachable_host(ssh, cause))?;
+    let (stream, socket) = reach(settings, settings.port()?, limit)
+        .await
+        .map_err(|cause| connection::unreachable_host(ssh, cause))?;
     let config = Config {
         preferred: preferences(settings, known),
         keepalive_interval: Some(Duration::from_secs(settings.number("serveraliveinterval").unwrap_or(30))),
@@ -126,11 +64,12 @@ async fn connect(
     match timeout(limit, client::connect_stream(Arc::new(config), stream, listener)).await {
         Ok(Ok(handle)) => Ok(Connection { handle, heard, _socket: socket }),
         Ok(Err(cause @ russh::Error::NoCommonAlgo { .. })) => {
-            Err(Failure::Refused(unreachable_host(ssh, cause)))
+            Err(Failure::Refused(connection::unreachable_host(ssh, cause)))
         }
-        Ok(Err(cause)) => Err(unreachable_host(ssh, cause).into()),
+        Ok(Err(cause)) => Err(connection::unreachable_host(ssh, cause).into()),
         Err(_) => {
-            Err(unreachable_host(ssh, format!("no SSH server answered in {} s", limit.as_secs())).into())
+            Err(connection::unreachable_host(ssh, format!("no SSH server answered in {} s", limit.as_secs()))
+                .into())
         }
     }
 }
@@ -186,7 +125,7 @@ async fn trust(
     ssh: &Ssh<'_>,
     known: &KnownHosts<'_>,
     offered: &HostKey,
-    audience: &mut Audience<'_>,
+    audience: &mut Prompter<'_>,
 ) -> Result<bool> {
     let (name, key) = (&known.name, &offered.key);
     let shown = format!("{} {}", key.algorithm(), key.fingerprint(HashAlg::Sha256));

@@ -15,17 +15,17 @@ use tokio::task::spawn_blocking;
 use tokio::time::error::Elapsed;
 use tokio::time::timeout;
 
-use super::builtin::{Connection, unreachable_host};
+use super::connection::{Connection, unreachable_host};
 use super::identities::{self, Holder, Identity};
-use super::{Failure, Ssh};
-use crate::dial::audience::Audience;
+use super::target::{Failure, Ssh};
 use crate::dial::bootstrap::PATIENCE;
-use crate::dial::os;
+use crate::dial::prompter::Prompter;
+use crate::dial::unix;
 
 pub(super) struct Login<'a, 'b> {
     pub(super) ssh: &'a Ssh<'a>,
     pub(super) connection: &'a mut Connection,
-    pub(super) audience: &'a mut Audience<'b>,
+    pub(super) audience: &'a mut Prompter<'b>,
     pub(super) may_type_secrets: bool,
     pub(super) may_hand_over: bool,
 }
@@ -161,11 +161,11 @@ impl Login<'_, '_> {
         reply.map_err(|_| self.lost("the login timed out"))?.map_err(|cause| self.lost(cause))
     }
 
-    async fn agent(&mut self) -> Option<(AgentClient<os::AgentStream>, Vec<AgentIdentity>)> {
+    async fn agent(&mut self) -> Option<(AgentClient<unix::AgentStream>, Vec<AgentIdentity>)> {
         let socket = self.ssh.settings.agent(self.ssh.agent.clone())?;
         let binding = self.connection.handle.agent_session_binding().cloned();
         let list = async {
-            let mut agent = os::connect_agent(socket).await?;
+            let mut agent = unix::connect_agent(socket).await?;
             // Keys that are restricted to certain hosts need this; older agents refuse it.
             if let Some(binding) = binding {
                 let _ = agent.bind_session(&binding, false).await;
@@ -179,7 +179,7 @@ impl Login<'_, '_> {
     async fn offer(
         &mut self,
         identity: &Identity,
-        agent: Option<&mut AgentClient<os::AgentStream>>,
+        agent: Option<&mut AgentClient<unix::AgentStream>>,
     ) -> Result<Offered, Failure> {
         let (user, limit) = (self.user(), self.limit());
         let mut hash = None;

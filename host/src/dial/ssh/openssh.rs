@@ -4,16 +4,17 @@ use std::process::Stdio;
 
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
+use towline_core::Route;
 use towline_proto::{Code, Error, Result};
 use towline_relay::Home;
 
-use super::{Ssh, host_key_mismatch, settings};
+use super::settings;
+use super::target::{Ssh, host_key_mismatch};
 use crate::dial::askpass::Prompts;
-use crate::dial::audience::Audience;
-use crate::dial::bootstrap::{Bootstrap, Lapse, PATIENCE};
+use crate::dial::bootstrap::{Bootstrap, Interruption, PATIENCE};
 use crate::dial::command::spawn;
-use crate::dial::os::Family;
-use towline_core::Route;
+use crate::dial::prompter::Prompter;
+use crate::dial::unix::Family;
 
 /// What a config may ask for that suits a person's session and not a link. Without
 /// `ControlMaster=no` the link could become the master of the user's sessions, and take them with it.
@@ -41,7 +42,7 @@ pub(super) async fn open<'r>(
     ssh: &Ssh<'_>,
     home: &'r Home,
     route: &'r Route,
-    audience: &mut Audience<'_>,
+    audience: &mut Prompter<'_>,
 ) -> Result<Bootstrap<'r>> {
     let mut command = command(ssh, audience, &[])?;
     let prompts = Prompts::of(&mut command)?;
@@ -54,7 +55,7 @@ pub(super) async fn open<'r>(
                 Err(lapse) => break lapse,
             },
             prompt = prompts.next() => prompt?.put_to(audience).await?,
-            () = sleep(limit) => break Lapse::Silent,
+            () = sleep(limit) => break Interruption::Silent,
         }
         // The server may now be waiting for the login to be approved on a phone.
         limit = limit.max(4 * PATIENCE);
@@ -63,7 +64,7 @@ pub(super) async fn open<'r>(
 }
 
 /// The first value of an option counts, so `first` outranks the rest.
-fn command(ssh: &Ssh<'_>, audience: &Audience<'_>, first: &[&str]) -> Result<Command> {
+fn command(ssh: &Ssh<'_>, audience: &Prompter<'_>, first: &[&str]) -> Result<Command> {
     let mut command = ssh.command().ok_or_else(|| {
         Error::invalid("there is no ssh on the host's PATH")
             .next("Install OpenSSH's client, or use --ssh-client auto")
@@ -135,7 +136,7 @@ fn command_line(words: &[String], is_windows: bool) -> Result<String> {
 }
 
 /// ssh has one exit status for all its failures, so its words must tell them apart.
-async fn explain(ssh: &Ssh<'_>, error: Error, audience: &Audience<'_>) -> Error {
+async fn explain(ssh: &Ssh<'_>, error: Error, audience: &Prompter<'_>) -> Error {
     let line =
         |words: &[&str]| error.message.lines().find(|line| words.iter().any(|word| line.contains(word)));
     if line(&["HOST IDENTIFICATION HAS CHANGED", "REVOKED HOST KEY", "revoked by file"]).is_some() {
@@ -161,7 +162,7 @@ async fn explain(ssh: &Ssh<'_>, error: Error, audience: &Audience<'_>) -> Error 
 }
 
 /// The host and key at which a login stops. ssh names the key only in its debug log.
-async fn last_host_key(ssh: &Ssh<'_>, audience: &Audience<'_>) -> Option<(String, String)> {
+async fn last_host_key(ssh: &Ssh<'_>, audience: &Prompter<'_>) -> Option<(String, String)> {
     let first = ["LogLevel=DEBUG1", "BatchMode=yes", "StrictHostKeyChecking=yes"];
     let mut command = command(ssh, audience, &first).ok()?;
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());

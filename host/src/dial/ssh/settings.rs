@@ -10,7 +10,7 @@ use towline_proto::{Code, Error, Result};
 use wildmatch::WildMatch;
 
 use crate::dial::bootstrap::PATIENCE;
-use crate::dial::os::Family;
+use crate::dial::unix::Family;
 
 /// What OpenSSH would assume, for a machine that does not have it.
 const DEFAULTS: [(&str, &[&str]); 4] = [

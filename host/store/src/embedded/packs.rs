@@ -12,7 +12,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use sled::{IVec, Tree};
-use towline_proto::store::{Batch, Direction, Source};
+use towline_proto::store::{Batch, Direction, Entries, Source};
 
 use super::chunks::{self, LONGEST_VALUE, damaged};
 
@@ -150,13 +150,7 @@ impl Source for Packs {
         head_in(&span.records()?, key).map(|head| chunks::read(&self.tree, key, head)).transpose()
     }
 
-    fn range(
-        &self,
-        low: &str,
-        high: &str,
-        direction: Direction,
-        limit: usize,
-    ) -> io::Result<Vec<(String, Vec<u8>)>> {
+    fn range(&self, low: &str, high: &str, direction: Direction, limit: usize) -> Entries {
         let (mut found, span) = (Vec::new(), self.span(low)?);
         let first = span.entry.clone().map(Ok).into_iter();
         let later =

@@ -6,7 +6,7 @@ use std::io;
 use std::ops::Bound::Excluded;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use towline_proto::store::{Batch, Direction, Source, overlaid};
+use towline_proto::store::{Batch, Direction, Entries, Source, overlaid};
 
 use crate::store::Snapshot;
 
@@ -60,13 +60,7 @@ impl Source for AtCommit {
         locked(&self.earlier).get(key).map_or_else(|| self.live.get(key), |record| Ok(record.clone()))
     }
 
-    fn range(
-        &self,
-        low: &str,
-        high: &str,
-        direction: Direction,
-        limit: usize,
-    ) -> io::Result<Vec<(String, Vec<u8>)>> {
+    fn range(&self, low: &str, high: &str, direction: Direction, limit: usize) -> Entries {
         let earlier = locked(&self.earlier);
         let over = earlier.range::<str, _>((Excluded(low), Excluded(high)));
         overlaid(&*self.live, over, low, high, direction, limit)

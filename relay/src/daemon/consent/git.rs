@@ -3,16 +3,17 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use towline_proto::EnvironmentId;
 use towline_proto::calls::*;
 use towline_proto::git::{Approval, GitQuery, NewWorktree, branch_name, default_base};
 use towline_proto::link::{Context, Envelope};
-use towline_proto::travel::base_tasks;
+use towline_proto::transfer::base_tasks;
 
-use super::{parse, travel};
+use super::transfer;
 
 #[derive(PartialEq)]
-pub(super) enum GitWish {
+pub(super) enum GitPermit {
     /// To tell the host which repository some folders are in.
     Look,
     /// To tell it which commit a name means, for work on another machine.
@@ -76,7 +77,7 @@ fn bases_of(plan: &str) -> Option<BTreeSet<String>> {
     Some(named.chain([true, false].map(default_base)).map(String::from).collect())
 }
 
-impl GitWish {
+impl GitPermit {
     /// `is_here` judges the value of `--on`.
     pub(super) fn of(call: &Envelope, is_here: impl Fn(&Option<String>) -> bool) -> Option<Vec<Self>> {
         let cwd = || call.context.parse().ok().and_then(|context: Context| context.cwd);
@@ -105,7 +106,7 @@ impl GitWish {
             }
             _ => return None,
         };
-        let elsewhere = travel::on_and_base(call).filter(|(on, _)| !is_here(on));
+        let elsewhere = transfer::on_and_base(call).filter(|(on, _)| !is_here(on));
         let base = elsewhere.and_then(|(_, revision)| Some(Self::Resolve { cwd: cwd()?, revision }));
         Some([Self::Look].into_iter().chain(change).chain(base).collect())
     }
@@ -135,4 +136,8 @@ impl GitWish {
 /// The folder that a selector spells out.
 pub(super) fn spelled(selector: &str) -> Option<&str> {
     selector.strip_prefix("path:").or_else(|| Some(selector.split_once("::")?.1))
+}
+
+pub(crate) fn parse<C: DeserializeOwned>(call: &Envelope) -> Option<C> {
+    serde_json::from_str(call.body.as_str()).ok()
 }

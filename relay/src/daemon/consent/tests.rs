@@ -1,10 +1,15 @@
 use std::path::Path;
+use std::sync::Mutex;
 
 use serde_json::{Value, json};
 use towline_proto::codec::Json;
-use towline_proto::{Claim, MachineKind, Stamp};
+use towline_proto::link::Envelope;
+use towline_proto::work::Query;
+use towline_proto::{Actor, Claim, LaunchId, MachineKind, Stamp};
 
-use super::*;
+use super::Consent;
+use super::transfer::Grants;
+use crate::outbox::FOLDER;
 
 const CHAT: &str = "00000000-0000-0000-0000-000000000007";
 

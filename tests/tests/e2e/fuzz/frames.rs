@@ -8,7 +8,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use towline_fuzz::{assert_json_round_trip, cases, cases_costing, fixture, fixture_lines};
 use towline_proto::codec::{self, HEADER, Json};
-use towline_proto::link::{Admission, Context, Down, Frame, Hello, HostHello, Knock, Note, RelayHello, Up};
+use towline_proto::link::{
+    Admission, AdmissionRequest, Context, Down, Frame, Hello, HostHello, Note, RelayHello, Up,
+};
 use towline_proto::local::{Greeting, RelayStatus, Request, Response};
 use towline_proto::work::{Answer, Event, Order, Query};
 use towline_proto::{Code, Error};
@@ -73,7 +75,7 @@ fn the_json_in_a_frame_is_refused_or_round_trips() {
     carried::<Event>(samples("event"));
     carried::<Query>(samples("query"));
     carried::<Result<Answer, Error>>(samples("answer"));
-    carried::<Knock>(fixture_lines("team/v1/greeting.jsonl"));
+    carried::<AdmissionRequest>(fixture_lines("team/v1/greeting.jsonl"));
     carried::<Admission>(fixture_lines("team/v1/greeting.jsonl"));
 }
 

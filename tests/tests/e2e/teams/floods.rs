@@ -19,7 +19,7 @@ mod handshakes {
     use std::net::TcpStream;
 
     use tokio::net::UdpSocket;
-    use towline_proto::link::{JoinTicket, Knock};
+    use towline_proto::link::{AdmissionRequest, JoinTicket};
     use towline_relay::team::{Key, knock};
     use towline_tests::LIMIT;
 
@@ -51,7 +51,8 @@ mod handshakes {
                 }
             }
         };
-        let (address, request) = (address.to_string(), Knock { join: None, accepts_work: false, queued: 0 });
+        let (address, request) =
+            (address.to_string(), AdmissionRequest { join: None, accepts_work: false, queued: 0 });
         tokio::select! {
             _ = knock(&address, &ticket.key, key, &request) => false,
             passed = tokio::time::timeout(LIMIT, pass) => passed.is_ok(),

@@ -7,7 +7,8 @@ use towline_core::{Bound, Input, LinkId, ListenerInput, ListenerOutput, Output, 
 use towline_proto::calls::Carrier;
 use towline_proto::codec::Json;
 use towline_proto::link::{
-    Admission, Down, Envelope, Fingerprint, Item, JoinTicket, Joining, Knock, Outcome, RelayHello, Up,
+    Admission, AdmissionRequest, Down, Envelope, Fingerprint, Item, JoinTicket, Joining, Outcome, RelayHello,
+    Up,
 };
 use towline_proto::work::{Event, Order};
 use towline_proto::{Claim, MachineId, MachineKind, Result, Stamp};
@@ -64,7 +65,7 @@ impl Scene {
 
     pub(super) fn knock(&mut self, key: &str, join: Option<Joining>) -> Result<Admission> {
         let (key, from) = (Fingerprint::of(key.as_bytes()), "192.0.2.2:1".parse().unwrap());
-        let knock = Knock { join, accepts_work: true, queued: 0 };
+        let knock = AdmissionRequest { join, accepts_work: true, queued: 0 };
         self.settle(Input::Listener(ListenerInput::Knocked(Peer {
             number: 0,
             key,

@@ -193,7 +193,7 @@ fn is_denial(code: &Code) -> bool {
 #[test]
 fn every_verb_lets_through_exactly_those_in_its_row_and_shows_outsiders_nothing() {
     macro_rules! effects {
-        ($($call:ident = $verb:literal, $effect:ident, $reply:ident;)*) => { [$(($verb, Effect::$effect)),*] };
+        ($($call:ident = $verb:literal, $effect:ident, $reply:ident, $topic:ident;)*) => { [$(($verb, Effect::$effect)),*] };
     }
     let effects = BTreeMap::from(towline_proto::with_verbs!(effects));
     let rows: Vec<Vec<_>> = TABLE.trim().lines().map(|row| row.split('|').map(str::trim).collect()).collect();

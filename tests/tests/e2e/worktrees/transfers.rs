@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use towline_proto::codec::Json;
 use towline_proto::link::Up;
-use towline_proto::travel::{CHUNK, TravelAnswer};
+use towline_proto::transfer::{CHUNK, TransferAnswer};
 use towline_proto::work::Answer;
 use towline_tests::processes::{Signal, signal};
 use towline_tests::{Fields, Forger, Shell, World, wait_until};
@@ -20,7 +20,7 @@ fn commit_noise(shell: &Shell) -> String {
     commit(shell, "file", "noise")
 }
 
-fn travel_answer(message: &Up) -> Option<TravelAnswer> {
+fn travel_answer(message: &Up) -> Option<TransferAnswer> {
     let Up::Answer { answer, .. } = message else { return None };
     if let Ok(Ok(Answer::Travel { answer })) = answer.parse() { Some(answer) } else { None }
 }
@@ -31,8 +31,10 @@ fn stall_now_and_then(machine: &Forger) -> Arc<AtomicUsize> {
     let count = Arc::new(AtomicUsize::new(0));
     let counted = count.clone();
     machine.forge_messages(move |message| {
-        if matches!(travel_answer(message), Some(TravelAnswer::Chunk { .. } | TravelAnswer::Written { .. }))
-            && [5, 11, 17].contains(&counted.fetch_add(1, SeqCst))
+        if matches!(
+            travel_answer(message),
+            Some(TransferAnswer::Chunk { .. } | TransferAnswer::Written { .. })
+        ) && [5, 11, 17].contains(&counted.fetch_add(1, SeqCst))
             && let Up::Answer { id, .. } = message
         {
             *id = 0;
@@ -100,7 +102,7 @@ fn a_call_passes_a_transfer_on_a_slow_link() {
     let (count, is_slow) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(true)));
     let (counted, slowed) = (count.clone(), is_slow.clone());
     machine.forge_messages(move |message| {
-        if matches!(travel_answer(message), Some(TravelAnswer::Chunk { .. })) && slowed.load(SeqCst) {
+        if matches!(travel_answer(message), Some(TransferAnswer::Chunk { .. })) && slowed.load(SeqCst) {
             counted.fetch_add(1, SeqCst);
             std::thread::sleep(Duration::from_secs(1));
         }
@@ -120,12 +122,12 @@ fn a_damaged_bundle_makes_no_branch() {
     let (app, machine) = (repository(&world, "app", ORIGIN), world.add_forger("box", ""));
     let worker = super::finished(&app, on("box", "main"), "file", "two");
     machine.forge_messages(|message| {
-        if let (Some(TravelAnswer::Chunk { mut bytes }), Up::Answer { answer, .. }) =
+        if let (Some(TransferAnswer::Chunk { mut bytes }), Up::Answer { answer, .. }) =
             (travel_answer(message), message)
         {
             let place = bytes.len() - 30;
             bytes[place] ^= 1;
-            *answer = Json::new(&Ok(Answer::Travel { answer: TravelAnswer::Chunk { bytes } }));
+            *answer = Json::new(&Ok(Answer::Travel { answer: TransferAnswer::Chunk { bytes } }));
         }
     });
     assert_eq!(app.json("worktree fetch").exits(1).result().text("missed.0.code"), "git_failed");

@@ -1,14 +1,7 @@
 //! Causes as they are found, with the commands that would lift them.
 
-use towline_proto::calls::{ExplainReply, Hindrance, Remedy};
-use towline_proto::records::LinkState;
-use towline_proto::{MachineId, Result, Time};
-
-use crate::auth::access;
-use crate::auth::caller::Caller;
-use crate::context::Cx;
-use crate::model::one_line;
-use crate::tables::MACHINES;
+use crate::auth::{Caller, access};
+use crate::prelude::*;
 
 const MOST_REMEDIES: usize = 10;
 

@@ -2,20 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use towline_proto::calls::{ExplainReply, Explained, RunRole};
-use towline_proto::records::{MessageType, TaskStatus};
-use towline_proto::{Result, TaskId};
-
 use super::finding::Finding;
 use super::{messages, worker};
-use crate::auth::access;
-use crate::auth::caller::Caller;
-use crate::context::Cx;
+use crate::auth::{Caller, access};
 use crate::mail::deliveries;
-use crate::model::{Mailbox, RunRecord, TaskRecord, one_line};
+use crate::prelude::*;
 use crate::records::tasks;
 use crate::scheduler::queue;
-use crate::tables::{DISPATCHES, GATES, RUNS, TASKS};
 use crate::workers::hints;
 
 /// A tree with more tasks than this, or a deeper one, shows only those that are causes themselves.

@@ -1,19 +1,13 @@
 //! How far a message or a request has come.
 
-use towline_proto::calls::{ExplainReply, Explained, Remedy, RunRole};
-use towline_proto::records::{Message, MessageType};
-use towline_proto::{MessageId, Result, quoted};
+use towline_proto::quoted;
 
 use super::finding::{Finding, outage};
-use crate::auth::caller::Caller;
-use crate::auth::{access, lookup};
+use crate::auth::{Caller, access, lookup};
 use crate::calls::receipts;
-use crate::context::Cx;
-use crate::kv::Paging;
 use crate::mail::{leases, mailboxes, questions, recipients};
-use crate::model::{ActorId, Mailbox, MessageRecord, Receipt, ReceiptState, one_line};
+use crate::prelude::*;
 use crate::records::{dispatches, launches};
-use crate::tables::{ACKNOWLEDGED_AT, ACTORS, DISPATCHES, MESSAGES, PENDING, QUEUED_AT, RUNS};
 
 /// As in `inbox`: a person may look over their own actors' shoulders.
 fn oversees(cx: &Cx, caller: &Caller, id: &ActorId) -> Result<bool> {

@@ -1,16 +1,9 @@
 //! What a worker waits on.
 
-use towline_proto::Result;
-use towline_proto::calls::{ExplainReply, Explained};
-use towline_proto::records::{Liveness, TaskStatus, TerminalState, WorkerState};
-
 use super::finding::{Finding, outage};
-use crate::auth::access;
-use crate::auth::caller::Caller;
-use crate::context::Cx;
+use crate::auth::{Caller, access};
 use crate::mail::{mailboxes, questions};
-use crate::model::{DispatchRecord, LaunchRecord, Mailbox, Start, one_line};
-use crate::tables::{ACTORS, DISPATCHES, MESSAGES, RUNS, TASKS};
+use crate::prelude::*;
 use crate::transfer::driver;
 use crate::workers::{evidence, hints};
 
@@ -30,7 +23,7 @@ pub(crate) fn of_dispatch(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord) -
 }
 
 /// The worker, with its causes behind it.
-pub(crate) fn node(cx: &Cx, caller: &Caller, id: &towline_proto::DispatchId) -> Result<Finding> {
+pub(crate) fn node(cx: &Cx, caller: &Caller, id: &DispatchId) -> Result<Finding> {
     let dispatch = DISPATCHES.linked(cx.tx, id)?;
     let worker = dispatch.worker(cx)?;
     let state = match dispatch.worker_state() {

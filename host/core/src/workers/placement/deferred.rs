@@ -3,16 +3,13 @@
 //! That machine is asked its one question while the caller is there, and the answer is kept.
 
 use towline_proto::git::Checkout;
-use towline_proto::travel::base_tasks;
-use towline_proto::{Code, Error, Result};
+use towline_proto::transfer::base_tasks;
 
 use super::search::{Flags, Place, Search, Selector};
-use crate::auth::caller::Caller;
-use crate::auth::lookup;
-use crate::calls::rule::Step;
-use crate::context::Cx;
+use crate::auth::{Caller, lookup};
+use crate::calls::Step;
+use crate::prelude::*;
 use crate::records::tasks;
-use crate::tables::TASKS;
 
 /// Whether the place may turn on the checkout that the caller is in.
 pub(crate) fn needs_own(cx: &Cx, caller: &Caller, flags: Flags) -> Result<bool> {

@@ -1,17 +1,11 @@
 //! A new worktree: its repository, its name, and the commits that must travel for it.
 
-use serde_json::json;
-use towline_proto::calls::SetupChoice;
 use towline_proto::git::{AddRules, Checkout, NewWorktree, WORKTREES_FOLDER, branch_name, folder_name};
-use towline_proto::travel::{Depot, base_tasks};
-use towline_proto::{Code, Error, Result, limits};
+use towline_proto::transfer::{RepoFolder, base_tasks};
 
 use super::search::{Place, Search, WorktreeRequest, base_of};
 use crate::auth::agents;
-use crate::context::Cx;
-use crate::model::{
-    Destination, LaunchWorktree, NewCheckout, Purpose, RepoRecord, TransferItem, TransferPlan,
-};
+use crate::prelude::*;
 use crate::transfer::{repos, results};
 
 impl Search<'_> {
@@ -71,7 +65,7 @@ impl Search<'_> {
         let folder = if new_checkout.is_some() { String::new() } else { worktree.from.clone() };
         let to = Destination {
             machine: self.machine.id.clone(),
-            depot: Depot { folder, guarded: self.guarded },
+            depot: RepoFolder { folder, guarded: self.guarded },
             new_checkout,
         };
         let transfer = (!items.is_empty()).then_some(TransferPlan {

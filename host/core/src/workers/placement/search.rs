@@ -1,18 +1,14 @@
 //! From the flags of a call to a place.
 
-use towline_proto::calls::SetupChoice;
 use towline_proto::git::{
     Checkout, GitQuery, NewWorktree, Tree, as_git_spells, default_base, is_within, validate_base,
 };
-use towline_proto::travel::base_tasks;
+use towline_proto::transfer::base_tasks;
 use towline_proto::work::{Answer, Query};
-use towline_proto::{Code, Error, MachineId, Result, limits};
 
-use crate::auth::caller::Caller;
-use crate::auth::{access, agents};
-use crate::calls::rule::{Step, Wakeup};
-use crate::context::Cx;
-use crate::model::{LaunchWorktree, MachineRecord, RepoRecord, TransferPlan, clipped};
+use crate::auth::{Caller, access, agents};
+use crate::calls::{Step, Wakeup};
+use crate::prelude::*;
 use crate::records::{launches, links};
 use crate::transfer::{repos, wsl_paths};
 

@@ -1,0 +1,189 @@
+use schemars::JsonSchema;
+use serde::Serialize;
+use towline_proto::records::{LinkState, Machine};
+use towline_proto::{HostId, MachineKind, Name};
+use towline_relay::{Home, client, variables};
+
+use super::machines::stop_host;
+use super::{compat, skills};
+use crate::client::{Caller, Client, RequestId};
+use crate::output::Progress;
+use crate::prelude::*;
+
+/// Choose which home commands mean, where there are several
+#[derive(clap::Args, JsonSchema)]
+#[command(after_help = "Examples:\n  towline use\n  towline use host")]
+pub(crate) struct Use {
+    /// Its folder, its machine's name or its host's id [default: list them]
+    home: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct UseReply {
+    homes: Vec<Place>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Place {
+    path: String,
+    machine: Name,
+    kind: MachineKind,
+    runtime_id: HostId,
+    chosen: bool,
+}
+
+impl Command for Use {
+    type Reply = UseReply;
+
+    fn run(self, invocation: &Invocation) -> Result<u8> {
+        if let Some(home) = &self.home {
+            Home::named(home)?.choose()?;
+        }
+        let (mut homes, chosen) = (Home::all()?, Home::chosen()?);
+        homes.extend(chosen.clone().filter(|chosen| homes.iter().all(|home| home.path != chosen.path)));
+        let homes = homes.into_iter().map(|home| Place {
+            path: home.path.display().to_string(),
+            chosen: chosen.as_ref().is_some_and(|chosen| chosen.path == home.path),
+            machine: home.name,
+            kind: home.kind,
+            runtime_id: home.host,
+        });
+        let reply = UseReply { homes: homes.collect() };
+        invocation.console.print(&json!(reply), |page| {
+            let rows = reply.homes.iter().map(|Place { path, machine, runtime_id, chosen, .. }| {
+                let mark = if *chosen { "chosen" } else { "" };
+                [machine.to_string(), runtime_id.to_string(), path.clone(), mark.to_owned()]
+            });
+            page.table(["MACHINE", "HOST", "HOME", ""], rows, "No homes; the first call makes one");
+            if std::env::var_os(variables::HOME).is_some_and(|home| !home.is_empty()) {
+                page.aside(format!("{} is set, and outranks the choice", variables::HOME));
+            }
+        })?;
+        Ok(0)
+    }
+}
+
+/// Stop everything and delete Towline's files, here and on linked machines
+#[derive(clap::Args, JsonSchema)]
+#[command(after_help = "Example:\n  towline uninstall --yes")]
+pub(crate) struct Uninstall {
+    /// Do not ask first
+    #[arg(long)]
+    #[serde(default)]
+    yes: bool,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+pub(crate) struct UninstallReply {
+    /// The home that was deleted; null if there was none.
+    removed: Option<String>,
+    machines: Vec<MachineRemoveReply>,
+    /// What `skills install` and `compat install` had made.
+    files: Vec<String>,
+    /// The worktrees that Towline made. They are kept.
+    worktrees: Vec<Kept>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Kept {
+    machine: Name,
+    path: String,
+}
+
+impl Command for Uninstall {
+    type Reply = UninstallReply;
+
+    fn run(self, invocation: &Invocation) -> Result<u8> {
+        let caller = invocation.caller()?;
+        if !caller.is_name() {
+            let refusal = Error::forbidden("a chat or terminal of Towline's cannot uninstall it");
+            return Err(refusal.next("Run it from a shell of your own"));
+        }
+        let mut reply = UninstallReply::default();
+        let home = Home::find()?;
+        if !self.yes {
+            Progress::confirm(&action(home.as_ref()))?;
+        }
+        if let Some(home) = home {
+            if home.is_host() {
+                remove_machines(&caller, &home, &mut reply)?;
+                stop_host(&HostStop { all: true }, caller, &home, &RequestId::fresh())?;
+            } else {
+                // Only a running relay can end the processes that its keepers hold.
+                crate::daemon::relay_status(&home, client::IfDown::Start)?;
+                client::stop(&home, true)?;
+            }
+            // A damaged list is no reason to stay installed.
+            let here = home.worktrees().unwrap_or_default().into_iter();
+            reply.worktrees.extend(here.map(|path| Kept { machine: home.name.clone(), path }));
+            home.remove()?;
+            reply.removed = Some(home.path.display().to_string());
+        }
+        if let Some(user) = std::env::home_dir() {
+            reply.files = skills::uninstall(&user)?;
+            reply.files.extend(compat::uninstall(&user)?);
+        }
+        invocation.console.print(&json!(reply), |page| {
+            reply.machines.iter().for_each(|machine| MachineRemove::default().render(machine, page));
+            reply.files.iter().chain(&reply.removed).for_each(|path| page.line(format!("Deleted {path}")));
+            if reply.files.is_empty() && reply.removed.is_none() {
+                page.line("Nothing to remove");
+            }
+            for Kept { machine, path } in &reply.worktrees {
+                page.line(format!("Kept the worktree {path} on {machine}"));
+            }
+        })?;
+        Ok(0)
+    }
+}
+
+/// The user's home, for a command that installs something there. A launch may be in a sandbox.
+pub(crate) fn own_user_home(invocation: &Invocation) -> Result<std::path::PathBuf> {
+    if !invocation.caller()?.is_name() {
+        let refusal =
+            Error::forbidden("a chat or terminal of Towline's cannot install anything in your home");
+        return Err(refusal.next("Run it from a shell of your own"));
+    }
+    std::env::home_dir()
+        .ok_or_else(|| Error::new(Code::InvalidHome, "this user has no home folder").next("Set HOME"))
+}
+
+fn action(home: Option<&Home>) -> String {
+    let Some(home) = home else { return "delete the skills and commands that Towline has installed".into() };
+    let also = if home.is_host() { ", with every run, message and linked relay" } else { "" };
+    format!("stop every worker and delete {}{also}", home.path.display())
+}
+
+fn remove_machines(caller: &Caller, home: &Home, reply: &mut UninstallReply) -> Result<()> {
+    let client = Client::new(caller.clone(), home.clone());
+    let (mut machines, mut list) = (Vec::new(), MachineList::default());
+    loop {
+        let page = client.call(&list, &RequestId::fresh())?.reply()?;
+        machines.extend(page.machines.into_iter().filter(|machine| machine.kind != MachineKind::Host));
+        list.cursor = page.next_cursor;
+        if list.cursor.is_none() {
+            break;
+        }
+    }
+    for machine in machines {
+        if machine.state != LinkState::Online {
+            // A host that has just started has no links yet. If this fails, the removal says so.
+            let connect = MachineConnect { name: machine.name.clone(), accept_new_host_key: false };
+            let _ = client.call(&connect, &RequestId::fresh());
+        }
+        reply.worktrees.extend(made_on(&client, &machine));
+        let removal = MachineRemove { name: machine.name, force: true, purge: true };
+        reply.machines.push(client.call(&removal, &RequestId::fresh())?.reply()?);
+    }
+    Ok(())
+}
+
+/// A machine that cannot say lists its own when `uninstall` is run there.
+fn made_on(client: &Client, machine: &Machine) -> Vec<Kept> {
+    let list =
+        WorktreeList { on: Some(machine.name.to_string()), limit: Some(u32::MAX), ..Default::default() };
+    let listed = client.call(&list, &RequestId::fresh()).and_then(|answer| answer.reply());
+    let made = listed.into_iter().flat_map(|listed| listed.worktrees).filter(|worktree| worktree.managed);
+    made.map(|worktree| Kept { machine: worktree.machine, path: worktree.path }).collect()
+}

@@ -1,0 +1,186 @@
+//! Which commits may leave this machine, and which repositories may take some in.
+//!
+//! A transfer is many questions and may outlast the relay, so what a call here allows is written
+//! down and holds for a time, rather than for one use.
+
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use towline_proto::calls::{Call, WorkerStart, WorktreeCreate, WorktreeFetch};
+use towline_proto::git::{Checkout, default_base};
+use towline_proto::link::{Context, Envelope};
+use towline_proto::records::Evidence;
+use towline_proto::transfer::{Commit, TransferQuery, base_tasks};
+use towline_proto::{Result, TaskId, Time};
+
+use crate::{locked, versioned};
+
+const FILE: &str = "travel.json";
+const VERSION: u32 = 1;
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub(crate) enum Grant {
+    /// `worktree fetch` was run in this folder.
+    Fetch { cwd: String },
+    /// A start here, from this folder, is to have other tasks' results.
+    Receive { cwd: String },
+    /// A call here named this commit as the base of work elsewhere.
+    Send { commit: Commit },
+    /// A call here named this task's result as that.
+    SendResult { task: TaskId },
+    /// Allows nothing alone: it ties a commit to the task whose worker reported it here.
+    Reported { task: TaskId, commit: Commit },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Granted {
+    version: u32,
+    /// Each with the time at which it lapses.
+    grants: Vec<(Grant, Time)>,
+}
+
+pub(crate) struct Grants {
+    folder: PathBuf,
+    changing: Mutex<()>,
+}
+
+impl Grant {
+    /// `is_here` judges the value of `--on`.
+    pub(super) fn of(call: &Envelope, is_here: impl Fn(&Option<String>) -> bool) -> Option<Vec<Self>> {
+        let cwd = || call.context.parse().ok().and_then(|context: Context| context.cwd);
+        match call.verb.as_str() {
+            WorktreeFetch::VERB => Some(vec![Self::Fetch { cwd: cwd()? }]),
+            WorkerStart::VERB | WorktreeCreate::VERB => {
+                let (on, base) = on_and_base(call)?;
+                let tasks = base_tasks(&base)?;
+                Some(match is_here(&on) {
+                    true => vec![Self::Receive { cwd: cwd()? }],
+                    false => tasks.into_iter().map(|task| Self::SendResult { task }).collect(),
+                })
+            }
+            _ => None,
+        }
+    }
+
+    fn lasts(&self) -> Duration {
+        match self {
+            Self::Fetch { .. } => DAY,
+            Self::Receive { .. } | Self::Send { .. } | Self::SendResult { .. } => 7 * DAY,
+            Self::Reported { .. } => 30 * DAY,
+        }
+    }
+}
+
+/// The value of `--on`, and what a new worktree there starts from.
+pub(crate) fn on_and_base(call: &Envelope) -> Option<(Option<String>, String)> {
+    let body: Value = call.body.parse().ok()?;
+    let is_child = match body["worktree"].as_str() {
+        _ if call.verb == WorktreeCreate::VERB => body["noParent"] != true,
+        Some("new-child") => true,
+        Some("new-top-level") => false,
+        _ => return None,
+    };
+    let base = body["baseBranch"].as_str().unwrap_or(default_base(is_child));
+    Some((body["on"].as_str().map(String::from), base.to_owned()))
+}
+
+impl Grants {
+    pub(super) fn new(folder: PathBuf) -> Self {
+        Self { folder, changing: Mutex::default() }
+    }
+
+    fn standing(&self) -> Result<Vec<(Grant, Time)>> {
+        let (now, stored) =
+            (Time::from(SystemTime::now()), versioned::read(&self.folder.join(FILE), VERSION)?);
+        let grants = stored.map(|stored: Granted| stored.grants).unwrap_or_default();
+        Ok(grants.into_iter().filter(|(_, until)| *until > now).collect())
+    }
+
+    /// The host has been told which commit a call here named.
+    pub(in crate::daemon) fn resolved(&self, checkouts: &[Result<Checkout>]) {
+        let commits = checkouts.iter().flatten().filter_map(|checkout| checkout.resolved.clone());
+        self.add(commits.map(|commit| Grant::Send { commit }).collect());
+    }
+
+    pub(in crate::daemon) fn reported(&self, task: TaskId, evidence: &Evidence) {
+        let commit = evidence.result().and_then(|commit| commit.to_owned().try_into().ok());
+        self.add(Vec::from_iter(commit.map(|commit| Grant::Reported { task, commit })));
+    }
+
+    pub(super) fn add(&self, new: Vec<Grant>) {
+        if new.is_empty() {
+            return;
+        }
+        let _changing = locked(&self.changing);
+        let added = self.standing().and_then(|mut grants| {
+            grants.retain(|(grant, _)| !new.contains(grant));
+            grants.extend(new.into_iter().map(|it| (it.clone(), Time::from(SystemTime::now()) + it.lasts())));
+            let _ = std::fs::create_dir_all(&self.folder);
+            versioned::write(&self.folder.join(FILE), &Granted { version: VERSION, grants })
+        });
+        if let Err(error) = added {
+            tracing::error!("a transfer will be refused: {error}");
+        }
+    }
+
+    /// Whether a worktree made from the one at `from` may start from commits that the host names.
+    pub(super) fn receives(&self, from: &str) -> Result<bool> {
+        Ok(self.standing()?.iter().any(|(grant, _)| is_receiver(grant, from)))
+    }
+
+    pub(super) fn allow(&self, query: &TransferQuery) -> Result<bool> {
+        use TransferQuery as Q;
+        let grants: Vec<_> = self.standing()?.into_iter().map(|(grant, _)| grant).collect();
+        let fetches = |folder: &str| {
+            grants.iter().any(|grant| matches!(grant, Grant::Fetch { cwd } if is_inside(cwd, folder)))
+        };
+        let receives = |folder: &str| grants.iter().any(|grant| is_receiver(grant, folder));
+        Ok(match query {
+            Q::Ancestors { commit, .. } | Q::Pack { commit, .. } => grants.iter().any(|grant| match grant {
+                Grant::Send { commit: named } => named == commit,
+                Grant::Reported { task, commit: reported } => {
+                    reported == commit && grants.contains(&Grant::SendResult { task: task.clone() })
+                }
+                _ => false,
+            }),
+            Q::Holds { depot, .. }
+            | Q::Known { depot, .. }
+            | Q::Write { depot, .. }
+            | Q::Unpack { depot, .. } => fetches(&depot.folder) || receives(&depot.folder),
+            Q::Merge { depot, furnish, .. } => !furnish && receives(&depot.folder),
+            Q::Branch { depot, .. } => fetches(&depot.folder),
+            // It tells only a commit's id, which `worktree list` does too, and changes no branch.
+            Q::Examine { .. } => grants.iter().any(|grant| matches!(grant, Grant::Fetch { .. })),
+            // There is a file only if its packing was allowed.
+            Q::Read { .. } | Q::Discard { .. } => true,
+            // Whoever calls from here has a checkout.
+            Q::Found { .. } => false,
+        })
+    }
+}
+
+fn is_receiver(grant: &Grant, folder: &str) -> bool {
+    matches!(grant, Grant::Receive { cwd } if is_inside(cwd, folder))
+}
+
+fn is_inside(cwd: &str, folder: &str) -> bool {
+    !folder.is_empty() && Path::new(cwd).starts_with(folder)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_grants_open_and_those_that_have_lapsed_allow_nothing() {
+        let grants = Grants::new(crate::fixture("travel/v1"));
+        assert!(grants.receives("/srv/app").unwrap());
+        assert!(!grants.receives("/srv/old").unwrap());
+        assert_eq!(grants.standing().unwrap().len(), 5);
+    }
+}

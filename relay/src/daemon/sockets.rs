@@ -1,0 +1,196 @@
+//! The relay's sockets: one for the CLI's calls, and one for the host's link.
+
+use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, BufReader};
+use tokio::sync::watch;
+use tokio::time::timeout;
+use towline_proto::calls::{Call, HostStop, SendMail, WorkerRelease, WorkerStop};
+use towline_proto::codec::Json;
+use towline_proto::link::Hello;
+use towline_proto::local::{Greeting, LocalCall, Request, Response};
+use towline_proto::{Claim, Error, Result, limits};
+
+use super::boundary::Peer;
+use super::link;
+use super::state::Daemon;
+use crate::os::{self, AsyncListener, AsyncSocket};
+use crate::wire;
+
+/// How long a caller has to say what it wants.
+const OPENING: Duration = Duration::from_secs(10);
+
+/// A socket that is made again if its file is deleted.
+pub(crate) struct Listener {
+    socket: AsyncListener,
+    path: PathBuf,
+    rounds: watch::Receiver<()>,
+}
+
+impl Listener {
+    pub(super) fn at(daemon: &Daemon, path: PathBuf) -> Result<Self> {
+        let socket = os::listen_async(&path)
+            .map_err(Error::io(format_args!("cannot listen at {}", path.display())))?;
+        Ok(Self { socket, path, rounds: daemon.rounds.subscribe() })
+    }
+
+    async fn accept(&mut self) -> AsyncSocket {
+        loop {
+            tokio::select! {
+                accepted = self.socket.accept() => match accepted {
+                    Ok((socket, _)) => return socket,
+                    Err(cause) => {
+                        // Out of descriptors, most likely: callers that end will free some.
+                        tracing::warn!("cannot accept a connection: {cause}");
+                        tokio::time::sleep(Duration::from_millis(100)).await;
+                    }
+                },
+                // A named pipe on Windows outlives its file.
+                _ = self.rounds.changed(), if cfg!(unix) => {
+                    if !self.path.exists() && let Ok(socket) = os::listen_async(&self.path) {
+                        self.socket = socket;
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn admit(socket: &AsyncSocket) -> Result<Peer> {
+    let (uid, pid) = os::peer(socket).map_err(Error::io("cannot tell who is calling"))?;
+    if uid != os::user() {
+        return Err(Error::forbidden(format!("this home belongs to user {}, not to user {uid}", os::user())));
+    }
+    Ok(Peer { uid: Some(uid), pid })
+}
+
+pub(crate) async fn serve_links(daemon: Arc<Daemon>, mut listener: Listener) {
+    loop {
+        let socket = listener.accept().await;
+        match admit(&socket).and_then(|peer| Ok((peer.pid, daemon.launches.restriction(peer.pid)?))) {
+            Ok((pid, None)) => {
+                pid.inspect(|pid| daemon.launches.note_link(*pid));
+                link::replace(&daemon, Box::new(socket));
+            }
+            Ok((_, Some(_))) => tracing::warn!("refused a link from a restricted launch"),
+            Err(refusal) => tracing::warn!("refused a link: {refusal}"),
+        }
+    }
+}
+
+pub(crate) async fn serve_calls(daemon: Arc<Daemon>, mut listener: Listener) {
+    if daemon.home.is_host() {
+        // If the store does not open, whoever started the host has had no greeting, and so knows
+        // that its call was never taken.
+        let _ = daemon.greeted.subscribe().wait_for(|greeted| *greeted).await;
+    }
+    loop {
+        let socket = listener.accept().await;
+        let (daemon, serving) = (daemon.clone(), daemon.serving.subscribe());
+        tokio::spawn(async move {
+            if let Err(cause) = serve(&daemon, socket).await {
+                tracing::debug!("a caller was lost: {cause}");
+            }
+            drop(serving);
+        });
+    }
+}
+
+async fn read_opening(from: &mut (impl AsyncRead + Unpin)) -> Result<Request> {
+    wire::read::<Hello<()>>(from, limits::HELLO).await?.open("the caller")?;
+    wire::read(from, limits::FRAME).await
+}
+
+/// A process of a restricted launch acts as that launch, whatever its environment says.
+fn restrict(mut request: Request, restriction: Option<Claim>) -> Result<Request> {
+    match (&mut request, restriction) {
+        (Request::Call(call), Some(claim)) => call.claim = claim,
+        (Request::Stop { .. }, Some(_)) => {
+            return Err(Error::forbidden("a restricted agent cannot stop Towline"));
+        }
+        (Request::Dashboard(_), Some(_)) => {
+            return Err(Error::forbidden("a restricted agent cannot open the dashboard"));
+        }
+        _ => {}
+    }
+    Ok(request)
+}
+
+/// Calls that end work are taken even when the daemon is nearly out of files.
+fn frees_files(verb: &str) -> bool {
+    [SendMail::VERB, WorkerStop::VERB, WorkerRelease::VERB, HostStop::VERB].contains(&verb)
+}
+
+async fn serve(daemon: &Arc<Daemon>, socket: AsyncSocket) -> Result<()> {
+    let (peer, room) = (admit(&socket), os::require_spare_files(&socket));
+    let (from, mut to) = tokio::io::split(socket);
+    let mut from = BufReader::new(from);
+    let opening = async {
+        let (peer, request) = (peer?, read_opening(&mut from).await?);
+        if matches!(&request, Request::Call(call) if !frees_files(&call.verb)) {
+            room?;
+        }
+        Ok((peer, restrict(request, daemon.launches.restriction(peer.pid)?)?))
+    };
+    let late = || Error::invalid(format!("no whole request came within {} s", OPENING.as_secs()));
+    let opening = timeout(OPENING, opening).await.unwrap_or_else(|_| Err(late()));
+    // The greeting goes before anything is done, so a caller that gets none may safely try again.
+    wire::write(&mut to, &Hello::new(opening.as_ref().map(|_| daemon.greeting()).as_ref().map_err(|e| *e)))
+        .await?;
+    let response = match opening? {
+        (peer, Request::Call(call)) => return converse(daemon, *call, peer, from, to).await,
+        (_, Request::Status) => Response::Status(Json::new(&daemon.status())),
+        (_, Request::Typed(_)) => Response::Done(Err(Json::new(&Error::invalid("nothing was asked")))),
+        (_, Request::Dashboard(wish)) => {
+            let (dashboard, home) = (daemon.dashboard, daemon.home.clone());
+            let outcome = crate::blocking(move || dashboard.obey(&home, wish.parse()?)).await;
+            Response::Done(outcome.map(|reply| Json::new(&reply)).map_err(|error| Json::new(&error)))
+        }
+        (_, Request::Stop { all }) => {
+            if all {
+                daemon.launches.stop_all().await;
+            }
+            daemon.stopping.send_replace(true);
+            Response::Stopping
+        }
+    };
+    wire::write(&mut to, &response).await
+}
+
+/// Sees one call through. Leaving early hangs up on the host.
+async fn converse(
+    daemon: &Arc<Daemon>,
+    call: LocalCall,
+    peer: Peer,
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl tokio::io::AsyncWrite + Unpin,
+) -> Result<()> {
+    let mut call = daemon.place(daemon.stamp(call, peer));
+    loop {
+        let mut reading = pin!(wire::read(&mut from, limits::HELLO));
+        let request = loop {
+            tokio::select! {
+                request = &mut reading => break request?,
+                response = daemon.response(&mut call) => {
+                    wire::write(&mut to, &response).await?;
+                    if !matches!(response, Response::Note(_)) {
+                        return Ok(());
+                    }
+                }
+            }
+        };
+        let Request::Typed(text) = request else {
+            return Err(Error::invalid("a connection carries one request"));
+        };
+        call.typed(text);
+    }
+}
+
+impl Daemon {
+    pub(super) fn greeting(&self) -> Greeting {
+        Greeting { host: self.home.host.clone() }
+    }
+}

@@ -1,0 +1,125 @@
+//! What the parts of a running relay share.
+
+use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+use towline_proto::codec::Json;
+use towline_proto::link::Envelope;
+use towline_proto::local::RelayStatus;
+use towline_proto::work::{Event, Order};
+use towline_proto::{Actor, DispatchId, Error, LaunchId, Time};
+
+use super::consent::Consent;
+use super::ordering;
+use super::uplink::{LinkNumber, UplinkDriver};
+use crate::home::Lock;
+use crate::launch::Examination;
+use crate::launch::state::Launches;
+use crate::outbox::Marks;
+use crate::watchdog::Watchdog;
+use crate::{Dashboard, Home, locked};
+
+/// How long a call waits for the host before it is answered as queued. The host's own relay has no
+/// link that could be half-open, so there a slow answer is only a slow disk.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
+pub(crate) const OWN_PATIENCE: Duration = Duration::from_secs(30);
+
+pub(crate) struct Daemon {
+    pub(super) home: Home,
+    /// None once the relay has closed.
+    pub(super) lock: Mutex<Option<Lock>>,
+    pub(super) watchdog: Mutex<Option<Watchdog>>,
+    /// Why it is ending though nobody asked it to.
+    pub(super) failure: Mutex<Option<Error>>,
+    /// Signals each round of [`upkeep`].
+    pub(super) rounds: watch::Sender<()>,
+    pub(super) board: Arc<UplinkDriver>,
+    pub(super) launches: Launches,
+    pub(super) lanes: ordering::CallOrder,
+    pub(super) checking: Checking,
+    /// For the threads that watch the spools.
+    pub(super) runtime: tokio::runtime::Handle,
+    pub(super) marks: Marks,
+    pub(super) incarnation: u32,
+    pub(super) started: Instant,
+    pub(super) orders: mpsc::UnboundedSender<Numbered>,
+    pub(super) link_task: Mutex<Option<JoinHandle<()>>>,
+    /// Whether the host has answered a hello, even with a refusal: since the start or, in the host's
+    /// own relay, since the last link ended.
+    pub(super) greeted: watch::Sender<bool>,
+    /// False while there is no link or it is silent, which is when a joined machine dials.
+    pub(super) in_touch: watch::Sender<bool>,
+    /// The host has revoked this machine, so nothing that is queued would ever be applied.
+    pub(super) barred: AtomicBool,
+    /// Set on a joined machine that accepts no work.
+    pub(super) consent: Option<Consent>,
+    pub(super) dashboard: &'static dyn Dashboard,
+    pub(super) stopping: watch::Sender<bool>,
+    /// Each caller that is being served holds a receiver.
+    pub(super) serving: watch::Sender<()>,
+}
+
+impl Daemon {
+    pub(super) fn fail(&self, why: Error) {
+        tracing::error!("{} ends: {why}", self.home.daemon());
+        locked(&self.failure).get_or_insert(why);
+        self.stopping.send_replace(true);
+    }
+
+    pub(super) fn has_lost_its_lock(&self) -> bool {
+        locked(&self.lock).as_ref().is_some_and(Lock::is_lost)
+    }
+
+    pub(super) fn status(&self) -> RelayStatus {
+        RelayStatus {
+            pid: std::process::id(),
+            machine: self.home.name.clone(),
+            kind: self.home.kind,
+            queued: self.board.with(|uplink, _| uplink.queued().count() as u64),
+            running: self.launches.running().len() as u64,
+            host_pid: self.board.host_pid(),
+        }
+    }
+
+    pub(super) fn launch_of(&self, actor: &Actor) -> Option<LaunchId> {
+        self.launches.launch_of(actor).map(|(launch, _)| launch)
+    }
+
+    /// Takes the event's place in the outbox at once, and ends when it is safe there.
+    pub(super) fn record(&self, event: &Event) -> impl Future<Output = ()> + use<> {
+        let mut line = self.board.open_line(|uplink, now, caller| uplink.handle_event(now, caller, event));
+        async move { drop(line.next().await) }
+    }
+}
+
+pub(crate) struct Numbered {
+    pub(super) link: LinkNumber,
+    pub(super) seq: u64,
+    pub(super) order: Json<Order>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Held {
+    pub(super) version: u32,
+    pub(super) at: Time,
+    pub(super) report: Claimed,
+    pub(super) envelope: Box<Envelope>,
+}
+
+/// The reports that wait for a check, by key.
+#[derive(Default)]
+pub(crate) struct Checking(pub(super) Mutex<HashMap<String, Held>>);
+
+/// What a call needs in order to be examined as a report.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Claimed {
+    pub(super) actor: Actor,
+    pub(super) dispatch: DispatchId,
+    pub(super) exam: Examination,
+}

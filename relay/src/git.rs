@@ -1,0 +1,90 @@
+//! This machine's repositories and worktrees. Git knows which there are; the [`Register`] knows
+//! which of them Towline made.
+
+mod baseline;
+mod bounds;
+mod checking_out;
+mod command;
+mod conflicts;
+mod filters;
+mod fingerprints;
+mod isolated;
+mod lfs;
+mod locating;
+mod making;
+mod notes;
+mod origin;
+mod progress;
+mod register;
+mod removal;
+mod selecting;
+pub(super) mod session;
+mod setup;
+mod snapshot;
+mod staging;
+mod submodules;
+mod transfer;
+
+use std::path::Path;
+
+use towline_proto::Result;
+use towline_proto::git::{Checkout, GitQuery};
+
+pub(crate) use self::bounds::Bounds;
+pub use self::locating::is_checkout;
+use self::register::Register;
+pub(crate) use self::removal::Occupant;
+use self::session::Session;
+use crate::Home;
+use crate::environments::Environment;
+
+impl Session<'_> {
+    /// `occupants` gives the processes that run on this machine, and `setup` what a setup command runs in.
+    pub(crate) async fn answer(
+        &self,
+        query: GitQuery,
+        occupants: impl FnOnce() -> Vec<Occupant>,
+        setup: &Environment,
+    ) -> Vec<Result<Checkout>> {
+        match query {
+            GitQuery::Locate { folders, guarded, with_rules, approval } => {
+                let mut found = Vec::new();
+                for folder in folders {
+                    let answer = async {
+                        let checkout = self.locate(&folder, guarded).await?;
+                        if let Some(approval) = approval {
+                            self.approve(&checkout, approval).await?;
+                        }
+                        if with_rules { self.with_rules(checkout, guarded).await } else { Ok(checkout) }
+                    };
+                    found.push(answer.await);
+                }
+                found
+            }
+            GitQuery::Resolve { folder, revision, guarded } => {
+                vec![self.resolve(&folder, &revision, guarded).await]
+            }
+            GitQuery::Make { key, worktree } => {
+                let made = async {
+                    let (path, warnings) = self.make(&key, &worktree).await?;
+                    self.set_up(&key, &worktree, setup).await?;
+                    Ok(Checkout { warnings, ..self.locate(&path, false).await? })
+                };
+                vec![made.await]
+            }
+            GitQuery::Remove { repo, path, force } => vec![self.remove(&repo, &path, force, occupants).await],
+        }
+    }
+}
+
+impl Home {
+    /// The folders of the worktrees that were made through this home and still exist.
+    pub fn worktrees(&self) -> Result<Vec<String>> {
+        made_through(&self.path)
+    }
+}
+
+pub(crate) fn made_through(home: &Path) -> Result<Vec<String>> {
+    let paths = Register::read(home)?.made.into_iter().map(|made| made.path);
+    Ok(paths.filter(|path| Path::new(path).exists()).collect())
+}

@@ -1,0 +1,217 @@
+//! What a worker's folder held when its task began there. It tells the worker's work from the rest.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use towline_proto::records::{Evidence, Verify};
+use towline_proto::transfer::Commit;
+use towline_proto::{Result, TaskId};
+
+use super::filters::Look;
+use super::fingerprints::{Fingerprints, GitPath, fingerprint};
+use super::notes::{Note, WorktreeNote};
+use super::session::{Session, Worktrees};
+use super::staging::Staging;
+
+/// The files in which a program that a check names has its commands.
+const RECIPES: [(&str, &[&str]); 4] = [
+    ("make gmake", &["Makefile", "makefile", "GNUmakefile"]),
+    ("npm pnpm yarn bun", &["package.json"]),
+    ("just", &["justfile", "Justfile"]),
+    ("tox nox", &["tox.ini", "noxfile.py"]),
+];
+
+/// By task and folder, so another try in the same place goes on with the same work.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Baseline {
+    /// The top of the worktree. None outside of git.
+    pub(super) top: Option<PathBuf>,
+    pub(super) start: Option<Commit>,
+    /// An earlier task's result, whose files were still there.
+    pub(super) builds_on: Option<Commit>,
+    /// The result of the task's latest round.
+    pub(super) latest: Option<Commit>,
+    /// What was uncommitted in a checkout that Towline did not make.
+    pub(super) earlier: Fingerprints,
+    /// The repository's clean filters, each with its digest if it was trusted.
+    pub(super) filters: BTreeMap<String, Option<String>>,
+    /// The files that the check names, by their paths from the folder.
+    scripts: BTreeMap<String, String>,
+}
+
+impl Note for Baseline {
+    const FOLDER: &str = "baselines";
+}
+
+impl Baseline {
+    /// The commit that the next result must descend from.
+    pub(super) fn previous(&self) -> Option<&Commit> {
+        self.latest.as_ref().or(self.builds_on.as_ref())
+    }
+}
+
+impl Worktrees {
+    /// Deletes the baselines of tasks that nobody has worked on for long.
+    pub(crate) fn sweep(&self) {
+        const IDLE: Duration = Duration::from_secs(90 * 24 * 60 * 60);
+        for entry in std::fs::read_dir(self.home.join(Baseline::FOLDER)).into_iter().flatten().flatten() {
+            if entry
+                .metadata()
+                .and_then(|it| it.modified())
+                .is_ok_and(|at| at.elapsed().is_ok_and(|age| age > IDLE))
+            {
+                let _ = std::fs::remove_file(entry.path());
+            }
+        }
+    }
+}
+
+fn key(folder: &Path, task: &TaskId) -> String {
+    format!("{task} {}", folder.display())
+}
+
+impl Session<'_> {
+    pub(super) async fn baseline(&self, folder: &Path, task: &TaskId) -> Result<Option<Baseline>> {
+        self.note(&key(folder, task)).await
+    }
+
+    /// Comes before a worker is given its task. An error means that no result could be taken there.
+    pub(crate) async fn begin(&self, folder: &Path, task: &TaskId, verify: Option<&Verify>) -> Result<()> {
+        let mut baseline = match self.baseline(folder, task).await? {
+            Some(earlier) => earlier,
+            None => self.survey(folder).await?,
+        };
+        for script in verify.iter().flat_map(|verify| scripts(&verify.command)) {
+            let now = fingerprint(&folder.join(&script));
+            baseline.scripts.entry(script).or_insert(now);
+        }
+        if baseline.top.is_none() && baseline.scripts.is_empty() {
+            return Ok(());
+        }
+        self.set_note(&key(folder, task), baseline).await
+    }
+
+    async fn survey(&self, folder: &Path) -> Result<Baseline> {
+        let checkout = self.locate(&folder.to_string_lossy(), false).await?;
+        let Some(tree) = checkout.current.filter(|_| checkout.is_git) else { return Ok(Baseline::default()) };
+        let top = PathBuf::from(&tree.path);
+        let filters = self.filters(&self.git(&top), Look::Plain).await?;
+        let cleaning = filters.0.iter().filter(|(_, filter)| filter.cleans());
+        let digests = cleaning.map(|(name, it)| (name.clone(), it.is_trusted.then(|| it.digest()))).collect();
+        let start = tree.head.map(Commit::try_from).transpose()?;
+        let mut baseline =
+            Baseline { top: Some(top.clone()), start, filters: digests, ..Baseline::default() };
+        let latest = self.note::<WorktreeNote>(&tree.path).await?.and_then(|note| note.latest);
+        if tree.managed && latest.is_none() {
+            return Ok(baseline);
+        }
+        // An earlier worker may have changed the filters' scripts.
+        let staging =
+            self.staging(&top, filters, None, Some(baseline.start.as_ref())).await?.for_worker_in(folder);
+        let mut dirty = staging.changes().await?.all();
+        if let Some((head, result)) = latest
+            && let Ok(Some(paths)) = remains(&staging, head.as_ref(), &result, &dirty).await
+        {
+            dirty.retain(|path| !paths.contains(path));
+            baseline.builds_on = Some(result);
+        }
+        if !tree.managed {
+            baseline.earlier = Fingerprints::take(&top, dirty.into_iter().collect()).await?;
+        }
+        Ok(baseline)
+    }
+
+    /// The report was not refused, so the next round, and the next task there, build on its result.
+    pub(crate) async fn remember(&self, folder: &Path, task: &TaskId, evidence: &Evidence) -> Result<()> {
+        let commit = |id: Option<&str>| id.map(|id| Commit::try_from(id.to_owned())).transpose();
+        let Some(result) = commit(evidence.result())? else { return Ok(()) };
+        let baseline = self.baseline(folder, task).await?;
+        let Some(baseline) = baseline.filter(|it| it.previous().or(it.start.as_ref()) != Some(&result))
+        else {
+            return Ok(());
+        };
+        if let Some(top) = baseline.top.as_ref().map(|top| top.to_string_lossy()) {
+            let note = self.note::<WorktreeNote>(&top).await?.unwrap_or_default();
+            let latest = Some((commit(evidence.commit.as_deref())?, result.clone()));
+            self.set_note(&top, WorktreeNote { latest, ..note }).await?;
+        }
+        self.set_note(&key(folder, task), Baseline { latest: Some(result), ..baseline }).await
+    }
+
+    /// The files that the task's check names, and that are not as they were when it began.
+    pub(crate) async fn changed_scripts(&self, folder: &Path, task: &TaskId, verify: &Verify) -> Vec<String> {
+        let Ok(Some(baseline)) = self.baseline(folder, task).await else { return Vec::new() };
+        let has_changed = |script: &String| {
+            let file = folder.join(script);
+            file.is_file() && baseline.scripts.get(script).is_some_and(|then| *then != fingerprint(&file))
+        };
+        scripts(&verify.command).into_iter().filter(has_changed).collect()
+    }
+}
+
+/// If the worktree still holds an earlier result, the paths in which that is not committed.
+async fn remains(
+    staging: &Staging,
+    head: Option<&Commit>,
+    result: &Commit,
+    dirty: &BTreeSet<GitPath>,
+) -> Result<Option<BTreeSet<GitPath>>> {
+    let paths = match &staging.head {
+        Some(now) => {
+            staging.paths(&["diff-tree", "-r", "--name-only", "-z", now.as_str(), result.as_str()]).await?
+        }
+        None => staging.entries_of(Some(result)).await?.into_keys().collect(),
+    };
+    let is_there = paths.is_empty() || (staging.head.as_ref() == head && !paths.is_disjoint(dirty));
+    Ok(is_there.then_some(paths))
+}
+
+/// Each word of a shell line that could be a file which it runs, as a path from where it starts.
+fn scripts(line: &str) -> BTreeSet<String> {
+    let (mut found, mut folder) = (BTreeSet::new(), String::new());
+    for command in line.split([';', '&', '|', '(', ')', '\n']) {
+        // What follows a `>` is written, not run.
+        let command = command.split('>').next().unwrap_or_default();
+        let loosely = || command.split([' ', '\'', '"']).map(String::from).collect();
+        let words: Vec<String> = shlex::split(command).unwrap_or_else(loosely);
+        if let [cd, to] = &words[..]
+            && cd == "cd"
+        {
+            folder = format!("{folder}{}/", to.trim_start_matches("./").trim_end_matches('/'));
+            continue;
+        }
+        // The argument of `sh -c` is a line of its own.
+        let inner = words.iter().filter(|word| word.contains(' ')).flat_map(|word| word.split(' '));
+        for word in words.iter().map(String::as_str).chain(inner).filter(|word| !word.is_empty()) {
+            let recipes = RECIPES.iter().filter(|(programs, _)| programs.split(' ').any(|it| it == word));
+            for file in recipes.flat_map(|(_, files)| files.iter().copied()).chain([word]) {
+                let from = if Path::new(file).is_absolute() { "" } else { &folder };
+                found.insert(format!("{from}{}", file.trim_start_matches("./")));
+            }
+        }
+    }
+    // These change by themselves.
+    found.retain(|file| !["/proc/", "/sys/", "/dev/"].iter().any(|system| file.starts_with(system)));
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_check_names_its_scripts_however_it_runs_them() {
+        for (line, script) in [
+            ("./check.sh", "check.sh"),
+            ("sh 'my tests/run' --all", "my tests/run"),
+            ("true && bash -c './ci/run -q'", "ci/run"),
+            ("cd web && npm test", "web/package.json"),
+            ("CI=1 make test;true", "Makefile"),
+        ] {
+            assert!(scripts(line).contains(script), "{line}: {:?}", scripts(line));
+        }
+        assert!(!scripts("./check.sh > out.log").contains("out.log"));
+    }
+}

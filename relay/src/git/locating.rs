@@ -1,0 +1,139 @@
+//! From a folder to its repository.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use towline_proto::git::{AddRules, Checkout, Tree};
+use towline_proto::{Code, Error, Result};
+
+use super::command::Git;
+use super::filters::Look;
+use super::origin;
+use super::session::Session;
+use crate::{blocking, os};
+
+/// Whether `folder` is the top of a checkout. An empty `.git` is none: Codex's sandbox leaves one in folders
+/// that it lets a command write to, such as `/tmp`.
+pub fn is_checkout(folder: &Path) -> bool {
+    let records = folder.join(".git");
+    records.read_dir().map_or_else(|_| records.exists(), |mut entries| entries.next().is_some())
+}
+
+impl Session<'_> {
+    pub(super) async fn locate(&self, folder: &str, guarded: bool) -> Result<Checkout> {
+        let asked = folder.to_owned();
+        let (folder, is_git) = blocking(move || {
+            let folder = resolved(&asked)?;
+            let path = Path::new(&folder);
+            let is_bare = path.join("HEAD").is_file() && path.join("objects").is_dir();
+            let is_git = is_bare || path.ancestors().any(is_checkout);
+            Ok((folder, is_git))
+        })
+        .await?;
+        let git = self.git(&folder);
+        if is_git {
+            self.git_version().await?;
+        }
+        let listing = if is_git { Some(git.run(&["worktree", "list", "--porcelain"]).await) } else { None };
+        let listing = listing.filter(|listing| {
+            !listing.as_ref().is_err_and(|error| error.message.contains("not a git repository (or any"))
+        });
+        let Some(listing) = listing.transpose()? else {
+            let itself = Tree { path: folder.clone(), ..Tree::default() };
+            let (repo, worktrees) = (folder.clone(), vec![itself.clone()]);
+            return Ok(Checkout { folder, repo, worktrees, current: Some(itself), ..Checkout::default() });
+        };
+
+        let register = self.register().await?;
+        let mut entries: Vec<_> = listing.split("\n\n").map(entry).collect();
+        let top = git.run(&["rev-parse", "--show-toplevel"]).await.ok();
+        if !entries.iter().any(|(tree, _)| Some(&tree.path) == top.as_ref()) {
+            // A `.git` file can point anywhere; only the repository's own list shows that it belongs.
+            if guarded {
+                return Err(Error::forbidden(format!(
+                    "{folder} is no worktree of the repository that it names"
+                )));
+            }
+            // Git lists a submodule under the folder of its records.
+            if let Some(top) = &top {
+                entries[0].0.path.clone_from(top);
+            }
+        }
+        let repo = entries[0].0.path.clone();
+        let managed = |(tree, _): (Tree, bool)| Tree { managed: register.at(&tree.path).is_some(), ..tree };
+        let worktrees: Vec<_> = entries.into_iter().filter(|(_, is_bare)| !is_bare).map(managed).collect();
+        let current = worktrees.iter().find(|tree| Some(&tree.path) == top.as_ref()).cloned();
+        let url = git.find(&["config", "--get", "remote.origin.url"]).await?;
+        let origin = url.as_deref().and_then(origin::normalised);
+        Ok(Checkout { folder, repo, is_git: true, origin, worktrees, current, ..Checkout::default() })
+    }
+
+    pub(super) async fn resolve(&self, folder: &str, revision: &str, guarded: bool) -> Result<Checkout> {
+        let mut checkout = self.locate(folder, guarded).await?;
+        if checkout.is_git {
+            checkout.resolved = self.git(&checkout.folder).base(revision).await?;
+        }
+        self.with_rules(checkout, guarded).await
+    }
+
+    pub(super) async fn with_rules(&self, mut checkout: Checkout, guarded: bool) -> Result<Checkout> {
+        if checkout.is_git {
+            let git = self.git(checkout.current.as_ref().map_or(&checkout.folder, |tree| &tree.path));
+            // A restricted agent could name any file as the one to be read.
+            checkout.rules = Some(self.add_rules(&git, !guarded).await?);
+        }
+        Ok(checkout)
+    }
+
+    async fn add_rules(&self, git: &Git, trusts_config: bool) -> Result<AddRules> {
+        let scope = if trusts_config { "--includes" } else { "--global" };
+        let named = git.find(&["config", scope, "--type=path", "core.excludesFile"]).await?;
+        let variable = |name: &str| self.environment.variables.get(OsStr::new(name)).map(PathBuf::from);
+        let settings = variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")));
+        let users = named.map(|file| git.folder().join(file)).or(settings.map(|it| it.join("git/ignore")));
+        let own =
+            Some(git.records().await?.join("info/exclude")).filter(|it| trusts_config || !it.is_symlink());
+        let mut ignored = String::new();
+        for file in users.into_iter().chain(own).filter(|file| file.is_file()) {
+            let bytes =
+                tokio::fs::read(&file).await.map_err(Error::io(format!("cannot read {}", file.display())))?;
+            let text = encoding_rs::UTF_8.decode(&bytes).0;
+            let patterns = text.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+            ignored.extend(patterns.flat_map(|line| [line, "\n"]));
+        }
+        if ignored.len() > AddRules::LARGEST {
+            return Err(Error::invalid(
+                "core.excludesFile and .git/info/exclude hold more than 256 KiB of patterns",
+            ));
+        }
+        let filters = self.filters(git, Look::new(!trusts_config)).await?.0.into_iter();
+        Ok(AddRules {
+            ignored,
+            filters: filters.filter(|(_, it)| it.cleans()).map(|(name, _)| name).collect(),
+        })
+    }
+}
+
+/// One entry of git's list, and whether it is a bare repository.
+fn entry(text: &str) -> (Tree, bool) {
+    let field = |prefix| text.lines().find_map(|line| line.strip_prefix(prefix)).map(String::from);
+    let tree = Tree {
+        path: field("worktree ").unwrap_or_default(),
+        branch: field("branch refs/heads/"),
+        head: field("HEAD ").filter(|commit| commit.bytes().any(|digit| digit != b'0')),
+        managed: false,
+    };
+    (tree, text.lines().any(|line| line == "bare"))
+}
+
+/// A folder that exists, as git spells it. A relative one starts at the user's home.
+pub(crate) fn resolved(folder: &str) -> Result<String> {
+    let path = Path::new(folder);
+    let path = std::env::home_dir().unwrap_or_default().join(path.strip_prefix("~").unwrap_or(path));
+    let found = os::real_path(&path.join(".")).map(PathBuf::into_os_string);
+    let text =
+        found.and_then(|path| path.into_string().map_err(|_| std::io::Error::other("it is not UTF-8")));
+    text.map_err(|cause| {
+        Error::new(Code::RepoNotFound, format!("cannot use the folder {}: {cause}", path.display()))
+    })
+}

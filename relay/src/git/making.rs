@@ -1,0 +1,163 @@
+//! Making a worktree. It is safe to repeat.
+
+use std::path::Path;
+
+use towline_proto::calls::Warning;
+use towline_proto::git::{NewWorktree, WORKTREES_FOLDER, folder_name};
+use towline_proto::{Code, Error, Result};
+
+use super::command::Git;
+use super::notes::WorktreeNote;
+use super::progress::Progress;
+use super::register::{Made, Stage};
+use super::session::Session;
+use super::{isolated, locating};
+use crate::{blocking, os};
+
+impl Session<'_> {
+    /// Gives the worktree's folder, and what it lacks. An error that leaves it behind names it in its `path`.
+    pub(crate) async fn make(&self, key: &str, new: &NewWorktree) -> Result<(String, Vec<Warning>)> {
+        new.validate()?;
+        let turn = self.worktrees.turn(key);
+        let _making = turn.lock().await;
+        if let Some(made) = self.register().await?.by_key(key).filter(|made| made.stage != Stage::Named) {
+            return Ok((made.path.clone(), made.warnings.clone()));
+        }
+        let progress = self.progress(key).await?;
+        let made = async {
+            let made = self.add(key, new, &progress).await?;
+            let warnings = self.fill(&made, new, &progress).await;
+            Ok((made.path.clone(), warnings.map_err(|error| error.with("path", made.path.as_str()))?))
+        };
+        let made = made.await;
+        progress.finish().await;
+        made
+    }
+
+    /// Gives it a name, a branch and an empty folder.
+    async fn add(&self, key: &str, new: &NewWorktree, progress: &Progress) -> Result<Made> {
+        let _changing = self.worktrees.changing.lock().await;
+        let mut register = self.register().await?;
+        let checkout = self.locate(&new.from, new.guarded).await?;
+        if !checkout.is_git || checkout.repo != new.repo {
+            let message = format!("{} is no longer in the git repository {}", new.from, new.repo);
+            return Err(Error::new(Code::RepoNotFound, message));
+        }
+        let mut git = self.git(&new.from).holding(&progress.lock);
+        if new.guarded {
+            isolated::refuse_links(&git).await?;
+            git = git.by_towline();
+        }
+        let made = match register.by_key(key).cloned() {
+            Some(made) => made,
+            None => {
+                let base = base(&git, new).await?;
+                let listed: Vec<_> = checkout.worktrees.iter().map(|tree| tree.path.as_str()).collect();
+                let (path, branch) = self.free_name(&git, new, &listed).await?;
+                let (key, stage) = (key.to_owned(), Stage::Named);
+                let made = Made { key, path, branch, base, stage, warnings: Vec::new() };
+                register.set(&made.path, Some(made.clone())).await?;
+                made
+            }
+        };
+        let path = &made.path;
+        if checkout
+            .worktrees
+            .iter()
+            .any(|tree| tree.path == *path && tree.branch.as_ref() == Some(&made.branch))
+        {
+            return Ok(made);
+        }
+        if Path::new(path).exists() {
+            // Git was killed as it added this. It holds nothing yet.
+            let _ = tokio::fs::remove_file(Path::new(path).join(".git")).await;
+            let _ = tokio::fs::remove_dir(path).await;
+            let _ = git.run(&["worktree", "remove", "--force", "--force", "--", path]).await;
+        }
+        if let Err(error) = add(&git, &made).await {
+            register.set(path, None).await?;
+            return Err(error);
+        }
+        Ok(made)
+    }
+
+    async fn fill(&self, made: &Made, new: &NewWorktree, progress: &Progress) -> Result<Vec<Warning>> {
+        let git = self.git(&made.path).slow().holding(&progress.lock);
+        // Whoever left these is gone, since the lock was free.
+        let index = git.index().await?;
+        for left in ["index.lock", "locked"] {
+            let _ = tokio::fs::remove_file(index.with_file_name(left)).await;
+        }
+        let mut warnings = self.check_out(&git, &made.base.clone().try_into()?, new.guarded).await?;
+        if let Some(rules) = &new.rules {
+            warnings.extend(self.lacking_filters(&git, &rules.filters).await?);
+        }
+        warnings.extend(self.fill_submodules(&git, made.path.as_ref(), new.from.as_ref(), new.guarded).await);
+        if new.rules.is_some() || !new.conflicting.is_empty() {
+            let (rules, conflicting) = (new.rules.clone(), new.conflicting.clone());
+            self.set_note(&made.path, WorktreeNote { rules, conflicting, ..WorktreeNote::default() }).await?;
+        } else {
+            self.remove_note::<WorktreeNote>(&made.path).await;
+        }
+        let _changing = self.worktrees.changing.lock().await;
+        let filled = Made { stage: Stage::CheckedOut, warnings: warnings.clone(), ..made.clone() };
+        self.register().await?.set(&made.path, Some(filled)).await?;
+        Ok(warnings)
+    }
+
+    /// A folder and a branch that nothing has yet.
+    async fn free_name(&self, git: &Git, new: &NewWorktree, listed: &[&str]) -> Result<(String, String)> {
+        let (repo, home) =
+            (folder_name(&new.repo).replace(char::is_control, "-"), self.worktrees.home.clone());
+        let parent = blocking(move || {
+            let parent = Path::new(&locating::resolved("~")?).join(WORKTREES_FOLDER).join(repo);
+            std::fs::create_dir_all(&parent)
+                .map_err(Error::io(format!("cannot make {}", parent.display())))?;
+            let parent = locating::resolved(&parent.to_string_lossy())?;
+            if os::real_path(&home).is_ok_and(|home| Path::new(&parent).starts_with(home)) {
+                let message = format!("{parent} is inside Towline's home, which uninstall deletes");
+                return Err(Error::new(Code::InvalidHome, message));
+            }
+            Ok(parent)
+        })
+        .await?;
+        let branches = git.run(&["for-each-ref", "--format=%(refname:strip=2)", "refs/heads"]).await?;
+        // Git keeps branches as files, on systems that may ignore case, so none can be below another.
+        let branches = branches.to_lowercase();
+        let is_below =
+            |low: &str, high: &str| low.strip_prefix(high).is_some_and(|rest| rest.starts_with('/'));
+        let is_blocked = branches.lines().any(|other| is_below(&new.name.to_lowercase(), other));
+        let name = if is_blocked { new.name.replace('/', "-") } else { new.name.clone() };
+        let mut number = 1;
+        loop {
+            let branch = if number == 1 { name.clone() } else { format!("{name}-{number}") };
+            // As git prints it, which is with `/` on Windows too.
+            let path = format!("{parent}/{}", branch.replace('/', "-"));
+            let lowered = branch.to_lowercase();
+            let is_taken = branches.lines().any(|other| other == lowered || is_below(other, &lowered))
+                || listed.contains(&path.as_str())
+                || tokio::fs::symlink_metadata(&path).await.is_ok();
+            if !is_taken {
+                return Ok((path, branch));
+            }
+            number += 1;
+        }
+    }
+}
+
+async fn base(git: &Git, new: &NewWorktree) -> Result<String> {
+    let name = new.base.as_deref().unwrap_or("HEAD");
+    git.base(name).await?.map(|commit| commit.to_string()).ok_or_else(|| {
+        Error::new(Code::GitFailed, format!("{} has no branch or commit {name:?} to start from", new.repo))
+            .next("Commit or fetch it there first")
+    })
+}
+
+/// An earlier try may have got as far as the branch.
+async fn add(git: &Git, Made { path, branch, base, .. }: &Made) -> Result<()> {
+    let full = format!("refs/heads/{branch}");
+    if git.commit(&full).await?.as_ref() != Some(base) {
+        git.run(&["update-ref", "--no-deref", &full, base, ""]).await?;
+    }
+    git.run(&["worktree", "add", "--quiet", "--no-checkout", "--", path, branch]).await.map(drop)
+}

@@ -1,0 +1,75 @@
+//! What every use of git shares.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
+
+use towline_proto::Result;
+
+use super::command::Git;
+use super::register::Register;
+use crate::environments::Environment;
+use crate::{Home, locked};
+
+type Turn = tokio::sync::Mutex<()>;
+
+pub(crate) struct Worktrees {
+    pub(super) home: PathBuf,
+    /// Held while the register or a repository's list of worktrees changes.
+    pub(super) changing: Turn,
+    /// Held while a repository's filters are judged.
+    pub(super) judging: Turn,
+    /// By key, held while a worktree is made or set up, or a bundle's file is in use.
+    pub(super) setups: Mutex<BTreeMap<String, Weak<Turn>>>,
+}
+
+/// The worktrees, with the environment in which git runs.
+pub(crate) struct Session<'a> {
+    pub(super) worktrees: &'a Worktrees,
+    pub(super) environment: Environment,
+    git_version: tokio::sync::OnceCell<String>,
+}
+
+impl Worktrees {
+    pub(crate) fn new(home: &Home) -> Self {
+        Self {
+            home: home.path.clone(),
+            changing: Turn::default(),
+            judging: Turn::default(),
+            setups: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn with(&self, mut environment: Environment) -> Session<'_> {
+        // Others could send git to another repository.
+        let kept = ["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_EXEC_PATH", "GIT_SSH", "GIT_SSH_COMMAND"];
+        environment.variables.retain(|name, _| {
+            !name.to_str().is_some_and(|name| name.starts_with("GIT_") && !kept.contains(&name))
+        });
+        Session { worktrees: self, environment, git_version: Default::default() }
+    }
+
+    pub(super) fn turn(&self, key: &str) -> Arc<Turn> {
+        let mut setups = locked(&self.setups);
+        setups.retain(|_, turn| turn.strong_count() > 0);
+        let turn = setups.get(key).and_then(Weak::upgrade).unwrap_or_default();
+        setups.insert(key.to_owned(), Arc::downgrade(&turn));
+        turn
+    }
+}
+
+impl Session<'_> {
+    /// Fails if it is too old.
+    pub(crate) async fn git_version(&self) -> Result<&String> {
+        self.git_version.get_or_try_init(async || self.git("/").version().await).await
+    }
+
+    pub(super) fn git(&self, folder: impl AsRef<Path>) -> Git {
+        Git::new(&self.environment, folder.as_ref())
+    }
+
+    pub(super) async fn register(&self) -> Result<Register> {
+        let home = self.worktrees.home.clone();
+        crate::blocking(move || Register::read(&home)).await
+    }
+}

@@ -1,0 +1,46 @@
+//! Where a keeper writes what it hears.
+
+use std::time::SystemTime;
+
+use towline_proto::limits;
+use towline_proto::records::{Role, Turn};
+use towline_proto::work::Event;
+
+use crate::process::folder;
+use crate::process::log::{self, Writer};
+
+pub(crate) struct Logs {
+    pub(super) output: log::Writer,
+    /// Only an agent has events.
+    pub(super) events: Option<log::Writer>,
+}
+
+impl Logs {
+    /// In one write, so that the relay finds them together.
+    pub(super) fn tell(&mut self, events: &[Event]) {
+        if let Some(log) = self.events.as_mut().filter(|_| !events.is_empty()) {
+            let _ = log.append(&Vec::from_iter(events.iter().flat_map(folder::encode)));
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Channel {
+    Stdout,
+    Stderr,
+}
+
+/// A turn that would not fit one page of output becomes several.
+pub(crate) fn record(role: Role, text: &str, log: &mut Writer) {
+    if text.len() < limits::OUTPUT_PAGE {
+        let turn = Turn { role, text: text.to_owned(), at: SystemTime::now().into() };
+        let line = serde_json::json!(turn).to_string() + "\n";
+        if line.len() <= limits::OUTPUT_PAGE {
+            let _ = log.append(line.as_bytes());
+            return;
+        }
+    }
+    let (first, second) = text.split_at(text.floor_char_boundary(text.len() / 2));
+    record(role, first, log);
+    record(role, second, log);
+}

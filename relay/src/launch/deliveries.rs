@@ -1,0 +1,69 @@
+//! Giving a running process its turns, mail and decisions, in order.
+
+use std::convert::Infallible;
+
+use towline_proto::Result;
+use towline_proto::work::Event;
+
+use super::events::Events;
+use super::ledger::{Delivery, Ledger, Record};
+use super::scratch;
+use super::state::Supervisor;
+use crate::process::protocol::{Reply, Request};
+
+impl Supervisor {
+    pub(super) async fn deliver_all(&self, events: Option<&Events<'_>>) -> Result<Infallible> {
+        loop {
+            let next = self.when(|record| record.deliveries.front().cloned()).await;
+            if self.deliver(&next, events).await? {
+                let done = move |record: &mut Record| record.deliveries.retain(|waiting| *waiting != next);
+                self.launches.change(self.id.clone(), done).await?;
+            }
+        }
+    }
+
+    pub(super) async fn decide_all(&self) -> Result<Infallible> {
+        loop {
+            self.insist(&Request::Decide(self.when(|record| record.decisions.front().cloned()).await)).await;
+            self.launches.change(self.id.clone(), |record| drop(record.decisions.pop_front())).await?;
+        }
+    }
+
+    /// False if it must be tried again.
+    async fn deliver(&self, delivery: &Delivery, events: Option<&Events<'_>>) -> Result<bool> {
+        let Some(launch) = &self.launch else { return Ok(true) };
+        // The sweep may have taken it from a chat that was long idle.
+        if let Err(error) = scratch::provide(&self.launches.0.planner.home.path, &launch.actor).await {
+            tracing::warn!("{error}");
+        }
+        let request = match delivery.clone() {
+            Delivery::Turn { key, text } => Request::Give { key, text },
+            Delivery::Mail { delivery, text } => Request::Mail { delivery, text },
+            Delivery::Confirm { mail } => Request::Confirm { mail },
+            Delivery::Brief { assignment } => {
+                if self.insist(&Request::Idle { wait_ms: 60_000 }).await != (Reply::Idle { idle: true }) {
+                    return Ok(false);
+                }
+                // The end of the turn before must not be taken for the end of this one.
+                if let Some(events) = events {
+                    events.pass_on().await?;
+                }
+                // Before the process can see the brief, so that its first call is already for it.
+                let (id, actor, delivery) = (self.id.clone(), launch.actor.clone(), delivery.clone());
+                let given = assignment.clone();
+                let assign = move |ledger: &mut Ledger| {
+                    let wanted =
+                        ledger.running.get(&id).is_some_and(|record| record.deliveries.contains(&delivery));
+                    if wanted { ledger.assign(&actor, &given).map(|()| true) } else { Ok(false) }
+                };
+                if !self.launches.write(assign).await? {
+                    return Ok(false);
+                }
+                self.report(Event::Injected { dispatch: assignment.dispatch.clone() }).await?;
+                Request::Give { key: assignment.dispatch.to_string(), text: assignment.brief }
+            }
+        };
+        self.insist(&request).await;
+        Ok(true)
+    }
+}

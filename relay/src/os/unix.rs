@@ -1,0 +1,8 @@
+pub(crate) mod child;
+mod folder;
+mod keyboard;
+mod system;
+
+pub(crate) use self::folder::Folder;
+pub(crate) use self::system::*;
+pub use self::system::{real_path, sync_path};

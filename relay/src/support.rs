@@ -1,0 +1,20 @@
+//! Small helpers that every room uses.
+
+/// A panic in one call must not take the daemon's other callers with it.
+pub(crate) fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Runs work that waits on the disk or on processes away from the runtime's threads.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> towline_proto::Result<T> + Send + 'static,
+) -> towline_proto::Result<T> {
+    let cut_short = towline_proto::Error::io("the relay's work was cut short");
+    tokio::task::spawn_blocking(work).await.map_err(cut_short)?
+}
+
+pub(crate) fn random() -> towline_proto::Result<u128> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(towline_proto::Error::io("cannot get random bytes"))?;
+    Ok(u128::from_ne_bytes(bytes))
+}
