@@ -12,7 +12,7 @@ mod team;
 mod uplink;
 
 pub use backoff::Backoff;
-pub use frames::{Context, Down, Envelope, Frame, Item, Note, Outcome, Up};
+pub use frames::{Context, Down, Envelope, Frame, Item, Note, Outcome, Up, call_span};
 pub use heartbeat::{Beat, Monitor};
 pub use hello::{BUILD, Hello, HostHello, RelayHello, Versions};
 pub use team::{Admission, AdmissionRequest, Fingerprint, JoinTicket, Joining, Secret};

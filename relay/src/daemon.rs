@@ -77,7 +77,7 @@ impl Relay {
         let (reporter, reports) = mpsc::unbounded_channel();
         let (orders, ordered) = mpsc::unbounded_channel();
         let daemon = Arc::new(Daemon {
-            board: UplinkDriver::start(uplink, journal)?,
+            uplink: UplinkDriver::start(uplink, journal)?,
             launches: Launches::adopt(&home, reporter).await?,
             consent: membership.as_ref().filter(|(it, _)| !it.accepts_work).map(|_| Consent::new(&home)),
             home,
@@ -104,7 +104,7 @@ impl Relay {
         daemon.recover_reports();
         lost_since.into_iter().for_each(|since| daemon.launches.report_again(since));
         let mut tasks = JoinSet::new();
-        tasks.spawn(daemon.board.clone().keep_time());
+        tasks.spawn(daemon.uplink.clone().keep_time());
         let spools = Spools::start(daemon.clone());
         tasks.spawn(forward_reports(daemon.clone(), spools.clone(), reports));
         tasks.spawn(upkeep::look_after(daemon.clone(), spools));
@@ -163,16 +163,16 @@ impl Relay {
             daemon.home.stay_stopped();
             locked(&daemon.watchdog).take().into_iter().for_each(Watchdog::dismiss);
         }
-        daemon.board.finish_link();
+        daemon.uplink.finish_link();
         let link_task = locked(&daemon.link_task).take();
         if let Some(mut task) = link_task
             && timeout(FLUSH, &mut task).await.is_err()
         {
             task.abort();
         }
-        daemon.board.unlinked(daemon.board.next_link(), None);
+        daemon.uplink.unlinked(daemon.uplink.next_link(), None);
         // Calls that are held for a link would otherwise wait for one that cannot come.
-        daemon.board.with(|uplink, _| uplink.handle_closing());
+        daemon.uplink.with(|uplink, _| uplink.handle_closing());
         let _ = timeout(FLUSH, daemon.serving.closed()).await;
         tracing::info!("stopped");
         locked(&daemon.lock).take();

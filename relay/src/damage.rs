@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 use towline_proto::LaunchId;
 
 use crate::file_names::IDENTITY;
+use crate::support::log_undeleted;
 use crate::{os, versioned};
 
 const FOLDER: &str = "damaged";
@@ -87,7 +88,8 @@ pub(crate) fn sweep(home: &Path) {
     for entry in entries(home) {
         let age = entry.metadata().and_then(|it| it.modified()).ok().and_then(|at| at.elapsed().ok());
         if age > Some(KEPT_FOR) {
-            let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
+            let path = &entry.path();
+            log_undeleted(path, fs::remove_file(path).or_else(|_| fs::remove_dir_all(path)));
         }
     }
 }

@@ -14,6 +14,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use towline_proto::{Code, EnvironmentId, Error, Result};
 
+use crate::support::log_undeleted;
 use crate::{Home, os, versioned};
 
 const FOLDER: &str = "environments";
@@ -87,7 +88,7 @@ pub fn save(home: &Home, id: &EnvironmentId) -> Result<bool> {
 
 /// Deletes one that was saved for a call that started nothing. One that is kept stays.
 pub fn discard(home: &Home, id: &EnvironmentId) {
-    let _ = file(&home.path, id, SAVED).map(fs::remove_file);
+    file(&home.path, id, SAVED).iter().for_each(|file| log_undeleted(file, fs::remove_file(file)));
 }
 
 pub(crate) fn load(home: &Path, id: &EnvironmentId) -> Result<Environment> {
@@ -117,13 +118,13 @@ pub(crate) fn sweep(home: &Path) {
     for entry in fs::read_dir(home.join(FOLDER)).into_iter().flatten().flatten() {
         let age = entry.metadata().and_then(|it| it.modified()).ok().and_then(|at| at.elapsed().ok());
         if age > Some(UNCLAIMED) && entry.path().extension().is_none_or(|ending| ending != KEPT) {
-            let _ = fs::remove_file(entry.path());
+            log_undeleted(&entry.path(), fs::remove_file(entry.path()));
         }
     }
 }
 
 pub(crate) fn delete_all(home: &Path) {
-    let _ = fs::remove_dir_all(home.join(FOLDER));
+    log_undeleted(&home.join(FOLDER), fs::remove_dir_all(home.join(FOLDER)));
 }
 
 /// An agent that was killed leaves its socket behind.

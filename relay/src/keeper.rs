@@ -57,7 +57,7 @@ fn run(folder: Folder) -> Result<()> {
         os::listen(&folder.0.join(SOCKET)).map_err(Error::io("cannot make the keeper's socket"))?;
     let log = |path| log::Writer::create(path).map_err(Error::io("cannot make a log"));
     let events = plan.agent.as_ref().map(|_| log(folder.events())).transpose()?;
-    let mut logs = Logs { output: log(folder.log())?, events };
+    let mut logs = Logs { output: log(folder.log())?, events, unwritten: Vec::new() };
     let (ended, ending) = io::pipe().map_err(Error::io("cannot make a pipe"))?;
     let socket = Socket::open(&plan, &folder).map_err(Error::io("cannot make the agent's socket"))?;
     child::adopt_orphans(&folder.launch()).map_err(Error::io("cannot keep track of processes"))?;
@@ -110,8 +110,9 @@ fn run(folder: Folder) -> Result<()> {
         changed: Condvar::new(),
         stop: Once::new(),
     });
-    let serving = keeper.clone();
+    let (serving, flushing) = (keeper.clone(), keeper.clone());
     thread::spawn(move || server::serve(&serving, &listener));
+    keeper.held().logs.events.is_some().then(|| thread::spawn(move || flushing.retry_events(DISK_RETRY)));
     socket.iter().for_each(|socket| socket.serve(&keeper));
     let (exit, stopped) = thread::scope(|scope| {
         for (channel, output) in &outputs {
@@ -126,6 +127,9 @@ fn run(folder: Folder) -> Result<()> {
     agent.iter_mut().for_each(|agent| agent.end(logs));
     let failure =
         if let View::Chat(chat) = view { chat.end(exit, stopped, logs, &keeper.input) } else { None };
+    while !logs.flush() && keeper.folder.state_file().exists() {
+        thread::sleep(DISK_RETRY);
+    }
     advance(&keeper.folder, &failure.unwrap_or(State::Exited { process: Some(keeper.process.clone()), exit }))
 }
 

@@ -18,3 +18,10 @@ pub(crate) fn random() -> towline_proto::Result<u128> {
     getrandom::fill(&mut bytes).map_err(towline_proto::Error::io("cannot get random bytes"))?;
     Ok(u128::from_ne_bytes(bytes))
 }
+
+/// Logs a deletion that failed, of something that must not stay on the disk unnoticed.
+pub(crate) fn log_undeleted(path: &std::path::Path, deleted: std::io::Result<()>) {
+    if let Some(cause) = deleted.err().filter(|cause| cause.kind() != std::io::ErrorKind::NotFound) {
+        tracing::warn!("cannot delete {}: {cause}", path.display());
+    }
+}

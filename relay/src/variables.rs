@@ -4,6 +4,8 @@
 pub const HOME: &str = "TOWLINE_HOME";
 /// Set for a host or relay that was started in the background, and so has no service manager.
 pub const BACKGROUND: &str = "TOWLINE_IN_BACKGROUND";
+/// The level of the log of a host or relay, which is read when it starts.
+pub const LOG: &str = "TOWLINE_LOG";
 pub const SESSION: &str = "TOWLINE_AGENT_SESSION_ID";
 /// Set beside a session id. Alone, it shows that the id was lost on the way.
 pub const SESSION_MARKER: &str = "TOWLINE_STRUCTURED_SESSION";

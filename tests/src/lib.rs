@@ -4,7 +4,6 @@
 
 mod actor;
 mod agents;
-mod authority;
 mod forger;
 pub mod github;
 mod machine;
@@ -16,9 +15,7 @@ pub mod processes;
 mod proxy;
 mod pty;
 mod recorder;
-mod rig;
 mod shell;
-mod snapshot;
 mod sshd;
 mod steps;
 mod team;
@@ -28,7 +25,6 @@ mod world;
 
 pub use actor::{Live, Worker};
 pub use agents::{Agents, with_agents};
-pub use authority::Authority;
 pub use forger::Forger;
 pub use machine::Machine;
 pub use model::Model;
@@ -38,10 +34,9 @@ pub use output::{Fields, Output};
 pub use proxy::Proxy;
 pub use pty::Pty;
 pub use recorder::Recorder;
-pub use rig::Rig;
 pub use shell::{Background, Shell, Words};
-pub use snapshot::assert_snapshot;
 pub use sshd::{PASSWORD, Sshd};
+pub use towline_rig::{Authority, LEAD, Rig};
 pub use udp_proxy::UdpProxy;
 pub use wait::{LIMIT, wait_for, wait_until};
 pub use world::{World, binary};

@@ -5,9 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use towline_tests::{Fields, Rig};
+use towline_tests::{Fields, LEAD, Rig};
 
-const LEAD: &str = "lead@host";
 const NAMES: [&str; 3] = [LEAD, "ann@host", "bob@host"];
 const STEPS: usize = 80;
 const DAY: u64 = 86_400_000;
@@ -42,15 +41,9 @@ struct Snapshot {
     workers: Vec<Value>,
 }
 
-fn with_run(seed: u64) -> Rig {
-    let mut rig = Rig::new(seed);
-    rig.call(LEAD, "run-create", json!({"objective": "x"})).unwrap();
-    rig
-}
-
 impl Trial {
     fn new(seed: u64) -> Self {
-        let mut rig = with_run(seed);
+        let mut rig = Rig::with_run(seed);
         for name in ["ann", "bob"] {
             rig.call(LEAD, "actor add", json!({"name": name})).unwrap();
         }
@@ -319,7 +312,7 @@ fn random_sequences_keep_the_invariants() {
 
 #[test]
 fn a_worker_that_is_silent_for_a_year_still_completes_its_task() {
-    let mut rig = with_run(0);
+    let mut rig = Rig::with_run(0);
     rig.call(LEAD, "worker-start", json!({"spec": "x", "command": ["true"]})).unwrap();
     (0..365).for_each(|_| rig.advance(DAY));
     assert_eq!(rig.call(LEAD, "check", json!({})).unwrap()["count"], 0);
@@ -329,7 +322,7 @@ fn a_worker_that_is_silent_for_a_year_still_completes_its_task() {
 
 #[test]
 fn a_thousand_heartbeats_are_no_mail_and_wake_nobody() {
-    let mut rig = with_run(0);
+    let mut rig = Rig::with_run(0);
     rig.call(LEAD, "actor add", json!({"name": "lead", "wake": "true"})).unwrap();
     rig.call(LEAD, "worker-start", json!({"spec": "x", "command": ["true"]})).unwrap();
     let worker = rig.running().remove(0);
@@ -343,7 +336,7 @@ fn a_thousand_heartbeats_are_no_mail_and_wake_nobody() {
 
 #[test]
 fn a_task_may_have_a_thousand_dependencies_and_no_more() {
-    let mut rig = with_run(0);
+    let mut rig = Rig::with_run(0);
     let mut create = |deps: &[String]| rig.call(LEAD, "task-create", json!({"spec": "x", "deps": deps}));
     let deps: Vec<_> = (0..1001).map(|_| create(&[]).unwrap().text("task.id")).collect();
     assert!(create(&deps).unwrap_err().message.replace(',', "").contains("1000"));

@@ -9,4 +9,6 @@ pub(crate) mod repair;
 pub(crate) mod restore;
 pub(crate) mod retention;
 pub(crate) mod scan;
+#[cfg(test)]
+mod tests;
 pub(crate) mod verify;

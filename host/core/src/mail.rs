@@ -8,6 +8,8 @@ pub(crate) mod messages;
 pub(crate) mod notices;
 pub(crate) mod questions;
 pub(crate) mod recipients;
+#[cfg(test)]
+mod tests;
 pub(crate) mod tool_results;
 pub(crate) mod turns;
 

@@ -7,3 +7,5 @@ pub(crate) mod plan_file;
 pub(crate) mod plan_order;
 pub(crate) mod plans;
 pub(crate) mod task_graph;
+#[cfg(test)]
+mod tests;

@@ -12,4 +12,6 @@ pub(crate) mod recorded;
 pub(crate) mod reports;
 pub(crate) mod rounds;
 pub(crate) mod start;
+#[cfg(test)]
+mod tests;
 pub(crate) mod view;

@@ -93,7 +93,8 @@ impl<'a> Bootstrap<'a> {
             Err(error) => return Err(error),
         }
         audience.step("Starting the relay");
-        let answer = self.ask("attach", "starting the relay").await?;
+        let attach = if tracing::enabled!(tracing::Level::DEBUG) { "attach debug" } else { "attach" };
+        let answer = self.ask(attach, "starting the relay").await?;
         let folder = answer.strip_prefix("attaching ").and_then(|rest| rest.strip_suffix('/'));
         match timeout(PATIENCE, self.shell.output.has_more()).await {
             Ok(true) => Ok((self.shell, folder.unwrap_or_default().to_owned())),

@@ -146,7 +146,9 @@ publish() {
 # Says where a WSL distro has drive C, which wsl.conf can change.
 drive_c() { say "$(wslpath -u "C:\\" 2>/dev/null </dev/null)"; }
 
+# [LEVEL]: a relay that this starts logs at that level.
 attach() {
+    [ $# = 0 ] || export TOWLINE_LOG="$1"
     PATH=$tl_path
     say attaching "$tl_home/"
     exec "$tl_bin/towline" relay attach --home "$tl_home" --host "$tl_host" --machine "$tl_machine" \

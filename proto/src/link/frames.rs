@@ -27,6 +27,14 @@ pub struct Envelope {
     pub context: Json<Context>,
 }
 
+/// The span of a call, which is the same in the relay's log and the host's. The arguments stay out of it,
+/// since they may hold secrets.
+pub fn call_span(request_id: &str, verb: &str) -> tracing::Span {
+    let [id, verb] =
+        [request_id, verb].map(|text| &text[..text.floor_char_boundary(crate::limits::REQUEST_ID)]);
+    tracing::info_span!("call", id, verb)
+}
+
 /// What surrounds a call without being an argument, so that it may differ on a retry.
 /// The host never stores it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -19,7 +19,7 @@ const HELLO: Duration = Duration::from_secs(60);
 /// Drops the present link, which may be half-open, and starts on this one.
 pub(super) fn replace(daemon: &Arc<Daemon>, stream: Box<dyn Stream>) {
     let mut task = locked(&daemon.link_task);
-    let link = daemon.board.next_link();
+    let link = daemon.uplink.next_link();
     if let Some(older) = task.replace(tokio::spawn(run(daemon.clone(), link, stream))) {
         older.abort();
     }
@@ -35,7 +35,7 @@ async fn run(daemon: Arc<Daemon>, link: LinkNumber, mut stream: Box<dyn Stream>)
                 // Noise on a link is nothing that a caller did, so it stays `link_down`.
                 let reason =
                     Some(refusal).filter(|why| !matches!(why.code, Code::LinkDown | Code::InvalidArgument));
-                daemon.board.unlinked(link, reason);
+                daemon.uplink.unlinked(link, reason);
                 daemon.in_touch.send_replace(false);
                 daemon.greeted.send_replace(true);
                 return;
@@ -44,7 +44,7 @@ async fn run(daemon: Arc<Daemon>, link: LinkNumber, mut stream: Box<dyn Stream>)
     tracing::info!(host_pid = host.pid, "linked");
     let (outgoing, to_send) = mpsc::unbounded_channel();
     let (incoming, mut heard) = mpsc::channel(256);
-    daemon.board.linked(link, &host, file, outgoing);
+    daemon.uplink.linked(link, &host, file, outgoing);
     daemon.greeted.send_replace(true);
     let pulse = if daemon.home.is_host() { Heartbeat::Unwatched } else { Heartbeat::Watched };
     let mut queries = JoinSet::new();
@@ -56,7 +56,7 @@ async fn run(daemon: Arc<Daemon>, link: LinkNumber, mut stream: Box<dyn Stream>)
     };
     let (reason, ()) = tokio::join!(wire::drive(stream, pulse, to_send, incoming), listen);
     tracing::info!("unlinked: {reason}");
-    daemon.board.unlinked(link, None);
+    daemon.uplink.unlinked(link, None);
     if daemon.home.is_host() {
         // The host links its own relay again at once, if only to say why it cannot serve.
         daemon.greeted.send_replace(false);
@@ -96,7 +96,7 @@ async fn greet(daemon: &Daemon, stream: &mut Box<dyn Stream>) -> Result<(HostHel
         });
         raise.await?;
     }
-    if !daemon.board.with(|uplink, _| uplink.needs_file(host.outbox_mark)) {
+    if !daemon.uplink.with(|uplink, _| uplink.needs_file(host.outbox_mark)) {
         return Ok((host, Vec::new()));
     }
     let home = home.clone();
@@ -104,22 +104,22 @@ async fn greet(daemon: &Daemon, stream: &mut Box<dyn Stream>) -> Result<(HostHel
 }
 
 fn hear(daemon: &Arc<Daemon>, link: LinkNumber, heard: Heard<Down>, queries: &mut JoinSet<()>) {
-    let board = &daemon.board;
+    let uplink = &daemon.uplink;
     if matches!(heard, Heard::Silence | Heard::Recovery) {
         daemon.in_touch.send_replace(matches!(heard, Heard::Recovery));
     }
     match heard {
         Heard::RoundTrip(_) => {}
-        Heard::Silence => board.with_link(link, |uplink, now| uplink.handle_silence(now)),
-        Heard::Recovery => board.with_link(link, |uplink, _| uplink.handle_recovery()),
+        Heard::Silence => uplink.with_link(link, |uplink, now| uplink.handle_silence(now)),
+        Heard::Recovery => uplink.with_link(link, |uplink, _| uplink.handle_recovery()),
         Heard::Message(Down::Settled { seq, outcome }) => {
-            board.with_link(link, |uplink, now| uplink.handle_settled(now, seq, outcome));
+            uplink.with_link(link, |uplink, now| uplink.handle_settled(now, seq, outcome));
         }
         Heard::Message(Down::Reply { id, outcome }) => {
-            board.with_link(link, |uplink, _| uplink.handle_reply(id, outcome));
+            uplink.with_link(link, |uplink, _| uplink.handle_reply(id, outcome));
         }
         Heard::Message(Down::Note { id, note }) => {
-            board.with_link(link, |uplink, _| uplink.handle_note(id, note))
+            uplink.with_link(link, |uplink, _| uplink.handle_note(id, note))
         }
         Heard::Message(Down::Order { seq, order }) => drop(daemon.orders.send(Numbered { link, seq, order })),
         Heard::Message(Down::Query { id, query }) => {

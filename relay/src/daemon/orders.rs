@@ -31,7 +31,7 @@ pub(super) async fn obey_all(daemon: Arc<Daemon>, mut orders: mpsc::UnboundedRec
             }
             save_mark(&daemon, seq).await;
         }
-        daemon.board.send(link, Up::Applied { mark: daemon.marks.get().order_mark });
+        daemon.uplink.send(link, Up::Applied { mark: daemon.marks.get().order_mark });
     }
 }
 

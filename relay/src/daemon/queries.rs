@@ -18,8 +18,8 @@ use crate::launch::{self, visuals};
 const FAREWELL: Duration = Duration::from_secs(10);
 
 pub(super) async fn answer(daemon: Arc<Daemon>, link: LinkNumber, id: u64, query: Json<Query>) {
-    let board = daemon.board.clone();
-    let send = move |answer: &Result<Answer>| board.send(link, Up::Answer { id, answer: Json::new(answer) });
+    let uplink = daemon.uplink.clone();
+    let send = move |answer: &Result<Answer>| uplink.send(link, Up::Answer { id, answer: Json::new(answer) });
     let allowed = |query| match &daemon.consent {
         Some(consent) => consent.judge_query(&query, &|actor| daemon.launch_of(actor)).map(|()| query),
         None => Ok(query),

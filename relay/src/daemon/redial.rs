@@ -74,6 +74,6 @@ fn tell_callers(daemon: &Daemon, error: &Error) {
     if error.code == Code::Forbidden {
         launch::delete_all_secrets(&daemon.home.path);
     }
-    daemon.board.unlinked(daemon.board.next_link(), Some(error.clone()));
+    daemon.uplink.unlinked(daemon.uplink.next_link(), Some(error.clone()));
     daemon.greeted.send_replace(true);
 }

@@ -130,7 +130,7 @@ impl Daemon {
         let is_same = |call: &Envelope| {
             call_key(&call.claim, &call.request_id, call.body.as_str()) == held.report.exam.key
         };
-        let is_passed_on = recovered && self.board.with(|uplink, _| uplink.recovered().any(is_same));
+        let is_passed_on = recovered && self.uplink.with(|uplink, _| uplink.recovered().any(is_same));
         self.runtime.spawn(async move {
             let (mut place, exam) = (place.expect("a report always gets a place"), held.report.exam.clone());
             let mut sender = sender;
@@ -196,7 +196,7 @@ impl Daemon {
         }
         envelope.context = Json::new(&Context { evidence: Some(Box::new(evidence)), ..context });
         // The host mails its refusal of a promised call to the sender, who would not hear it otherwise.
-        let mut line = self.board.open_line(|uplink, now, caller| match is_awaited {
+        let mut line = self.uplink.open_line(|uplink, now, caller| match is_awaited {
             true => uplink.handle_call(now, caller, envelope, Outage::Queue),
             false => uplink.handle_promised_call(now, caller, envelope),
         });
@@ -285,7 +285,7 @@ impl Daemon {
             return answered;
         }
         let queue = move || {
-            daemon.board.open_line(|uplink, now, caller| uplink.handle_promised_call(now, caller, envelope))
+            daemon.uplink.open_line(|uplink, now, caller| uplink.handle_promised_call(now, caller, envelope))
         };
         match actor.and_then(|actor| self.lanes.enter(actor, Entrant::Call)) {
             Some(mut place) => self.runtime.spawn(async move {

@@ -223,9 +223,9 @@ impl Spool {
 
     /// Queues a call whose sender may have been told that it is queued. Its file stays until it is.
     fn keep(self: &Arc<Self>, id: String, Stamped { envelope, actor, report, .. }: Stamped) {
-        let board = &self.daemon.board;
+        let uplink = &self.daemon.uplink;
         // One that a killed relay had passed on is known here, or else by the host's receipt.
-        let known = board.with(|uplink, _| {
+        let known = uplink.with(|uplink, _| {
             uplink.recovered().any(|call| {
                 (&call.request_id, &call.claim, &call.body)
                     == (&envelope.request_id, &envelope.claim, &envelope.body)

@@ -39,7 +39,7 @@ pub(crate) struct Daemon {
     pub(super) failure: Mutex<Option<Error>>,
     /// Signals each round of [`upkeep`].
     pub(super) rounds: watch::Sender<()>,
-    pub(super) board: Arc<UplinkDriver>,
+    pub(super) uplink: Arc<UplinkDriver>,
     pub(super) launches: Launches,
     pub(super) lanes: ordering::CallOrder,
     pub(super) checking: Checking,
@@ -81,9 +81,9 @@ impl Daemon {
             pid: std::process::id(),
             machine: self.home.name.clone(),
             kind: self.home.kind,
-            queued: self.board.with(|uplink, _| uplink.queued().count() as u64),
+            queued: self.uplink.with(|uplink, _| uplink.queued().count() as u64),
             running: self.launches.running().len() as u64,
-            host_pid: self.board.host_pid(),
+            host_pid: self.uplink.host_pid(),
         }
     }
 
@@ -93,7 +93,7 @@ impl Daemon {
 
     /// Takes the event's place in the outbox at once, and ends when it is safe there.
     pub(super) fn record(&self, event: &Event) -> impl Future<Output = ()> + use<> {
-        let mut line = self.board.open_line(|uplink, now, caller| uplink.handle_event(now, caller, event));
+        let mut line = self.uplink.open_line(|uplink, now, caller| uplink.handle_event(now, caller, event));
         async move { drop(line.next().await) }
     }
 }

@@ -56,10 +56,10 @@ pub(super) async fn sweep(daemon: Arc<Daemon>) {
     let mut was_linked = false;
     loop {
         sleep(SWEEP).await;
-        let (home, is_linked) = (daemon.home.path.clone(), daemon.board.host_pid().is_some());
+        let (home, is_linked) = (daemon.home.path.clone(), daemon.uplink.host_pid().is_some());
         // An order that needs an environment may be waiting for the link.
         let is_in_touch = std::mem::replace(&mut was_linked, is_linked) && is_linked;
-        daemon.board.with(|uplink, now| uplink.handle_upkeep(now));
+        daemon.uplink.with(|uplink, now| uplink.handle_upkeep(now));
         let sweep = move || {
             damage::sweep(&home);
             is_in_touch.then(|| environments::sweep(&home));

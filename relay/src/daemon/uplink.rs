@@ -35,26 +35,26 @@ struct State {
     alarm: Option<Time>,
 }
 
-/// A caller's place on the switchboard. Dropping it hangs up.
+/// A caller's place in the driver. Dropping it hangs up.
 pub(crate) struct Line {
-    board: Arc<UplinkDriver>,
+    uplink: Arc<UplinkDriver>,
     caller: CallerId,
     responses: mpsc::UnboundedReceiver<Response>,
 }
 
 impl Line {
     pub(crate) async fn next(&mut self) -> Response {
-        self.responses.recv().await.expect("a line keeps its sender on the switchboard")
+        self.responses.recv().await.expect("a line keeps its sender in the driver")
     }
 
     pub(super) fn typed(&self, text: String) {
-        self.board.with(|uplink, _| uplink.handle_typed(self.caller, text));
+        self.uplink.with(|uplink, _| uplink.handle_typed(self.caller, text));
     }
 }
 
 impl Drop for Line {
     fn drop(&mut self) {
-        self.board.step(|state, _| {
+        self.uplink.step(|state, _| {
             state.callers.remove(&self.caller);
             state.uplink.handle_hangup(self.caller);
         });
@@ -74,13 +74,13 @@ impl UplinkDriver {
             alarm: None,
         };
         let born = (SystemTime::now().into(), Instant::now());
-        let board = Arc::new(Self { state: Mutex::new(state), born, disk, alarm_moved: Notify::new() });
-        let weak = Arc::downgrade(&board);
+        let uplink = Arc::new(Self { state: Mutex::new(state), born, disk, alarm_moved: Notify::new() });
+        let weak = Arc::downgrade(&uplink);
         let thread = std::thread::Builder::new().name("outbox".into());
         thread
             .spawn(move || write_outbox(&weak, journal, jobs))
             .map_err(Error::io("cannot start a thread"))?;
-        Ok(board)
+        Ok(uplink)
     }
 
     fn now(&self) -> Time {
@@ -125,7 +125,7 @@ impl UplinkDriver {
             act(&mut state.uplink, now, caller);
             caller
         });
-        Line { board: self.clone(), caller, responses }
+        Line { uplink: self.clone(), caller, responses }
     }
 
     pub(super) async fn keep_time(self: Arc<Self>) {
@@ -197,7 +197,7 @@ impl UplinkDriver {
     }
 }
 
-fn write_outbox(board: &Weak<UplinkDriver>, mut journal: Journal, jobs: std::sync::mpsc::Receiver<DiskJob>) {
+fn write_outbox(uplink: &Weak<UplinkDriver>, mut journal: Journal, jobs: std::sync::mpsc::Receiver<DiskJob>) {
     let mut failing = false;
     for job in jobs {
         let result = journal.run(&job);
@@ -205,7 +205,7 @@ fn write_outbox(board: &Weak<UplinkDriver>, mut journal: Journal, jobs: std::syn
             tracing::error!("the outbox cannot be written: {fault:?}");
         }
         failing = result.is_err();
-        let Some(board) = board.upgrade() else { return };
-        board.with(|uplink, now| uplink.handle_disk(now, result));
+        let Some(uplink) = uplink.upgrade() else { return };
+        uplink.with(|uplink, now| uplink.handle_disk(now, result));
     }
 }

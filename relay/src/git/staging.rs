@@ -86,7 +86,7 @@ impl Session<'_> {
             apart.borrow(apart.records.join(name), name).await?;
         }
         if let Some(rules) = rules {
-            let own = tokio::fs::read(apart.path("info/exclude")).await.unwrap_or_default();
+            let own = crate::versioned::bytes(&apart.path("info/exclude"))?.unwrap_or_default();
             apart.write("info/exclude", [&own, &b"\n"[..], rules.ignored.as_bytes()].concat()).await?;
         }
         // A split index is several files.

@@ -105,7 +105,8 @@ pub(crate) async fn declared(git: &Git, top: &Path) -> Vec<(String, String)> {
         return Vec::new();
     }
     let list = ["config", "-z", "--file", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$"];
-    let listed = git.find(&list).await.ok().flatten().unwrap_or_default();
+    let listed = git.find(&list).await.inspect_err(|error| tracing::warn!("no submodule is seen: {error}"));
+    let listed = listed.ok().flatten().unwrap_or_default();
     let entry = |entry: &str| {
         let (key, path) = entry.split_once('\n')?;
         let name = key.strip_prefix("submodule.")?.strip_suffix(".path")?;

@@ -13,14 +13,24 @@ pub(crate) struct Logs {
     pub(super) output: log::Writer,
     /// Only an agent has events.
     pub(super) events: Option<log::Writer>,
+    /// The end of the events, which a full disk has not taken yet.
+    pub(super) unwritten: Vec<u8>,
 }
 
 impl Logs {
     /// In one write, so that the relay finds them together.
     pub(super) fn tell(&mut self, events: &[Event]) {
-        if let Some(log) = self.events.as_mut().filter(|_| !events.is_empty()) {
-            let _ = log.append(&Vec::from_iter(events.iter().flat_map(folder::encode)));
+        self.unwritten.extend(self.events.iter().flat_map(|_| events).flat_map(folder::encode));
+        self.flush();
+    }
+
+    /// Writes what the disk takes of the events. True if none are left.
+    pub(super) fn flush(&mut self) -> bool {
+        if let Some(log) = self.events.as_mut().filter(|_| !self.unwritten.is_empty()) {
+            let (before, _) = (log.end(), log.append(&self.unwritten));
+            self.unwritten.drain(..(log.end() - before) as usize);
         }
+        self.unwritten.is_empty()
     }
 }
 

@@ -97,6 +97,17 @@ impl Keeper {
         (exit, stopping)
     }
 
+    /// Writes the events that a full disk refused, once it has room. Without them, the host would take
+    /// an agent whose turn has ended for busy, and give it no more mail.
+    pub(super) fn retry_events(&self, pause: Duration) {
+        loop {
+            drop(self.changed.wait_while(self.held(), |held| held.logs.unwritten.is_empty()));
+            std::thread::sleep(pause);
+            self.held().logs.flush();
+            self.changed.notify_all();
+        }
+    }
+
     /// A second caller waits for the first.
     pub(super) fn end_tree(&self) {
         self.held().stopping = true;

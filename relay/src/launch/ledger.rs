@@ -16,6 +16,7 @@ use towline_proto::{Actor, DeliveryId, Error, LaunchId, Result, secret_hash};
 
 use crate::process::folder::{self, RELAY_FILE, RelayProcess};
 use crate::process::{Decision, Folder, Process, State};
+use crate::support::log_undeleted;
 use crate::{checked, damage, os};
 
 const COST_OF_A_RECORD: &str = "Its process can still be stopped, and its end is told. It gets no more input, its \
@@ -132,7 +133,7 @@ impl Ledger {
             let path = entry.map_err(cannot("list", &running))?.path();
             let name = path.file_name().and_then(|name| name.to_str()).map(checked::original);
             let Some(id) = name.and_then(|name| name.strip_suffix(".json")).map(LaunchId::from) else {
-                let _ = fs::remove_file(&path);
+                log_undeleted(&path, fs::remove_file(&path));
                 continue;
             };
             // A record and its copy are both listed.

@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use towline_tests::{Fields, Live, Worker, World, assert_snapshot, wait_for, wait_until};
+use towline_tests::{Fields, Live, Worker, World, wait_for, wait_until};
 
 /// The brief without what differs from one task to the next.
 fn wording(worker: &Worker) -> String {
@@ -33,8 +33,8 @@ fn two_briefs_differ_only_in_their_chat_and_terminal_words() {
     let spec = "--spec 'Write the lexer.\nKeep it small.'";
     let terminal = wording(&world.worker(spec));
     let chat = wording(&world.worker(format!("{spec} --mode chat")));
-    assert_snapshot("brief-terminal.txt", &terminal);
-    assert_snapshot("brief-chat.txt", &chat);
+    insta::assert_snapshot!("brief-terminal", terminal);
+    insta::assert_snapshot!("brief-chat", chat);
     assert_eq!(wording(&world.worker(format!("{spec} --on box"))), terminal, "the machine changes nothing");
 
     assert!(chat.contains("this chat") && !chat.contains("terminal") && !chat.contains("shell open"));

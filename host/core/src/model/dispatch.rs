@@ -109,7 +109,8 @@ pub(crate) enum Ending {
 pub(crate) enum Release {
     Reclaimable,
     Retained,
-    ReleasePending,
+    #[serde(rename = "release_pending")]
+    Pending,
     Released,
 }
 
@@ -184,7 +185,7 @@ impl DispatchRecord {
         match release {
             Release::Reclaimable => TerminalState::Reclaimable,
             Release::Retained => TerminalState::Retained,
-            Release::ReleasePending => TerminalState::ReleasePending,
+            Release::Pending => TerminalState::ReleasePending,
             Release::Released => TerminalState::Released,
         }
     }

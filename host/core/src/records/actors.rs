@@ -19,7 +19,7 @@ impl ActorRecord {
 
 /// A chat or a terminal, whose id is the same on every machine.
 pub(crate) fn launched(cx: &Cx, actor: &Actor) -> Result<Option<ActorRecord>> {
-    ACTORS.get(cx.tx, &ActorId::new(actor, &MachineId::default()))
+    ACTORS.get(cx.tx, ActorId::new(actor, &MachineId::default()))
 }
 
 /// Those with this name, on any machine.

@@ -214,7 +214,7 @@ fn ended(
             if let Ending::Stopping(why) = ending {
                 *ending = Ending::Stopped(std::mem::take(why));
             }
-            if *release == Release::ReleasePending {
+            if *release == Release::Pending {
                 *release = Release::Released;
             }
             let found = dispatch.evidence_at_exit.take();

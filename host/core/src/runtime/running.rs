@@ -4,8 +4,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde_json::value::{RawValue, to_raw_value};
 use towline_proto::codec::Json;
-use towline_proto::link::{Down, Envelope, Outcome};
+use towline_proto::link::{Down, Envelope, Outcome, call_span};
 use towline_proto::with_verbs;
+use tracing::debug;
 
 use crate::auth::{Caller, access, claims};
 use crate::calls::waits::{Job, Parked, Parking};
@@ -24,10 +25,13 @@ pub(crate) fn start(
     envelope: &Envelope,
     reply_to: Option<(LinkId, u64)>,
 ) -> Result<Option<Outcome>> {
+    let _call = call_span(&envelope.request_id, &envelope.verb).entered();
+    debug!(machine = machine.name.as_str(), "the host has the call");
     let origin = claims::origin(cx, &machine, &envelope.stamp)?;
     cx.keep();
     match claims::resolve(cx, machine.clone(), origin.clone(), envelope) {
         Ok(caller) => {
+            debug!(actor = caller.address, "the host knows the caller");
             let (verb, body) = (envelope.verb.clone(), envelope.body.clone());
             let ticket = cx.memory_mut::<Waits>().ticket();
             let job =
@@ -35,6 +39,7 @@ pub(crate) fn start(
             advance(cx, job, None)
         }
         Err(error) => {
+            debug!(code = %error.code, "the host refuses the claim");
             events::refusal(cx, &machine, origin, None, &envelope.verb, &error)?;
             Ok(Some(Err(Json::new(&error))))
         }
@@ -46,6 +51,8 @@ pub(crate) fn resume(cx: &mut Cx, ticket: Ticket, wakeup: Wakeup) -> Result<()> 
     let Some(Parked { mut job, progress, .. }) = cx.memory_mut::<Waits>().take(ticket) else {
         return Ok(());
     };
+    let _call = call_span(&job.caller.request_id, &job.verb).entered();
+    debug!("the call goes on");
     // Its machine may have been confined or removed meanwhile.
     match MACHINES.get(cx.tx, &job.caller.machine.id)? {
         Some(machine) => job.caller.machine = machine,
@@ -154,6 +161,7 @@ fn advance_as<C: Flow>(
         Some(progress) => Some(progress),
         None => match admit(cx, &mut job, &call) {
             Ok(Some(ReceiptState::Completed(result))) => {
+                debug!("the host repeats the result of an earlier try");
                 return Ok(Some(Ok(with_mutation(&result.to_string(), &job.caller.request_id, true))));
             }
             Ok(Some(ReceiptState::Pending(progress))) => Some((progress, Wakeup::Changed)),
@@ -252,6 +260,7 @@ fn as_result(reply: impl serde::Serialize) -> Result<Box<RawValue>> {
 }
 
 fn finish(cx: &mut Cx, job: &Job, mut result: Box<RawValue>, unstored: Option<&str>) -> Json<Value> {
+    debug!("the host has the result");
     let Some(digest) = job.receipt.clone() else { return Json::from_text(result.get().to_owned()) };
     let answer = with_mutation(result.get(), &job.caller.request_id, job.replayed);
     if let Some(field) = unstored {
@@ -264,6 +273,7 @@ fn finish(cx: &mut Cx, job: &Job, mut result: Box<RawValue>, unstored: Option<&s
 }
 
 fn refuse(cx: &mut Cx, job: &Job, error: Error) -> Result<Option<Outcome>> {
+    debug!(code = %error.code, "the host refuses the call");
     let caller = &job.caller;
     events::refusal(cx, &caller.machine, caller.origin.clone(), Some(&caller.address), &job.verb, &error)?;
     Ok(Some(Err(Json::new(&error))))
@@ -295,15 +305,11 @@ fn parking(cx: &mut Cx, job: &Job, awaiting: Awaiting) -> Result<Parking> {
 }
 
 fn park(cx: &mut Cx, parked: Parked) {
+    debug!("the call waits");
     let Parked { job, progress, on } = &parked;
     if let Some(digest) = job.receipt.clone().filter(|_| !on.is_for_mail()) {
-        receipts::record(
-            cx,
-            &job.caller.id,
-            &job.caller.request_id,
-            digest,
-            ReceiptState::Pending(progress.clone()),
-        );
+        let pending = ReceiptState::Pending(progress.clone());
+        receipts::record(cx, &job.caller.id, &job.caller.request_id, digest, pending);
     }
     cx.memory_mut::<Waits>().park(parked);
 }

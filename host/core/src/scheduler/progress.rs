@@ -168,7 +168,7 @@ fn ending(cx: &Cx, task: &TaskRecord) -> Result<String> {
     }
     let dispatch = task.dispatch.as_ref().map(|id| DISPATCHES.linked(cx.tx, id)).transpose()?;
     Ok(match dispatch.as_ref().and_then(|dispatch| Some((&dispatch.id, dispatch.last_failure()?))) {
-        Some((id, why)) => format!("failed ({id}: {})", one_line(&why, 200)),
+        Some((id, why)) => format!("failed ({id}: {})", one_line(why, 200)),
         None => "failed".into(),
     })
 }

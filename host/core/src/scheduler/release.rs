@@ -35,7 +35,7 @@ pub(crate) fn if_due(cx: &mut Cx, mut dispatch: DispatchRecord) -> Result<()> {
     };
     cx.memory_mut::<Timers>().agents.insert(launch.id.clone(), due);
     // It keeps its slot meanwhile.
-    dispatch.set_release(Release::ReleasePending);
+    dispatch.set_release(Release::Pending);
     dispatch.save(cx)
 }
 

@@ -142,7 +142,7 @@ impl Flow for CheckMail {
         let is_called_away = self.wait && needs_action_since(self, cx, caller, &others, began)?;
         if reply.count > 0 || !self.wait || wakeup.is_timeout() || is_called_away {
             for run in &others {
-                if !UNREAD.under(&Mailbox::Run(run.id.clone())).is_empty(cx.tx)? {
+                if !UNREAD.under(Mailbox::Run(run.id.clone())).is_empty(cx.tx)? {
                     let message = format!("{0} has unread mail too: towline check --run {0}", run.id);
                     reply.warnings.push(Warning { code: "mail_in_other_run".into(), message });
                 }

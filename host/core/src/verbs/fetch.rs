@@ -40,7 +40,7 @@ impl Flow for WorktreeFetch {
         let depot = RepoFolder { folder, guarded: agents::restriction(cx, caller)?.is_some() };
         let to = Destination { machine: caller.machine.id.clone(), depot, new_checkout: None };
         let patience = Duration::from_millis(self.timeout_ms.unwrap_or(Self::TIMEOUT_MS));
-        let plan = TransferPlan { to, items: items, purpose: Purpose::Branches, keeps_conflicts: false };
+        let plan = TransferPlan { to, items, purpose: Purpose::Branches, keeps_conflicts: false };
         Ok(driver::start_for_call(cx, plan, patience, None))
     }
 }

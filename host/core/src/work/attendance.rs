@@ -98,7 +98,7 @@ impl Review<'_, '_, '_> {
     fn mailbox(&mut self, id: &ActorId, fate: &str) -> Result<()> {
         let cx = &mut *self.cx;
         let told = TOLD.get(cx.tx, id)?.unwrap_or_default();
-        let mut unread = UNREAD.under(&Mailbox::Actor(id.clone())).all(cx.tx)?;
+        let mut unread = UNREAD.under(Mailbox::Actor(id.clone())).all(cx.tx)?;
         unread.retain(|slot| slot.seq > told);
         let Some(last) = unread.iter().map(|slot| slot.seq).max() else { return Ok(()) };
         TOLD.put(cx.tx, id, &last);
@@ -139,7 +139,7 @@ impl Review<'_, '_, '_> {
         if run.closed_at.is_some() || TOLD.get(cx.tx, &run.id)?.is_some() {
             return Ok(());
         }
-        let has_mail = !UNREAD.under(&Mailbox::Run(run.id.clone())).is_empty(cx.tx)?;
+        let has_mail = !UNREAD.under(Mailbox::Run(run.id.clone())).is_empty(cx.tx)?;
         let has_work =
             tasks::counts(cx, &run.id)?.keys().any(|it| !matches!(it, Completed | Failed | Cancelled));
         let will_resume = can_resume && !dispatches::active(cx, &run.id)?.is_empty();

@@ -67,7 +67,7 @@ impl DispatchRecord {
         let release = match self.process(cx)?.filter(|_| !taken_over) {
             Some(mut launch) if ours => {
                 launch.stop(cx)?;
-                if launch.has_ended() { Release::Released } else { Release::ReleasePending }
+                if launch.has_ended() { Release::Released } else { Release::Pending }
             }
             // It was somebody's terminal or chat before it was a worker.
             Some(launch) if !launch.has_ended() => Release::Retained,

@@ -11,12 +11,12 @@ use crate::records::Cause;
 /// The dispatch that a report or heartbeat is about: the one that it names, or else its sender's.
 fn subject_of(cx: &Cx, caller: &Caller, payload: &Value) -> Result<Option<DispatchRecord>> {
     if let Some(id) = payload["dispatchId"].as_str() {
-        return DISPATCHES.get(cx.tx, &DispatchId::from(id));
+        return DISPATCHES.get(cx.tx, DispatchId::from(id));
     }
     let own = caller.dispatch(cx)?;
     let other_task =
         payload["taskId"].as_str().filter(|id| own.as_ref().is_none_or(|own| own.task.as_str() != *id));
-    let task = other_task.map(|id| TASKS.get(cx.tx, &TaskId::from(id))).transpose()?.flatten();
+    let task = other_task.map(|id| TASKS.get(cx.tx, TaskId::from(id))).transpose()?.flatten();
     let named = task.and_then(|task| task.dispatch).map(|id| DISPATCHES.linked(cx.tx, &id)).transpose()?;
     Ok(named.filter(|named| named.assignee == caller.id).or(own))
 }

@@ -30,7 +30,7 @@ impl Daemon {
 
     /// Of a call in the outbox, while the host is out of reach.
     pub(super) fn explain_queued(&self, enquiry: &Enquiry) -> Option<ExplainReply> {
-        let (ahead, call) = self.board.with(|uplink, _| {
+        let (ahead, call) = self.uplink.with(|uplink, _| {
             let found = uplink.queued().enumerate().find(|(_, call)| enquiry.is_about(call));
             found.map(|(ahead, call)| (ahead, call.clone()))
         })?;

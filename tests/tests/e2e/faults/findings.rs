@@ -105,3 +105,31 @@ fn as_root_orders_outlast_a_full_disk_and_a_stop_does_not_wait_for_it() {
     world.until(["worker-show", "--dispatch", &worker.dispatch], "worker.workerState", "stopped");
     wait_until("the turn", || chat.input().contains("Still there?"));
 }
+
+#[test]
+#[ignore = "needs root, to mount a small file system"]
+fn as_root_an_agents_turn_that_ends_on_a_full_disk_is_known_to_have_ended() {
+    let world = World::new();
+    let disk = Disk::new(&world, "box");
+    world.add_machine("box");
+    let (ended, table) = (world.path("ended"), "[agents.bot]\nprotocol = 'pi'");
+    // More events than the room that is left in the log's last page.
+    let script = format!(
+        r#"read -r _; echo '{{"type":"response","command":"get_state","data":{{"sessionId":"s1"}}}}'
+read -r _; echo '{{"type":"message_end","message":{{"role":"user"}}}}'
+until [ -e {go} ]; do sleep 0.02; done
+for _ in $(seq 100); do echo '{{"type":"message_end","message":{{"role":"assistant","usage":{{"input":1}}}}}}'; done
+echo '{{"type":"agent_settled"}}'; touch {ended}; cat"#,
+        go = world.path("go"),
+    );
+    let config = format!("{table}\ncommand = '{}'", world.script("bot", &script));
+    fs::write(world.home().join("config.toml"), config).unwrap();
+    world.ok("chat start --agent bot --on box --cwd / --prompt Work");
+    world.until("chat list", "chats.0.activity", "working");
+    disk.fill(&world);
+    world.write("go", "");
+    wait_until("the turn to end", || fs::exists(&ended).unwrap());
+    assert_eq!(world.ok("check --wait --timeout-ms 1000")["timedOut"], true);
+    disk.free(&world);
+    world.until("chat list", "chats.0.activity", "done");
+}

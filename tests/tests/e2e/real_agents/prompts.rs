@@ -9,7 +9,7 @@ const MODES: [&str; 2] = ["chat", "terminal"];
 
 /// The example in the brief, with this body.
 fn report_as_taught(body: &str) -> String {
-    let brief = include_str!("../../../snapshots/brief-chat.txt");
+    let brief = include_str!("../snapshots/e2e__briefs__brief-chat.snap");
     let example = brief.lines().skip_while(|line| !line.contains("worker_done")).take(3);
     let [command, _, end] = Vec::from_iter(example)[..] else { panic!("{brief}") };
     format!("RUN«{command}\n{body}\n{end}»")

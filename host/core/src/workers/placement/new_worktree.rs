@@ -70,7 +70,7 @@ impl Search<'_> {
         };
         let transfer = (!items.is_empty()).then_some(TransferPlan {
             to,
-            items: items,
+            items,
             purpose: Purpose::Base,
             keeps_conflicts: false,
         });

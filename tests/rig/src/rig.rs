@@ -1,6 +1,6 @@
 use std::collections::{BTreeMap, VecDeque};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use towline_core::{Input, LinkId, Output};
 use towline_proto::codec::Json;
 use towline_proto::link::{Context, Down, Envelope, Item, Outcome, RelayHello, Up};
@@ -8,6 +8,9 @@ use towline_proto::work::{Event, Exit, Order};
 use towline_proto::{Actor, Address, Claim, DispatchId, LaunchId, MachineKind, Result, Stamp};
 
 use crate::Authority;
+
+/// The coordinator of [`Rig::with_run`].
+pub const LEAD: &str = "lead@host";
 
 /// An [`Authority`] with a faultless stand-in for its own relay, so that a test can simply make calls.
 pub struct Rig {
@@ -41,6 +44,36 @@ impl Rig {
         };
         rig.connect();
         rig
+    }
+
+    /// One with a run, whose coordinator is [`LEAD`].
+    pub fn with_run(seed: u64) -> Self {
+        let mut rig = Self::new(seed);
+        rig.ok("run-create", json!({"objective": "x"}));
+        rig
+    }
+
+    /// Makes a call that must succeed, as [`LEAD`].
+    #[track_caller]
+    pub fn ok(&mut self, verb: &str, body: Value) -> Value {
+        self.call(LEAD, verb, body).unwrap()
+    }
+
+    /// Makes a task with these dependencies, and gives its id.
+    pub fn task(&mut self, deps: &[&Value]) -> Value {
+        self.ok("task-create", json!({"spec": "x", "deps": deps}))["task"]["id"].clone()
+    }
+
+    pub fn status(&mut self, task: &Value) -> Value {
+        let listed = self.ok("task-list", json!({}));
+        listed["tasks"].as_array().unwrap().iter().find(|it| it["id"] == *task).unwrap()["status"].clone()
+    }
+
+    /// Starts a worker for a task. Gives its address and its dispatch.
+    pub fn worker(&mut self, task: &Value) -> (String, Value) {
+        let before = self.running();
+        let started = self.ok("worker-start", json!({"task": task, "command": ["true"]}));
+        (self.running().into_iter().find(|it| !before.contains(it)).unwrap(), started["dispatchId"].clone())
     }
 
     /// Makes a call that must not wait, as the name or terminal at `caller`.
