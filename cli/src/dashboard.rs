@@ -2,7 +2,7 @@
 //! calls as the commands do.
 //!
 //! The command asks the daemon's [`service`] for a link. There [`http`] lets in whoever has one of
-//! the [`passes`], and hands their requests to [`calls`].
+//! the [`sessions`], and hands their requests to [`calls`].
 
 mod assets;
 mod calls;

@@ -1,7 +1,7 @@
 //! The `towline` binary.
 //!
-//! [`line`] reads the command line, [`calling`] makes calls as the right caller and knows nothing of
-//! flags or printing, and [`output`] prints. [`verbs`] and [`local`] join them, command by command.
+//! [`args`] reads the command line, [`client`] makes calls as the right caller and knows nothing of flags or
+//! printing, and [`output`] prints. Each of the [`commands`] joins them, and [`registry`] lists them all.
 
 mod args;
 mod attach;

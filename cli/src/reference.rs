@@ -65,7 +65,7 @@ fn assert_current(name: &str, expected: &str) {
 
 #[test]
 fn the_command_reference_is_current() {
-    assert_current("commands.md", &manual());
+    assert_current("reference/commands.md", &manual());
 }
 
 #[test]

@@ -32,19 +32,19 @@ use self::windows as os;
 
 /// `login_failed`, `host_key_unknown` and `host_key_mismatch` mean that only a person can help.
 pub(crate) async fn dial(home: &Home, route: &Route, attendant: Option<&mut DialWatcher>) -> Result<Dialled> {
-    let mut audience = Prompter::new(attendant);
+    let mut prompter = Prompter::new(attendant);
     let greeted = match &route.transport {
         Transport::Command(words) => {
             Bootstrap::begin(command::open(words)?, home, route).await?.greet().await?
         }
         Transport::Ssh { destination, config, client, agent } => {
             let ssh = Ssh::resolve(destination, config.as_deref(), agent.as_deref()).await?;
-            ssh.log_in(*client, home, route, &mut audience)
+            ssh.log_in(*client, home, route, &mut prompter)
                 .await
                 .map_err(towline_proto::Error::naming_local_network)?
         }
-        Transport::Wsl { distro } => return wsl::dial(home, route, distro, &audience).await,
+        Transport::Wsl { distro } => return wsl::dial(home, route, distro, &prompter).await,
     };
-    let (shell, _) = greeted.finish(&audience).await?;
+    let (shell, _) = greeted.finish(&prompter).await?;
     Ok(Dialled { stream: Box::new(shell), drives: None })
 }

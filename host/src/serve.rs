@@ -43,7 +43,7 @@ pub fn run(home: Home, dashboard: &'static dyn Dashboard) -> Result<()> {
 async fn serve(home: Home, relay: &Relay) -> Result<()> {
     let (engine, mut requests) = Engine::start(home.clone()).await?;
     let mut dialler = Dialler::new(home.clone(), engine.clone());
-    let door = TeamListener::new(home.clone(), engine.clone());
+    let listener = TeamListener::new(home.clone(), engine.clone());
     let github = GithubQueue::start(engine.clone());
     let reopened = Notify::new();
     let mut own_link = pin!(link_own_relay(relay, &engine, &home.machine, &reopened));
@@ -58,7 +58,7 @@ async fn serve(home: Home, relay: &Relay) -> Result<()> {
                     backup::begin(home.clone(), engine.clone(), ticket, job, store);
                 }
                 Some(Request::Fail(why)) => relay.fail(why),
-                Some(Request::Other(Output::Listener(order))) => door.obey(order),
+                Some(Request::Other(Output::Listener(order))) => listener.obey(order),
                 Some(Request::Other(Output::Github(request))) => github.obey(request),
                 Some(request) => {
                     if matches!(request, Request::Reopened) {
@@ -77,7 +77,7 @@ async fn serve(home: Home, relay: &Relay) -> Result<()> {
         }
     }
     reopened.notify_one();
-    _ = tokio::join!(timeout(FLUSH, own_link), dialler.close(), door.close());
+    _ = tokio::join!(timeout(FLUSH, own_link), dialler.close(), listener.close());
     Ok(())
 }
 

@@ -3,12 +3,10 @@
 
 use std::fs;
 use std::io::{self, ErrorKind, Write};
-use std::path::{Path, PathBuf};
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
-use towline_proto::{Code, Error, Result};
 
+use crate::prelude::*;
 use crate::{damage, os, versioned};
 
 const FIELD: &str = r#","crc32":""#;

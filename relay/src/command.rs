@@ -1,16 +1,15 @@
 //! `towline relay …`: the commands that Towline runs for itself. A host runs them on relays of
 //! other versions, so their arguments only ever grow.
 
-use std::ffi::OsString;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Args, Parser};
 use towline_proto::link::{Hello, RelayHello};
-use towline_proto::{Code, Error, HostId, MachineId, MachineKind, Name, Result, codec};
+use towline_proto::{HostId, MachineId, MachineKind, Name, codec};
 
 use crate::confinement::sandbox::Sandbox;
+use crate::prelude::*;
 use crate::{Dashboard, Home, Relay, attach, launch, watchdog};
 
 /// Commands that Towline runs for itself

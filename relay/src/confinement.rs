@@ -6,14 +6,10 @@ mod linux;
 mod macos;
 pub(super) mod sandbox;
 
-use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
-
-use towline_proto::{Error, Result};
-
 use self::sandbox::Sandbox;
 use crate::environments::{SSH_AGENT_VARIABLE, Variables};
 use crate::git::Bounds;
+use crate::prelude::*;
 use crate::{Home, os};
 
 const TEMPORARY: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];

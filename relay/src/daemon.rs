@@ -85,7 +85,7 @@ impl Relay {
             watchdog: Mutex::default(),
             failure: Mutex::default(),
             rounds: watch::Sender::new(()),
-            lanes: Default::default(),
+            order: Default::default(),
             checking: Default::default(),
             runtime: tokio::runtime::Handle::current(),
             marks,

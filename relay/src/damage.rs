@@ -3,15 +3,13 @@
 //! Any process may find damage, so a note is a file. The home's relay passes each one on to the host.
 
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio::sync::Notify;
 use towline_proto::LaunchId;
 
 use crate::file_names::IDENTITY;
+use crate::prelude::*;
 use crate::support::log_undeleted;
 use crate::{os, versioned};
 

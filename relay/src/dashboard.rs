@@ -1,9 +1,7 @@
 //! The relay's side of the dashboard: a process to live in, and a word on who may ask for it.
 
-use serde_json::Value;
-use towline_proto::Result;
-
 use crate::Home;
+use crate::prelude::*;
 
 /// A web server that is a caller like any other, and so is built above this crate. Its methods block.
 pub trait Dashboard: Sync {

@@ -3,17 +3,13 @@
 //! The CLI saves it in the home and sends only its id, so its values never reach the host. The relay
 //! moves it into the launch's folder, or keeps it for as long as a start that waits will need it.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::fs;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use towline_proto::{Code, EnvironmentId, Error, Result};
+use towline_proto::EnvironmentId;
 
+use crate::prelude::*;
 use crate::support::log_undeleted;
 use crate::{Home, os, versioned};
 

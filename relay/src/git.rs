@@ -25,9 +25,6 @@ mod staging;
 mod submodules;
 mod transfer;
 
-use std::path::Path;
-
-use towline_proto::Result;
 use towline_proto::git::{Checkout, GitQuery};
 
 pub(crate) use self::bounds::Bounds;
@@ -37,6 +34,7 @@ pub(crate) use self::removal::Occupant;
 use self::session::Session;
 use crate::Home;
 use crate::environments::Environment;
+use crate::prelude::*;
 
 impl Session<'_> {
     /// `occupants` gives the processes that run on this machine, and `setup` what a setup command runs in.

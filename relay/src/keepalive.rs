@@ -8,7 +8,7 @@ use std::{io, thread};
 
 use crate::os;
 
-/// The host's end. Dropping it, or the host's death, closes the anchor's stdin.
+/// The host's end. Dropping it, or the host's death, closes the keepalive's stdin.
 pub struct Keepalive {
     _line: Option<ChildStdin>,
 }

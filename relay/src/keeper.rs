@@ -15,13 +15,10 @@ mod watch;
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::path::Path;
 use std::process::{ExitCode, Stdio};
-use std::sync::{Arc, Condvar, Mutex, Once};
+use std::sync::{Condvar, Mutex, Once};
 use std::thread;
-use std::time::{Duration, Instant};
-
-use towline_proto::{Error, Result};
+use std::time::Instant;
 
 use self::chat::Chat;
 use self::input::Input;
@@ -30,6 +27,7 @@ use self::screen::Screen;
 use self::state::{Held, Keeper, Reader, View};
 use self::terminal_agent::{Socket, TerminalAgent};
 use crate::os::{self, child, processes};
+use crate::prelude::*;
 use crate::process::folder::{self, SOCKET};
 use crate::process::{Folder, Plan, Process, State, Wiring, log};
 

@@ -29,15 +29,12 @@ pub(super) mod state;
 mod supervisor;
 pub(crate) mod visuals;
 
-use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::Mutex;
 
 use tokio::sync::{mpsc, watch};
 use towline_proto::records::Mode;
 use towline_proto::work::{Assignment, Launch};
-use towline_proto::{Actor, Error, LaunchId, Result, secret_hash};
+use towline_proto::{Actor, LaunchId, secret_hash};
 
 pub(crate) use self::checks::Examination;
 pub(crate) use self::keepalive::hold;
@@ -49,6 +46,7 @@ use crate::git::session::Worktrees;
 pub(crate) use crate::keeper::hook::hook;
 pub(crate) use crate::keeper::keep;
 use crate::os::child;
+use crate::prelude::*;
 use crate::{Home, environments};
 
 pub(crate) fn has_records(home: &Path) -> bool {
@@ -167,11 +165,8 @@ impl Launches {
             if matches!(actor, Actor::Chat(_)) {
                 let known =
                     launch.resumes.clone().filter(|earlier| matches!(ledger.record(earlier), Ok(Some(_))));
-                resume::carry(
-                    &mut launch,
-                    known.map(|earlier| ledger.folder(&earlier)).as_ref(),
-                    &ledger.folder(&id),
-                )?;
+                let earlier = known.map(|earlier| ledger.folder(&earlier));
+                resume::carry(&mut launch, earlier.as_ref(), &ledger.folder(&id))?;
             } else if assignment.as_ref().is_some_and(|assignment| assignment.verify.is_some()) {
                 resume::keep_variables(&launch, &ledger.folder(&id))?;
             }

@@ -23,6 +23,7 @@ mod launch;
 mod logind;
 mod os;
 mod outbox;
+mod prelude;
 mod process;
 mod spool;
 mod support;

@@ -11,11 +11,11 @@ mod quic;
 mod tls;
 
 pub use crate::file_names::TEAM_KEY as KEY_FILE;
-pub use dial::knock;
+pub use dial::ask_admission;
 pub use key::Key;
-pub use listener::{Arrival, Listener, Visitor};
+pub use listener::{Arrival, Listener, Secured};
 pub(crate) use membership::Membership;
 pub use membership::join;
 
 /// The longest frame of a peer that has not been admitted.
-pub const KNOCK: usize = 4096;
+pub const REQUEST_BYTES: usize = 4096;

@@ -1,13 +1,11 @@
 //! Small JSON files that start with their format's version.
 
 use std::io::{self, Write};
-use std::path::Path;
 
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use towline_proto::{Code, Error, Result};
 
 use crate::os;
+use crate::prelude::*;
 
 pub(crate) fn parse<T: DeserializeOwned>(file: &Path, bytes: &[u8], ours: u32) -> Result<T> {
     #[derive(Deserialize)]

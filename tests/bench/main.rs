@@ -1,5 +1,5 @@
 //! Measures Towline beside hcom, Redis and OpenSSH. `scripts/bench` sets up what it needs, and
-//! docs/benchmarks.md has the method.
+//! docs/internals/benchmarks.md has the method.
 
 mod crowd;
 mod flood;

@@ -32,11 +32,8 @@ impl Verb for ActorList {
                 gist(&or_blank(&actor.wake)),
             ]
         });
-        page.table(
-            ["ADDRESS", "KIND", "MACHINE", "WAKE"],
-            rows,
-            "No actors. Add a name: towline actor add NAME",
-        );
+        let none = "No actors. Add a name: towline actor add NAME";
+        page.table(["ADDRESS", "KIND", "MACHINE", "WAKE"], rows, none);
         page.more(&reply.next_cursor);
     }
 }

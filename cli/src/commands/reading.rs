@@ -18,11 +18,8 @@ struct Output<'a> {
 impl<'a> Output<'a> {
     /// For a chat or terminal, which may have more to show even if it has exited.
     fn of(lines: &'a [String], turns: &'a [Turn], status: ProcessStatus) -> Self {
-        Self {
-            lines,
-            turns,
-            is_last: lines.is_empty() && turns.is_empty() && status == ProcessStatus::Exited,
-        }
+        let is_last = lines.is_empty() && turns.is_empty() && status == ProcessStatus::Exited;
+        Self { lines, turns, is_last }
     }
 
     fn count(&self) -> usize {

@@ -50,13 +50,13 @@ impl Verb for Status {
         if invocation.matches.get_flag("watch") {
             return watch(invocation);
         }
-        let (glance, console) = (Glance::take(invocation)?, &invocation.console);
+        let (snapshot, console) = (Snapshot::take(invocation)?, &invocation.console);
         match screen(console) {
             // The prompt takes the last line.
             Some((columns, rows)) => crate::output::write(
-                (glance.fitted(console, columns, rows - 1).join("\n") + "\n").as_bytes(),
+                (snapshot.fitted(console, columns, rows - 1).join("\n") + "\n").as_bytes(),
             )?,
-            None => glance.print(console)?,
+            None => snapshot.print(console)?,
         };
         Ok(0)
     }
@@ -85,21 +85,21 @@ fn watch(invocation: &Invocation) -> Result<u8> {
             Some(Err(error)) if !is_outage(&error) => return Err(error),
             _ => {}
         }
-        let glance = Glance::take(invocation)?;
+        let snapshot = Snapshot::take(invocation)?;
         let frame = match screen(console) {
             // Each line is drawn over the last frame's, which does not flicker as clearing would.
             Some((columns, rows)) => {
-                let lines = glance.fitted(console, columns - 1, rows - 1);
+                let lines = snapshot.fitted(console, columns - 1, rows - 1);
                 let lines: String =
                     lines.iter().take(rows - 1).map(|line| format!("{line}\x1b[K\n")).collect();
                 format!("\x1b[H{lines}\x1b[J")
             }
-            None if console.format == Format::Json => glance.result.to_string(),
-            None => console.plain(|page| glance.render(MOST_ROWS, page)) + "\n",
+            None if console.format == Format::Json => snapshot.result.to_string(),
+            None => console.plain(|page| snapshot.render(MOST_ROWS, page)) + "\n",
         };
         if frame != last {
             let reader = match console.format {
-                Format::Json => glance.print(console)?,
+                Format::Json => snapshot.print(console)?,
                 _ => crate::output::write(frame.as_bytes())?,
             };
             if reader == Reader::Gone {
@@ -112,13 +112,13 @@ fn watch(invocation: &Invocation) -> Result<u8> {
 }
 
 /// All that `status` knows at one moment.
-struct Glance {
+struct Snapshot {
     presence: Presence,
     fleet: Option<FleetReply>,
     result: Value,
 }
 
-impl Glance {
+impl Snapshot {
     fn take(invocation: &Invocation) -> Result<Self> {
         let (caller, home) = (invocation.caller()?, Home::find()?);
         let mut relay = home.as_ref().map(|home| relay_status(home, IfDown::Fail)).transpose()?.flatten();

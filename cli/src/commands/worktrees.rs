@@ -41,11 +41,8 @@ impl Verb for RepoList {
             let origin = if repo.added { or_blank(&repo.origin) } else { "(not added)".to_owned() };
             [repo.id.clone(), repo.machine.to_string(), repo.path.clone(), origin]
         });
-        page.table(
-            ["REPO", "MACHINE", "FOLDER", "ORIGIN"],
-            rows,
-            "No repositories. Add one: towline repo add .",
-        );
+        let none = "No repositories. Add one: towline repo add .";
+        page.table(["REPO", "MACHINE", "FOLDER", "ORIGIN"], rows, none);
         page.more(&reply.next_cursor);
     }
 }
@@ -71,11 +68,8 @@ impl Verb for WorktreeList {
         let rows = reply.worktrees.iter().map(|worktree| {
             [or_blank(&worktree.branch), format!("{:.12}", or_blank(&worktree.head)), worktree.id.clone()]
         });
-        page.table(
-            ["BRANCH", "COMMIT", "WORKTREE"],
-            rows,
-            "No worktrees. Add a repository: towline repo add PATH",
-        );
+        let none = "No worktrees. Add a repository: towline repo add PATH";
+        page.table(["BRANCH", "COMMIT", "WORKTREE"], rows, none);
         reply.unreadable.iter().for_each(|why| page.aside(format!("warning: {why}")));
         page.more(&reply.next_cursor);
     }

@@ -106,12 +106,8 @@ impl Sessions {
             return Ok(None);
         };
         let Secrets { cookie, key } = Secrets { cookie: secret()?, key: secret()? };
-        let pass = Session {
-            hash: secret_hash(&cookie),
-            key: Some(secret_hash(&key)),
-            name,
-            expires: now + BROWSER_LIFE,
-        };
+        let hash = secret_hash(&cookie);
+        let pass = Session { hash, key: Some(secret_hash(&key)), name, expires: now + BROWSER_LIFE };
         self.change(|passes| {
             passes.links.retain(|link| link.hash != spent);
             add(&mut passes.browsers, pass, now);

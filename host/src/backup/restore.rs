@@ -67,13 +67,8 @@ fn fill_store(file: &Path, home: Home, by: Name) -> Result<RestoreReply> {
 
     let mut seed = [0; 32];
     getrandom::fill(&mut seed).map_err(Error::io("cannot get random bytes"))?;
-    let setup = Setup {
-        host: home.host,
-        machine: home.machine,
-        pid: std::process::id(),
-        seed,
-        config: Config::default(),
-    };
+    let pid = std::process::id();
+    let setup = Setup { host: home.host, machine: home.machine, pid, seed, config: Config::default() };
     let mut tx = Tx::new(&store);
     let reply = towline_core::begin_epoch(&mut tx, SystemTime::now().into(), setup, by)?;
     let batch = tx.finish()?;

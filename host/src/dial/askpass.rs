@@ -63,7 +63,7 @@ impl Prompts {
 }
 
 impl Prompt {
-    pub(super) async fn put_to(mut self, audience: &mut Prompter<'_>) -> Result<()> {
+    pub(super) async fn put_to(mut self, prompter: &mut Prompter<'_>) -> Result<()> {
         let mut bytes = Vec::new();
         let _ = (&mut self.0).take(16 * 1024).read_to_end(&mut bytes).await;
         let request = String::from_utf8_lossy(&bytes);
@@ -71,11 +71,11 @@ impl Prompt {
         let answer = match kind {
             // Such as "touch your security key".
             "none" => {
-                audience.step(text);
+                prompter.step(text);
                 return Ok(());
             }
-            "confirm" => audience.ask(format!("{text} (yes/no) "), false).await?,
-            _ => audience.ask(text.to_owned(), !text.contains("(yes/no") && !text.contains("'yes'")).await?,
+            "confirm" => prompter.ask(format!("{text} (yes/no) "), false).await?,
+            _ => prompter.ask(text.to_owned(), !text.contains("(yes/no") && !text.contains("'yes'")).await?,
         };
         let _ = self.0.write_all(format!("{answer}\n").as_bytes()).await;
         Ok(())

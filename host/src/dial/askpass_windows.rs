@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use tokio::process::Command;
 use towline_proto::Result;
 
-use super::audience::Audience;
+use super::prompter::Prompter;
 
 /// `ssh` never starts this process to ask something.
 pub fn askpass() -> Option<ExitCode> {
@@ -28,7 +28,7 @@ impl Prompts {
 }
 
 impl Prompt {
-    pub(super) async fn put_to(self, _: &mut Audience<'_>) -> Result<()> {
+    pub(super) async fn put_to(self, _: &mut Prompter<'_>) -> Result<()> {
         match self {}
     }
 }

@@ -11,7 +11,7 @@ use std::{env, fmt};
 use sha2::{Digest, Sha256};
 use towline_proto::{Code, Error, Result};
 
-use super::unix::own_binary;
+use super::os::own_binary;
 
 /// An operating system and CPU, spelled as Rust spells them. Either is empty if it is not known.
 #[derive(Debug, PartialEq)]

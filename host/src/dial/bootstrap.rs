@@ -77,7 +77,7 @@ impl<'a> Bootstrap<'a> {
     }
 
     /// Installs if need be and attaches, once greeted. Also gives the relay's home.
-    pub(super) async fn finish(mut self, audience: &Prompter<'_>) -> Result<(Shell, String)> {
+    pub(super) async fn finish(mut self, prompter: &Prompter<'_>) -> Result<(Shell, String)> {
         let (target, installed) = self.read_greeting()?;
         let (home, chosen) = (self.home.path.clone(), self.route.relay_binary.clone());
         let gathered =
@@ -85,14 +85,14 @@ impl<'a> Bootstrap<'a> {
         let (offer, target) = gathered.await.map_err(Error::io("cannot read the relay's binary"))?;
         match offer {
             Ok(offer) if offer.id() == installed => {}
-            Ok(offer) => self.install(offer, &target, audience).await?,
+            Ok(offer) => self.install(offer, &target, prompter).await?,
             // The file given to `machine add` need not be kept for ever.
             Err(error) if !installed.is_empty() => {
-                audience.step(format!("Keeping the installed relay: {error}"))
+                prompter.step(format!("Keeping the installed relay: {error}"))
             }
             Err(error) => return Err(error),
         }
-        audience.step("Starting the relay");
+        prompter.step("Starting the relay");
         let attach = if tracing::enabled!(tracing::Level::DEBUG) { "attach debug" } else { "attach" };
         let answer = self.ask(attach, "starting the relay").await?;
         let folder = answer.strip_prefix("attaching ").and_then(|rest| rest.strip_suffix('/'));
@@ -120,13 +120,13 @@ impl<'a> Bootstrap<'a> {
         }
     }
 
-    async fn install(&mut self, offer: Offer, target: &Target, audience: &Prompter<'_>) -> Result<()> {
+    async fn install(&mut self, offer: Offer, target: &Target, prompter: &Prompter<'_>) -> Result<()> {
         let (id, name) = (offer.id(), &self.route.name);
         let _installing = Installing::begin(self.route)?;
         let mut reasons = Vec::new();
         for binary in offer.0 {
             let label = binary.label.clone();
-            let answer = self.upload(binary, &id, audience).await?;
+            let answer = self.upload(binary, &id, prompter).await?;
             if self.is_installed(&answer)? {
                 return Ok(());
             }
@@ -135,7 +135,7 @@ impl<'a> Bootstrap<'a> {
         if self.route.relay_binary.is_none() {
             let answer = self.ask(&format!("adopt {id} 2>&1"), "looking for a towline").await?;
             if self.is_installed(&answer)? {
-                audience.step(format!("Using the towline that is already on {name}"));
+                prompter.step(format!("Using the towline that is already on {name}"));
                 return Ok(());
             }
         }
@@ -166,7 +166,7 @@ impl<'a> Bootstrap<'a> {
         }
     }
 
-    async fn upload(&mut self, binary: Binary, offer: &str, audience: &Prompter<'_>) -> Result<String> {
+    async fn upload(&mut self, binary: Binary, offer: &str, prompter: &Prompter<'_>) -> Result<String> {
         const DOING: &str = "uploading the relay";
         let answer =
             self.ask(&format!("receive {} {} {offer} 2>&1", binary.size, binary.sha256), DOING).await?;
@@ -176,7 +176,7 @@ impl<'a> Bootstrap<'a> {
         // A full disk is reported while bytes are still being sent.
         let answer = tokio::select! {
             answer = self.shell.output.answer(&self.mark) => answer.ok_or(Interruption::Ended),
-            sent = stream(binary, &mut self.shell.input, audience) => match sent? {
+            sent = stream(binary, &mut self.shell.input, prompter) => match sent? {
                 Err(Interruption::Silent) => Err(Interruption::Silent),
                 _ => self.timely_answer().await,
             },
@@ -261,7 +261,7 @@ async fn write(to: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> Result<(), I
 async fn stream(
     binary: Binary,
     to: &mut (impl AsyncWrite + Unpin),
-    audience: &Prompter<'_>,
+    prompter: &Prompter<'_>,
 ) -> Result<Result<(), Interruption>> {
     const CHUNK: u64 = 128 * 1024;
     const NOTES: u64 = 50;
@@ -277,7 +277,7 @@ async fn stream(
         let shown = done * NOTES / total;
         done += chunk.len() as u64;
         if done * NOTES / total > shown {
-            audience.note(Note::Progress { text: "Uploading the relay".to_owned(), done, total });
+            prompter.note(Note::Progress { text: "Uploading the relay".to_owned(), done, total });
         }
     }
     Ok(Ok(()))

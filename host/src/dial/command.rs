@@ -10,8 +10,8 @@ use towline_proto::github::TOKEN_VARIABLES;
 use towline_proto::{Code, Error, Result};
 use towline_relay::variables::{self, CONVERSATIONS};
 
+use super::os::ProcessGroup;
 use super::shell::{Carrier, GRACE, Shell};
-use super::unix::Family;
 
 const SHELLS: [&str; 6] = ["sh", "ash", "bash", "dash", "ksh", "zsh"];
 
@@ -46,7 +46,7 @@ pub(super) fn program(name: impl AsRef<OsStr>) -> Command {
 
 pub(super) fn spawn(mut command: Command) -> Result<Shell> {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let (mut child, family) = Family::spawn(&mut command).map_err(|cause| {
+    let (mut child, group) = ProcessGroup::spawn(&mut command).map_err(|cause| {
         Error::new(
             Code::LinkDown,
             format!("cannot run {}: {cause}", command.as_std().get_program().display()),
@@ -56,7 +56,7 @@ pub(super) fn spawn(mut command: Command) -> Result<Shell> {
     let (Some(input), Some(output), Some(errors)) = pipes else { unreachable!("all three are piped") };
     let (shell, Carrier { stderr, ended, dropped }) = Shell::new(input, output);
     tokio::spawn(async move {
-        let _family = family;
+        let _group = group;
         let finish = async {
             let (status, ()) = tokio::join!(child.wait(), stderr.follow(errors));
             let _ = ended.send(status.ok().and_then(|status| status.code()));

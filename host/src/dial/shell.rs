@@ -51,7 +51,7 @@ pub(super) struct Shell {
     pub(super) input: Box<dyn AsyncWrite + Send + Unpin>,
     pub(super) output: Output,
     /// What keeps a WSL distro up.
-    pub(super) anchor: Option<Keepalive>,
+    pub(super) keepalive: Option<Keepalive>,
     ended: Option<oneshot::Receiver<Option<i32>>>,
     _held: oneshot::Sender<()>,
 }
@@ -88,7 +88,7 @@ impl Shell {
             encoding: UTF_8,
             line: Vec::new(),
         };
-        let shell = Self { input: Box::new(input), output, anchor: None, ended: Some(ended), _held: held };
+        let shell = Self { input: Box::new(input), output, keepalive: None, ended: Some(ended), _held: held };
         (shell, Carrier { stderr: noise, ended: end, dropped })
     }
 

@@ -46,28 +46,28 @@ impl<'a> Ssh<'a> {
         client: SshClient,
         home: &'r Home,
         route: &'r Route,
-        audience: &mut Prompter<'_>,
+        prompter: &mut Prompter<'_>,
     ) -> Result<Bootstrap<'r>> {
         let may_hand_over = client == SshClient::Auto && self.program.is_some();
         let needed = self.settings.only_openssh_obeys();
         if client == SshClient::Openssh {
-            audience.step(format!("Logging in to {} with OpenSSH", self.destination));
+            prompter.step(format!("Logging in to {} with OpenSSH", self.destination));
         } else if may_hand_over && let Some(why) = needed.or_else(|| self.settings.openssh_does_better()) {
-            audience.step(format!("Logging in to {} with OpenSSH, for its {why}", self.destination));
+            prompter.step(format!("Logging in to {} with OpenSSH, for its {why}", self.destination));
         } else if let Some(setting) = needed {
             let message =
                 format!("{} has a {setting}, which the built-in client cannot obey", self.destination);
             return Err(Error::invalid(message).next("Install OpenSSH's client, and use --ssh-client auto"));
         } else {
-            audience.step(format!("Logging in to {}", self.destination));
-            match builtin::open(self, may_hand_over, audience).await {
+            prompter.step(format!("Logging in to {}", self.destination));
+            match builtin::open(self, may_hand_over, prompter).await {
                 Ok(shell) => return Bootstrap::begin(shell, home, route).await?.greet().await,
-                Err(Failure::Refused(error)) if may_hand_over && !audience.has_answered() => {
-                    audience.step(format!("Trying OpenSSH, as {error}"));
+                Err(Failure::Refused(error)) if may_hand_over && !prompter.has_answered() => {
+                    prompter.step(format!("Trying OpenSSH, as {error}"));
                 }
                 Err(Failure::Refused(error) | Failure::Final(error)) => return Err(error),
             }
         }
-        openssh::open(self, home, route, audience).await
+        openssh::open(self, home, route, prompter).await
     }
 }

@@ -15,9 +15,9 @@ use tokio::process::{Child, Command};
 pub(super) const USUAL_AGENT: Option<&str> = None;
 
 /// A child and all that it starts, such as a proxy command. Dropping it ends them.
-pub(super) struct Family(Option<Pid>);
+pub(super) struct ProcessGroup(Option<Pid>);
 
-impl Family {
+impl ProcessGroup {
     /// The child gets no controlling terminal, so it can never prompt where the host was started.
     pub(super) fn spawn(command: &mut Command) -> io::Result<(Child, Self)> {
         towline_relay::limit_files_as_usual(command.as_std_mut());
@@ -29,7 +29,7 @@ impl Family {
     }
 }
 
-impl Drop for Family {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         if let Some(leader) = self.0 {
             let _ = kill_process_group(leader, Signal::KILL);

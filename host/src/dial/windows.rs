@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use russh::keys::agent::client::AgentClient;
 pub(super) use tokio::net::windows::named_pipe::NamedPipeClient as AgentStream;
 /// A child and all that it starts, such as a proxy command. Dropping it ends them.
-pub(super) use towline_relay::Job as Family;
+pub(super) use towline_relay::Job as ProcessGroup;
 
 /// Where the agent that comes with Windows listens.
 pub(super) const USUAL_AGENT: Option<&str> = Some(r"\\.\pipe\openssh-ssh-agent");

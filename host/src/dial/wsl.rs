@@ -33,18 +33,18 @@ pub(super) async fn dial(
     home: &Home,
     route: &Route,
     distro: &str,
-    audience: &Prompter<'_>,
+    prompter: &Prompter<'_>,
 ) -> Result<Dialled> {
     let distro = installed(distro).await?;
-    audience.step(format!("Starting {distro}"));
+    prompter.step(format!("Starting {distro}"));
     let mut shell = command::spawn(exec(&distro, &["/bin/sh"]))?;
     shell.output.encoding = UTF_16LE;
     let mut greeted = Bootstrap::begin(shell, home, route).await?.greet().await?;
     let drive_c = greeted.ask("drive_c", "looking for the Windows drives").await?;
-    let (mut shell, folder) = greeted.finish(audience).await?;
+    let (mut shell, folder) = greeted.finish(prompter).await?;
 
-    let anchor = exec(&distro, &[&format!("{folder}/bin/towline"), "relay", "anchor", "--home", &folder]);
-    shell.anchor = Some(Keepalive::start(anchor.into_std()).map_err(cannot_run)?);
+    let keepalive = exec(&distro, &[&format!("{folder}/bin/towline"), "relay", "anchor", "--home", &folder]);
+    shell.keepalive = Some(Keepalive::start(keepalive.into_std()).map_err(cannot_run)?);
     Ok(Dialled { stream: Box::new(shell), drives: drive_c.strip_suffix("c/").map(String::from) })
 }
 

@@ -28,11 +28,8 @@ pub(super) fn load(home: &Home) -> PlanValues {
         // It is not set aside, since it may hold secrets.
         Err(error) if checked::is_damage(&error) => {
             save(home, &PlanValues::new());
-            damage::tell(
-                &home.path,
-                "The file plan-env.json is damaged\nApply again each plan that has `env`.",
-                None,
-            );
+            let text = "The file plan-env.json is damaged\nApply again each plan that has `env`.";
+            damage::tell(&home.path, text, None);
         }
         Err(error) => tracing::error!("{error}"),
     }

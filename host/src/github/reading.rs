@@ -199,32 +199,20 @@ impl Reader<'_> {
             let [name, conclusion, title] =
                 [&item["name"], &item["conclusion"], &item["output"]["title"]].map(text);
             if FAILED_CHECKS.contains(&conclusion) {
-                add(
-                    RemarkKind::FailedCheck,
-                    &item,
-                    "completed_at",
-                    Some(format!("{name}: {conclusion} at {sha}\n{title}")),
-                );
+                let account = format!("{name}: {conclusion} at {sha}\n{title}");
+                add(RemarkKind::FailedCheck, &item, "completed_at", Some(account));
             }
         }
         for item in self.pull_list(format!("commits/{sha}/status"), "/statuses").await {
             let [name, state, about, link] =
                 ["context", "state", "description", "target_url"].map(|key| text(&item[key]));
             if FAILED_STATUSES.contains(&state) {
-                add(
-                    RemarkKind::FailedStatus,
-                    &item,
-                    "created_at",
-                    Some(format!("{name}: {state} at {sha}\n{about}\n{link}")),
-                );
+                let account = format!("{name}: {state} at {sha}\n{about}\n{link}");
+                add(RemarkKind::FailedStatus, &item, "created_at", Some(account));
             }
         }
-        add(
-            RemarkKind::Merge,
-            &pull,
-            "merged_at",
-            Some(format!("Merged into {}", text(&pull["base"]["ref"]))),
-        );
+        let account = format!("Merged into {}", text(&pull["base"]["ref"]));
+        add(RemarkKind::Merge, &pull, "merged_at", Some(account));
         self.found.remarks.extend(remarks.into_iter().map(|remark| (Subject::Pull(number), remark)));
     }
 }

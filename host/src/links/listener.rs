@@ -16,7 +16,7 @@ use towline_relay::Home;
 use towline_relay::team::{Arrival, Key, Listener};
 use towline_relay::wire::Heartbeat;
 
-use self::handshakes::{Guest, Handshakes};
+use self::handshakes::{Admitted, Handshakes};
 use super::Link;
 use crate::engine::Engine;
 
@@ -36,9 +36,9 @@ pub(crate) struct TeamListener {
 impl TeamListener {
     pub(crate) fn new(home: Home, engine: Engine) -> Self {
         let (orders, ordered) = mpsc::unbounded_channel();
-        let porter = Porter {
+        let acceptor = Acceptor {
             home,
-            lobby: Handshakes::new(engine.clone()),
+            handshakes: Handshakes::new(engine.clone()),
             engine,
             wanted: None,
             open: None,
@@ -47,7 +47,7 @@ impl TeamListener {
             connections: HashMap::new(),
             windows: HashMap::new(),
         };
-        Self { orders, task: tokio::spawn(porter.run(ordered)) }
+        Self { orders, task: tokio::spawn(acceptor.run(ordered)) }
     }
 
     pub(crate) fn obey(&self, order: ListenerOutput) {
@@ -61,37 +61,37 @@ impl TeamListener {
     }
 }
 
-struct Porter {
+struct Acceptor {
     home: Home,
     engine: Engine,
     wanted: Option<SocketAddr>,
     open: Option<(Listener, Bound)>,
     /// When to try the address again, and how often it has failed.
     retry: Option<(Instant, u32)>,
-    lobby: Handshakes,
+    handshakes: Handshakes,
     links: JoinSet<()>,
     connections: HashMap<MachineId, VecDeque<AbortHandle>>,
     /// By member, so that more machines buy no more of the engine's time.
     windows: HashMap<Name, Arc<Semaphore>>,
 }
 
-impl Porter {
+impl Acceptor {
     async fn run(mut self, mut orders: mpsc::UnboundedReceiver<ListenerOutput>) {
         loop {
             let (retry_at, failures) = self.retry.unwrap_or((Instant::now(), 0));
             tokio::select! {
                 order = orders.recv() => match order {
                     Some(ListenerOutput::Listen(address)) => self.listen(address),
-                    Some(ListenerOutput::Answer { visit, answer }) => self.lobby.answer(visit, answer),
+                    Some(ListenerOutput::Answer { peer, answer }) => self.handshakes.answer(peer, answer),
                     None => break,
                 },
                 () = sleep_until(retry_at), if self.retry.is_some() => self.bind(failures).await,
                 Some(arrival) = arrival(&self.open) => {
-                    self.lobby.receive(arrival);
+                    self.handshakes.receive(arrival);
                     // Lets a connection that was pushed out be freed before the next is taken.
                     tokio::task::yield_now().await;
                 }
-                guest = self.lobby.next() => self.serve(guest),
+                admitted = self.handshakes.next() => self.serve(admitted),
                 Some(_) = self.links.join_next() => {}
             }
         }
@@ -108,7 +108,7 @@ impl Porter {
             return self.report(address, Ok(bound.clone()));
         }
         (self.wanted, self.open, self.retry) = (address, None, address.map(|_| (Instant::now(), 0)));
-        self.lobby.clear();
+        self.handshakes.clear();
         self.links.abort_all();
     }
 
@@ -141,7 +141,7 @@ impl Porter {
         self.engine.submit(Input::Listener(ListenerInput::Listened { asked, result }));
     }
 
-    fn serve(&mut self, Guest { admission, stream }: Guest) {
+    fn serve(&mut self, Admitted { admission, stream }: Admitted) {
         self.connections.retain(|_, tasks| {
             tasks.retain(|task| !task.is_finished());
             !tasks.is_empty()

@@ -1,5 +1,5 @@
 //! How a teammate's machine gets in. On a connection whose keys are proven, it sends a
-//! `Hello<Knock>` and the host answers with a `Hello<Admission>`. Unless the knock was to join, the
+//! `Hello<AdmissionRequest>` and the host answers with a `Hello<Admission>`. Unless the request was to join, the
 //! link's own hellos follow.
 
 use std::fmt;
@@ -137,8 +137,8 @@ mod tests {
     #[test]
     fn a_version_1_knock_and_admission_open() {
         let mut lines = include_str!("../../../tests/fixtures/team/v1/greeting.jsonl").lines();
-        let knock: AdmissionRequest = serde_json::from_str(lines.next().unwrap()).unwrap();
+        let request: AdmissionRequest = serde_json::from_str(lines.next().unwrap()).unwrap();
         let admission: Admission = serde_json::from_str(lines.next().unwrap()).unwrap();
-        assert_eq!((knock.join.unwrap().name, admission.role), (admission.name, MemberRole::Member));
+        assert_eq!((request.join.unwrap().name, admission.role), (admission.name, MemberRole::Member));
     }
 }

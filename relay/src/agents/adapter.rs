@@ -2,11 +2,9 @@
 //! its settings.
 
 use std::fs;
-use std::path::Path;
-
-use serde_json::Value;
 
 use super::turns::Driver;
+use crate::prelude::*;
 use crate::process::{AgentPlan, CliAccess, Folder, Link, Process};
 
 /// `ask` and `check --wait` keep their own time.

@@ -1,13 +1,11 @@
 //! An agent as this machine runs it: its preset, under the host's config, under this relay's.
 
-use std::collections::BTreeMap;
-use std::path::Path;
-
 use towline_proto::agents::{AgentConfig, AgentLaunch, CommandLine, Protocol};
 
 use super::adapter::{Adapter, Permissions};
 use super::registry;
 use crate::environments::Variables;
+use crate::prelude::*;
 use crate::process::protocol::agent::CliAccess;
 
 const PERMISSIONS: [(&str, Permissions); 3] =

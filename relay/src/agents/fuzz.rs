@@ -1,8 +1,5 @@
 //! Agents' streams with lines changed, dropped and repeated, while mail and decisions come at any time.
 
-use std::collections::BTreeSet;
-
-use serde_json::json;
 use towline_fuzz::{Case, cases_costing, fixture_lines};
 use towline_proto::work::Event;
 
@@ -12,6 +9,7 @@ use super::codex::protocol::Codex;
 use super::lines::protocol::Lines;
 use super::pi::protocol::Pi;
 use super::turns::{Action, Driver, Turns};
+use crate::prelude::*;
 use crate::process::{AgentPlan, Decision};
 
 /// An event goes to the outbox as one frame, so its size must not be the agent's to choose.

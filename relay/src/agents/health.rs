@@ -1,20 +1,16 @@
 //! Whether an agent's program is new enough, and logged in. Each is asked of the program itself, and
 //! none of it reaches a model.
 
-use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::Duration;
 
-use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use towline_proto::Result;
 use towline_proto::records::Check;
 
 use super::adapter::Program;
 use super::configured::Agent;
 use crate::environments::Variables;
 use crate::os::child;
+use crate::prelude::*;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const MOST_OUTPUT: u64 = 1024 * 1024;

@@ -2,9 +2,8 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
-use std::path::PathBuf;
 
-use serde_json::Value;
+use crate::prelude::*;
 
 /// No agent promises the form of its files, so what cannot be read is no error.
 pub(crate) struct Tail {

@@ -2,14 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
-use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{env, thread};
 
-use serde::Deserialize;
-use towline_proto::{Code, Error, Result};
-
+use crate::prelude::*;
 use crate::{Home, os, variables};
 
 /// A large store takes some seconds to open after a crash.

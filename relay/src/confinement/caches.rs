@@ -1,9 +1,7 @@
 //! The package caches that a build must be able to fill. None has a tool's settings or its programs.
 
-use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
-
 use crate::environments::Variables;
+use crate::prelude::*;
 
 /// A tool, the variable that moves its folder, where that folder is from the user's home, and the
 /// caches in it.

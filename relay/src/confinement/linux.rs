@@ -6,17 +6,15 @@
 
 mod mounts;
 
-use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
 
 use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError,
     RulesetStatus, Scope, path_beneath_rules,
 };
-use towline_proto::Error;
 
 use super::sandbox::{self, Sandbox};
+use crate::prelude::*;
 
 const DEVICES: [&str; 8] = [
     "/dev/null",

@@ -1,10 +1,8 @@
 //! The sandbox as a profile for `sandbox-exec`, in which the last rule that fits decides. Paths are
 //! parameters, so none is ever read as a rule.
 
-use std::ffi::OsString;
-use std::path::Path;
-
 use super::sandbox::Sandbox;
+use crate::prelude::*;
 
 const OPENING: &str = r#"(version 1) (allow default) (deny file-write*) (deny signal) (deny appleevent-send lsopen)
 (allow signal (target same-sandbox))

@@ -1,9 +1,8 @@
 //! What a check may write to, on any system.
 
-use std::path::PathBuf;
-
 use clap::Args;
-use towline_proto::Error;
+
+use crate::prelude::*;
 
 /// Where a command may write. Of two folders that hold a file, the inner one decides.
 #[derive(Args, Debug, Default)]

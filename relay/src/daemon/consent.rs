@@ -10,26 +10,25 @@ mod tests;
 mod transfer;
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
 use std::sync::Mutex;
 
-use serde::{Deserialize, Serialize};
 use towline_proto::calls::*;
 use towline_proto::git::{GitQuery, NewWorktree, is_within};
 use towline_proto::link::Envelope;
 use towline_proto::records::Verify;
 use towline_proto::work::{Launch, Order, Program, Query};
-use towline_proto::{Actor, Address, Error, LaunchId, Name, Result, secret_hash};
+use towline_proto::{Actor, Address, LaunchId, Name, secret_hash};
 
 use self::git::GitPermit;
 use self::start::Start;
 use self::transfer::{Grant, Grants};
+use crate::prelude::*;
 use crate::{Home, locked, versioned};
 
 const FOLDER: &str = "asked";
 const VERSION: u32 = 1;
-/// Calls that the host refused leave their wishes behind, so the oldest are dropped.
-const MOST_WISHES: usize = 1024;
+/// Calls that the host refused leave their permits behind, so the oldest are dropped.
+const MOST_PERMITS: usize = 1024;
 
 /// Gives the latest launch of a chat or terminal of this machine.
 pub(super) type LaunchOf<'a> = &'a dyn Fn(&Actor) -> Option<LaunchId>;
@@ -37,7 +36,7 @@ pub(super) type LaunchOf<'a> = &'a dyn Fn(&Actor) -> Option<LaunchId>;
 pub(super) struct Consent {
     machine: Name,
     folder: PathBuf,
-    wishes: Mutex<VecDeque<Permit>>,
+    permits: Mutex<VecDeque<Permit>>,
     pub(super) grants: Grants,
 }
 
@@ -64,22 +63,18 @@ struct Standing {
 impl Consent {
     pub(super) fn new(home: &Home) -> Self {
         let folder = home.path.join(FOLDER);
-        Self {
-            machine: home.name.clone(),
-            grants: Grants::new(folder.clone()),
-            folder,
-            wishes: Mutex::default(),
-        }
+        let grants = Grants::new(folder.clone());
+        Self { machine: home.name.clone(), grants, folder, permits: Mutex::default() }
     }
 
     pub(super) fn note(&self, call: &Envelope, launch_of: LaunchOf) {
         let asked = self.read(call, launch_of).unwrap_or_default();
         self.grants.add(Grant::of(call, |on| self.is_here(on)).unwrap_or_default());
-        let mut wishes = locked(&self.wishes);
-        wishes.extend(asked);
-        wishes.extend(GitPermit::of(call, |on| self.is_here(on)).into_iter().flatten().map(Permit::Git));
-        let excess = wishes.len().saturating_sub(MOST_WISHES);
-        wishes.drain(..excess);
+        let mut permits = locked(&self.permits);
+        permits.extend(asked);
+        permits.extend(GitPermit::of(call, |on| self.is_here(on)).into_iter().flatten().map(Permit::Git));
+        let excess = permits.len().saturating_sub(MOST_PERMITS);
+        permits.drain(..excess);
     }
 
     fn is_here(&self, on: &Option<String>) -> bool {
@@ -173,16 +168,16 @@ impl Consent {
             Order::Start(launch) => self.allows_start(launch, launch_of)?,
             Order::Assign { actor, inject, assignment } => {
                 (!*inject && assignment.verify.is_none())
-                    || self.spend(|wish| *wish == Permit::Brief(actor.clone(), assignment.verify.clone()))
+                    || self.spend(|permit| *permit == Permit::Brief(actor.clone(), assignment.verify.clone()))
             }
             Order::Turn { launch, text } => {
                 let given = secret_hash(text);
-                self.spend(|wish| {
-                    matches!(wish, Permit::Turn(to, hash) if *hash == given && to.as_ref().is_none_or(|to| runs_as(to, launch)))
+                self.spend(|permit| {
+                    matches!(permit, Permit::Turn(to, hash) if *hash == given && to.as_ref().is_none_or(|to| runs_as(to, launch)))
                 })
             }
             Order::Decide { launch, allow, .. } => {
-                !*allow || self.spend(|wish| matches!(wish, Permit::Approval(of) if runs_as(of, launch)))
+                !*allow || self.spend(|permit| matches!(permit, Permit::Approval(of) if runs_as(of, launch)))
             }
             Order::Wake { actor, command } => {
                 self.standing(actor)?.is_some_and(|standing| standing.hash == secret_hash(command))
@@ -201,11 +196,11 @@ impl Consent {
 
     pub(super) fn judge_query(&self, query: &Query, launch_of: LaunchOf) -> Result<()> {
         let allowed = match query {
-            Query::Type { launch, bytes, .. } => self.spend(|wish| {
-                matches!(wish, Permit::Keys(to, keys) if keys == bytes && launch_of(to).as_ref() == Some(launch))
+            Query::Type { launch, bytes, .. } => self.spend(|permit| {
+                matches!(permit, Permit::Keys(to, keys) if keys == bytes && launch_of(to).as_ref() == Some(launch))
             }),
             Query::Git { query: GitQuery::Make { worktree, .. } } if !self.allows_setup(worktree) => false,
-            Query::Git { query } => self.spend(|wish| matches!(wish, Permit::Git(wish) if wish.is(query))),
+            Query::Git { query } => self.spend(|permit| matches!(permit, Permit::Git(permit) if permit.is(query))),
             Query::Travel { query } => self.grants.allow(query)?,
             Query::Retire { purge, .. } => !purge,
             // A visual is part of a transcript.
@@ -242,13 +237,10 @@ impl Consent {
         let awaiting = launch.worktree.as_ref().filter(|new| new.awaits);
         let allowed = launch.worktree.as_ref().is_none_or(|new| self.allows_setup(new))
             && awaiting.map_or(Ok(true), |new| self.grants.receives(&new.from))?
-            && self.spend(|wish| matches!(wish, Permit::Start(start) if start.is(launch)));
+            && self.spend(|permit| matches!(permit, Permit::Start(start) if start.is(launch)));
         if allowed && matches!(launch.actor, Actor::Chat(_)) {
-            self.keep(
-                self.file(&launch.actor),
-                hash,
-                launch.cwd.clone().filter(|_| launch.worktree.is_none()),
-            )?;
+            let cwd = launch.cwd.clone().filter(|_| launch.worktree.is_none());
+            self.keep(self.file(&launch.actor), hash, cwd)?;
         }
         Ok(allowed)
     }
@@ -262,8 +254,8 @@ impl Consent {
     }
 
     fn spend(&self, fits: impl Fn(&Permit) -> bool) -> bool {
-        let mut wishes = locked(&self.wishes);
-        wishes.iter().rposition(fits).and_then(|index| wishes.remove(index)).is_some()
+        let mut permits = locked(&self.permits);
+        permits.iter().rposition(fits).and_then(|index| permits.remove(index)).is_some()
     }
 
     fn file(&self, actor: &Actor) -> PathBuf {

@@ -29,11 +29,8 @@ pub(super) async fn checks(
             );
         }
         Err(cause) => {
-            checks.push(git::failed(
-                "shell",
-                cause.message,
-                "Make the login shell's profile end without waiting",
-            ));
+            let remedy = "Make the login shell's profile end without waiting";
+            checks.push(git::failed("shell", cause.message, remedy));
         }
     }
     checks

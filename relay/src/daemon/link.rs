@@ -1,16 +1,14 @@
 //! The relay's end of a link, from its hello to its last frame.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use towline_proto::limits;
 use towline_proto::link::{Down, Hello, HostHello, Record, RelayHello};
-use towline_proto::{Code, Error, Result, limits};
 
 use super::queries;
 use super::state::{Daemon, Numbered};
 use super::uplink::LinkNumber;
+use crate::prelude::*;
 use crate::wire::{self, Heard, Heartbeat, Stream};
 use crate::{locked, outbox};
 

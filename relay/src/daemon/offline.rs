@@ -2,9 +2,6 @@
 
 mod explain;
 
-use std::sync::Arc;
-
-use serde::Serialize;
 use tokio::sync::oneshot;
 use towline_proto::calls::{
     Brief, BriefReply, Call, Explain, RequestReply, RequestShow, RequestState, Whoami, WhoamiReply,
@@ -12,7 +9,7 @@ use towline_proto::calls::{
 use towline_proto::codec::Json;
 use towline_proto::link::call_span;
 use towline_proto::local::Response;
-use towline_proto::{Actor, Claim, Code};
+use towline_proto::{Actor, Claim};
 use tracing::{Span, debug};
 
 use self::explain::Enquiry;
@@ -20,6 +17,7 @@ use super::boundary::Stamped;
 use super::reports::Sender;
 use super::state::Daemon;
 use super::uplink::Line;
+use crate::prelude::*;
 
 /// A call on its way.
 pub(super) struct Placed(Route, Span);

@@ -9,17 +9,17 @@ use towline_proto::Actor;
 
 use crate::locked;
 
-/// The last place in each lane that is in use. An actor with no report under way has none.
+/// The last place in each queue that is in use. An actor with no report under way has none.
 #[derive(Default)]
 pub(crate) struct CallOrder(Mutex<HashMap<Actor, Last>>);
 
 struct Last {
     left: oneshot::Receiver<()>,
-    /// An event waits in this lane, so all later ones must.
+    /// An event waits in this queue, so all later ones must.
     has_events: bool,
 }
 
-/// A place in a lane. Dropping it, after its turn has come, gives the next one its turn.
+/// A place in a queue. Dropping it, after its turn has come, gives the next one its turn.
 pub(crate) struct Place {
     ahead: Option<oneshot::Receiver<()>>,
     _leaving: oneshot::Sender<()>,
@@ -41,15 +41,15 @@ pub(crate) enum Entrant {
 impl CallOrder {
     /// None if it can go ahead at once.
     pub(super) fn enter(&self, actor: &Actor, entrant: Entrant) -> Option<Place> {
-        let mut lanes = locked(&self.0);
-        lanes.retain(|_, last| last.left.try_recv() == Err(TryRecvError::Empty));
-        let has_events = match (lanes.get(actor).map(|last| last.has_events), entrant) {
+        let mut queues = locked(&self.0);
+        queues.retain(|_, last| last.left.try_recv() == Err(TryRecvError::Empty));
+        let has_events = match (queues.get(actor).map(|last| last.has_events), entrant) {
             (None, Entrant::Report) => false,
             (None, _) | (Some(false), Entrant::Event) => return None,
             (Some(has_events), _) => has_events || entrant == Entrant::Ending,
         };
         let (_leaving, left) = oneshot::channel();
-        let ahead = lanes.insert(actor.clone(), Last { left, has_events }).map(|last| last.left);
+        let ahead = queues.insert(actor.clone(), Last { left, has_events }).map(|last| last.left);
         Some(Place { ahead, _leaving })
     }
 }

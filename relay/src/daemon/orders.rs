@@ -1,16 +1,13 @@
 //! Carrying out the host's orders: in order, and once.
 
-use std::sync::Arc;
-use std::time::Duration;
-
-use serde::Deserialize;
 use tokio::sync::mpsc;
+use towline_proto::LaunchId;
 use towline_proto::codec::Json;
 use towline_proto::link::Up;
 use towline_proto::work::{Event, Order};
-use towline_proto::{Code, Error, LaunchId};
 
 use super::state::{Daemon, Numbered};
+use crate::prelude::*;
 
 const DISK_RETRY: Duration = Duration::from_secs(1);
 

@@ -1,18 +1,15 @@
 //! Answering the host's queries.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use towline_proto::codec::Json;
 use towline_proto::git::GitQuery;
 use towline_proto::link::Up;
 use towline_proto::work::{Answer, Query};
-use towline_proto::{Code, Error, Result};
 
 use super::health;
 use super::state::Daemon;
 use super::uplink::LinkNumber;
 use crate::launch::{self, visuals};
+use crate::prelude::*;
 
 /// How long a retired relay waits for the host to hang up.
 const FAREWELL: Duration = Duration::from_secs(10);

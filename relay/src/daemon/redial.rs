@@ -3,17 +3,16 @@
 //! As on the host, nothing waits on a connection that may be black-holed: a silent link is kept while
 //! a new one is dialled, and a hanging attempt while the next one starts.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 use towline_proto::link::{AdmissionRequest, Backoff};
-use towline_proto::{Code, Error};
 
 use super::link;
 use super::state::Daemon;
 use crate::launch;
+use crate::prelude::*;
 use crate::team::{self, Key, Membership};
 use crate::wire::Stream;
 
@@ -43,8 +42,8 @@ async fn dial(daemon: &Daemon, membership: &Membership, key: &Key, pace: &mut Ba
         tokio::select! {
             () = sleep_until(next) => {
                 let Membership { address, host_key, accepts_work, .. } = membership.clone();
-                let (key, knock) = (key.clone(), AdmissionRequest { join: None, accepts_work, queued: daemon.status().queued });
-                attempts.spawn(async move { team::knock(&address, &host_key, &key, &knock).await });
+                let (key, request) = (key.clone(), AdmissionRequest { join: None, accepts_work, queued: daemon.status().queued });
+                attempts.spawn(async move { team::ask_admission(&address, &host_key, &key, &request).await });
                 next = Instant::now() + Backoff::overlap(began.elapsed());
             }
             Some(Ok(attempt)) = attempts.join_next() => match attempt {

@@ -3,13 +3,9 @@
 //! One that waits for a check is kept in `reports/<key>.json` under the home, so that a relay that
 //! is killed meanwhile leaves it to the next.
 
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
 use std::pin::pin;
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use towline_proto::agents::ToolCall;
 use towline_proto::calls::{Call, SendMail};
@@ -18,11 +14,12 @@ use towline_proto::link::{Context, Envelope};
 use towline_proto::local::{Outage, Response};
 use towline_proto::records::{Evidence, MessageType, Verdict};
 use towline_proto::work::{Assignment, Event};
-use towline_proto::{Actor, Claim, DispatchId, Error, LaunchId, Result, secret_hash};
+use towline_proto::{Actor, Claim, DispatchId, LaunchId, secret_hash};
 
 use super::ordering::{Entrant, Place};
 use super::state::{Checking, Claimed, Daemon, Held};
 use crate::launch::Examination;
+use crate::prelude::*;
 use crate::{blocking, checked, damage, locked, os};
 
 const FOLDER: &str = "reports";
@@ -126,7 +123,7 @@ impl Daemon {
     }
 
     fn take_up(self: &Arc<Self>, held: Held, sender: Sender, recovered: bool) {
-        let (daemon, place) = (self.clone(), self.lanes.enter(&held.report.actor, Entrant::Report));
+        let (daemon, place) = (self.clone(), self.order.enter(&held.report.actor, Entrant::Report));
         let is_same = |call: &Envelope| {
             call_key(&call.claim, &call.request_id, call.body.as_str()) == held.report.exam.key
         };
@@ -255,7 +252,7 @@ impl Daemon {
             Event::TurnEnded { .. } | Event::Exited { .. } | Event::StartFailed { .. } => Entrant::Ending,
             _ => Entrant::Event,
         };
-        let place = self.launches.actor_of(launch).and_then(|actor| self.lanes.enter(&actor, entrant));
+        let place = self.launches.actor_of(launch).and_then(|actor| self.order.enter(&actor, entrant));
         let (daemon, recorded) = (self.clone(), place.is_none().then(|| self.record(&event)));
         async move {
             let Some(mut place) = place else { return recorded.expect("it had no place to wait").await };
@@ -287,7 +284,7 @@ impl Daemon {
         let queue = move || {
             daemon.uplink.open_line(|uplink, now, caller| uplink.handle_promised_call(now, caller, envelope))
         };
-        match actor.and_then(|actor| self.lanes.enter(actor, Entrant::Call)) {
+        match actor.and_then(|actor| self.order.enter(actor, Entrant::Call)) {
             Some(mut place) => self.runtime.spawn(async move {
                 place.turn().await;
                 drop(answer.send(queue().next().await));

@@ -1,9 +1,6 @@
 //! The relay's sockets: one for the CLI's calls, and one for the host's link.
 
-use std::path::PathBuf;
 use std::pin::pin;
-use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::io::{AsyncRead, BufReader};
 use tokio::sync::watch;
@@ -12,12 +9,13 @@ use towline_proto::calls::{Call, HostStop, SendMail, WorkerRelease, WorkerStop};
 use towline_proto::codec::Json;
 use towline_proto::link::Hello;
 use towline_proto::local::{Greeting, LocalCall, Request, Response};
-use towline_proto::{Claim, Error, Result, limits};
+use towline_proto::{Claim, limits};
 
 use super::boundary::Peer;
 use super::link;
 use super::state::Daemon;
 use crate::os::{self, AsyncListener, AsyncSocket};
+use crate::prelude::*;
 use crate::wire;
 
 /// How long a caller has to say what it wants.
@@ -144,9 +142,9 @@ async fn serve(daemon: &Arc<Daemon>, socket: AsyncSocket) -> Result<()> {
         (peer, Request::Call(call)) => return converse(daemon, *call, peer, from, to).await,
         (_, Request::Status) => Response::Status(Json::new(&daemon.status())),
         (_, Request::Typed(_)) => Response::Done(Err(Json::new(&Error::invalid("nothing was asked")))),
-        (_, Request::Dashboard(wish)) => {
+        (_, Request::Dashboard(request)) => {
             let (dashboard, home) = (daemon.dashboard, daemon.home.clone());
-            let outcome = crate::blocking(move || dashboard.obey(&home, wish.parse()?)).await;
+            let outcome = crate::blocking(move || dashboard.obey(&home, request.parse()?)).await;
             Response::Done(outcome.map(|reply| Json::new(&reply)).map_err(|error| Json::new(&error)))
         }
         (_, Request::Stop { all }) => {

@@ -1,11 +1,9 @@
 //! What the parts of a running relay share.
 
 use std::collections::HashMap;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
@@ -13,7 +11,7 @@ use towline_proto::codec::Json;
 use towline_proto::link::Envelope;
 use towline_proto::local::RelayStatus;
 use towline_proto::work::{Event, Order};
-use towline_proto::{Actor, DispatchId, Error, LaunchId, Time};
+use towline_proto::{Actor, DispatchId, LaunchId, Time};
 
 use super::consent::Consent;
 use super::ordering;
@@ -22,6 +20,7 @@ use crate::home::Lock;
 use crate::launch::Examination;
 use crate::launch::state::Launches;
 use crate::outbox::Marks;
+use crate::prelude::*;
 use crate::watchdog::Watchdog;
 use crate::{Dashboard, Home, locked};
 
@@ -37,11 +36,11 @@ pub(crate) struct Daemon {
     pub(super) watchdog: Mutex<Option<Watchdog>>,
     /// Why it is ending though nobody asked it to.
     pub(super) failure: Mutex<Option<Error>>,
-    /// Signals each round of [`upkeep`].
+    /// Signals each round of `upkeep`.
     pub(super) rounds: watch::Sender<()>,
     pub(super) uplink: Arc<UplinkDriver>,
     pub(super) launches: Launches,
-    pub(super) lanes: ordering::CallOrder,
+    pub(super) order: ordering::CallOrder,
     pub(super) checking: Checking,
     /// For the threads that watch the spools.
     pub(super) runtime: tokio::runtime::Handle,

@@ -1,14 +1,11 @@
 //! What a daemon does now and then, so that no damage to its home goes unnoticed.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use tokio::time::{sleep, timeout};
 use towline_proto::work::Event;
-use towline_proto::{Code, Error};
 
 use super::spool::Spools;
 use super::state::Daemon;
+use crate::prelude::*;
 use crate::watchdog::Watchdog;
 use crate::{blocking, damage, environments, locked, variables};
 

@@ -182,7 +182,7 @@ impl UplinkDriver {
         });
     }
 
-    /// As [`Switchboard::with`], unless the link has been replaced.
+    /// As [`Self::with`], unless the link has been replaced.
     pub(super) fn with_link(&self, link: LinkNumber, act: impl FnOnce(&mut Uplink, Time)) {
         self.step_link(link, |state, now| act(&mut state.uplink, now));
     }

@@ -1,19 +1,15 @@
 //! What a worker's folder held when its task began there. It tells the worker's work from the rest.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
-use std::time::Duration;
-
-use serde::{Deserialize, Serialize};
+use towline_proto::TaskId;
 use towline_proto::records::{Evidence, Verify};
 use towline_proto::transfer::Commit;
-use towline_proto::{Result, TaskId};
 
-use super::filters::Look;
+use super::filters::Occasion;
 use super::fingerprints::{Fingerprints, GitPath, fingerprint};
 use super::notes::{Note, WorktreeNote};
 use super::session::{Session, Worktrees};
 use super::staging::Staging;
+use crate::prelude::*;
 
 /// The files in which a program that a check names has its commands.
 const RECIPES: [(&str, &[&str]); 4] = [
@@ -97,7 +93,7 @@ impl Session<'_> {
         let checkout = self.locate(&folder.to_string_lossy(), false).await?;
         let Some(tree) = checkout.current.filter(|_| checkout.is_git) else { return Ok(Baseline::default()) };
         let top = PathBuf::from(&tree.path);
-        let filters = self.filters(&self.git(&top), Look::Plain).await?;
+        let filters = self.filters(&self.git(&top), Occasion::Plain).await?;
         let cleaning = filters.0.iter().filter(|(_, filter)| filter.cleans());
         let digests = cleaning.map(|(name, it)| (name.clone(), it.is_trusted.then(|| it.digest()))).collect();
         let start = tree.head.map(Commit::try_from).transpose()?;

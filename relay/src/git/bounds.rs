@@ -1,15 +1,13 @@
 //! The part of a repository that a restricted agent's check may write to.
 
-use std::path::{Path, PathBuf};
-
-use serde::{Deserialize, Serialize};
+use towline_proto::TaskId;
 use towline_proto::calls::Confinement;
 use towline_proto::git::{Approval, Checkout};
-use towline_proto::{Result, TaskId};
 
-use super::filters::{LFS, Look};
+use super::filters::{LFS, Occasion};
 use super::notes::Note;
 use super::session::Session;
+use crate::prelude::*;
 
 pub(crate) struct Bounds {
     pub(crate) worktree: PathBuf,
@@ -31,7 +29,7 @@ impl Note for RepoNote {
 impl Session<'_> {
     pub(super) async fn approve(&self, checkout: &Checkout, approval: Approval) -> Result<()> {
         if checkout.is_git {
-            self.filters(&self.git(&checkout.folder), Look::Approving).await?;
+            self.filters(&self.git(&checkout.folder), Occasion::Approving).await?;
         }
         match approval.checks {
             Some(checks) => self.set_note(&checkout.repo, RepoNote { checks }).await,
@@ -63,10 +61,7 @@ impl Session<'_> {
         }
         // Some people keep their whole home in a repository.
         let is_home = |top: &PathBuf| std::env::home_dir().is_some_and(|home| home.starts_with(top));
-        Ok(Some(Bounds {
-            worktree: top.filter(|top| !is_home(top)).unwrap_or_else(|| folder.to_owned()),
-            protected,
-            uses_lfs,
-        }))
+        let worktree = top.filter(|top| !is_home(top)).unwrap_or_else(|| folder.to_owned());
+        Ok(Some(Bounds { worktree, protected, uses_lfs }))
     }
 }

@@ -1,22 +1,20 @@
 //! Writing a commit's files into a new worktree.
 
-use std::path::Path;
-
-use towline_proto::Result;
 use towline_proto::calls::Warning;
 use towline_proto::transfer::Commit;
 
 use super::command::Git;
-use super::filters::{KEYS, LFS, Look};
+use super::filters::{KEYS, LFS, Occasion};
 use super::lfs;
 use super::session::Session;
 use crate::os;
+use crate::prelude::*;
 
 impl Session<'_> {
     /// Fills the worktree in which `git` runs, and its index. Says what it then lacks.
     pub(super) async fn check_out(&self, git: &Git, base: &Commit, guarded: bool) -> Result<Vec<Warning>> {
         let (git, fill) = (git.clone().slow(), ["read-tree", "--reset", "-u", base.as_str()]);
-        let (filters, index) = (self.filters(&git, Look::new(guarded)).await?, git.index().await?);
+        let (filters, index) = (self.filters(&git, Occasion::new(guarded)).await?, git.index().await?);
         if guarded {
             // The repository's config can change at any moment, so git gets only its objects and index.
             let apart = self.apart(&git, base).await?;
@@ -42,7 +40,7 @@ impl Session<'_> {
 
     /// Of the filters that the caller's checkout has, those that the worktree needs and this machine lacks.
     pub(super) async fn lacking_filters(&self, git: &Git, callers: &[String]) -> Result<Vec<Warning>> {
-        let (own, mut warnings) = (self.filters(git, Look::Guarded).await?, Vec::new());
+        let (own, mut warnings) = (self.filters(git, Occasion::Guarded).await?, Vec::new());
         for name in callers.iter().filter(|name| *name != LFS && !own.0.contains_key(*name)) {
             warnings.extend(
                 skipped(git, name, "it is not set up on this machine, so changes to them will be left out")

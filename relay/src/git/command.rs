@@ -1,20 +1,16 @@
 //! Running git and setup commands: with a time limit, and with no terminal to prompt at.
 
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{Seek, Write};
-use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
-use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::process::Command;
 use towline_proto::transfer::Commit;
-use towline_proto::{Code, Error, Result};
 
 use super::origin;
 use crate::environments::Environment;
 use crate::os;
+use crate::prelude::*;
 
 /// An older one ignores the settings that turn hooks and filters off.
 const OLDEST: (u32, u32) = (2, 32);

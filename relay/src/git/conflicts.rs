@@ -1,9 +1,6 @@
 //! Conflicts that are laid out in a commit's files. A worker resolves them by editing those, which
 //! even an agent that cannot write to `.git` can do.
 
-use std::collections::BTreeSet;
-
-use towline_proto::Result;
 use towline_proto::transfer::Commit;
 
 use super::command::Git;
@@ -11,6 +8,7 @@ use super::fingerprints::GitPath;
 use super::isolated::Isolated;
 use super::lfs;
 use super::staging::Entries;
+use crate::prelude::*;
 
 /// The files of a commit or tree that have a marker whose label matches `label`.
 async fn marked(apart: &Git, tree: &str, label: &str) -> Result<BTreeSet<String>> {

@@ -3,15 +3,12 @@
 //! A filter is a command, and a restricted agent may be able to write to its repository's config. So
 //! one that first shows while such an agent works there is refused, until a person vouches for it.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
-
-use serde::{Deserialize, Serialize};
-use towline_proto::{LaunchId, Result, secret_hash};
+use towline_proto::{LaunchId, secret_hash};
 
 use super::command::Git;
 use super::notes::Note;
 use super::session::Session;
+use crate::prelude::*;
 
 pub(crate) const LFS: &str = "lfs";
 const COMMANDS: [&str; 3] = ["clean", "smudge", "process"];
@@ -111,7 +108,7 @@ impl Note for Trust {
 }
 
 /// On what occasion a repository's filters are looked at.
-pub(crate) enum Look<'a> {
+pub(crate) enum Occasion<'a> {
     Plain,
     /// For a restricted agent, so a filter that is new may be its own.
     Guarded,
@@ -121,34 +118,35 @@ pub(crate) enum Look<'a> {
     AfterRestricted(&'a LaunchId),
 }
 
-impl Look<'_> {
+impl Occasion<'_> {
     pub(super) fn new(guarded: bool) -> Self {
         if guarded { Self::Guarded } else { Self::Plain }
     }
 }
 
 impl Session<'_> {
-    pub(super) async fn filters(&self, git: &Git, look: Look<'_>) -> Result<Filters> {
+    pub(super) async fn filters(&self, git: &Git, look: Occasion<'_>) -> Result<Filters> {
         let mut filters = Filters::read(git).await?;
-        if matches!(look, Look::Plain | Look::Guarded) && filters.refused().next().is_none() {
+        if matches!(look, Occasion::Plain | Occasion::Guarded) && filters.refused().next().is_none() {
             return Ok(filters);
         }
         let key = git.records().await?.to_string_lossy().into_owned();
         let _judging = self.worktrees.judging.lock().await;
         let before = self.note::<Trust>(&key).await?.unwrap_or_default();
         let mut trust = before.clone();
-        let is_quiet = trust.watched.is_empty() && !matches!(look, Look::Guarded | Look::AfterRestricted(_));
+        let is_quiet =
+            trust.watched.is_empty() && !matches!(look, Occasion::Guarded | Occasion::AfterRestricted(_));
         for filter in filters.0.values_mut().filter(|filter| filter.is_own) {
             let digest = filter.digest();
-            filter.is_trusted = matches!(look, Look::Approving)
+            filter.is_trusted = matches!(look, Occasion::Approving)
                 || trust.accepted.contains(&digest)
                 || (is_quiet && !trust.refused.contains(&digest));
             if filter.is_trusted { &mut trust.accepted } else { &mut trust.refused }.insert(digest);
         }
         match look {
-            Look::BeforeRestricted(launch) => drop(trust.watched.insert(launch.clone())),
-            Look::AfterRestricted(launch) => drop(trust.watched.remove(launch)),
-            Look::Plain | Look::Guarded | Look::Approving => {}
+            Occasion::BeforeRestricted(launch) => drop(trust.watched.insert(launch.clone())),
+            Occasion::AfterRestricted(launch) => drop(trust.watched.remove(launch)),
+            Occasion::Plain | Occasion::Guarded | Occasion::Approving => {}
         }
         if trust != before {
             self.set_note(&key, trust).await?;
@@ -158,7 +156,8 @@ impl Session<'_> {
 
     /// A restricted launch is about to run in `folder`, or has ended there.
     pub(crate) async fn watch(&self, folder: &Path, launch: &LaunchId, has_ended: bool) -> Result<()> {
-        let look = if has_ended { Look::AfterRestricted(launch) } else { Look::BeforeRestricted(launch) };
+        let look =
+            if has_ended { Occasion::AfterRestricted(launch) } else { Occasion::BeforeRestricted(launch) };
         let checkout = self.locate(&folder.to_string_lossy(), false).await?;
         if checkout.is_git {
             self.filters(&self.git(folder), look).await?;

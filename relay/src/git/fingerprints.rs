@@ -1,13 +1,10 @@
 //! Telling whether somebody has changed a file since Towline last saw it.
 
-use std::collections::BTreeMap;
 use std::io;
-use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use towline_proto::Result;
 
+use crate::prelude::*;
 use crate::{blocking, os};
 
 /// A larger file is told by its size and time.

@@ -2,16 +2,15 @@
 //! the real one's config, hooks or refs, git never reads it there.
 
 use std::ops::Deref;
-use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 use towline_proto::transfer::{Commit, RepoFolder};
-use towline_proto::{Error, Result};
 
 use super::command::Git;
 use super::filters::KEYS;
 use super::session::Session;
 use crate::blocking;
+use crate::prelude::*;
 
 pub(crate) struct Isolated {
     git: Git,

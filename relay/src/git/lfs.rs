@@ -1,17 +1,15 @@
 //! Git LFS, whose files are not in a commit. They travel in its bundle, as a commit of their own.
 
-use std::collections::BTreeSet;
 use std::fs::File;
-use std::path::{Path, PathBuf};
 
 use towline_proto::calls::Warning;
 use towline_proto::transfer::{Commit, is_hex};
-use towline_proto::{Error, Result};
 
 use super::command::Git;
 use super::filters::LFS;
 use super::fingerprints::{GitPath, sha256};
 use super::isolated::Isolated;
+use crate::prelude::*;
 use crate::{blocking, os};
 
 /// The ref of that commit in a bundle.

@@ -1,15 +1,12 @@
 //! From a folder to its repository.
 
-use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
-
 use towline_proto::git::{AddRules, Checkout, Tree};
-use towline_proto::{Code, Error, Result};
 
 use super::command::Git;
-use super::filters::Look;
+use super::filters::Occasion;
 use super::origin;
 use super::session::Session;
+use crate::prelude::*;
 use crate::{blocking, os};
 
 /// Whether `folder` is the top of a checkout. An empty `.git` is none: Codex's sandbox leaves one in folders
@@ -106,7 +103,7 @@ impl Session<'_> {
                 "core.excludesFile and .git/info/exclude hold more than 256 KiB of patterns",
             ));
         }
-        let filters = self.filters(git, Look::new(!trusts_config)).await?.0.into_iter();
+        let filters = self.filters(git, Occasion::new(!trusts_config)).await?.0.into_iter();
         Ok(AddRules {
             ignored,
             filters: filters.filter(|(_, it)| it.cleans()).map(|(name, _)| name).collect(),

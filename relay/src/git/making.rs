@@ -1,10 +1,7 @@
 //! Making a worktree. It is safe to repeat.
 
-use std::path::Path;
-
 use towline_proto::calls::Warning;
 use towline_proto::git::{NewWorktree, WORKTREES_FOLDER, folder_name};
-use towline_proto::{Code, Error, Result};
 
 use super::command::Git;
 use super::notes::WorktreeNote;
@@ -12,6 +9,7 @@ use super::progress::Progress;
 use super::register::{Made, Stage};
 use super::session::Session;
 use super::{isolated, locating};
+use crate::prelude::*;
 use crate::{blocking, os};
 
 impl Session<'_> {

@@ -1,15 +1,13 @@
 //! What the home remembers of repositories, worktrees and tasks: one small file for each.
 
-use std::path::PathBuf;
-
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use towline_proto::git::AddRules;
+use towline_proto::secret_hash;
 use towline_proto::transfer::Commit;
-use towline_proto::{Error, Result, secret_hash};
 
 use super::fingerprints::Fingerprints;
 use super::session::Session;
+use crate::prelude::*;
 use crate::{blocking, checked, os};
 
 const VERSION: u32 = 1;

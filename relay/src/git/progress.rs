@@ -2,15 +2,11 @@
 //! hold a lock as their stdin, and the next relay waits for them before it goes on.
 
 use std::fs::{File, TryLockError};
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Duration;
-
-use towline_proto::{Error, Result};
 
 use super::command::SLOW;
 use super::session::Session;
 use crate::os;
+use crate::prelude::*;
 
 const FOLDER: &str = "making";
 const PAUSE: Duration = Duration::from_millis(100);

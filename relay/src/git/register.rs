@@ -1,14 +1,11 @@
 //! The worktrees that were made through this home. Each is written down before git is asked for it,
 //! so a repeated request finishes the first one's work.
 
-use std::path::{Path, PathBuf};
-
-use serde::{Deserialize, Serialize};
-use towline_proto::Result;
 use towline_proto::calls::Warning;
 use towline_proto::git::as_git_spells;
 
 use crate::checked;
+use crate::prelude::*;
 
 const FILE: &str = "worktrees.json";
 const VERSION: u32 = 1;

@@ -1,14 +1,12 @@
 //! Removing a worktree, and what speaks against it.
 
-use std::path::Path;
-
 use towline_proto::git::{Checkout, Tree, is_within};
-use towline_proto::{Code, Error, Result};
 
-use super::filters::Look;
+use super::filters::Occasion;
 use super::notes::WorktreeNote;
 use super::session::Session;
 use super::{locating, submodules};
+use crate::prelude::*;
 use crate::{blocking, locked};
 
 /// A process that runs, or is about to.
@@ -48,7 +46,7 @@ impl Session<'_> {
         let exists = tokio::fs::try_exists(path).await.unwrap_or(true);
         // Unless forced, git looks at the worktree's files again, by the worktree's own config.
         let git = self.git(if exists && !force { path } else { repo }).slow();
-        let git = self.filters(&git, Look::Plain).await?.given_to(git);
+        let git = self.filters(&git, Occasion::Plain).await?.given_to(git);
         // It refuses any worktree with submodules, which have been looked at by now.
         let forced = if force || !submodules::declared(&git, path.as_ref()).await.is_empty() {
             &["--force"][..]
@@ -104,7 +102,7 @@ impl Session<'_> {
             // Git is kept out of the submodules, whose configs are not trusted.
             let status = ["status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=dirty"];
             let git = self.git(path).slow();
-            changes = self.filters(&git, Look::Plain).await?.given_to(git.clone()).run(&status).await?;
+            changes = self.filters(&git, Occasion::Plain).await?.given_to(git.clone()).run(&status).await?;
             for (_, inner) in submodules::declared(&git, path.as_ref()).await {
                 let folder = Path::new(path).join(inner);
                 in_submodules += match locating::is_checkout(&folder) {

@@ -1,10 +1,7 @@
 //! Which of a worktree's changed files are its worker's work, and which of those can be kept.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
-use std::path::Path;
 
-use towline_proto::Result;
 use towline_proto::records::LeftOut;
 
 use super::baseline::Baseline;
@@ -13,6 +10,7 @@ use super::fingerprints::GitPath;
 use super::notes::WorktreeNote;
 use super::staging::{Changes, Entries, Staging};
 use crate::blocking;
+use crate::prelude::*;
 
 /// Hosts such as GitHub warn from this size on, and soon refuse a push.
 const LARGEST: u64 = 50 * 1024 * 1024;

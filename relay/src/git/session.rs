@@ -1,14 +1,11 @@
 //! What every use of git shares.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, Weak};
-
-use towline_proto::Result;
+use std::sync::{Mutex, Weak};
 
 use super::command::Git;
 use super::register::Register;
 use crate::environments::Environment;
+use crate::prelude::*;
 use crate::{Home, locked};
 
 type Turn = tokio::sync::Mutex<()>;

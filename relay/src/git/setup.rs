@@ -2,12 +2,10 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::path::Path;
 
 use towline_proto::git::NewWorktree;
-use towline_proto::{Code, Error, Result};
 
-use super::filters::Look;
+use super::filters::Occasion;
 use super::fingerprints::Fingerprints;
 use super::notes::WorktreeNote;
 use super::progress::Progress;
@@ -16,6 +14,7 @@ use super::session::Session;
 use super::{command, conflicts};
 use crate::environments::Environment;
 use crate::os;
+use crate::prelude::*;
 
 impl Session<'_> {
     /// Runs it in the worktree made for `key`, unless it has succeeded there before.
@@ -56,7 +55,7 @@ impl Session<'_> {
     /// A command such as `npm ci` cannot read markers, so it runs with the first side's files in their place.
     async fn show_conflicts(&self, path: &str, new: &NewWorktree, is_shown: bool) -> Result<()> {
         let Some(first) = new.conflicting.first() else { return Ok(()) };
-        let git = self.filters(&self.git(path), Look::Plain).await?.given_to(self.git(path).slow());
+        let git = self.filters(&self.git(path), Occasion::Plain).await?.given_to(self.git(path).slow());
         let files = conflicts::between(&git, "HEAD", &new.conflicting).await?;
         if files.is_empty() {
             return Ok(());
@@ -70,7 +69,7 @@ impl Session<'_> {
     /// What is there now is not the worker's work.
     async fn note_setup(&self, path: &str) -> Result<()> {
         let (top, note) = (Path::new(path), self.note::<WorktreeNote>(path).await?.unwrap_or_default());
-        let filters = self.filters(&self.git(top), Look::Plain).await?;
+        let filters = self.filters(&self.git(top), Occasion::Plain).await?;
         let changes = self.staging(top, filters, note.rules.as_ref(), None).await?.changes().await?;
         let setup = Fingerprints::take(top, changes.all().into_iter().collect()).await?;
         self.set_note(path, WorktreeNote { setup, ..note }).await?;

@@ -1,20 +1,18 @@
 //! A worker's result: one commit with its work, committed or not. An agent whose sandbox keeps `.git`
 //! read-only cannot commit, and its work must travel all the same. No branch, index or file changes.
 
-use std::collections::BTreeSet;
-use std::path::Path;
-
+use towline_proto::TaskId;
 use towline_proto::records::{Evidence, LeftOut};
 use towline_proto::transfer::{Commit, RepoFolder, Work};
-use towline_proto::{Code, Error, Result, TaskId};
 
 use super::baseline::Baseline;
-use super::filters::{Filters, Look};
+use super::filters::{Filters, Occasion};
 use super::notes::WorktreeNote;
 use super::selecting::{EARLIER, Survey};
 use super::session::Session;
 use super::staging::Staging;
 use super::{conflicts, locating};
+use crate::prelude::*;
 
 impl Session<'_> {
     /// What a worker's folder holds when it reports. `guarded` is for one that a sandboxed agent
@@ -33,14 +31,8 @@ impl Session<'_> {
         self.take_result(Path::new(&depot.folder), task, depot.guarded, &mut found).await?;
         let Some((commit, repo)) = found.result().map(String::from).zip(found.repo) else { return Ok(None) };
         let Evidence { branch, is_partial, left_out, snapshot, .. } = found;
-        Ok(Some(Work {
-            repo,
-            commit: commit.try_into()?,
-            branch,
-            is_snapshot: snapshot.is_some(),
-            is_partial,
-            left_out,
-        }))
+        let is_snapshot = snapshot.is_some();
+        Ok(Some(Work { repo, commit: commit.try_into()?, branch, is_snapshot, is_partial, left_out }))
     }
 
     async fn take_result(
@@ -133,7 +125,7 @@ impl Session<'_> {
         baseline: Option<&Baseline>,
         guarded: bool,
     ) -> Result<Filters> {
-        let mut filters = self.filters(&self.git(top), Look::new(guarded)).await?;
+        let mut filters = self.filters(&self.git(top), Occasion::new(guarded)).await?;
         for (name, filter) in &mut filters.0 {
             let is_same = baseline.is_none_or(|it| it.filters.get(name) == Some(&Some(filter.digest())));
             filter.is_trusted &= is_same && !(guarded && filter.mentions(top));

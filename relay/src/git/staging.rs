@@ -2,12 +2,8 @@
 //! The real index is never written, and git runs no command that the repository's config names
 //! unless it is a trusted filter.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
-
 use towline_proto::git::AddRules;
 use towline_proto::transfer::Commit;
-use towline_proto::{Error, Result};
 
 use super::command::Git;
 use super::filters::{self, Filters};
@@ -15,6 +11,7 @@ use super::fingerprints::GitPath;
 use super::isolated::Isolated;
 use super::session::Session;
 use crate::os;
+use crate::prelude::*;
 
 /// What decides how files are read, and which. None of it names a program.
 const READING: &str = concat!(
@@ -178,12 +175,8 @@ impl Staging {
         };
         let unreadable_folders =
             String::from_utf8_lossy(&others.stderr).lines().filter_map(unreadable).collect();
-        Ok(Changes {
-            modified,
-            staged,
-            untracked: GitPath::list(&others.stdout).collect(),
-            unreadable_folders,
-        })
+        let untracked = GitPath::list(&others.stdout).collect();
+        Ok(Changes { modified, staged, untracked, unreadable_folders })
     }
 
     pub(super) async fn paths(&self, arguments: &[&str]) -> Result<BTreeSet<GitPath>> {

@@ -1,8 +1,5 @@
 //! Filling a new worktree's submodules, and finding the work that is left in them.
 
-use std::path::Path;
-
-use towline_proto::Result;
 use towline_proto::calls::Warning;
 
 use super::command::Git;
@@ -11,6 +8,7 @@ use super::fingerprints::GitPath;
 use super::selecting::{EARLIER, Selection, Survey};
 use super::session::Session;
 use crate::git;
+use crate::prelude::*;
 
 impl Session<'_> {
     /// Each comes from its twin in the checkout at `from` if that has one, which needs no network,

@@ -4,19 +4,17 @@ mod branches;
 mod bundles;
 mod merging;
 
-use std::path::Path;
-
 use towline_proto::transfer::{
     CHECKOUTS_FOLDER, Commit, MOST_ANCESTORS, RepoFolder, TransferAnswer, TransferQuery, plain_name,
 };
-use towline_proto::{Error, Result};
 
 use super::locating;
 use super::session::Session;
 use crate::blocking;
+use crate::prelude::*;
 
 impl Session<'_> {
-    pub(crate) async fn answer_travel(&self, query: TransferQuery) -> Result<TransferAnswer> {
+    pub(crate) async fn answer_transfer(&self, query: TransferQuery) -> Result<TransferAnswer> {
         use {TransferAnswer as A, TransferQuery as Q};
         if !matches!(query, Q::Read { .. } | Q::Write { .. } | Q::Discard { .. }) {
             self.git_version().await?;

@@ -1,12 +1,10 @@
 //! What a home says about itself.
 
-use std::path::{Path, PathBuf};
-
-use serde::{Deserialize, Serialize};
-use towline_proto::{Error, HostId, MachineId, MachineKind, Name, Result};
+use towline_proto::{HostId, MachineId, MachineKind, Name};
 
 use crate::checked;
 use crate::file_names::IDENTITY;
+use crate::prelude::*;
 
 pub(crate) const VERSION: u32 = 1;
 

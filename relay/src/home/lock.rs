@@ -2,13 +2,10 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::Write;
-use std::path::PathBuf;
-use std::time::Duration;
-
-use towline_proto::{Code, Error, Result};
 
 use super::identity::Home;
 use crate::os;
+use crate::prelude::*;
 
 /// Somebody who only asks for the holder has the lock for an instant, and a new holder takes as
 /// long to write its pid, so both are tried a few times.

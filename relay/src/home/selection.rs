@@ -1,12 +1,11 @@
 //! Which home a command means.
 
-use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use serde::{Deserialize, Serialize};
-use towline_proto::{Code, Error, HostId, Name, Result};
+use towline_proto::{HostId, Name};
 
 use super::identity::{self, Home, Identity};
+use crate::prelude::*;
 use crate::{os, variables, versioned};
 
 const CHOICE: &str = "choice.json";

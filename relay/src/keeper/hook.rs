@@ -2,13 +2,11 @@
 //! it does not matter whether a host or relay is up.
 
 use std::io::{self, BufRead, BufReader, Write};
-use std::path::Path;
 use std::process::ExitCode;
 use std::time::SystemTime;
 
-use serde_json::{Value, json};
-
 use crate::os;
+use crate::prelude::*;
 use crate::process::{Folder, folder};
 
 /// The status with which a hook that waited starts a turn.

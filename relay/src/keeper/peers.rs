@@ -1,15 +1,10 @@
 //! The socket that a terminal agent connects to, and the threads that serve its connections.
 
-use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Read};
 use std::net::Shutdown;
-use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
 
-use serde_json::{Value, json};
 use towline_proto::limits;
 use tungstenite::protocol::{Role, WebSocketConfig};
 use tungstenite::{Message, WebSocket};
@@ -20,6 +15,7 @@ use super::state::{Held, Keeper};
 use super::watch;
 use crate::agents::codex::view;
 use crate::os::{self, child};
+use crate::prelude::*;
 use crate::process::{Folder, Link, Plan, folder, tree};
 
 /// How long Codex's server gets to let go of its thread, which the next launch may want.

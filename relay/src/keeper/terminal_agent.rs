@@ -1,5 +1,5 @@
 //! An agent at a terminal. Its [`Turns`] are a chat's, but its keys belong to a person, so it is
-//! heard and woken through a socket of the keeper's: by its [`hooks`], or as [`codex`]'s server.
+//! heard and woken through a socket of the keeper's: by its [`hooks`], or as Codex's server.
 //!
 //! Each connection is a numbered peer. A protocol hears `{"peer": N, SOURCE: message}` and sends
 //! `{"to": N, "message": …}`.
@@ -8,12 +8,10 @@
 mod tests;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 
-use serde_json::{Value, json};
+use towline_proto::DeliveryId;
 use towline_proto::agents::Handed;
 use towline_proto::work::Event;
-use towline_proto::{DeliveryId, Error, Result};
 
 use super::chat::BACKLOG;
 use super::input::Input;
@@ -23,6 +21,7 @@ use crate::agents::claude::transcripts;
 use crate::agents::codex::view;
 use crate::agents::hooks;
 use crate::agents::turns::{Action, Driver, Phase, Turns};
+use crate::prelude::*;
 use crate::process::log::Writer;
 use crate::process::{AgentPlan, Decision, Folder, Link, Process};
 

@@ -1,17 +1,14 @@
 //! What no hook or message tells, and so has to be looked for.
 
 use std::fs;
-use std::path::Path;
 use std::thread::sleep;
-use std::time::Duration;
-
-use serde_json::{Value, json};
 
 use super::hook::milliseconds;
 use super::state::{Held, Keeper, View};
 use crate::agents::claude::transcripts::Transcripts;
 use crate::agents::hooks::DIALOG;
 use crate::agents::turns::{Phase, Prompt, Signal};
+use crate::prelude::*;
 
 const PAUSE: Duration = Duration::from_millis(500);
 /// An agent that shows something for this long, and has not begun its brief, waits for a person.

@@ -4,16 +4,15 @@
 mod planning;
 
 use std::fs::TryLockError;
-use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use serde::{Deserialize, Serialize};
 use towline_proto::records::{CheckRun, Evidence, Mode, Verify};
 use towline_proto::work::{Assignment, Program};
-use towline_proto::{Actor, Error, LaunchId, Result, TaskId, Time};
+use towline_proto::{Actor, LaunchId, TaskId, Time};
 
 use super::state::{Launches, Supervisor};
 use super::supervisor::keeper_gone;
+use crate::prelude::*;
 use crate::process::{Folder, State, folder, log, output};
 use crate::{blocking, confinement};
 
@@ -99,7 +98,7 @@ impl Launches {
         let mut evidence = self.look_and_check(exam).await;
         if let Some(folder) = self.workplace(exam).await.filter(|_| evidence.result().is_some())
             && exam.refusal(&evidence).is_none()
-            && let Err(error) = self.workshop().await.remember(&folder, &exam.task, &evidence).await
+            && let Err(error) = self.git_session().await.remember(&folder, &exam.task, &evidence).await
         {
             evidence.failure = Some(error.message);
         }
@@ -151,7 +150,7 @@ impl Launches {
             let failure = exam.launch.as_ref().map(|_| "the worker's folder is not known".to_owned());
             return Evidence { failure, ..Evidence::default() };
         };
-        self.workshop().await.examine(&folder, &exam.task, self.is_restricted(exam)).await
+        self.git_session().await.examine(&folder, &exam.task, self.is_restricted(exam)).await
     }
 
     fn checker(&self, exam: &Examination) -> Supervisor {
@@ -225,7 +224,7 @@ impl Launches {
         self.clear_exam(exam).await;
         let (plan, confined_as) = self.plan_check(&checker.folder, exam, verify).await?;
         let changed_scripts =
-            self.workshop().await.changed_scripts(plan.cwd.as_ref(), &exam.task, verify).await;
+            self.git_session().await.changed_scripts(plan.cwd.as_ref(), &exam.task, verify).await;
         let lock = checker.lock_file()?;
         lock.try_lock().map_err(Error::io("cannot lock the check"))?;
         let begun = Begun { at: SystemTime::now().into(), found, cut: None, confined_as, changed_scripts };

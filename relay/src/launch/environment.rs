@@ -2,14 +2,12 @@
 
 mod wslenv;
 
-use std::ffi::{OsStr, OsString};
-use std::path::Path;
-
 use towline_proto::{Actor, MachineKind};
 
 use super::scratch;
 pub(super) use crate::environments::Variables;
 use crate::os::{self, child};
+use crate::prelude::*;
 use crate::process::Folder;
 use crate::{Home, variables};
 

@@ -1,13 +1,12 @@
 //! An agent's events on their way to the outbox. Its keeper writes them to a log, so they outlast
 //! relays, and the relay marks how far it has passed them on. A crash can only repeat the last few.
 
-use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use towline_proto::records::Activity;
 use towline_proto::work::Event;
-use towline_proto::{Error, Result};
 
 use super::state::Supervisor;
+use crate::prelude::*;
 use crate::process::protocol::Request;
 use crate::process::{Folder, folder, log};
 use crate::{blocking, checked, damage};

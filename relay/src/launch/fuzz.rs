@@ -1,11 +1,10 @@
 //! Fuzzes what a relay reads of keepers: their protocol and their files.
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
-use towline_proto::Code;
 use towline_proto::work::Event;
 
 use super::ledger::Record;
+use crate::prelude::*;
 use crate::process::protocol::{Reply, Request};
 use crate::process::{Plan, State, folder};
 

@@ -1,8 +1,6 @@
 //! What a child inherits: the environment of the person who asked for it, or else that of a login.
 
-use std::ffi::{OsStr, OsString};
-use std::path::Path;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use tokio::sync::{Mutex, watch};
 use towline_proto::MachineKind;
@@ -12,6 +10,7 @@ use super::environment::{Variables, without_identity};
 use super::login;
 use crate::environments::{self, Environment, SSH_AGENT_VARIABLE};
 use crate::os::processes;
+use crate::prelude::*;
 use crate::{Home, variables};
 
 /// What describes one shell, its terminal, or the agent or git command that it runs under.

@@ -10,7 +10,7 @@ use crate::process::{Folder, State};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
-/// Returns once stdin has ended and either no launch runs or another anchor waits for them.
+/// Returns once stdin has ended and either no launch runs or another keepalive waits for them.
 pub(crate) fn hold(home: &Home) -> io::Result<()> {
     let _ = io::copy(&mut io::stdin(), &mut io::sink());
     let only = File::options().create(true).append(true).open(home.path.join("anchor.lock"))?;

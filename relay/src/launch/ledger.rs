@@ -4,16 +4,15 @@
 //! - `launches/<id>/`: its [`Folder`], which takes the record once it has.
 //! - `launches/actors/<digest>.json`: an actor's latest launch and its dispatch.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::path::{Path, PathBuf};
+use std::collections::{HashMap, VecDeque};
 use std::{fs, io};
 
-use serde::{Deserialize, Serialize};
 use towline_proto::agents::Handed;
 use towline_proto::transfer::Arrival;
 use towline_proto::work::{Assignment, Launch, Program};
-use towline_proto::{Actor, DeliveryId, Error, LaunchId, Result, secret_hash};
+use towline_proto::{Actor, DeliveryId, LaunchId, secret_hash};
 
+use crate::prelude::*;
 use crate::process::folder::{self, RELAY_FILE, RelayProcess};
 use crate::process::{Decision, Folder, Process, State};
 use crate::support::log_undeleted;
@@ -153,11 +152,8 @@ impl Ledger {
                 && folder.state_file().exists()
                 && matches!(ledger.record(&id), Ok(None))
             {
-                damage::tell(
-                    home,
-                    &format!("The record of {id} was missing\n{COST_OF_A_RECORD}"),
-                    Some(id.clone()),
-                );
+                let text = format!("The record of {id} was missing\n{COST_OF_A_RECORD}");
+                damage::tell(home, &text, Some(id.clone()));
                 ledger.running.insert(id, Record::lost());
             }
         }

@@ -1,13 +1,10 @@
 //! What a child needs to run scripts that were written for Orca.
 
-use std::ffi::OsStr;
 use std::io;
-use std::path::Path;
-
-use towline_proto::{Error, Result};
 
 use super::environment::{Variables, is_identity, path_with_first};
 use crate::os::child;
+use crate::prelude::*;
 use crate::variables;
 
 /// Adds the `orca` command, and a twin of each variable that is the child's own.

@@ -27,16 +27,16 @@ impl Launches {
             if let GitQuery::Make { worktree, .. } = &query {
                 setup = planner.environment_of(worktree.environment.as_ref()).await?;
             }
-            let checkouts = launches.workshop().await.answer(query, || launches.occupants(), &setup).await;
+            let checkouts = launches.git_session().await.answer(query, || launches.occupants(), &setup).await;
             Ok(Answer::Checkouts { checkouts })
         };
         tokio::spawn(answer).await.map_err(Error::io("git's work was cut short"))?
     }
 
     /// A task of its own too, so that the packing of a large bundle outlasts a link that keeps dropping.
-    pub(super) async fn answer_travel(&self, query: TransferQuery) -> Result<Answer> {
+    pub(super) async fn answer_transfer(&self, query: TransferQuery) -> Result<Answer> {
         let launches = self.clone();
-        let answer = async move { launches.workshop().await.answer_travel(query).await };
+        let answer = async move { launches.git_session().await.answer_transfer(query).await };
         let answer = tokio::spawn(answer).await.map_err(Error::io("git's work was cut short"))??;
         Ok(Answer::Travel { answer })
     }
@@ -72,13 +72,13 @@ impl Launches {
         .await
     }
 
-    pub(super) async fn workshop(&self) -> Session<'_> {
+    pub(super) async fn git_session(&self) -> Session<'_> {
         self.0.worktrees.with(self.0.planner.inheritance.for_git().await)
     }
 
     /// Fails if this machine has no git, or one that is too old.
     pub(crate) async fn git_version(&self) -> Result<String> {
-        self.workshop().await.git_version().await.cloned()
+        self.git_session().await.git_version().await.cloned()
     }
 
     /// Where its process was started, once it has been.
@@ -88,7 +88,7 @@ impl Launches {
     }
 
     pub(super) async fn begin_task(&self, folder: &Path, given: &Assignment) -> Result<()> {
-        self.workshop().await.begin(folder, &given.task, given.verify.as_ref()).await
+        self.git_session().await.begin(folder, &given.task, given.verify.as_ref()).await
     }
 
     fn occupants(&self) -> Vec<Occupant> {
@@ -132,9 +132,9 @@ impl Supervisor {
             Ok(new) => new,
             Err(state) => return Ok(Err(state)),
         };
-        let workshop = self.launches.workshop().await;
+        let session = self.launches.git_session().await;
         // A stop does not cut this short: the host must hear of whatever was made.
-        let made = workshop.make(self.id.as_str(), new).await;
+        let made = session.make(self.id.as_str(), new).await;
         let left = |error: &Error| error.data.details.get("path")?.as_str().map(String::from);
         if let Some(path) = made.as_ref().map_or_else(left, |(path, _)| Some(path.clone())) {
             self.report(Event::WorktreeMade { launch: self.id.clone(), path }).await?;
@@ -147,7 +147,7 @@ impl Supervisor {
         let set_up = tokio::select! {
             biased;
             () = self.told_to_stop() => Err(State::Exited { process: None, exit: Exit::default() }),
-            set_up = workshop.set_up(self.id.as_str(), new, inherited) => set_up.map_err(|error| failed("setup", error)),
+            set_up = session.set_up(self.id.as_str(), new, inherited) => set_up.map_err(|error| failed("setup", error)),
         };
         let inner = new.subfolder.as_ref().and_then(|subfolder| {
             let found = below(top.as_ref(), subfolder);
@@ -169,7 +169,7 @@ impl Supervisor {
         if let Some(given) = given.filter(|_| launch.resumes.is_none()) {
             self.launches.begin_task(folder, &given).await.map_err(|error| failed("worktree", error))?;
             if self.is_restricted() && given.verify.is_some() && !confinement::is_available() {
-                let bounds = self.launches.workshop().await.bounds(folder, &given.task).await;
+                let bounds = self.launches.git_session().await.bounds(folder, &given.task).await;
                 if !matches!(bounds, Ok(None)) {
                     return Err(failed("spawn", sandbox::unavailable()));
                 }
@@ -187,7 +187,7 @@ impl Supervisor {
 
     async fn watch(&self, folder: &Path, has_ended: bool) {
         if self.is_restricted()
-            && let Err(error) = self.launches.workshop().await.watch(folder, &self.id, has_ended).await
+            && let Err(error) = self.launches.git_session().await.watch(folder, &self.id, has_ended).await
         {
             tracing::warn!("{}: {error}", self.id);
         }

@@ -1,13 +1,10 @@
 //! From what the host ordered to what this machine runs: the folder, the environment, the program.
 
-use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
-
 use towline_proto::agents::{AgentLaunch, Protocol};
 use towline_proto::calls::Warning;
 use towline_proto::records::Mode;
 use towline_proto::work::{Launch, Program, Size, Variable};
-use towline_proto::{Actor, EnvironmentId, Error, Result};
+use towline_proto::{Actor, EnvironmentId};
 
 use super::agent::as_agent;
 use super::environment::{Child, Variables};
@@ -17,6 +14,7 @@ use crate::Home;
 use crate::agents::configured::Agent;
 use crate::environments::{self, Environment};
 use crate::os::{self, child};
+use crate::prelude::*;
 use crate::process::{Folder, Plan, State, Wiring, folder};
 
 const SCREEN: Size = Size { rows: 40, cols: 120 };

@@ -2,19 +2,18 @@
 //! only to wait for more, for its screen, and to type.
 
 use std::io;
-use std::path::PathBuf;
-use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::time::{Instant, timeout, timeout_at};
 use towline_proto::records::Mode;
 use towline_proto::work::{Answer, Bytes, Exit, Output, Query};
-use towline_proto::{Code, Error, LaunchId, Result, limits};
+use towline_proto::{LaunchId, limits};
 
 use super::login;
 use super::state::Launches;
 use crate::blocking;
 use crate::os::{self, child};
+use crate::prelude::*;
 use crate::process::folder::{self, SOCKET};
 use crate::process::protocol::{Reply, Request};
 use crate::process::{Folder, log, output, plain};
@@ -75,7 +74,7 @@ impl Launches {
                 })
             }
             Query::Git { query } => self.answer_git(query).await,
-            Query::Travel { query } => self.answer_travel(query).await,
+            Query::Travel { query } => self.answer_transfer(query).await,
             Query::Visual { .. } | Query::Health | Query::Agents { .. } | Query::Retire { .. } => {
                 Err(Error::invalid("that query is not about a launch"))
             }

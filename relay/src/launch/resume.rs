@@ -2,12 +2,11 @@
 
 use std::fs;
 
-use serde::{Deserialize, Serialize};
 use towline_proto::records::Mode;
 use towline_proto::work::{Launch, Program, Variable};
-use towline_proto::{Error, Result};
 
 use crate::environments::Environment;
+use crate::prelude::*;
 use crate::process::{Folder, folder, log};
 use crate::{checked, damage};
 

@@ -8,12 +8,12 @@ mod pipe;
 mod process;
 mod user;
 
-use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
 
 use etcetera::BaseStrategy;
 use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_close};
+
+use crate::prelude::*;
 
 pub(crate) use self::api::is_denial;
 pub(crate) use self::files::*;

@@ -3,12 +3,11 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
 
 use towline_proto::link::{DiskFault, DiskJob, Record};
-use towline_proto::{Error, Result};
 
 use super::frames::{self, Gap, encode};
+use crate::prelude::*;
 use crate::{os, versioned};
 
 const MAGIC: [u8; 4] = *b"TLOB";

@@ -2,12 +2,9 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
-use serde::{Deserialize, Serialize};
-use towline_proto::{Error, Result};
-
+use crate::prelude::*;
 use crate::{checked, damage, locked};
 
 const VERSION: u32 = 1;

@@ -1,13 +1,12 @@
 //! One launch's folder, and the versioned files that its relay and its keeper share.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use towline_proto::LaunchId;
 use towline_proto::work::{Event, Exit};
-use towline_proto::{Error, LaunchId, Result};
 
+use crate::prelude::*;
 use crate::{checked, damage, os, versioned};
 
 /// Of every file here, of the log beside them, and of the keeper's socket.

@@ -5,12 +5,11 @@ mod windows;
 
 #[cfg(windows)]
 pub(crate) use self::windows::{Lock, open_lock};
-use super::folder;
 
 #[cfg(unix)]
 pub(crate) type Lock = std::fs::File;
 
 #[cfg(unix)]
-pub(crate) fn open_lock(folder: &folder::Folder) -> std::io::Result<Lock> {
+pub(crate) fn open_lock(folder: &super::folder::Folder) -> std::io::Result<Lock> {
     Lock::options().create(true).append(true).open(folder.lock())
 }

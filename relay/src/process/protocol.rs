@@ -5,11 +5,10 @@
 pub(crate) mod agent;
 mod requests;
 
-use std::ffi::OsString;
-
-use serde::{Deserialize, Serialize};
 use towline_proto::agents::Protocol;
 use towline_proto::work::Size;
+
+use crate::prelude::*;
 
 pub(crate) use self::agent::*;
 pub(crate) use self::requests::*;

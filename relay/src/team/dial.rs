@@ -2,8 +2,6 @@
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
-use std::time::Duration;
 
 use quinn::crypto::rustls::QuicClientConfig;
 use rustls::ClientConfig;
@@ -11,11 +9,12 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_rustls::TlsConnector;
+use towline_proto::limits;
 use towline_proto::link::{Admission, AdmissionRequest, Fingerprint, Hello};
-use towline_proto::{Code, Error, Result, limits};
 
 use super::quic::{self, QuicStream};
 use super::{Key, tls};
+use crate::prelude::*;
 use crate::wire::{self, Stream};
 
 /// QUIC's lead over TCP. It is preferred because it carries on when this machine's address changes.
@@ -24,12 +23,12 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const MOST_ADDRESSES: usize = 4;
 
 /// Connects to the host whose key is `host_key`, and gives its answer and the stream for a link.
-/// `link_down` means that the knock was not sent, and `operation_unknown` that no answer came.
-pub async fn knock(
+/// `link_down` means that the request was not sent, and `operation_unknown` that no answer came.
+pub async fn ask_admission(
     address: &str,
     host_key: &Fingerprint,
     key: &Key,
-    knock: &AdmissionRequest,
+    request: &AdmissionRequest,
 ) -> Result<(Admission, Box<dyn Stream>)> {
     let pin = tls::Pin::new(host_key.clone());
     let config = tls::client(key, pin.clone()).map_err(Error::io("cannot set up TLS"))?;
@@ -44,7 +43,7 @@ pub async fn knock(
             .next("Check that it runs, and that its port is open to UDP or TCP"),
     })?;
     let exchange = async {
-        wire::write(&mut stream, &Hello::new(Ok(knock))).await?;
+        wire::write(&mut stream, &Hello::new(Ok(request))).await?;
         wire::read::<Hello<Admission>>(&mut stream, limits::HELLO).await
     };
     let Ok(Ok(hello)) = timeout(PATIENCE, exchange).await else {

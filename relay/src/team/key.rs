@@ -1,15 +1,12 @@
 //! A home's own key pair. The private half is in a file, and its copy, that only its user can read.
 
-use std::path::Path;
-
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use rustls::server::ParsedCertificate;
-use serde::{Deserialize, Serialize};
 use towline_proto::link::Fingerprint;
-use towline_proto::{Code, Error, Result};
 
 use crate::checked;
 use crate::file_names::TEAM_KEY;
+use crate::prelude::*;
 
 const VERSION: u32 = 1;
 

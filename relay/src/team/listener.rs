@@ -2,8 +2,6 @@
 
 use std::io;
 use std::net::{SocketAddr, UdpSocket};
-use std::sync::Arc;
-use std::time::Duration;
 
 use quinn::crypto::rustls::QuicServerConfig;
 use quinn::{ConnectionError, Endpoint, EndpointConfig, TokioRuntime, TransportErrorCode};
@@ -12,10 +10,10 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use towline_proto::calls::Carrier;
 use towline_proto::link::Fingerprint;
-use towline_proto::{Code, Error, Result};
 
 use super::quic::{self, QuicStream};
 use super::{Key, key, tls};
+use crate::prelude::*;
 use crate::wire::Stream;
 
 /// Bounds on QUIC attempts that have not been looked at yet.
@@ -42,7 +40,7 @@ enum Handshake {
 }
 
 /// A peer that has proven its key.
-pub struct Visitor {
+pub struct Secured {
     pub key: Fingerprint,
     pub stream: Box<dyn Stream>,
     quic: Option<quinn::Connection>,
@@ -113,7 +111,7 @@ impl Drop for Listener {
 impl Arrival {
     /// The handshake, which takes as long as the peer likes. `host_key_mismatch` means that the peer
     /// expected another key of this host.
-    pub async fn secure(self) -> Result<Visitor> {
+    pub async fn secure(self) -> Result<Secured> {
         let failed = |wrong_key, cause: &dyn std::fmt::Display| match wrong_key {
             true => Error::new(Code::HostKeyMismatch, "the machine expected another host key"),
             false => Error::new(Code::LinkDown, format!("the handshake failed: {cause}")),
@@ -131,7 +129,7 @@ impl Arrival {
                 let key = key_of(chain.as_deref().map(Vec::as_slice))?;
                 let (send, receive) = connection.accept_bi().await.map_err(quic_failed)?;
                 let quic = Some(connection.clone());
-                Ok(Visitor { key, stream: Box::new(QuicStream { connection, send, receive }), quic })
+                Ok(Secured { key, stream: Box::new(QuicStream { connection, send, receive }), quic })
             }
             Handshake::Tls(socket, acceptor) => {
                 let _ = socket.set_nodelay(true);
@@ -140,7 +138,7 @@ impl Arrival {
                     failed(inner == Some(&rustls::Error::AlertReceived(tls::WRONG_KEY)), &cause)
                 })?;
                 let key = key_of(stream.get_ref().1.peer_certificates())?;
-                Ok(Visitor { key, stream: Box::new(stream), quic: None })
+                Ok(Secured { key, stream: Box::new(stream), quic: None })
             }
         }
     }
@@ -151,7 +149,7 @@ fn key_of(chain: Option<&[CertificateDer]>) -> Result<Fingerprint> {
     key.ok_or_else(|| Error::new(Code::LinkDown, "the peer showed no key"))
 }
 
-impl Visitor {
+impl Secured {
     pub fn carrier(&self) -> Carrier {
         if self.quic.is_some() { Carrier::Quic } else { Carrier::Tls }
     }

@@ -1,14 +1,13 @@
 //! Joining a team, and what a joined machine remembers of it.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
 use towline_proto::link::{Admission, AdmissionRequest, Fingerprint, JoinTicket, Joining};
-use towline_proto::{Code, Error, MachineKind, Name, Result};
+use towline_proto::{MachineKind, Name};
 
-use super::{Key, knock};
+use super::{Key, ask_admission};
 use crate::file_names::{CONFIG, MEMBERSHIP, TEAM_KEY};
+use crate::prelude::*;
 use crate::{Home, checked, client, os, variables};
 
 const VERSION: u32 = 1;
@@ -40,15 +39,12 @@ pub fn join(ticket: &JoinTicket, name: Option<Name>, accepts_work: bool) -> Resu
     // On disk before the ticket is spent, so that a join whose answer is lost can be repeated.
     let key = Key::open_or_make(&path)?;
 
-    let request = AdmissionRequest {
-        join: Some(Joining { secret: ticket.secret.clone(), name }),
-        accepts_work,
-        queued: 0,
-    };
+    let join = Some(Joining { secret: ticket.secret.clone(), name });
+    let request = AdmissionRequest { join, accepts_work, queued: 0 };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(Error::io("cannot start the runtime"))?;
     let answer = runtime.block_on(async {
-        let answer = knock(&ticket.address, &ticket.key, &key, &request).await;
+        let answer = ask_admission(&ticket.address, &ticket.key, &key, &request).await;
         // Lets the connection's last packet leave, which tells the host of a key that was not expected.
         tokio::task::yield_now().await;
         answer.map(|(admission, _)| admission)

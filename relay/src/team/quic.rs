@@ -2,12 +2,12 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use quinn::{Connection, RecvStream, SendStream, TransportConfig, VarInt};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use crate::prelude::*;
 
 /// What a peer may send ahead of the reader: before it is admitted, and after.
 pub(super) const STRANGERS_WINDOW: VarInt = VarInt::from_u32(16 << 10);

@@ -1,4 +1,4 @@
-//! The fault campaign. `docs/faults.md` describes it.
+//! The fault campaign. `docs/internals/faults.md` describes it.
 #![cfg(target_os = "linux")]
 
 mod caller;

@@ -1,4 +1,4 @@
-//! The real binary, end to end. `docs/testing.md` describes the harness.
+//! The real binary, end to end. `docs/internals/testing.md` describes the harness.
 
 mod agents;
 mod backups;

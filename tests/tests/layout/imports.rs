@@ -148,7 +148,7 @@ impl Crate {
             _ if file.defined.contains(first) && (rest.is_empty() || !self.0.contains_key(&child)) => {
                 vec![(from.clone(), true)]
             }
-            _ if self.0.contains_key(&child) && !(rest.is_empty() && !through(first).is_empty()) => {
+            _ if self.0.contains_key(&child) && (!rest.is_empty() || through(first).is_empty()) => {
                 go_on(&child)
             }
             _ if !through(first).is_empty() => {

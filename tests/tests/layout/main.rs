@@ -16,7 +16,7 @@ const LAYOUT: [(&str, &str); 6] = [
     ),
     (
         "relay",
-        "support variables file_names os versioned damage checked home config environments spool wire client \
+        "prelude support variables file_names os versioned damage checked home config environments spool wire client \
          team outbox logind watchdog keepalive dashboard git confinement process agents keeper launch daemon \
          attach command",
     ),

@@ -71,53 +71,49 @@ pub(crate) fn receive(cx: &mut Cx, input: ListenerInput) -> Result<()> {
             cx.changed(TOPIC);
             Ok(())
         }
-        ListenerInput::Knocked(visit) => {
-            let answer = admit(cx, &visit);
+        ListenerInput::AskedAdmission(peer) => {
+            let answer = admit(cx, &peer);
             if let Err(error) = &answer {
                 cx.discard();
-                let holder = MACHINE_KEYS.get(cx.tx, &visit.key)?.map(|holder| holder.name);
-                let joining = visit.knock.join.as_ref().map(|joining| joining.name.clone());
+                let holder = MACHINE_KEYS.get(cx.tx, &peer.key)?.map(|holder| holder.name);
+                let joining = peer.request.join.as_ref().map(|joining| joining.name.clone());
                 let about =
-                    json!({"machine": holder.or(joining), "key": visit.key, "queued": visit.knock.queued});
-                log_refusal(cx, visit.from, about, error)?;
+                    json!({"machine": holder.or(joining), "key": peer.key, "queued": peer.request.queued});
+                log_refusal(cx, peer.from, about, error)?;
             }
-            cx.output(Output::Listener(ListenerOutput::Answer { visit: visit.number, answer }));
+            cx.output(Output::Listener(ListenerOutput::Answer { peer: peer.number, answer }));
             Ok(())
         }
         ListenerInput::Doubted { from, error } => log_refusal(cx, from, json!({}), &error),
     }
 }
 
-fn admit(cx: &mut Cx, visit: &Peer) -> Result<Admission> {
+fn admit(cx: &mut Cx, peer: &Peer) -> Result<Admission> {
     // A known key needs no ticket, which also makes a join safe to repeat.
-    let mut machine = match (MACHINE_KEYS.get(cx.tx, &visit.key)?, &visit.knock.join) {
+    let mut machine = match (MACHINE_KEYS.get(cx.tx, &peer.key)?, &peer.request.join) {
         (Some(holder), _) => MACHINES.get(cx.tx, &holder.machine)?.ok_or_else(|| {
             let message = format!("{} has been revoked; what it had queued will not be applied", holder.name);
             Error::forbidden(message).next("To start afresh: towline uninstall, then join with a new ticket")
         })?,
-        (None, Some(joining)) => join(cx, visit, joining)?,
+        (None, Some(joining)) => join(cx, peer, joining)?,
         (None, None) => {
             return Err(Error::new(Code::LoginFailed, "the host does not know this machine's key")
                 .next("Ask for a ticket, and join again"));
         }
     };
-    if let Some(joined) = machine.joined.as_mut().filter(|it| it.accepts_work != visit.knock.accepts_work) {
-        joined.accepts_work = visit.knock.accepts_work;
+    if let Some(joined) = machine.joined.as_mut().filter(|it| it.accepts_work != peer.request.accepts_work) {
+        joined.accepts_work = peer.request.accepts_work;
         machine.save(cx);
-        events::of_machine(
-            cx,
-            &machine,
-            EventKind::MachineChanged,
-            json!({"acceptsWork": visit.knock.accepts_work}),
-        )?;
+        let data = json!({"acceptsWork": peer.request.accepts_work});
+        events::of_machine(cx, &machine, EventKind::MachineChanged, data)?;
     }
-    cx.memory_mut::<Listener>().carriers.insert(machine.id.clone(), visit.via);
+    cx.memory_mut::<Listener>().carriers.insert(machine.id.clone(), peer.via);
     let member = members::linked(cx, &machine.member)?;
     let host = cx.host.setup.host.clone();
     Ok(Admission { host, machine: machine.id, name: machine.name, member: member.name, role: member.role })
 }
 
-fn join(cx: &mut Cx, visit: &Peer, Joining { secret, name }: &Joining) -> Result<MachineRecord> {
+fn join(cx: &mut Cx, peer: &Peer, Joining { secret, name }: &Joining) -> Result<MachineRecord> {
     // The ticket comes first, so that a stranger learns no names. A later refusal leaves it unspent.
     let member = members::redeem(cx, secret)?;
     if machines::named(cx, name.as_str())?.is_some() {
@@ -140,16 +136,16 @@ fn join(cx: &mut Cx, visit: &Peer, Joining { secret, name }: &Joining) -> Result
         route: None,
         adding: false,
         joined: Some(Joined {
-            key: visit.key.clone(),
+            key: peer.key.clone(),
             role: member.role,
-            accepts_work: visit.knock.accepts_work,
+            accepts_work: peer.request.accepts_work,
         }),
         shared_with: BTreeSet::new(),
         max_workers: None,
     };
     machine.save(cx);
-    MACHINE_KEYS.put(cx.tx, &visit.key, &KeyHolder { machine: machine.id.clone(), name: name.clone() });
-    let data = json!({"from": visit.from, "key": visit.key, "acceptsWork": visit.knock.accepts_work});
+    MACHINE_KEYS.put(cx.tx, &peer.key, &KeyHolder { machine: machine.id.clone(), name: name.clone() });
+    let data = json!({"from": peer.from, "key": peer.key, "acceptsWork": peer.request.accepts_work});
     events::of_machine(cx, &machine, EventKind::MachineJoined, data)?;
     Ok(machine)
 }

@@ -57,11 +57,8 @@ pub(crate) fn to_format_2(tx: &mut Tx, now: Time) -> Result<()> {
         let turn = offer.map(|OldOffer { id, slots }| (id, LeaseState::Turn(launch.id.clone()), slots));
         let of_tools = leases.into_iter().map(|OldLease { slot, awaited, returned }| {
             let id = format!("{}{}", DeliveryId::PREFIX, digest(&[launch.id.as_str(), slot.id.as_str()]));
-            (
-                id.as_str().into(),
-                LeaseState::Tool { launch: launch.id.clone(), awaited, returned },
-                vec![slot],
-            )
+            let state = LeaseState::Tool { launch: launch.id.clone(), awaited, returned };
+            (id.as_str().into(), state, vec![slot])
         });
         for (id, state, slots) in turn.into_iter().chain(of_tools) {
             Lease { id, consumer: launch.actor.clone(), at: now, state, slots, unseen: false }.save(tx);

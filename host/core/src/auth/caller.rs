@@ -5,7 +5,7 @@ use towline_proto::link::Context;
 use crate::prelude::*;
 use crate::records::events::Cause;
 
-/// Who is calling. Only [`resolve`] makes one, and [`Asker::recall`] makes that one again.
+/// Who is calling. Only `claims::resolve` makes one, and [`RecordedCaller::recall`] makes that one again.
 #[derive(Clone)]
 pub(crate) struct Caller {
     pub(crate) id: ActorId,

@@ -82,7 +82,7 @@ pub enum Input {
     },
     /// Given now and then, for retention and the host's own backups.
     Upkeep,
-    /// The time given by [`Core::deadline`](super::Core::deadline) has come.
+    /// The time given by [`Core::deadline`](crate::Core::deadline) has come.
     Tick,
 }
 

@@ -8,10 +8,10 @@ use towline_proto::{Error, Result};
 
 #[derive(Debug)]
 pub enum ListenerInput {
-    /// What came of [`DoorOutput::Listen`]. After a failure, a success may follow.
+    /// What came of [`ListenerOutput::Listen`]. After a failure, a success may follow.
     Listened { asked: SocketAddr, result: Result<Bound> },
-    /// Answered by [`DoorOutput::Answer`].
-    Knocked(Peer),
+    /// Answered by [`ListenerOutput::Answer`].
+    AskedAdmission(Peer),
     /// A peer broke off because it expected another host key.
     Doubted { from: SocketAddr, error: Error },
 }
@@ -21,7 +21,7 @@ pub enum ListenerOutput {
     /// Listen here from now on, or nowhere.
     Listen(Option<SocketAddr>),
     Answer {
-        visit: u64,
+        peer: u64,
         answer: Result<Admission>,
     },
 }
@@ -41,5 +41,5 @@ pub struct Peer {
     pub key: Fingerprint,
     pub from: SocketAddr,
     pub via: Carrier,
-    pub knock: AdmissionRequest,
+    pub request: AdmissionRequest,
 }

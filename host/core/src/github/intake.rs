@@ -68,12 +68,8 @@ pub(crate) fn take(
             // GitHub's times are whole seconds. Of the first second, what was already there is history.
             Subject::Issue(_) if is_first && remark.at == marks.start => {}
             Subject::Issue(_) if !is_allowed(config, &remark) => {
-                log(
-                    cx,
-                    EventKind::GithubNotAllowed,
-                    None,
-                    json!({"author": remark.author, "url": remark.url}),
-                )?;
+                let data = json!({"author": remark.author, "url": remark.url});
+                log(cx, EventKind::GithubNotAllowed, None, data)?;
             }
             Subject::Issue(issue) => match threads::of_issue(cx, &repo.name, issue.number)? {
                 Some(_) if remark.kind == RemarkKind::Assignment => {}

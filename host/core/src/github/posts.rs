@@ -76,15 +76,8 @@ pub(crate) fn send_due(cx: &mut Cx, config: &GithubConfig, repo: &RepoName) -> R
     schedule.posting = if next.is_some() { Posting::Out } else { Posting::Idle };
     if let Some((Seq(id), Unposted { number, marker, body, at })) = next {
         let (api_url, repo, since) = (config.api_url.clone(), repo.clone(), at - SKEW);
-        cx.output(Output::Github(GithubRequest::Post(Post {
-            id,
-            api_url,
-            repo,
-            number,
-            marker,
-            body,
-            since,
-        })));
+        let post = Post { id, api_url, repo, number, marker, body, since };
+        cx.output(Output::Github(GithubRequest::Post(post)));
     }
     Ok(())
 }

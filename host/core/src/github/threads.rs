@@ -153,12 +153,8 @@ impl Thread {
                     let mut run = run.clone();
                     run.generation += 1;
                     leases::fence(cx, &Mailbox::Run(run.id.clone()))?;
-                    log(
-                        cx,
-                        EventKind::GithubRevived,
-                        Some(&run.id),
-                        json!({"previous": run.coordinator_handle}),
-                    )?;
+                    let data = json!({"previous": run.coordinator_handle});
+                    log(cx, EventKind::GithubRevived, Some(&run.id), data)?;
                     self.start(cx, run, planned, &mut due)?;
                 }
                 Err(reason) => return due.into_iter().try_for_each(|seq| self.hold(cx, seq, &reason)),

@@ -86,12 +86,8 @@ impl Paging {
 
     pub(crate) fn oldest(cursor: &Option<String>, limit: u32) -> Result<Self> {
         let after = parse_cursor(cursor)?.map(Seq);
-        Ok(Self {
-            after,
-            limit: check_limit(limit)? as usize,
-            direction: Direction::Ascending,
-            most_read: usize::MAX,
-        })
+        let limit = check_limit(limit)? as usize;
+        Ok(Self { after, limit, direction: Direction::Ascending, most_read: usize::MAX })
     }
 
     /// The page may then end early, even with no items, and say that there is more.

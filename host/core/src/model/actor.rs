@@ -52,7 +52,7 @@ pub(crate) struct ActorRecord {
     pub(crate) launch: Option<LaunchId>,
     /// The run that it made or used last, anywhere.
     pub(crate) current_run: Option<RunId>,
-    /// The same in each repository, by [`Caller::project`](super::caller::Caller::project).
+    /// The same in each repository, by `Caller::project`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) project_runs: BTreeMap<String, RunId>,
     /// Its latest dispatch, active or not.

@@ -208,13 +208,8 @@ fn tell_finish(cx: &mut Cx, run: &RunId) -> Result<()> {
         "{failures}{gaps}See the tasks: towline task-list --run {run}\nBring their branches home: towline worktree fetch --run {run}"
     );
     let subject = format!("Run finished: {}{partial}", tally(cx, run)?);
-    tell(
-        cx,
-        run,
-        (MessageType::Status, EventKind::RunFinished),
-        (subject, body),
-        json!({"event": EventKind::RunFinished}),
-    )
+    let payload = json!({"event": EventKind::RunFinished});
+    tell(cx, run, (MessageType::Status, EventKind::RunFinished), (subject, body), payload)
 }
 
 fn tell_stall(cx: &mut Cx, run: &RunId, causes: &[Cause]) -> Result<()> {

@@ -177,11 +177,8 @@ pub(crate) fn wait(cx: &Cx, task: &TaskRecord) -> Result<Option<Wait>> {
     let Some((start, view)) = STARTS.get(cx.tx, &task.id)?.zip(view(cx, task)?) else { return Ok(None) };
     let why = view.obstacle.unwrap_or_else(|| "the host is stopping".into());
     if !start.open_machines(cx)?.is_empty() {
-        return Ok(Some(Wait {
-            what: format!("waits: {why}"),
-            remedy: "machine list".into(),
-            may_pass: true,
-        }));
+        let what = format!("waits: {why}");
+        return Ok(Some(Wait { what, remedy: "machine list".into(), may_pass: true }));
     }
     let remedy = match start.retry_can_help(cx)? {
         true => format!("task-update --id {} --status ready", task.id),

@@ -10,7 +10,7 @@ use crate::records::events;
 fn step<R: DeserializeOwned>(wakeup: Wakeup, job: SnapshotJob) -> Result<Step<R>> {
     match wakeup {
         Wakeup::JobDone(result) => {
-            serde_json::from_value(result?).map(Step::Done).map_err(Error::io("the chore's result"))
+            serde_json::from_value(result?).map(Step::Done).map_err(Error::io("the job's result"))
         }
         _ => Ok(Step::Later { progress: Progress::Begun, awaiting: Awaiting::Job(job) }),
     }

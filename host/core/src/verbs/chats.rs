@@ -181,13 +181,8 @@ fn decide(
     let order = Order::Decide { launch: launch.id.clone(), approval: prompt.id.clone(), allow, reason };
     orders::give(cx, &launch.machine, order)?;
     let data = json!({"address": address});
-    events::log(
-        cx,
-        caller,
-        if allow { EventKind::PromptApproved } else { EventKind::PromptDenied },
-        None,
-        data,
-    )?;
+    let kind = if allow { EventKind::PromptApproved } else { EventKind::PromptDenied };
+    events::log(cx, caller, kind, None, data)?;
     Ok(DecisionReply { approval: prompt.view(&actor), allowed: allow })
 }
 

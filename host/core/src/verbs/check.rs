@@ -249,11 +249,8 @@ impl Rule for Inbox {
                 .get(cx.tx, id)?
                 .filter(|it| mailboxes.contains(&it.mailbox) && is_shown(&it.message));
             let message = found.ok_or_else(|| not_in_inbox(id))?.view(cx)?;
-            return part(
-                message,
-                parse_cursor(&self.cursor)?.unwrap_or_default(),
-                tool_results::room(caller),
-            );
+            let from = parse_cursor(&self.cursor)?.unwrap_or_default();
+            return part(message, from, tool_results::room(caller));
         }
         let paging = Paging::newest(&self.cursor, self.limit.unwrap_or(20))?;
         let page = history(cx, &mailboxes, paging, is_shown)?;
@@ -278,11 +275,8 @@ fn part(mut message: Message, from: u64, room: usize) -> Result<InboxReply> {
     let payload_from = message.body.len().clamp(from, end);
     message.body = text[from..payload_from].to_owned();
     message.payload = (payload_from < end).then(|| text[payload_from..end].to_owned());
-    Ok(InboxReply {
-        count: 1,
-        next_cursor: (end < text.len()).then(|| end.to_string()),
-        messages: vec![message],
-    })
+    let next_cursor = (end < text.len()).then(|| end.to_string());
+    Ok(InboxReply { count: 1, next_cursor, messages: vec![message] })
 }
 
 /// How many bytes of `text` fit `room` when indented or escaped. It ends with a line if it can.

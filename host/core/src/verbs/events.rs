@@ -65,11 +65,12 @@ impl Flow for Events {
         if latest {
             page.items.reverse();
         }
+        let has_earlier = latest && page.more;
         Ok(Step::Done(EventsReply {
             events: page.items,
             cursor: cursor.to_string(),
             next_cursor,
-            has_earlier: latest && page.more,
+            has_earlier,
         }))
     }
 }

@@ -94,11 +94,7 @@ impl Rule for GateList {
                 let gate = GATES.linked(cx.tx, id)?.gate;
                 Ok(self.status.is_none_or(|status| status == gate.status).then_some(gate))
             })?;
-        Ok(GateListReply {
-            run_id: run.id,
-            count: page.items.len(),
-            next_cursor: page.next_cursor(),
-            gates: page.items,
-        })
+        let next_cursor = page.next_cursor();
+        Ok(GateListReply { run_id: run.id, count: page.items.len(), next_cursor, gates: page.items })
     }
 }

@@ -179,11 +179,8 @@ fn removed(call: &MachineRemove, cx: &mut Cx, caller: &Caller, reached: bool) ->
     let machine = access::own_machine(cx, caller, &call.name, "remove")?;
     deletion::remove_machine(cx, caller, &machine)?;
     log(cx, caller, EventKind::MachineRemoved, &machine)?;
-    Ok(Step::Done(MachineRemoveReply {
-        removed: machine.name,
-        relay_stopped: reached,
-        purged: reached && call.purge,
-    }))
+    let purged = reached && call.purge;
+    Ok(Step::Done(MachineRemoveReply { removed: machine.name, relay_stopped: reached, purged }))
 }
 
 impl Flow for MachineDoctor {

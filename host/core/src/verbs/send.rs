@@ -150,11 +150,8 @@ impl Rule for Reply {
                     .next(format!("To correct it: towline send --to {from_handle} --subject TEXT"))
                     .with("answer", clipped(&first.message.body, 1000)));
             }
-            return Ok(ReplyReply {
-                message: as_sent(cx, caller, first, from_handle)?,
-                question,
-                duplicate: Some(true),
-            });
+            let message = as_sent(cx, caller, first, from_handle)?;
+            return Ok(ReplyReply { message, question, duplicate: Some(true) });
         }
         let sender = ACTORS.find(cx.tx, original.from.as_ref())?;
         let sender = sender.ok_or_else(|| {

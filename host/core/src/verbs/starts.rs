@@ -132,12 +132,8 @@ fn start_reply(cx: &Cx, dispatch: DispatchRecord) -> Result<WorkerStartReply> {
         Start::Unconfirmed if dispatch.is_active() => (WorkerState::OutcomeUnknown, "start_ordered"),
         Start::Unconfirmed => (WorkerState::Failed, "start_ordered"),
     };
-    let worker = Resource {
-        kind: "terminal".into(),
-        role: "agent".into(),
-        id: dispatch.assignee_handle.clone(),
-        action: None,
-    };
+    let id = dispatch.assignee_handle.clone();
+    let worker = Resource { kind: "terminal".into(), role: "agent".into(), id, action: None };
     let worktree = launch.as_ref().and_then(|launch| launch.new_worktree.as_ref()?.resource());
     let (ready, may_run) =
         (state == WorkerState::Ready, launch.as_ref().is_some_and(|launch| !launch.has_ended()));

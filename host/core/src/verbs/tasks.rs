@@ -31,12 +31,8 @@ impl Rule for TaskList {
             }
             Ok(Some(task))
         })?;
-        Ok(TaskListReply {
-            run_id: run.id,
-            count: page.items.len(),
-            next_cursor: page.next_cursor(),
-            tasks: page.items,
-        })
+        let next_cursor = page.next_cursor();
+        Ok(TaskListReply { run_id: run.id, count: page.items.len(), next_cursor, tasks: page.items })
     }
 }
 

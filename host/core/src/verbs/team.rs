@@ -65,11 +65,8 @@ impl Flow for TeamListen {
         match result {
             Ok(bound) => {
                 let advertise = self.advertise.clone().unwrap_or(bound.likely_address);
-                listening(
-                    cx,
-                    caller,
-                    Some(ListenerSettings { address: bound.address, advertise, key: bound.key }),
-                )
+                let settings = ListenerSettings { address: bound.address, advertise, key: bound.key };
+                listening(cx, caller, Some(settings))
             }
             Err(error) => {
                 let earlier = listener::settings(cx)?.map(|settings| settings.address);
@@ -170,11 +167,8 @@ impl Rule for TeamList {
         if page.last.is_none() {
             page.items.push(show(MemberRecord::first()));
         }
-        Ok(TeamListReply {
-            listening: listener::view(cx)?,
-            next_cursor: page.next_cursor(),
-            members: page.items,
-        })
+        let next_cursor = page.next_cursor();
+        Ok(TeamListReply { listening: listener::view(cx)?, next_cursor, members: page.items })
     }
 }
 

@@ -154,11 +154,8 @@ impl Flow for TerminalRead {
         let output = processes::output(wakeup)?;
         let terminal =
             Terminal { tail: output.lines, ..view(cx, &Process::of_launch(cx, progress.launch()?)?) };
-        Ok(Step::Done(TerminalReadReply {
-            terminal,
-            cursor: output.cursor.to_string(),
-            truncated: output.truncated,
-        }))
+        let cursor = output.cursor.to_string();
+        Ok(Step::Done(TerminalReadReply { terminal, cursor, truncated: output.truncated }))
     }
 }
 

@@ -99,12 +99,8 @@ impl Flow for WorkerStop {
         }
         if dispatch.is_active() {
             let why = format!("it was stopped by {}", caller.address);
-            dispatch.end(
-                cx,
-                caller,
-                if running { Ending::Stopping(why) } else { Ending::Stopped(why) },
-                Move::Held,
-            )?;
+            let ending = if running { Ending::Stopping(why) } else { Ending::Stopped(why) };
+            dispatch.end(cx, caller, ending, Move::Held)?;
         }
         if let Some(launch) = &mut launch {
             launch.stop(cx)?;

@@ -144,12 +144,8 @@ fn settle<'a>(
         messages::post(cx, Draft { payload: Some(payload), ..draft }, coordinator_of(cx, dispatch)?)?;
     result["messageId"] = json!(message.id());
     RESULTS.put(cx.tx, &dispatch.task, &result.to_string());
-    dispatch.end(
-        cx,
-        cause,
-        Ending::Reported(verdict, message.id().clone()),
-        Move::Settled(task_status(verdict)),
-    )?;
+    let ending = Ending::Reported(verdict, message.id().clone());
+    dispatch.end(cx, cause, ending, Move::Settled(task_status(verdict)))?;
     Ok(message)
 }
 

@@ -25,17 +25,17 @@ use crate::dial::shell::{Carrier, GRACE, Shell};
 pub(super) async fn open(
     ssh: &Ssh<'_>,
     may_hand_over: bool,
-    audience: &mut Prompter<'_>,
+    prompter: &mut Prompter<'_>,
 ) -> Result<Shell, Failure> {
     let known = KnownHosts::load(&ssh.settings)?;
-    let mut connection = connect(ssh, &known, audience).await?;
+    let mut connection = connect(ssh, &known, prompter).await?;
     let key = connection
         .heard
         .host_key
         .get()
         .ok_or_else(|| connection::unreachable_host(ssh, "it showed no host key"))?;
-    let may_type_secrets = trust(ssh, &known, key, audience).await?;
-    Login { ssh, connection: &mut connection, audience, may_type_secrets, may_hand_over }.run().await?;
+    let may_type_secrets = trust(ssh, &known, key, prompter).await?;
+    Login { ssh, connection: &mut connection, prompter, may_type_secrets, may_hand_over }.run().await?;
     let start = async {
         let channel = connection.handle.channel_open_session().await?;
         channel.exec(true, "sh").await.map(|()| channel)
@@ -47,9 +47,9 @@ pub(super) async fn open(
 async fn connect(
     ssh: &Ssh<'_>,
     known: &KnownHosts<'_>,
-    audience: &Prompter<'_>,
+    prompter: &Prompter<'_>,
 ) -> Result<Connection, Failure> {
-    let (settings, limit) = (&ssh.settings, ssh.connect_timeout(audience));
+    let (settings, limit) = (&ssh.settings, ssh.connect_timeout(prompter));
     let (stream, socket) = reach(settings, settings.port()?, limit)
         .await
         .map_err(|cause| connection::unreachable_host(ssh, cause))?;
@@ -60,7 +60,7 @@ async fn connect(
         ..Config::default()
     };
     let heard = Arc::new(Heard::default());
-    let listener = Listener { heard: heard.clone(), notes: audience.notes().map(|notes| notes.downgrade()) };
+    let listener = Listener { heard: heard.clone(), notes: prompter.notes().map(|notes| notes.downgrade()) };
     match timeout(limit, client::connect_stream(Arc::new(config), stream, listener)).await {
         Ok(Ok(handle)) => Ok(Connection { handle, heard, _socket: socket }),
         Ok(Err(cause @ russh::Error::NoCommonAlgo { .. })) => {
@@ -125,7 +125,7 @@ async fn trust(
     ssh: &Ssh<'_>,
     known: &KnownHosts<'_>,
     offered: &HostKey,
-    audience: &mut Prompter<'_>,
+    prompter: &mut Prompter<'_>,
 ) -> Result<bool> {
     let (name, key) = (&known.name, &offered.key);
     let shown = format!("{} {}", key.algorithm(), key.fingerprint(HashAlg::Sha256));
@@ -144,11 +144,11 @@ async fn trust(
         Verdict::Unknown => {}
     }
     let accepted = match ssh.settings.text("stricthostkeychecking").unwrap_or("ask") {
-        policy if policy == "accept-new" || is_lax || audience.accepts_new_host_key() => true,
-        "ask" if audience.is_interactive() => {
+        policy if policy == "accept-new" || is_lax || prompter.accepts_new_host_key() => true,
+        "ask" if prompter.is_interactive() => {
             let question =
                 format!("The host key of {name} is not known.\nIt is {shown}\nTrust it? (yes/no) ");
-            let answer = audience.ask(question, false).await?;
+            let answer = prompter.ask(question, false).await?;
             answer.trim().eq_ignore_ascii_case("yes") || shown.ends_with(&format!(" {}", answer.trim()))
         }
         _ => false,
@@ -157,7 +157,7 @@ async fn trust(
         return Err(ssh.unknown_host_key(name, &shown));
     }
     if let Some(path) = known.record(key)? {
-        audience.step(format!("Recorded the host key {shown} in {}", path.display()));
+        prompter.step(format!("Recorded the host key {shown} in {}", path.display()));
     }
     Ok(true)
 }

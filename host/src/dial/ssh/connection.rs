@@ -43,7 +43,7 @@ pub(crate) struct Listener {
 impl client::Handler for Listener {
     type Error = russh::Error;
 
-    /// Only keeps the key. [`trust`] judges it, and may ask the user, before any login is tried.
+    /// Only keeps the key. `trust` judges it, and may ask the user, before any login is tried.
     async fn check_server_key(&mut self, key: &PublicKeyOrCertificate) -> Result<bool, Self::Error> {
         let key = HostKey { key: key.public_key(), certificate: key.certificate().cloned() };
         Ok(self.heard.host_key.set(key).is_ok())

@@ -12,7 +12,7 @@ use russh::keys::{Algorithm, Certificate, HashAlg, PublicKey};
 use towline_proto::{Error, Result};
 
 use super::settings::{Settings, matches};
-use crate::dial::unix::make_private_folders;
+use crate::dial::os::make_private_folders;
 
 pub(super) struct HostKey {
     pub(super) key: PublicKey,

@@ -19,13 +19,13 @@ use super::connection::{Connection, unreachable_host};
 use super::identities::{self, Holder, Identity};
 use super::target::{Failure, Ssh};
 use crate::dial::bootstrap::PATIENCE;
+use crate::dial::os;
 use crate::dial::prompter::Prompter;
-use crate::dial::unix;
 
 pub(super) struct Login<'a, 'b> {
     pub(super) ssh: &'a Ssh<'a>,
     pub(super) connection: &'a mut Connection,
-    pub(super) audience: &'a mut Prompter<'b>,
+    pub(super) prompter: &'a mut Prompter<'b>,
     pub(super) may_type_secrets: bool,
     pub(super) may_hand_over: bool,
 }
@@ -88,7 +88,7 @@ impl Login<'_, '_> {
             let kerberos = settings.is_on("gssapiauthentication")
                 && may(MethodKind::GssapiWithMic, "gssapiauthentication");
             let may_type =
-                self.may_type_secrets && !(kerberos && self.may_hand_over && !self.audience.has_answered());
+                self.may_type_secrets && !(kerberos && self.may_hand_over && !self.prompter.has_answered());
             if may(MethodKind::PublicKey, "pubkeyauthentication")
                 && let Some(key) = keys.pop_front()
             {
@@ -132,20 +132,20 @@ impl Login<'_, '_> {
 
     /// With someone there, the server or the agent may be waiting for their approval.
     fn limit(&self) -> Duration {
-        if self.audience.is_present() { 4 * PATIENCE } else { PATIENCE }
+        if self.prompter.is_present() { 4 * PATIENCE } else { PATIENCE }
     }
 
     /// How often each secret may be asked for.
     fn tries(&self) -> u64 {
         let settings = &self.ssh.settings;
-        if !self.audience.is_interactive() || settings.is_on("batchmode") {
+        if !self.prompter.is_interactive() || settings.is_on("batchmode") {
             return 0;
         }
         settings.text("numberofpasswordprompts").and_then(|count| count.parse().ok()).unwrap_or(3)
     }
 
     fn refused(&self, detail: &str) -> Failure {
-        let error = self.ssh.login_failed(detail, self.audience);
+        let error = self.ssh.login_failed(detail, self.prompter);
         if self.may_type_secrets { Failure::Refused(error) } else { Failure::Final(error) }
     }
 
@@ -161,11 +161,11 @@ impl Login<'_, '_> {
         reply.map_err(|_| self.lost("the login timed out"))?.map_err(|cause| self.lost(cause))
     }
 
-    async fn agent(&mut self) -> Option<(AgentClient<unix::AgentStream>, Vec<AgentIdentity>)> {
+    async fn agent(&mut self) -> Option<(AgentClient<os::AgentStream>, Vec<AgentIdentity>)> {
         let socket = self.ssh.settings.agent(self.ssh.agent.clone())?;
         let binding = self.connection.handle.agent_session_binding().cloned();
         let list = async {
-            let mut agent = unix::connect_agent(socket).await?;
+            let mut agent = os::connect_agent(socket).await?;
             // Keys that are restricted to certain hosts need this; older agents refuse it.
             if let Some(binding) = binding {
                 let _ = agent.bind_session(&binding, false).await;
@@ -179,7 +179,7 @@ impl Login<'_, '_> {
     async fn offer(
         &mut self,
         identity: &Identity,
-        agent: Option<&mut AgentClient<unix::AgentStream>>,
+        agent: Option<&mut AgentClient<os::AgentStream>>,
     ) -> Result<Offered, Failure> {
         let (user, limit) = (self.user(), self.limit());
         let mut hash = None;
@@ -249,7 +249,7 @@ impl Login<'_, '_> {
     async fn unlock(&mut self, path: &Path) -> Result<Option<PrivateKey>, Failure> {
         for _ in 0..self.tries() {
             let passphrase =
-                self.audience.ask(format!("Enter passphrase for key '{}': ", path.display()), true).await?;
+                self.prompter.ask(format!("Enter passphrase for key '{}': ", path.display()), true).await?;
             if passphrase.is_empty() {
                 break;
             }
@@ -264,7 +264,7 @@ impl Login<'_, '_> {
     async fn give_password(&mut self) -> Result<AuthResult, Failure> {
         let (user, limit) = (self.user(), self.limit());
         let password =
-            self.audience.ask(format!("{user}@{}'s password: ", self.ssh.settings.host_name()), true).await?;
+            self.prompter.ask(format!("{user}@{}'s password: ", self.ssh.settings.host_name()), true).await?;
         let answer = timeout(limit, self.connection.handle.authenticate_password(user, password)).await;
         self.settle(answer)
     }
@@ -285,13 +285,13 @@ impl Login<'_, '_> {
                 }
                 Challenge::InfoRequest { name, instructions, prompts } => {
                     for text in [name, instructions].iter().filter(|text| !text.trim().is_empty()) {
-                        self.audience.step(format!("{:.4096}", text.trim()));
+                        self.prompter.step(format!("{:.4096}", text.trim()));
                     }
                     let mut answers = Vec::new();
                     for prompt in prompts {
                         was_asked = true;
                         answers.push(
-                            self.audience
+                            self.prompter
                                 .ask(format!("{asker} {:.4096}", prompt.prompt), !prompt.echo)
                                 .await?,
                         );

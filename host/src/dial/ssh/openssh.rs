@@ -13,8 +13,8 @@ use super::target::{Ssh, host_key_mismatch};
 use crate::dial::askpass::Prompts;
 use crate::dial::bootstrap::{Bootstrap, Interruption, PATIENCE};
 use crate::dial::command::spawn;
+use crate::dial::os::ProcessGroup;
 use crate::dial::prompter::Prompter;
-use crate::dial::unix::Family;
 
 /// What a config may ask for that suits a person's session and not a link. Without
 /// `ControlMaster=no` the link could become the master of the user's sessions, and take them with it.
@@ -42,29 +42,29 @@ pub(super) async fn open<'r>(
     ssh: &Ssh<'_>,
     home: &'r Home,
     route: &'r Route,
-    audience: &mut Prompter<'_>,
+    prompter: &mut Prompter<'_>,
 ) -> Result<Bootstrap<'r>> {
-    let mut command = command(ssh, audience, &[])?;
+    let mut command = command(ssh, prompter, &[])?;
     let prompts = Prompts::of(&mut command)?;
     let mut bootstrap = Bootstrap::begin(spawn(command)?, home, route).await?;
-    let mut limit = PATIENCE.max(ssh.connect_timeout(audience));
+    let mut limit = PATIENCE.max(ssh.connect_timeout(prompter));
     let lapse = loop {
         tokio::select! {
             greeted = bootstrap.hear_greeting() => match greeted {
                 Ok(()) => return Ok(bootstrap),
                 Err(lapse) => break lapse,
             },
-            prompt = prompts.next() => prompt?.put_to(audience).await?,
+            prompt = prompts.next() => prompt?.put_to(prompter).await?,
             () = sleep(limit) => break Interruption::Silent,
         }
         // The server may now be waiting for the login to be approved on a phone.
         limit = limit.max(4 * PATIENCE);
     };
-    Err(explain(ssh, bootstrap.no_shell(lapse).await, audience).await)
+    Err(explain(ssh, bootstrap.no_shell(lapse).await, prompter).await)
 }
 
 /// The first value of an option counts, so `first` outranks the rest.
-fn command(ssh: &Ssh<'_>, audience: &Prompter<'_>, first: &[&str]) -> Result<Command> {
+fn command(ssh: &Ssh<'_>, prompter: &Prompter<'_>, first: &[&str]) -> Result<Command> {
     let mut command = ssh.command().ok_or_else(|| {
         Error::invalid("there is no ssh on the host's PATH")
             .next("Install OpenSSH's client, or use --ssh-client auto")
@@ -73,13 +73,13 @@ fn command(ssh: &Ssh<'_>, audience: &Prompter<'_>, first: &[&str]) -> Result<Com
     let mut options: Vec<String> = first.iter().chain(&ALWAYS).map(|option| (*option).to_owned()).collect();
     let known = IF_KNOWN.iter().filter(|(keyword, _)| settings.has(keyword));
     options.extend(known.map(|(keyword, value)| format!("{keyword}={value}")));
-    options.push(format!("ConnectTimeout={}", ssh.connect_timeout(audience).as_secs()));
+    options.push(format!("ConnectTimeout={}", ssh.connect_timeout(prompter).as_secs()));
     options.push(format!("ServerAliveInterval={}", settings.number("serveraliveinterval").unwrap_or(30)));
     // Nothing carries its prompts on Windows.
-    if cfg!(windows) || !audience.is_interactive() {
+    if cfg!(windows) || !prompter.is_interactive() {
         options.push("BatchMode=yes".to_owned());
     }
-    if audience.accepts_new_host_key() && !settings.is_off("stricthostkeychecking") {
+    if prompter.accepts_new_host_key() && !settings.is_off("stricthostkeychecking") {
         options.push("StrictHostKeyChecking=accept-new".to_owned());
     }
     let mut arguments: Vec<String> = options.iter().map(|option| format!("-o{option}")).collect();
@@ -136,7 +136,7 @@ fn command_line(words: &[String], is_windows: bool) -> Result<String> {
 }
 
 /// ssh has one exit status for all its failures, so its words must tell them apart.
-async fn explain(ssh: &Ssh<'_>, error: Error, audience: &Prompter<'_>) -> Error {
+async fn explain(ssh: &Ssh<'_>, error: Error, prompter: &Prompter<'_>) -> Error {
     let line =
         |words: &[&str]| error.message.lines().find(|line| words.iter().any(|word| line.contains(word)));
     if line(&["HOST IDENTIFICATION HAS CHANGED", "REVOKED HOST KEY", "revoked by file"]).is_some() {
@@ -150,23 +150,23 @@ async fn explain(ssh: &Ssh<'_>, error: Error, audience: &Prompter<'_>) -> Error 
         ));
     }
     if line(&["Host key verification failed"]).is_some() {
-        return match last_host_key(ssh, audience).await {
+        return match last_host_key(ssh, prompter).await {
             Some((name, key)) => ssh.unknown_host_key(&name, &key),
             None => Error::new(Code::HostKeyUnknown, error.message),
         };
     }
     match line(&[": Permission denied (", "Too many authentication failures"]) {
-        Some(said) => ssh.login_failed(said, audience),
+        Some(said) => ssh.login_failed(said, prompter),
         None => error,
     }
 }
 
 /// The host and key at which a login stops. ssh names the key only in its debug log.
-async fn last_host_key(ssh: &Ssh<'_>, audience: &Prompter<'_>) -> Option<(String, String)> {
+async fn last_host_key(ssh: &Ssh<'_>, prompter: &Prompter<'_>) -> Option<(String, String)> {
     let first = ["LogLevel=DEBUG1", "BatchMode=yes", "StrictHostKeyChecking=yes"];
-    let mut command = command(ssh, audience, &first).ok()?;
+    let mut command = command(ssh, prompter, &first).ok()?;
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
-    let (child, _family) = Family::spawn(&mut command).ok()?;
+    let (child, _group) = ProcessGroup::spawn(&mut command).ok()?;
     let output = timeout(PATIENCE, child.wait_with_output()).await.ok()?.ok()?;
     let log = String::from_utf8_lossy(&output.stderr);
     let (before, after) = log.split_once(" host key is known for ")?;

@@ -10,7 +10,7 @@ use towline_proto::{Code, Error, Result};
 use wildmatch::WildMatch;
 
 use crate::dial::bootstrap::PATIENCE;
-use crate::dial::unix::Family;
+use crate::dial::os::ProcessGroup;
 
 /// What OpenSSH would assume, for a machine that does not have it.
 const DEFAULTS: [(&str, &[&str]); 4] = [
@@ -83,7 +83,7 @@ impl Settings {
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        let (child, _family) = Family::spawn(&mut ssh).map_err(Error::io("cannot run ssh"))?;
+        let (child, _group) = ProcessGroup::spawn(&mut ssh).map_err(Error::io("cannot run ssh"))?;
         let output = timeout(PATIENCE, child.wait_with_output()).await;
         let output =
             output.map_err(|_| Error::new(Code::LinkDown, "ssh timed out while reading its config"))?;

@@ -43,8 +43,8 @@ impl<'a> Ssh<'a> {
     }
 
     /// A redial gives up sooner, since another follows.
-    pub(super) fn connect_timeout(&self, audience: &Prompter<'_>) -> Duration {
-        let usual = if audience.is_present() { 20 } else { 10 };
+    pub(super) fn connect_timeout(&self, prompter: &Prompter<'_>) -> Duration {
+        let usual = if prompter.is_present() { 20 } else { 10 };
         Duration::from_secs(self.settings.number("connecttimeout").unwrap_or(usual))
     }
 
@@ -55,11 +55,11 @@ impl<'a> Ssh<'a> {
             .with("fingerprint", fingerprint)
     }
 
-    pub(super) fn login_failed(&self, detail: &str, audience: &Prompter<'_>) -> Error {
+    pub(super) fn login_failed(&self, detail: &str, prompter: &Prompter<'_>) -> Error {
         let error =
             Error::new(Code::LoginFailed, format!("{} refused the login: {detail}", self.destination))
                 .next(format!("See that `ssh {}` logs in", self.destination));
-        if audience.is_interactive() {
+        if prompter.is_interactive() {
             return error;
         }
         error.next("To give a password, passphrase or second factor, run `machine add` or `machine connect` at a terminal")

@@ -11,21 +11,21 @@ use tokio::time::timeout;
 use towline_core::{Input, ListenerInput, Peer};
 use towline_proto::link::{Admission, AdmissionRequest, Hello};
 use towline_proto::{Code, Result};
-use towline_relay::team::{Arrival, KNOCK};
+use towline_relay::team::{Arrival, REQUEST_BYTES};
 use towline_relay::wire::{self, Stream};
 
 use crate::engine::Engine;
 
-const SEATS: usize = 128;
+const SLOTS: usize = 128;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// A machine that was let in, and has its link's hello to say.
-pub(crate) struct Guest {
+pub(crate) struct Admitted {
     pub(super) admission: Admission,
     pub(super) stream: Box<dyn Stream>,
 }
 
-struct Seat {
+struct Slot {
     source: IpAddr,
     task: AbortHandle,
     answer: Option<oneshot::Sender<Result<Admission>>>,
@@ -33,42 +33,42 @@ struct Seat {
 
 pub(crate) struct Handshakes {
     engine: Engine,
-    visits: u64,
-    /// By visit, and so oldest first.
-    seats: BTreeMap<u64, Seat>,
-    tasks: JoinSet<Option<Guest>>,
+    count: u64,
+    /// By number, and so oldest first.
+    slots: BTreeMap<u64, Slot>,
+    tasks: JoinSet<Option<Admitted>>,
 }
 
 impl Handshakes {
     pub(super) fn new(engine: Engine) -> Self {
-        Self { engine, visits: 0, seats: BTreeMap::new(), tasks: JoinSet::new() }
+        Self { engine, count: 0, slots: BTreeMap::new(), tasks: JoinSet::new() }
     }
 
-    /// A newcomer always gets a seat: turning it away would let a few stalled peers shut everyone out.
+    /// A newcomer always gets a slot: turning it away would let a few stalled peers shut everyone out.
     pub(super) fn receive(&mut self, arrival: Arrival) {
-        self.seats.retain(|_, seat| !seat.task.is_finished());
-        if self.seats.len() >= SEATS {
-            let loser = pushed_out(self.seats.iter().map(|(visit, seat)| (*visit, seat.source)));
-            loser.and_then(|visit| self.seats.remove(&visit)).inspect(|seat| seat.task.abort());
+        self.slots.retain(|_, slot| !slot.task.is_finished());
+        if self.slots.len() >= SLOTS {
+            let loser = pushed_out(self.slots.iter().map(|(number, slot)| (*number, slot.source)));
+            loser.and_then(|number| self.slots.remove(&number)).inspect(|slot| slot.task.abort());
         }
-        self.visits += 1;
+        self.count += 1;
         let (source, (answer, answered)) = (source(arrival.from.ip()), oneshot::channel());
-        let hearing = hear(self.engine.clone(), self.visits, arrival, answered);
+        let hearing = hear(self.engine.clone(), self.count, arrival, answered);
         let task = self.tasks.spawn(async move { timeout(PATIENCE, hearing).await.ok()? });
-        self.seats.insert(self.visits, Seat { source, task, answer: Some(answer) });
+        self.slots.insert(self.count, Slot { source, task, answer: Some(answer) });
     }
 
-    pub(super) fn answer(&mut self, visit: u64, answer: Result<Admission>) {
-        if let Some(waiting) = self.seats.get_mut(&visit).and_then(|seat| seat.answer.take()) {
+    pub(super) fn answer(&mut self, number: u64, answer: Result<Admission>) {
+        if let Some(waiting) = self.slots.get_mut(&number).and_then(|slot| slot.answer.take()) {
             _ = waiting.send(answer);
         }
     }
 
     /// Safe to cancel.
-    pub(super) async fn next(&mut self) -> Guest {
+    pub(super) async fn next(&mut self) -> Admitted {
         while let Some(ended) = self.tasks.join_next().await {
-            if let Ok(Some(guest)) = ended {
-                return guest;
+            if let Ok(Some(admitted)) = ended {
+                return admitted;
             }
         }
         std::future::pending().await
@@ -76,7 +76,7 @@ impl Handshakes {
 
     pub(super) fn clear(&mut self) {
         self.tasks = JoinSet::new();
-        self.seats.clear();
+        self.slots.clear();
     }
 }
 
@@ -88,11 +88,11 @@ fn source(address: IpAddr) -> IpAddr {
     }
 }
 
-/// The oldest visit of the source that has the most.
-fn pushed_out(seats: impl Iterator<Item = (u64, IpAddr)>) -> Option<u64> {
+/// The oldest handshake of the source that has the most.
+fn pushed_out(slots: impl Iterator<Item = (u64, IpAddr)>) -> Option<u64> {
     let mut sources = HashMap::new();
-    for (visit, source) in seats {
-        sources.entry(source).or_insert((0, std::cmp::Reverse(visit))).0 += 1;
+    for (number, source) in slots {
+        sources.entry(source).or_insert((0, std::cmp::Reverse(number))).0 += 1;
     }
     sources.into_values().max().map(|(_, oldest)| oldest.0)
 }
@@ -102,10 +102,10 @@ async fn hear(
     number: u64,
     arrival: Arrival,
     answered: oneshot::Receiver<Result<Admission>>,
-) -> Option<Guest> {
+) -> Option<Admitted> {
     let from = arrival.from;
-    let mut visitor = match arrival.secure().await {
-        Ok(visitor) => visitor,
+    let mut peer = match arrival.secure().await {
+        Ok(peer) => peer,
         Err(error) => {
             if error.code == Code::HostKeyMismatch {
                 engine.submit(Input::Listener(ListenerInput::Doubted { from, error }));
@@ -113,22 +113,24 @@ async fn hear(
             return None;
         }
     };
-    let knock =
-        wire::read::<Hello<AdmissionRequest>>(&mut visitor.stream, KNOCK).await.ok()?.open("the machine");
-    let wants_link = knock.as_ref().is_ok_and(|knock| knock.join.is_none());
-    let answer = match knock {
-        Ok(knock) => {
-            let visit = Peer { number, key: visitor.key.clone(), from, via: visitor.carrier(), knock };
-            engine.submit(Input::Listener(ListenerInput::Knocked(visit)));
+    let request = wire::read::<Hello<AdmissionRequest>>(&mut peer.stream, REQUEST_BYTES)
+        .await
+        .ok()?
+        .open("the machine");
+    let wants_link = request.as_ref().is_ok_and(|request| request.join.is_none());
+    let answer = match request {
+        Ok(request) => {
+            let asking = Peer { number, key: peer.key.clone(), from, via: peer.carrier(), request };
+            engine.submit(Input::Listener(ListenerInput::AskedAdmission(asking)));
             answered.await.ok()?
         }
         Err(refusal) => Err(refusal),
     };
-    wire::write(&mut visitor.stream, &Hello::new(answer.as_ref())).await.ok()?;
+    wire::write(&mut peer.stream, &Hello::new(answer.as_ref())).await.ok()?;
     match answer {
-        Ok(admission) if wants_link => Some(Guest { admission, stream: visitor.admit() }),
+        Ok(admission) if wants_link => Some(Admitted { admission, stream: peer.admit() }),
         _ => {
-            _ = visitor.stream.shutdown().await;
+            _ = peer.stream.shutdown().await;
             None
         }
     }
@@ -140,11 +142,11 @@ mod tests {
 
     #[test]
     fn a_crowd_from_one_network_pushes_out_only_its_own() {
-        let seats = |addresses: &[&str]| {
+        let slots = |addresses: &[&str]| {
             pushed_out((1..).zip(addresses.iter().map(|address| source(address.parse().unwrap()))))
         };
-        assert_eq!(seats(&["192.0.2.1", "192.0.2.2", "::ffff:192.0.2.2"]), Some(2));
-        assert_eq!(seats(&["2001:db8:1::1", "2001:db8:2::1", "2001:db8:2::2"]), Some(2));
-        assert_eq!(seats(&["192.0.2.1", "192.0.2.2", "192.0.2.3"]), Some(1));
+        assert_eq!(slots(&["192.0.2.1", "192.0.2.2", "::ffff:192.0.2.2"]), Some(2));
+        assert_eq!(slots(&["2001:db8:1::1", "2001:db8:2::1", "2001:db8:2::2"]), Some(2));
+        assert_eq!(slots(&["192.0.2.1", "192.0.2.2", "192.0.2.3"]), Some(1));
     }
 }

@@ -202,12 +202,8 @@ impl Outbox {
             self.kept_bytes += size;
             // The day counts from now: a backup is older than the host's commit, not than the call.
             let at = if self.sent == 0 { at } else { now };
-            self.kept.push_back(Kept {
-                seq,
-                at,
-                size,
-                unwritten: (seq > self.written).then(|| Box::new(item)),
-            });
+            let unwritten = (seq > self.written).then(|| Box::new(item));
+            self.kept.push_back(Kept { seq, at, size, unwritten });
         }
         if self.open.is_empty() {
             self.open.shrink_to(USUAL_OPEN);

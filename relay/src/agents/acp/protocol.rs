@@ -1,7 +1,5 @@
 //! The Agent Client Protocol. A turn lasts as long as its prompt request.
 
-use std::path::PathBuf;
-
 use agent_client_protocol_schema::ProtocolVersion;
 use agent_client_protocol_schema::v1::{
     ContentBlock, EnvVariable, InitializeRequest, InitializeResponse, LoadSessionRequest, McpServer,
@@ -11,12 +9,12 @@ use agent_client_protocol_schema::v1::{
     SetSessionConfigOptionRequest, StopReason, ToolCallContent, ToolCallUpdate, ToolKind,
 };
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
 use towline_proto::records::{Role, Usage};
 
 use crate::agents::json::{self, reply, request, text};
 use crate::agents::rules;
 use crate::agents::turns::{Driver, Failure, Prompt, Signal};
+use crate::prelude::*;
 use crate::process::AgentPlan;
 
 pub(crate) struct Acp {

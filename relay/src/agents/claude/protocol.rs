@@ -24,14 +24,8 @@ pub(crate) struct Claude {
 
 impl Claude {
     pub(crate) fn new(random: u128, resumes: bool) -> Self {
-        Self {
-            next_id: random,
-            waiting: None,
-            error: None,
-            resumes,
-            meter: Meter::default(),
-            has_background: false,
-        }
+        let meter = Meter::default();
+        Self { next_id: random, waiting: None, error: None, resumes, meter, has_background: false }
     }
 
     fn heard(&mut self, message: &Value) -> Vec<Signal> {

@@ -2,12 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
-use std::path::{Path, PathBuf};
-
-use serde_json::{Value, json};
 
 use crate::agents::json::text;
 use crate::agents::tail::Tail;
+use crate::prelude::*;
 
 #[derive(Default)]
 pub(crate) struct Transcripts {

@@ -1,8 +1,5 @@
 //! What a call made here asks of repositories and worktrees.
 
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
-
 use serde::de::DeserializeOwned;
 use towline_proto::EnvironmentId;
 use towline_proto::calls::*;
@@ -11,6 +8,7 @@ use towline_proto::link::{Context, Envelope};
 use towline_proto::transfer::base_tasks;
 
 use super::transfer;
+use crate::prelude::*;
 
 #[derive(PartialEq)]
 pub(super) enum GitPermit {

@@ -27,7 +27,7 @@ fn consent(home: &Path) -> Consent {
         machine: "laptop".parse().unwrap(),
         grants: Grants::new(home.join(FOLDER)),
         folder: home.join(FOLDER),
-        wishes: Mutex::default(),
+        permits: Mutex::default(),
     }
 }
 

@@ -3,19 +3,17 @@
 //! A transfer is many questions and may outlast the relay, so what a call here allows is written
 //! down and holds for a time, rather than for one use.
 
-use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use towline_proto::calls::{Call, WorkerStart, WorktreeCreate, WorktreeFetch};
 use towline_proto::git::{Checkout, default_base};
 use towline_proto::link::{Context, Envelope};
 use towline_proto::records::Evidence;
 use towline_proto::transfer::{Commit, TransferQuery, base_tasks};
-use towline_proto::{Result, TaskId, Time};
+use towline_proto::{TaskId, Time};
 
+use crate::prelude::*;
 use crate::{locked, versioned};
 
 const FILE: &str = "travel.json";

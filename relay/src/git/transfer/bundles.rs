@@ -2,15 +2,14 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
-use std::time::Duration;
 
+use towline_proto::secret_hash;
 use towline_proto::transfer::{CHUNK, Commit, RepoFolder, TransferAnswer, is_hex};
-use towline_proto::{Code, Error, Result, secret_hash};
 
 use crate::blocking;
 use crate::git::lfs;
 use crate::git::session::Session;
+use crate::prelude::*;
 
 const FOLDER: &str = "transfers";
 /// How long the files of a transfer that was given up wait for another try.

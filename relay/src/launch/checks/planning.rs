@@ -45,7 +45,7 @@ impl Launches {
         let line = child::LINE_FLAGS.into_iter().chain([verify.command.as_str()]).map(OsString::from);
         let mut arguments = Vec::from_iter([shell].into_iter().chain(line));
         let bounds = match self.is_restricted(exam) {
-            true => self.workshop().await.bounds(&cwd, &exam.task).await?,
+            true => self.git_session().await.bounds(&cwd, &exam.task).await?,
             false => None,
         };
         if let Some(bounds) = &bounds {

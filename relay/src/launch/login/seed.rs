@@ -1,10 +1,8 @@
 //! What a login has before its shell starts, and the files that the shell then reads.
 
-use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
-
 use crate::environments::{Environment, Variables};
 use crate::os::child;
+use crate::prelude::*;
 
 /// Of the relay's own variables, those that say who the user is and where their session is. The rest
 /// came from whichever shell started the relay.

@@ -1,9 +1,6 @@
 //! Reading the environment of an interactive login, whatever the user's profile does on the way.
 
-use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
@@ -12,6 +9,7 @@ pub(crate) use super::seed::{profiles, seed};
 use crate::environments::Environment;
 use crate::environments::Variables;
 use crate::os::child;
+use crate::prelude::*;
 use crate::process::plain;
 
 pub(crate) const PATIENCE: Duration = Duration::from_secs(20);

@@ -1,11 +1,9 @@
 //! Windows has no login shell: a session's variables come from the user's settings.
 
-use std::path::{Path, PathBuf};
-use std::time::Duration;
-
 use crate::environments::Environment;
 use crate::environments::Variables;
 use crate::os;
+use crate::prelude::*;
 
 /// How long a launch may take to get as far as its keeper.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(20);

@@ -1,12 +1,10 @@
 //! What launches need of Linux and macOS. `windows.rs` has the same functions.
 
-use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 pub(crate) use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::Command;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -18,6 +16,8 @@ use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, InputModes, OptionalActions, Winsize};
 use towline_proto::LaunchId;
 use towline_proto::work::{Exit, Size};
+
+use crate::prelude::*;
 
 pub(crate) use super::keyboard::keyboard;
 

@@ -1,15 +1,11 @@
-//! What launches need of Windows. `unix.rs` has the same functions.
+//! What launches need of Windows. `unix/child.rs` has the same functions.
 
-use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, PipeReader, Read};
 use std::os::windows::io::AsRawHandle;
-use std::path::Path;
 use std::process::Command;
 use std::ptr::null_mut;
-use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
 
 use towline_proto::LaunchId;
 use towline_proto::work::Exit;
@@ -20,8 +16,10 @@ use windows_sys::Win32::System::Threading::{GetExitCodeProcess, INFINITE};
 
 pub(crate) use super::api::into_file;
 pub(crate) use super::console::{Terminal, spawn_in_terminal};
+use super::{command_line, console};
 pub(crate) use crate::os::LINE_FLAGS;
 use crate::os::{self, Job, Socket};
+use crate::prelude::*;
 pub(crate) use std::os::windows::fs::symlink_file as symlink;
 
 pub(crate) const PLAIN_PATH: &str = r"C:\Windows\System32;C:\Windows";

@@ -1,12 +1,11 @@
 //! A process gets its arguments as one line. The standard library writes that line, but cannot
 //! start a process in a pseudo console, so for terminals it is written here.
 
-use std::ffi::{OsStr, OsString};
 use std::io;
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::os::{self, LINE_FLAGS};
+use crate::prelude::*;
 
 /// The line, if the command only hands one to the shell.
 pub(super) fn shell_line<'a, A: AsRef<OsStr>>(program: &OsStr, arguments: &'a [A]) -> Option<&'a OsStr> {

@@ -1,10 +1,8 @@
 //! Starting, grouping and ending processes.
 
-use std::ffi::OsStr;
 use std::io;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::os::windows::process::CommandExt;
-use std::path::PathBuf;
 use std::process::Command;
 use std::ptr::{null, null_mut};
 use std::sync::Once;
@@ -25,6 +23,7 @@ use windows_sys::Win32::System::Threading::{
 
 use super::api::{checked, owned, wide};
 use super::user;
+use crate::prelude::*;
 
 /// Make cmd.exe run the rest of its command line as it is, less the outer quotes.
 pub(crate) const LINE_FLAGS: [&str; 3] = ["/d", "/s", "/c"];

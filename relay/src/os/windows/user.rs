@@ -1,6 +1,6 @@
 //! The account that this process runs as, and objects that are open to it alone.
 
-use std::ffi::OsString;
+use std::ffi::{OsString, c_void};
 use std::io;
 use std::os::windows::ffi::OsStringExt;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};

@@ -1,12 +1,7 @@
 //! What a keeper must know of an agent.
 
-use std::collections::BTreeMap;
-use std::ffi::OsStr;
-use std::path::PathBuf;
-
-use serde::{Deserialize, Serialize};
-
 use crate::environments::Variables;
+use crate::prelude::*;
 use crate::variables;
 
 /// An agent's keeper writes events, the first of which is its start.

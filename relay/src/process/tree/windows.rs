@@ -6,8 +6,7 @@
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
-use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
-use towline_proto::LaunchId;
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 
 use crate::os::{self, Job};
 use crate::process::folder::{self, Folder, Process, RelayProcess};

@@ -20,7 +20,7 @@ mod handshakes {
 
     use tokio::net::UdpSocket;
     use towline_proto::link::{AdmissionRequest, JoinTicket};
-    use towline_relay::team::{Key, knock};
+    use towline_relay::team::{Key, ask_admission};
     use towline_tests::LIMIT;
 
     use super::*;
@@ -54,7 +54,7 @@ mod handshakes {
         let (address, request) =
             (address.to_string(), AdmissionRequest { join: None, accepts_work: false, queued: 0 });
         tokio::select! {
-            _ = knock(&address, &ticket.key, key, &request) => false,
+            _ = ask_admission(&address, &ticket.key, key, &request) => false,
             passed = tokio::time::timeout(LIMIT, pass) => passed.is_ok(),
         }
     }

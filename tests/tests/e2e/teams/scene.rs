@@ -65,13 +65,13 @@ impl Scene {
 
     pub(super) fn knock(&mut self, key: &str, join: Option<Joining>) -> Result<Admission> {
         let (key, from) = (Fingerprint::of(key.as_bytes()), "192.0.2.2:1".parse().unwrap());
-        let knock = AdmissionRequest { join, accepts_work: true, queued: 0 };
-        self.settle(Input::Listener(ListenerInput::Knocked(Peer {
+        let request = AdmissionRequest { join, accepts_work: true, queued: 0 };
+        self.settle(Input::Listener(ListenerInput::AskedAdmission(Peer {
             number: 0,
             key,
             from,
             via: Carrier::Quic,
-            knock,
+            request,
         })));
         self.admission.take().expect("an answer")
     }

@@ -16,7 +16,7 @@ const MOST_TASKS: usize = 30;
 const DEEPEST: usize = 8;
 
 /// A task that was met on the way down.
-struct Met {
+struct Visited {
     depth: usize,
     task: TaskRecord,
     /// It was met before, by another way.
@@ -51,7 +51,7 @@ pub(crate) fn of_task(cx: &Cx, caller: &Caller, id: &TaskId) -> Result<ExplainRe
         found.add(0, frontier);
         return Ok(found.conclude(reply));
     }
-    for Met { depth, task, again } in met {
+    for Visited { depth, task, again } in met {
         let one = match again {
             true => Finding::record(&task.id, task.status, format!("{} (see above)", task.label)),
             false => node(cx, caller, &task)?,
@@ -108,7 +108,7 @@ fn unmet(cx: &Cx, task: &TaskRecord) -> Result<Vec<TaskId>> {
 }
 
 /// These tasks and all that they wait on, depth first. A chain may be too long for the stack.
-fn descend(cx: &Cx, from: Vec<TaskId>) -> Result<Vec<Met>> {
+fn descend(cx: &Cx, from: Vec<TaskId>) -> Result<Vec<Visited>> {
     let (mut met, mut seen) = (Vec::new(), BTreeSet::new());
     let mut ahead: Vec<_> = from.into_iter().rev().map(|id| (0, id)).collect();
     while let Some((depth, id)) = ahead.pop() {
@@ -121,14 +121,14 @@ fn descend(cx: &Cx, from: Vec<TaskId>) -> Result<Vec<Met>> {
         if !again {
             ahead.extend(unmet(cx, &task)?.into_iter().rev().map(|id| (depth + 1, id)));
         }
-        met.push(Met { depth, task, again });
+        met.push(Visited { depth, task, again });
     }
     Ok(met)
 }
 
 /// The tasks that wait on more than other tasks, those that need somebody first, and how many
 /// others there are.
-fn frontier(cx: &Cx, caller: &Caller, mut met: Vec<Met>) -> Result<(Finding, usize)> {
+fn frontier(cx: &Cx, caller: &Caller, mut met: Vec<Visited>) -> Result<(Finding, usize)> {
     met.retain(|met| !met.again);
     let own = met.iter().filter(|met| met.task.status != TaskStatus::Pending);
     let mut nodes = own.map(|met| node(cx, caller, &met.task)).collect::<Result<Vec<_>>>()?;

@@ -63,11 +63,8 @@ impl Search<'_> {
         let new_checkout =
             (!is_there || repo.given.is_some() && !self.is_here).then(|| NewCheckout::of(&repo));
         let folder = if new_checkout.is_some() { String::new() } else { worktree.from.clone() };
-        let to = Destination {
-            machine: self.machine.id.clone(),
-            depot: RepoFolder { folder, guarded: self.guarded },
-            new_checkout,
-        };
+        let depot = RepoFolder { folder, guarded: self.guarded };
+        let to = Destination { machine: self.machine.id.clone(), depot, new_checkout };
         let transfer = (!items.is_empty()).then_some(TransferPlan {
             to,
             items,
