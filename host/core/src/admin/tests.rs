@@ -144,7 +144,11 @@ fn a_reset_leaves_no_record_in_any_table_of_a_run_a_task_or_a_message() {
     rig.ok("reset", json!({"all": true, "yes": true}));
     // The counts of a machine and of a member stay, and `verify` checks that they are right.
     assert_eq!((filled(&mut rig), rig.problems()), (vec!["worker-count"], vec![]));
-    assert!(!records(&mut rig, "worker-count/").iter().any(|(key, _)| key.contains("run_")));
+    let names_one = |key: &String| ["/run_", "/task_", "/ctx_", "/msg_"].iter().any(|id| key.contains(id));
+    // The event log outlasts a reset.
+    let keys =
+        records(&mut rig, "").into_iter().map(|(key, _)| key).filter(|key| !key.starts_with("run-event/"));
+    assert_eq!(Vec::from_iter(keys.filter(names_one)), [""; 0]);
 }
 
 #[test]
