@@ -1,5 +1,6 @@
 //! Imports point down: from crate to crate, from room to room, and never in a circle of files.
 
+mod docs;
 mod imports;
 
 use std::collections::BTreeSet;

@@ -7,9 +7,8 @@ use towline_proto::link::Envelope;
 use towline_proto::work::Query;
 use towline_proto::{Actor, Claim, LaunchId, MachineKind, Stamp};
 
-use super::Consent;
 use super::transfer::Grants;
-use crate::outbox::FOLDER;
+use super::{Consent, FOLDER};
 
 const CHAT: &str = "00000000-0000-0000-0000-000000000007";
 
