@@ -27,5 +27,6 @@ mod status;
 mod tasks;
 mod team;
 mod terminals;
+pub(crate) mod uninstall;
 mod workers;
 mod worktrees;

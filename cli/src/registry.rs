@@ -3,7 +3,7 @@
 use towline_proto::calls::*;
 
 use crate::command::{Entry, Topic};
-use crate::commands::{compat, homes, host, join, man, restore, retired, schema, service, skills};
+use crate::commands::{compat, homes, host, join, man, restore, retired, schema, service, skills, uninstall};
 use crate::{dashboard, demo, mcp};
 
 macro_rules! registry {
@@ -22,7 +22,7 @@ const LOCAL: &[Entry] = &[
     Entry::of::<dashboard::Dashboard>("dashboard", Topic::Overview, None),
     Entry::of::<demo::Demo>("demo", Topic::Setup, None),
     Entry::of::<homes::Use>("use", Topic::Setup, None),
-    Entry::of::<homes::Uninstall>("uninstall", Topic::Setup, None),
+    Entry::of::<uninstall::Uninstall>("uninstall", Topic::Setup, None),
     Entry::of::<mcp::Mcp>("mcp", Topic::Setup, None),
     Entry::of::<skills::SkillsGet>("skills get", Topic::Setup, None),
     Entry::of::<skills::SkillsInstall>("skills install", Topic::Setup, None),

@@ -30,6 +30,7 @@ enum Command {
     /// Make a relay's home and print its path
     Home(Wanted),
     /// Run until stdin has ended and so has every launch, which keeps a WSL distro up
+    #[command(name = "anchor")]
     Keepalive {
         /// The relay's home
         #[arg(long, value_name = "DIR")]

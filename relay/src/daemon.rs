@@ -1,6 +1,7 @@
 //! A running relay, and what its parts share.
 
 mod boundary;
+mod calls;
 mod consent;
 mod health;
 mod link;

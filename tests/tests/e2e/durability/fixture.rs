@@ -1,9 +1,9 @@
-//! `tests/fixtures/store/v1` and `backup/v1`: a host's home and its backup, which every later version
-//! must open.
+//! `tests/fixtures/store` and `backup`: a host's home and its backup for each format of the records, which every
+//! later version must open.
 
 use std::fs;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use towline_tests::github::{Github, Hitch, TOKEN};
 use towline_tests::{Fields, Shell, World, processes, wait_for, wait_until};
 
@@ -12,11 +12,15 @@ use super::{sorted, stop_host};
 /// Saves its environment and its turns.
 const AGENT: &str = r#"cd "${0%/*}"; env -0 >env; echo $$ >new; mv new pid; exec cat >turns"#;
 
-const STORE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/store/v1");
-const BACKUP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/backup/v1");
+/// The format that this version writes.
+const LATEST: &str = "v2";
 
-fn open_fixture(world: &World) {
-    world.running("cp").run(["-R", STORE, &world.path("host/towline")]).exits(0);
+fn fixture(kind: &str, format: &str) -> String {
+    format!("{}/../tests/fixtures/{kind}/{format}", env!("CARGO_MANIFEST_DIR"))
+}
+
+fn open_fixture(world: &World, format: &str) {
+    world.running("cp").run(["-R", &fixture("store", format), &world.path("host/towline")]).exits(0);
 }
 
 /// A GitHub with the fixture's issues and pull request, which a host started from the shell watches.
@@ -135,7 +139,7 @@ fn assert_reads_and_takes_work(world: &World) {
 #[test]
 fn a_store_of_the_first_format_opens_and_takes_work() {
     let world = World::new();
-    open_fixture(&world);
+    open_fixture(&world, "v1");
     let planner = world.named("planner");
     assert_reads_and_takes_work(&world);
     planner.ok(["gate-resolve", "--id", &planner.ok("gate-list").text("gates.0.id"), "--resolution", "Yes"]);
@@ -146,7 +150,7 @@ fn a_store_of_the_first_format_opens_and_takes_work() {
 #[ignore = "needs tests/install-openapi"]
 fn a_store_of_the_first_format_goes_on_with_its_github_issues() {
     let world = World::new();
-    open_fixture(&world);
+    open_fixture(&world, "v1");
     let (github, shell) = watch(&world, 1);
     shell.ok("host start");
     let heard = |turns: &String| turns.contains("are you there");
@@ -159,12 +163,21 @@ fn a_store_of_the_first_format_goes_on_with_its_github_issues() {
 #[test]
 fn a_backup_of_the_first_format_is_restored_and_takes_work() {
     let world = World::new();
-    world.ok(["host", "restore", BACKUP]);
+    world.ok(["host", "restore", &fixture("backup", "v1")]);
     assert_reads_and_takes_work(&world);
 }
 
-/// With `UPDATE_FIXTURES=1`, this home and its backup replace the fixtures. A released fixture is never
-/// made again: a new format gets a new name.
+#[test]
+fn a_store_and_a_backup_of_the_second_format_open_and_take_work() {
+    let (opened, restored) = (World::new(), World::new());
+    open_fixture(&opened, "v2");
+    assert_reads_and_takes_work(&opened);
+    restored.ok(["host", "restore", &fixture("backup", "v2")]);
+    assert_reads_and_takes_work(&restored);
+}
+
+/// With `UPDATE_FIXTURES=1`, this home and its backup become the fixtures of [`LATEST`]. That fails if they exist,
+/// since a released fixture is never made again.
 #[test]
 #[ignore = "needs tests/install-openapi"]
 fn a_store_that_is_made_today_reads_as_the_fixtures_do() {
@@ -176,10 +189,15 @@ fn a_store_that_is_made_today_reads_as_the_fixtures_do() {
     // So that a host that opens a fixture polls nothing.
     fs::remove_file(world.home().join("config.toml")).unwrap();
     if std::env::var_os("UPDATE_FIXTURES").is_some() {
-        let script = r#"rm -r "$1" && mkdir "$1" && cp -R "$0/store" "$0/store.mark" "$1" &&
-            sed 's/"computer": ".*"/"computer": "fixture"/' "$0/home.json" >"$1/home.json""#;
-        world.running("sh").run(["-c", script, &world.path("host/towline"), STORE]).exits(0);
-        world.ok(["host", "backup", BACKUP]);
+        let (script, store) =
+            (r#"mkdir "$1" && cp -R "$0/store" "$0/store.mark" "$1""#, fixture("store", LATEST));
+        world.running("sh").run(["-c", script, &world.path("host/towline"), &store]).exits(0);
+        let mut identity: Value =
+            fs::read_to_string(world.home().join("home.json")).unwrap().parse().unwrap();
+        identity.as_object_mut().unwrap().remove("crc32");
+        identity["computer"] = "fixture".into();
+        towline_relay::checked::write(format!("{store}/home.json").as_ref(), &identity).unwrap();
+        world.ok(["host", "backup", &fixture("backup", LATEST)]);
     }
     assert_reads_and_takes_work(&world);
 }
