@@ -75,7 +75,8 @@ impl Wine {
         fs::create_dir(drive.join("my work")).unwrap();
         let built = tools.join("target/x86_64-pc-windows-gnu/debug/towline.exe");
         fs::copy(built, drive.join("towline.exe")).expect("tests/run-windows builds it");
-        let program = world.script("wine-towline", r#"exec wine 'C:\towline.exe' "$@""#);
+        // Debian's Wine has no preloader, so a heap that is placed at random can cover a page that Wine needs.
+        let program = world.script("wine-towline", r#"exec setarch -R wine 'C:\towline.exe' "$@""#);
         let wine = Self { shell: shell.running(program).inside(drive.join("my work")), drive, world };
         wine.compile("probe", include_str!("wine/probe.c"), &["-municode"]);
         wine
