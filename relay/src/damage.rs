@@ -84,8 +84,7 @@ pub(crate) fn untold(home: &Path) -> Vec<(PathBuf, Note)> {
 /// What was set aside may hold mail and briefs, so it does not stay for ever.
 pub(crate) fn sweep(home: &Path) {
     for entry in entries(home) {
-        let age = entry.metadata().and_then(|it| it.modified()).ok().and_then(|at| at.elapsed().ok());
-        if age > Some(KEPT_FOR) {
+        if crate::support::is_older(&entry, KEPT_FOR) {
             let path = &entry.path();
             log_undeleted(path, fs::remove_file(path).or_else(|_| fs::remove_dir_all(path)));
         }

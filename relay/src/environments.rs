@@ -112,8 +112,9 @@ pub(crate) fn settle(home: &Path, id: &EnvironmentId, keep: bool) -> Result<()> 
 /// Deletes those that nothing came for. The host must have had the time to give its orders.
 pub(crate) fn sweep(home: &Path) {
     for entry in fs::read_dir(home.join(FOLDER)).into_iter().flatten().flatten() {
-        let age = entry.metadata().and_then(|it| it.modified()).ok().and_then(|at| at.elapsed().ok());
-        if age > Some(UNCLAIMED) && entry.path().extension().is_none_or(|ending| ending != KEPT) {
+        if crate::support::is_older(&entry, UNCLAIMED)
+            && entry.path().extension().is_none_or(|ending| ending != KEPT)
+        {
             log_undeleted(&entry.path(), fs::remove_file(entry.path()));
         }
     }

@@ -108,9 +108,12 @@ fn run(folder: Folder) -> Result<()> {
         changed: Condvar::new(),
         stop: Once::new(),
     });
-    let (serving, flushing) = (keeper.clone(), keeper.clone());
+    let serving = keeper.clone();
     thread::spawn(move || server::serve(&serving, &listener));
-    keeper.held().logs.events.is_some().then(|| thread::spawn(move || flushing.retry_events(DISK_RETRY)));
+    if keeper.held().logs.events.is_some() {
+        let keeper = keeper.clone();
+        thread::spawn(move || keeper.retry_events(DISK_RETRY));
+    }
     socket.iter().for_each(|socket| socket.serve(&keeper));
     let (exit, stopped) = thread::scope(|scope| {
         for (channel, output) in &outputs {

@@ -25,3 +25,8 @@ pub(crate) fn log_undeleted(path: &std::path::Path, deleted: std::io::Result<()>
         tracing::warn!("cannot delete {}: {cause}", path.display());
     }
 }
+
+/// False if its time cannot be read.
+pub(crate) fn is_older(entry: &std::fs::DirEntry, than: std::time::Duration) -> bool {
+    entry.metadata().and_then(|it| it.modified()).is_ok_and(|at| at.elapsed().is_ok_and(|age| age > than))
+}

@@ -20,14 +20,18 @@ pub(crate) struct Logs {
 impl Logs {
     /// In one write, so that the relay finds them together.
     pub(super) fn tell(&mut self, events: &[Event]) {
-        self.unwritten.extend(self.events.iter().flat_map(|_| events).flat_map(folder::encode));
-        self.flush();
+        if self.events.is_some() {
+            self.unwritten.extend(events.iter().flat_map(folder::encode));
+            self.flush();
+        }
     }
 
     /// Writes what the disk takes of the events. True if none are left.
     pub(super) fn flush(&mut self) -> bool {
         if let Some(log) = self.events.as_mut().filter(|_| !self.unwritten.is_empty()) {
-            let (before, _) = (log.end(), log.append(&self.unwritten));
+            let before = log.end();
+            // Its end shows how much a failed write took.
+            let _ = log.append(&self.unwritten);
             self.unwritten.drain(..(log.end() - before) as usize);
         }
         self.unwritten.is_empty()

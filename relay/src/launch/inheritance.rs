@@ -60,7 +60,9 @@ impl Inheritance {
 
     /// Takes what sshd, WSL or a container gave the process that has brought a link.
     pub(super) fn note_link(&self, pid: u32) {
-        let entries = processes::inspect(pid, true, |it| Some(it.environ().to_vec())).unwrap_or_default();
+        let entries =
+            processes::inspect(pid, &[processes::Detail::Environment], |it| Some(it.environ().to_vec()))
+                .unwrap_or_default();
         let pairs = entries.iter().filter_map(|entry| entry.to_str()?.split_once('='));
         let mut all = Variables::from_iter(pairs.map(|(name, value)| (name.into(), value.into())));
         environments::offer_ssh_agent(&self.home.path, &all);

@@ -63,7 +63,7 @@ impl Launches {
     fn kept_by(&self, pid: u32) -> Option<Option<LaunchId>> {
         let mut next = Some(Pid::from_u32(pid));
         while let Some(pid) = next.filter(|pid| pid.as_u32() > 1 && pid.as_u32() != std::process::id()) {
-            let system = processes::list(Some(pid.as_u32()), true);
+            let system = processes::list(Some(pid.as_u32()), &[processes::Detail::Command]);
             let Some(process) = system.process(pid) else {
                 // Some systems hide other users' processes, such as the sshd above a login.
                 return child::is_anothers(pid.as_u32()).then_some(None);

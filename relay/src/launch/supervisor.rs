@@ -336,6 +336,7 @@ pub(crate) async fn keeper_gone(lock: lock::Lock) -> Result<lock::Lock> {
 }
 
 fn is_keeper(pid: u32, launch: &LaunchId) -> bool {
-    processes::inspect(pid, true, |it| Some(processes::kept_folder(it)?.ends_with(launch.as_str())))
-        == Some(true)
+    processes::inspect(pid, &[processes::Detail::Command], |it| {
+        Some(processes::kept_folder(it)?.ends_with(launch.as_str()))
+    }) == Some(true)
 }

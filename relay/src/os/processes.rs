@@ -4,13 +4,21 @@ use std::path::Path;
 
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 
-/// One process or all, with their command lines and environments if `in_detail`.
-pub(crate) fn list(only: Option<u32>, in_detail: bool) -> System {
+/// What to read of a process besides its parent, status and start. Each costs a further read.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Detail {
+    Command,
+    Environment,
+}
+
+/// One process or all.
+pub(crate) fn list(only: Option<u32>, wanted: &[Detail]) -> System {
     // Otherwise it keeps a file open for every process of the machine.
     sysinfo::set_open_files_limit(0);
     let (mut system, only) = (System::new(), only.map(|pid| [Pid::from_u32(pid)]));
-    let detail = if in_detail { UpdateKind::Always } else { UpdateKind::Never };
-    let details = ProcessRefreshKind::nothing().with_cmd(detail).with_environ(detail).without_tasks();
+    let update = |detail| if wanted.contains(&detail) { UpdateKind::Always } else { UpdateKind::Never };
+    let details = ProcessRefreshKind::nothing().without_tasks();
+    let details = details.with_cmd(update(Detail::Command)).with_environ(update(Detail::Environment));
     system.refresh_processes_specifics(
         only.as_ref().map_or(ProcessesToUpdate::All, |it| ProcessesToUpdate::Some(it)),
         true,
@@ -20,8 +28,8 @@ pub(crate) fn list(only: Option<u32>, in_detail: bool) -> System {
 }
 
 /// What `read` finds in a process, unless that has gone.
-pub(crate) fn inspect<T>(pid: u32, in_detail: bool, read: impl FnOnce(&Process) -> Option<T>) -> Option<T> {
-    list(Some(pid), in_detail).process(Pid::from_u32(pid)).and_then(read)
+pub(crate) fn inspect<T>(pid: u32, wanted: &[Detail], read: impl FnOnce(&Process) -> Option<T>) -> Option<T> {
+    list(Some(pid), wanted).process(Pid::from_u32(pid)).and_then(read)
 }
 
 /// The folder of the launch that a process is the keeper of.
@@ -32,5 +40,5 @@ pub(crate) fn kept_folder(process: &Process) -> Option<&Path> {
 
 /// When a process started, in seconds since 1970.
 pub(crate) fn born(pid: u32) -> u64 {
-    inspect(pid, false, |process| Some(process.start_time())).unwrap_or(0)
+    inspect(pid, &[], |process| Some(process.start_time())).unwrap_or(0)
 }

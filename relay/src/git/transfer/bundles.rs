@@ -30,8 +30,7 @@ fn make_room(file: &Path) -> io::Result<()> {
     let folder = file.parent().ok_or(io::ErrorKind::InvalidInput)?;
     fs::create_dir_all(folder)?;
     for entry in fs::read_dir(folder)?.flatten() {
-        let age = entry.metadata().and_then(|it| it.modified()).ok().and_then(|at| at.elapsed().ok());
-        if age > Some(KEPT) {
+        if crate::support::is_older(&entry, KEPT) {
             let _ = fs::remove_file(entry.path());
         }
     }

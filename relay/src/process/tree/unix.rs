@@ -1,29 +1,16 @@
-//! Finding and ending every process of a launch.
-//!
-//! On Linux a keeper adopts orphans, so all of them descend from it. Elsewhere, and once the keeper
+//! On Linux a keeper adopts orphans, so all of a launch's processes descend from it. Elsewhere, and once the keeper
 //! is gone, those that left the tree are known by their environment or their session.
 
 use std::collections::HashSet;
-use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
 use sysinfo::{Pid, ProcessStatus};
 
-use crate::os::child::Signal;
-use crate::os::{child, processes};
-use crate::process::folder::{self, Folder, Process, RelayProcess};
-use crate::variables;
+use super::common::{PATIENCE, Tree};
+use crate::os::child::{self, Signal};
+use crate::os::processes::{self, Detail};
 
 const GRACE: Duration = Duration::from_secs(2);
-/// A process stuck in the kernel outlasts KILL, but runs no more of its code.
-const PATIENCE: Duration = Duration::from_secs(10);
-
-pub(crate) struct Tree<'a> {
-    pub(crate) folder: &'a Folder,
-    pub(crate) main: Option<&'a Process>,
-    /// Whether this process is the keeper, and all its descendants are the launch's.
-    pub(crate) kept_here: bool,
-}
 
 impl Tree<'_> {
     /// Asks every process to end, kills what is left after a short grace, and returns when none is. False
@@ -64,15 +51,14 @@ impl Tree<'_> {
     /// Each live member's id and time of birth. One that is `known` stays a member when orphaned.
     /// None if processes cannot be listed, as when no more files can be opened.
     fn members(&self, known: &HashSet<(u32, u64)>) -> Option<Vec<(u32, u64)>> {
-        let system = processes::list(None, true);
+        let system = processes::list(None, &[Detail::Command, Detail::Environment]);
         let all = system.processes();
         let own = Pid::from_u32(std::process::id());
         all.get(&own).filter(|process| !process.cmd().is_empty())?;
-        let mut mark = OsString::from(format!("{}=", variables::SPOOL));
-        mark.push(self.folder.spool());
+        let mark = self.mark();
 
         // A call from this launch may have started the relay, and that other launches' keepers.
-        let relay = folder::load::<RelayProcess>(&self.folder.relay_file()).ok().flatten();
+        let relay = self.relay();
         let spared = |process: &sysinfo::Process| {
             relay.as_ref().is_some_and(|relay| relay.pid == process.pid().as_u32())
                 || processes::kept_folder(process)
@@ -109,6 +95,6 @@ impl Tree<'_> {
 
 /// Whether `pid` is `ancestor` or is below it.
 pub(crate) fn descends(pid: u32, ancestor: u32) -> bool {
-    let parent = |pid: &u32| processes::inspect(*pid, false, |process| Some(process.parent()?.as_u32()));
+    let parent = |pid: &u32| processes::inspect(*pid, &[], |process| Some(process.parent()?.as_u32()));
     std::iter::successors(Some(pid), parent).take(64).any(|pid| pid == ancestor)
 }

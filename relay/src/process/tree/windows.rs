@@ -1,26 +1,11 @@
-//! Finding and ending every process of a launch.
-//!
-//! They are the members of its keeper's job. Those that left it, as the children of Git's bash do,
+//! A launch's processes are the members of its keeper's job. Those that left it, as the children of Git's bash do,
 //! are known by their environment. Parents prove nothing here, since their ids are soon reused.
 
-use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
-use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
-
+use super::common::{PATIENCE, Tree};
+use crate::os::processes::{self, Detail};
 use crate::os::{self, Job};
-use crate::process::folder::{self, Folder, Process, RelayProcess};
-use crate::variables;
-
-/// A process stuck in the kernel outlasts its end, but runs no more of its code.
-const PATIENCE: Duration = Duration::from_secs(10);
-
-pub(crate) struct Tree<'a> {
-    pub(crate) folder: &'a Folder,
-    pub(crate) main: Option<&'a Process>,
-    /// Whether this process is the keeper. Without one there is no job any more.
-    pub(crate) kept_here: bool,
-}
 
 impl Tree<'_> {
     /// Ends every process at once, and returns when none is left. They can always be listed.
@@ -36,14 +21,11 @@ impl Tree<'_> {
     }
 
     fn members(&self) -> Vec<u32> {
-        let mut system = System::new();
-        let details = ProcessRefreshKind::nothing().with_environ(UpdateKind::Always);
-        system.refresh_processes_specifics(ProcessesToUpdate::All, true, details);
+        let system = processes::list(None, &[Detail::Environment]);
         let job =
             self.kept_here.then(|| Job::open(&os::child::job_name(&self.folder.launch())).ok()).flatten();
-        let mut mark = OsString::from(format!("{}=", variables::SPOOL));
-        mark.push(self.folder.spool());
-        let relay = folder::load::<RelayProcess>(&self.folder.relay_file()).ok().flatten();
+        let mark = self.mark();
+        let relay = self.relay();
         let spared = [Some(std::process::id()), relay.map(|relay| relay.pid)];
 
         let member = |process: &sysinfo::Process| {
