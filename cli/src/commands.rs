@@ -1,6 +1,7 @@
 //! One file for each family of commands: what each prints, and for a few the flow of calls that it makes.
 
 mod actors;
+mod alerts;
 mod answering;
 mod assigning;
 mod backups;
@@ -32,6 +33,7 @@ pub(crate) mod schema;
 pub(crate) mod service;
 pub(crate) mod skills;
 mod status;
+mod steering;
 mod tasks;
 mod team;
 mod terminals;

@@ -1,10 +1,12 @@
 //! The host as a process. [`run`] serves a home: it feeds `towline_core`, which holds every rule, and commits
 //! to `towline_store`.
 
+mod alerts;
 mod backup;
 mod dial;
 mod engine;
 mod github;
+mod http;
 mod links;
 mod serve;
 

@@ -9,11 +9,11 @@ use towline_proto::{Error, MachineId, Result};
 use towline_relay::wire::Heartbeat;
 use towline_relay::{Dashboard, Home, Relay};
 
-use crate::backup;
 use crate::engine::Engine;
 use crate::engine::ports::Request;
 use crate::github::GithubQueue;
 use crate::links::{Dialler, Link, TeamListener};
+use crate::{alerts, backup};
 use towline_core::Output;
 
 const PIPE: usize = 256 * 1024;
@@ -60,6 +60,9 @@ async fn serve(home: Home, relay: &Relay) -> Result<()> {
                 Some(Request::Fail(why)) => relay.fail(why),
                 Some(Request::Other(Output::Listener(order))) => listener.obey(order),
                 Some(Request::Other(Output::Github(request))) => github.obey(request),
+                Some(Request::Other(Output::Notify { target, notification })) => {
+                    alerts::begin(home.clone(), engine.clone(), target, notification);
+                }
                 Some(request) => {
                     if matches!(request, Request::Reopened) {
                         reopened.notify_one();

@@ -41,6 +41,9 @@ pub struct AgentConfig {
     /// The agents that its launches may start. Only the host's config decides this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub may_start: Option<Vec<String>>,
+    /// By `--model`, or `default` for a launch that names none. Only the host's config decides this.
+    #[serde(skip_serializing)]
+    pub prices: BTreeMap<String, crate::budget::Prices>,
 }
 
 /// A program alone, or with arguments. No shell reads either.

@@ -4,6 +4,7 @@
 //! that lacks its rule or its rendering does not compile.
 
 mod actors;
+mod alerts;
 mod answering;
 mod assigning;
 mod backups;
@@ -22,6 +23,7 @@ mod plans;
 mod repo_defaults;
 mod runs;
 mod status;
+mod steering;
 mod tasks;
 mod team;
 mod terminals;
@@ -30,9 +32,10 @@ mod worktrees;
 
 pub use crate::records::{Confinement, Warning};
 pub use {
-    actors::*, answering::*, assigning::*, backups::*, call::*, chats::*, explain::*, gates::*, github::*,
-    inspecting::*, landing::*, listing::*, live_view::*, machines::*, mail::*, plans::*, repo_defaults::*,
-    runs::*, status::*, tasks::*, team::*, terminals::*, workers::*, worktrees::*,
+    actors::*, alerts::*, answering::*, assigning::*, backups::*, call::*, chats::*, explain::*, gates::*,
+    github::*, inspecting::*, landing::*, listing::*, live_view::*, machines::*, mail::*, plans::*,
+    repo_defaults::*, runs::*, status::*, steering::*, tasks::*, team::*, terminals::*, workers::*,
+    worktrees::*,
 };
 
 /// Calls `$each! { Type = "words", Effect, Reply, Topic; … }` with the table of verbs. The topic is its
@@ -53,6 +56,9 @@ macro_rules! with_verbs {
             AnswerTask = "answer", Change, AnswerReply, Tasks;
             Approve = "approve", Change, PermissionReply, Tasks;
             Deny = "deny", Change, PermissionReply, Tasks;
+            Steer = "steer", Change, SteerReply, Tasks;
+            Interrupt = "interrupt", Change, InterruptReply, Tasks;
+            Resume = "resume", Change, ResumeReply, Tasks;
             Retry = "retry", Change, StartedReply, Tasks;
             DropTask = "drop", Change, DropReply, Tasks;
             Report = "report", Read, ReportReply, Tasks;
@@ -155,6 +161,7 @@ macro_rules! with_verbs {
             Pending = "pending", Read, PendingReply, Overview;
             Explain = "explain", Read, ExplainReply, Overview;
             Events = "events", Read, EventsReply, Overview;
+            NotifyTest = "notify test", Repeatable, NotifyTestReply, Overview;
             Changes = "changes", Read, ChangesReply, Overview;
         }
     };

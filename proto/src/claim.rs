@@ -58,3 +58,13 @@ shapes! {
 pub fn secret_hash(secret: &str) -> String {
     hex::encode(Sha256::digest(secret))
 }
+
+/// Text that is never printed by accident.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Secret(pub String);
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Secret")
+    }
+}

@@ -6,6 +6,7 @@ use std::num::NonZeroU32;
 use serde::Deserialize;
 
 use crate::agents::AgentConfig;
+use crate::alerts::Target;
 use crate::github::GithubConfig;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -19,6 +20,7 @@ pub struct Config {
     pub orca_compat: bool,
     pub agents: BTreeMap<String, AgentConfig>,
     pub github: Option<GithubConfig>,
+    pub notify: Vec<Target>,
     pub backups: Backups,
     pub retention: Retention,
 }
@@ -31,6 +33,7 @@ impl Default for Config {
             orca_compat: false,
             agents: BTreeMap::new(),
             github: None,
+            notify: Vec::new(),
             backups: Backups::default(),
             retention: Retention::default(),
         }

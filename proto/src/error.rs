@@ -86,6 +86,7 @@ pub enum Code {
     StoreFailed,
     IoFailed,
     GithubFailed,
+    BudgetSpent,
 
     /// A code from a newer version, passed on as it is.
     #[serde(untagged)]

@@ -7,6 +7,8 @@ mod macros;
 
 mod address;
 pub mod agents;
+pub mod alerts;
+pub mod budget;
 pub mod calls;
 mod claim;
 pub mod codec;
@@ -28,7 +30,7 @@ pub mod transfer;
 pub mod work;
 
 pub use address::{Actor, ActorKind, Address, Group, Name};
-pub use claim::{Claim, MachineKind, Origin, Stamp, secret_hash};
+pub use claim::{Claim, MachineKind, Origin, Secret, Stamp, secret_hash};
 pub use error::{Code, Error, Result};
 pub use id::{
     DeliveryId, DispatchId, EnvironmentId, GateId, HostId, LaunchId, MachineId, MessageId, RunId, SessionId,
@@ -36,5 +38,5 @@ pub use id::{
 };
 pub use link::{BUILD, local};
 pub use list::List;
-pub use quoting::quoted;
+pub use quoting::{block_quote, quoted};
 pub use time::Time;

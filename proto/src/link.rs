@@ -15,5 +15,5 @@ pub use backoff::Backoff;
 pub use frames::{Context, Down, Envelope, Frame, Item, Note, Outcome, Up, call_span};
 pub use heartbeat::{Beat, Monitor};
 pub use hello::{BUILD, Hello, HostHello, RelayHello, Versions};
-pub use team::{Admission, AdmissionRequest, Fingerprint, JoinTicket, Joining, Secret};
+pub use team::{Admission, AdmissionRequest, Fingerprint, JoinTicket, Joining};
 pub use uplink::{CallerId, DiskFault, DiskJob, Record, Uplink};

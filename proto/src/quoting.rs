@@ -1,4 +1,4 @@
-//! Spelling the words of a printed command, for a reader whose shell is not known.
+//! Quoting text so that it stays text: for a shell that is not known, and for an agent.
 
 use std::borrow::Cow;
 
@@ -31,4 +31,29 @@ fn survives_double_quotes(word: &str) -> bool {
         && !word.contains(r"\\")
         && !word.ends_with('\\')
         && word.matches('%').count() < 2
+}
+
+/// Somebody else's text, as lines that each start with ">".
+pub fn block_quote(text: &str) -> String {
+    let text = text.replace("\r\n", "\n");
+    text.split(['\n', '\r', '\u{2028}', '\u{2029}']).map(|line| format!("> {}\n", inert(line))).collect()
+}
+
+/// Agents read a word that starts with an at sign as a file to include.
+fn inert(line: &str) -> String {
+    let before = std::iter::once(' ').chain(line.chars());
+    let escaped = before.zip(line.chars()).map(|pair| match pair {
+        (before, '@') if !before.is_ascii_alphanumeric() => "\\@".to_owned(),
+        (_, c) if c.is_control() && c != '\t' => c.escape_default().to_string(),
+        (_, c) => c.to_string(),
+    });
+    escaped.collect()
+}
+
+#[cfg(test)]
+mod mention_tests {
+    #[test]
+    fn a_file_mention_is_escaped_and_an_address_is_not() {
+        assert_eq!(super::inert("@a.txt (@b) me@box \x1b"), r"\@a.txt (\@b) me@box \u{1b}");
+    }
 }

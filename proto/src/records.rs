@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 pub use self::evidence::{CheckRun, Evidence, LeftOut, Verify};
 pub use self::summary::*;
+pub use crate::budget::{Budget, Measure, Quota, Spent, Usage};
 use crate::{
     ActorKind, DispatchId, GateId, MachineKind, MessageId, Name, Origin, RunId, SessionId, TaskId,
     TerminalId, Time,
@@ -106,6 +107,10 @@ words! {
         Waiting = "waiting",
         Blocked = "blocked",
         Done = "done",
+        /// Its provider's quota is spent, and it goes on by itself
+        Limited = "limited",
+        /// It was interrupted, or its budget is spent
+        Paused = "paused",
         Unknown = "unknown",
     }
 
@@ -312,10 +317,13 @@ shapes! {
 
     pub struct Stage {
         pub activity: Activity,
+        /// When its quota is reset, if it is `limited` and its provider says.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub until: Option<Time>,
     }
 
     pub struct NextAction {
-        /// `none`, `wait`, `reply`, `approve`, `release` or `inspect`.
+        /// `none`, `wait`, `reply`, `approve`, `resume`, `release` or `inspect`.
         pub kind: String,
         /// Arguments to `towline`; empty if nothing is due.
         pub argv: Vec<String>,
@@ -387,6 +395,9 @@ shapes! {
         pub status: ProcessStatus,
         pub liveness: Liveness,
         pub activity: Activity,
+        /// When its quota is reset, if it is `limited` and its provider says.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub until: Option<Time>,
         pub agent: Option<String>,
         /// `terminal` while it is open in its agent's own view.
         pub mode: Mode,
@@ -411,19 +422,6 @@ shapes! {
         /// By `chat approve` and `chat deny`; otherwise only in its terminal.
         pub answerable: bool,
         pub created_at: Time,
-    }
-
-    /// What an agent has used, by its own count. No token is in two of these.
-    #[derive(Copy, Default)]
-    #[serde(default)]
-    pub struct Usage {
-        /// Those that were not read from the provider's cache.
-        pub input_tokens: u64,
-        pub cached_input_tokens: u64,
-        pub output_tokens: u64,
-        /// In US dollars, if the agent estimates it.
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pub cost_usd: Option<f64>,
     }
 
     /// One entry of a chat's transcript.
@@ -451,33 +449,6 @@ shapes! {
     pub struct Mutation {
         pub request_id: String,
         pub replayed: bool,
-    }
-}
-
-impl Usage {
-    pub fn tokens(&self) -> u64 {
-        self.input_tokens.saturating_add(self.cached_input_tokens).saturating_add(self.output_tokens)
-    }
-}
-
-impl std::ops::Add for Usage {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            input_tokens: self.input_tokens.saturating_add(other.input_tokens),
-            cached_input_tokens: self.cached_input_tokens.saturating_add(other.cached_input_tokens),
-            output_tokens: self.output_tokens.saturating_add(other.output_tokens),
-            cost_usd: self.cost_usd.into_iter().chain(other.cost_usd).reduce(|sum, more| sum + more),
-        }
-    }
-}
-
-impl std::fmt::Display for Usage {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { input_tokens, cached_input_tokens, output_tokens, cost_usd } = self;
-        write!(f, "{input_tokens} tokens in, {cached_input_tokens} cached, {output_tokens} out")?;
-        cost_usd.map_or(Ok(()), |cost| write!(f, ", ${cost:.2}"))
     }
 }
 

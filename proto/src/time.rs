@@ -21,6 +21,11 @@ impl Time {
         self.0
     }
 
+    /// For a sentence.
+    pub fn to_the_second(self) -> impl fmt::Display {
+        humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(self.0))
+    }
+
     /// Zero if `earlier` is later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 pub use self::event::*;
 pub use self::order::*;
 use crate::agents::AgentLaunch;
+use crate::budget::LaunchBudget;
 use crate::files::{FileAnswer, FileQuery};
 use crate::git::{Checkout, GitQuery, NewWorktree};
 use crate::landing::{LandingAnswer, LandingQuery};
@@ -53,6 +54,11 @@ pub struct Launch {
     /// The caller's, which never left this machine. Without one it gets the login environment.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub environment: Option<EnvironmentId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub budget: Option<LaunchBudget>,
+    /// Another agent's launch, which had the task in this folder. What that said and changed is added to the brief.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub takes_over: Option<LaunchId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

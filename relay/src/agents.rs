@@ -6,6 +6,7 @@ pub(super) mod adapter;
 pub(super) mod claude;
 pub(super) mod codex;
 pub(super) mod configured;
+pub(super) mod driver;
 #[cfg(test)]
 pub(super) mod fuzz;
 mod gemini;
@@ -13,7 +14,9 @@ pub(crate) mod health;
 pub(super) mod hooks;
 mod json;
 mod lines;
+pub(super) mod pauses;
 pub(super) mod pi;
+mod quota;
 pub(crate) mod registry;
 mod rules;
 mod seen;

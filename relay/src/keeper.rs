@@ -2,6 +2,7 @@
 //! and records its exit. Each of its threads sleeps until something happens.
 
 mod chat;
+mod control;
 pub(super) mod hook;
 mod input;
 mod logs;
@@ -20,18 +21,19 @@ use std::sync::{Condvar, Mutex, Once};
 use std::thread;
 use std::time::Instant;
 
+use towline_proto::work::Control;
+
 use self::chat::Chat;
+use self::control::{Plain, Stopwatch};
 use self::input::Input;
 use self::logs::{Channel, Logs};
 use self::screen::Screen;
-use self::state::{Held, Keeper, Reader, View};
+use self::state::{DISK_RETRY, Held, Keeper, Reader, View};
 use self::terminal_agent::{Socket, TerminalAgent};
 use crate::os::{self, child, processes};
 use crate::prelude::*;
 use crate::process::folder::{self, SOCKET};
 use crate::process::{Folder, Plan, Process, State, Wiring, log};
-
-const DISK_RETRY: Duration = Duration::from_secs(1);
 
 /// `towline relay keep FOLDER`.
 pub(crate) fn keep(folder: &Path) -> ExitCode {
@@ -54,8 +56,9 @@ fn run(folder: Folder) -> Result<()> {
     let listener =
         os::listen(&folder.0.join(SOCKET)).map_err(Error::io("cannot make the keeper's socket"))?;
     let log = |path| log::Writer::create(path).map_err(Error::io("cannot make a log"));
-    let events = plan.agent.as_ref().map(|_| log(folder.events())).transpose()?;
-    let mut logs = Logs { output: log(folder.log())?, events, unwritten: Vec::new() };
+    let is_agent = plan.agent.is_some();
+    let events = (is_agent || plan.budget.is_some()).then(|| log(folder.events())).transpose()?;
+    let mut logs = Logs { output: log(folder.log())?, events, is_agent, unwritten: Vec::new() };
     let (ended, ending) = io::pipe().map_err(Error::io("cannot make a pipe"))?;
     let socket = Socket::open(&plan, &folder).map_err(Error::io("cannot make the agent's socket"))?;
     child::adopt_orphans(&folder.launch()).map_err(Error::io("cannot keep track of processes"))?;
@@ -70,20 +73,27 @@ fn run(folder: Folder) -> Result<()> {
         }
     };
     let [program, cwd] = [plan.program, plan.cwd].map(|path| path.to_string_lossy().into_owned());
-    let process = Process { pid, born: processes::born(pid), keeper: std::process::id(), program, cwd };
+    let process = Process {
+        pid,
+        born: processes::born(pid),
+        keeper: std::process::id(),
+        program,
+        cwd,
+        can_pause: true,
+    };
     advance(&folder, &State::Running { process: process.clone() })?;
     // Tells the relay that the state is worth reading. It may be gone by now.
     let _ = io::stdout().write_all(b"\n");
 
     let (input, agent) = (Input::feed(input), plan.agent.unwrap_or_default());
     let restricted = agent.restricted || plan.wiring == Wiring::Batch;
-    let mut at_terminal = TerminalAgent::new(&agent, &folder, &process)?;
+    let mut at_terminal = TerminalAgent::new(&agent, &folder, &process, &input)?;
     let view = if let Wiring::Chat(protocol) = plan.wiring {
         let mut chat = Box::new(Chat::new(protocol, agent, folder.launch(), &process));
         chat.perform(&mut logs, &input);
         View::Chat(chat)
     } else {
-        logs.tell(&[process.started(folder.launch())]);
+        logs.tell_of_agent(&[process.started(folder.launch())]);
         at_terminal.iter_mut().for_each(|agent| agent.perform(&mut logs));
         screen.map_or(View::Piped, View::Terminal)
     };
@@ -95,6 +105,8 @@ fn run(folder: Folder) -> Result<()> {
         resized: None,
         active: Instant::now(),
         given: HashSet::new(),
+        stopwatch: Stopwatch::default(),
+        plain: Plain::default(),
         stopping: false,
         ended: false,
     };
@@ -107,13 +119,20 @@ fn run(folder: Folder) -> Result<()> {
         held: Mutex::new(held),
         changed: Condvar::new(),
         stop: Once::new(),
+        watching: Once::new(),
     });
+    // A plain command's time counts from here, even if it gets a budget only later.
+    keeper.count_time(&mut keeper.held());
+    if let Some(budget) = plan.budget {
+        keeper
+            .control(&mut keeper.held(), Control::Budget(budget))
+            .map_err(Error::io("cannot make a log"))?;
+    }
+    if is_agent {
+        keeper.keep_watch();
+    }
     let serving = keeper.clone();
     thread::spawn(move || server::serve(&serving, &listener));
-    if keeper.held().logs.events.is_some() {
-        let keeper = keeper.clone();
-        thread::spawn(move || keeper.retry_events(DISK_RETRY));
-    }
     socket.iter().for_each(|socket| socket.serve(&keeper));
     let (exit, stopped) = thread::scope(|scope| {
         for (channel, output) in &outputs {

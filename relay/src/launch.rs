@@ -13,6 +13,7 @@ mod files;
 mod formats;
 #[cfg(test)]
 mod fuzz;
+mod handover;
 mod inheritance;
 mod keepalive;
 mod landing;
@@ -155,10 +156,10 @@ impl Launches {
             if ledger.record(&id)?.is_some() {
                 return Ok(None);
             }
-            let mut record = Record::default();
+            let mut record = Record { is_controlled: launch.budget.is_some(), ..Record::default() };
             if let (Mode::Chat, None, Some(given)) = (launch.mode, &launch.resumes, &assignment) {
                 let (key, text) = (given.dispatch.to_string(), given.brief.clone());
-                record.deliveries.push_back(Delivery::Turn { key, text });
+                record.deliveries.push_back(Delivery::Turn { key, text, is_urgent: false });
             }
             let assignment = assignment.or_else(|| ledger.standing(&actor).assignment.clone());
             // The record comes last: it alone makes the launch exist.

@@ -80,6 +80,11 @@ impl Agents {
         (server, shell)
     }
 
+    /// The host's shell, in which Claude is logged in to a subscription. Only then does it read a quota's headers.
+    pub fn subscribed(&self) -> Shell {
+        self.without("ANTHROPIC_AUTH_TOKEN").with("CLAUDE_CODE_OAUTH_TOKEN", "dummy")
+    }
+
     /// Writes the host's `config.toml`, and starts the host afresh with it.
     pub fn configure(&self, config: &str) {
         self.ok("host start");

@@ -4,7 +4,6 @@ pub(crate) mod openapi;
 mod server;
 
 use std::collections::BTreeMap;
-use std::net::TcpListener;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -75,19 +74,13 @@ impl Github {
     pub fn start() -> Self {
         // Made now, so that no request waits for them.
         user("anyone");
-        let listener = TcpListener::bind("127.0.0.1:0").expect("a loopback port");
-        let url = format!("http://{}{}", listener.local_addr().unwrap(), server::PREFIX);
-        let state =
-            State { token: TOKEN.into(), poster: "towbot".into(), url: url.clone(), ..State::default() };
-        let github = Self { url, state: Arc::new(Mutex::new(state)) };
-        let state = github.state.clone();
-        std::thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
-                let state = state.clone();
-                std::thread::spawn(move || server::serve(&state, &stream));
-            }
-        });
-        github
+        let state = State { token: TOKEN.into(), poster: "towbot".into(), ..State::default() };
+        let state = Arc::new(Mutex::new(state));
+        let shared = state.clone();
+        let url = crate::http::listen(move |request, stream| server::serve(&shared, request, stream))
+            + server::PREFIX;
+        state.lock().unwrap().url.clone_from(&url);
+        Self { url, state }
     }
 
     /// No request is answered while this is held.

@@ -14,18 +14,22 @@
 //! tool's wait as it is. A script that needs more fails its test.
 
 mod apis;
+mod denials;
 mod tools;
 
-use std::collections::HashSet;
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::net::TcpStream;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use self::apis::{Api, Item, Step};
+pub use self::apis::Api;
+use self::apis::{Item, Step};
+pub use self::denials::Denial;
 use self::tools::Offer;
+use crate::http::{self, Request};
 use crate::wait_until;
 
 pub struct Model {
@@ -38,26 +42,20 @@ struct State {
     requests: Vec<Value>,
     held: HashSet<String>,
     released: HashSet<String>,
-    refusing: bool,
+    denials: HashMap<Api, Denial>,
+    used_percent: Option<u32>,
     /// The steps that no real model could have taken.
     faults: Vec<String>,
 }
 
 impl Model {
     pub(crate) fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").expect("a loopback port");
-        let model = Self { url: format!("http://{}", listener.local_addr().unwrap()), state: Arc::default() };
-        let state = model.state.clone();
-        std::thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
-                let state = state.clone();
-                std::thread::spawn(move || serve(&state, &stream));
-            }
-        });
-        model
+        let state = Arc::new(Mutex::new(State::default()));
+        let shared = state.clone();
+        Self { url: http::listen(move |request, stream| serve(&shared, request, stream)), state }
     }
 
-    /// The body of every request that offered tools, oldest first.
+    /// The body of every request that offered tools and was not turned down, oldest first.
     pub fn requests(&self) -> Vec<Value> {
         self.state.lock().unwrap().requests.clone()
     }
@@ -83,49 +81,60 @@ impl Model {
         self.state.lock().unwrap().faults.clone()
     }
 
-    /// While set, every request fails as with a spent quota.
+    /// Has one provider turn down every request, or with no `denial` take them again.
+    pub fn deny(&self, api: Api, denial: Option<Denial>) {
+        let denials = &mut self.state.lock().unwrap().denials;
+        denials.remove(&api);
+        denials.extend(denial.map(|denial| (api, denial)));
+    }
+
+    /// The same for all of them, with an error that no waiting mends.
     pub fn refuse(&self, refusing: bool) {
-        self.state.lock().unwrap().refusing = refusing;
+        for api in [Api::Anthropic, Api::Responses, Api::Gemini] {
+            self.deny(api, refusing.then_some(Denial::Invalid));
+        }
+    }
+
+    /// From now on each answer tells of a subscription's window that ends in an hour.
+    pub fn tell_of_window(&self, used_percent: u32) {
+        self.state.lock().unwrap().used_percent = Some(used_percent);
     }
 }
 
-fn serve(state: &Mutex<State>, mut stream: &TcpStream) -> io::Result<()> {
-    let (path, body) = read_request(stream)?;
-    let mut respond = |status: &str, kind: &str, body: String| {
-        let head = format!("content-type: {kind}\r\ncontent-length: {}\r\nconnection: close", body.len());
-        stream.write_all(format!("HTTP/1.1 {status}\r\n{head}\r\n\r\n{body}").as_bytes())
+fn serve(state: &Mutex<State>, request: Request, stream: &TcpStream) -> io::Result<()> {
+    let respond = |status, mut fields: denials::Fields, kind: &str, body: String| {
+        fields.push(("content-type", kind.to_owned()));
+        http::respond(stream, status, &fields, &body)
     };
-    let Some(api) = Api::at(&path) else { return respond("404 Not Found", "application/json", "{}".into()) };
+    let Some(api) = Api::at(&request.target) else {
+        return respond(404, Vec::new(), "application/json", "{}".into());
+    };
+    let body: Value = serde_json::from_str(&request.body).unwrap_or_default();
     // Agents also ask for titles and the like, quoting the prompt.
     let offer = Offer::of(api, &body);
     let is_turn = !offer.is_empty() && body["text"]["format"].is_null();
-    let number = {
+    let (number, used_percent) = {
         let mut state = state.lock().unwrap();
+        if let Some(denial) = state.denials.get(&api).filter(|denial| denial.holds()) {
+            let (status, fields, error) = denial.answer(api);
+            return respond(status, fields, "application/json", error.to_string());
+        }
         state.requests.extend(is_turn.then(|| body.clone()));
-        state.requests.len()
+        (state.requests.len(), state.used_percent)
     };
-    if state.lock().unwrap().refusing {
-        let cause = json!({"type": "invalid_request_error", "code": 400, "message": "the quota is spent"});
-        let error = json!({"type": "error", "error": cause});
-        return respond("400 Bad Request", "application/json", error.to_string());
-    }
     let step = if is_turn { next_step(state, &api.items(&body), &offer) } else { Step::Say };
     let event = |data: &Value| match data["type"].as_str() {
         Some(kind) => format!("event: {kind}\ndata: {data}\n\n"),
         None => format!("data: {data}\n\n"),
     };
-    respond("200 OK", "text/event-stream", api.answer(&body, step, number).iter().map(event).collect())
-}
-
-fn read_request(stream: &TcpStream) -> io::Result<(String, Value)> {
-    let mut reader = BufReader::new(stream);
-    let lines = reader.by_ref().lines().map_while(Result::ok);
-    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-    let length = |line: &String| line.to_lowercase().strip_prefix("content-length:")?.trim().parse().ok();
-    let mut body = vec![0; head.iter().find_map(length).unwrap_or(0)];
-    reader.read_exact(&mut body)?;
-    let path = head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default();
-    Ok((path.to_owned(), serde_json::from_slice(&body).unwrap_or_default()))
+    let window =
+        used_percent.map(|used| denials::window(api, used, SystemTime::now() + Duration::from_secs(3600)));
+    respond(
+        200,
+        window.unwrap_or_default(),
+        "text/event-stream",
+        api.answer(&body, step, number).iter().map(event).collect(),
+    )
 }
 
 fn steps(items: &[Item]) -> impl Iterator<Item = (&'static str, &str)> {

@@ -17,7 +17,7 @@ fn standing(reply: &StartedReply, page: &mut Page) {
         TaskState::Failed => format!("{name} has failed"),
         TaskState::Landed => format!("{name} has landed"),
         TaskState::Dropped => format!("{name} was dropped"),
-        TaskState::Done | TaskState::Landing => format!("{name} is {}", reply.state),
+        TaskState::Done | TaskState::Landing | TaskState::Limited => format!("{name} is {}", reply.state),
     });
     page.block(&or_blank(&reply.detail));
     if reply.state == TaskState::Done {

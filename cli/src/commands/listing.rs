@@ -1,6 +1,6 @@
 //! `ls`, `wait` and `report`.
 
-use towline_proto::records::{TaskState, TaskSummary};
+use towline_proto::records::{Measure, TaskState, TaskSummary};
 
 use super::assigning::has_ended_well;
 use crate::output::{TaskProgress, fitted, need};
@@ -8,7 +8,7 @@ use crate::prelude::*;
 use crate::verb::Ids;
 
 const COLUMNS: usize = 80;
-const HEADING: [&str; 7] = ["TASK", "STATE", "AGENT", "ON", "CHANGES", "TOKENS", "NEXT"];
+const HEADING: [&str; 7] = ["TASK", "STATE", "AGENT", "ON", "CHANGES", "SPENT", "NEXT"];
 
 /// In at most five characters.
 fn rounded(count: u64) -> String {
@@ -17,6 +17,12 @@ fn rounded(count: u64) -> String {
         10_000..10_000_000 => format!("{}k", count / 1000),
         _ => format!("{}M", count / 1_000_000),
     }
+}
+
+/// Tokens, and their cost where that is known.
+pub(super) fn spent(tokens: u64, cost_usd: Option<f64>) -> String {
+    let cost = cost_usd.map(|cost| format!(" {}", Measure::Cost.spelled(cost))).unwrap_or_default();
+    or_blank(&(tokens > 0).then(|| rounded(tokens) + &cost))
 }
 
 fn row(task: &TaskSummary) -> [String; 7] {
@@ -28,7 +34,7 @@ fn row(task: &TaskSummary) -> [String; 7] {
         fitted(&or_blank(&task.agent), 8),
         fitted(&or_blank(&task.machine), 10),
         or_blank(&has_changes.then(|| format!("+{} -{}", rounded(task.added), rounded(task.removed)))),
-        or_blank(&(task.tokens > 0).then(|| rounded(task.tokens))),
+        spent(task.tokens, task.cost_usd),
         or_blank(&verb),
     ]
 }
@@ -62,13 +68,20 @@ impl Verb for Ls {
         }
         // What the others wait for is shown while there are few enough to read.
         let is_shown = |task: &&TaskSummary| {
-            task.state <= TaskState::Done || task.state.is_moving() && reply.tasks.len() <= 10
+            task.state <= TaskState::Done
+                || task.state == TaskState::Limited
+                || task.state.is_moving() && reply.tasks.len() <= 10
         };
         for (task, detail) in
             reply.tasks.iter().filter(is_shown).filter_map(|it| Some((it, it.detail.as_ref()?)))
         {
-            page.line(fitted(&format!("{}: {detail}", task.name), COLUMNS));
+            let line = format!("{}: {detail}", task.name);
+            // The host's own words for a pause end with what matters.
+            let is_whole = task.state == TaskState::Limited
+                || task.next.as_ref().is_some_and(|it| it.starts_with("towline resume "));
+            page.line(if is_whole { line } else { fitted(&line, COLUMNS) });
         }
+        reply.quotas.iter().for_each(|quota| page.line(quota));
         page.suggest(&reply.tasks.iter().find_map(|task| task.next.clone()));
     }
 }

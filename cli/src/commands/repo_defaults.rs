@@ -3,7 +3,7 @@
 use crate::prelude::*;
 
 impl Verb for RepoSet {
-    fn render(&self, RepoSetReply { repo, defaults }: &RepoSetReply, page: &mut Page) {
+    fn render(&self, RepoSetReply { repo, defaults, budget }: &RepoSetReply, page: &mut Page) {
         page.line(format!("Defaults for {}", repo.path));
         page.fields([
             ("Verify", defaults.verify.clone().unwrap_or_else(|| "nothing".into())),
@@ -12,6 +12,7 @@ impl Verb for RepoSet {
             ("Run on", defaults.run_on.join(", ")),
             ("Setup", or_blank(&repo.setup)),
             ("Copy", defaults.copy.join(", ")),
+            ("Budget of a run", budget.to_string()),
             ("Landed by", defaults.landed_by.to_string()),
         ]);
         for Approved { tool, detail } in &defaults.approved {

@@ -10,7 +10,7 @@ use towline_proto::records::{LinkState, TaskStatus};
 use towline_relay::Home;
 use towline_relay::client::IfDown;
 
-use super::{github, machines, runs, workers};
+use super::{github, listing, machines, runs, workers};
 use crate::client::{Client, RequestId};
 use crate::daemon::{Presence, relay_status};
 use crate::output::{Console, Reader};
@@ -188,10 +188,11 @@ fn tables(fleet: &FleetReply, most: usize, page: &mut Page) {
     page.gap();
     machines::table(&machines, page);
     rest(page, fleet.machines.len(), machines.len(), "machine list");
+    fleet.quotas.iter().take(most).for_each(|quota| page.line(quota));
 
     let empty = format!("No open runs. Start one: {}", page.command(runs::CREATE));
     page.gap();
-    page.table(["RUN", "DONE", "TASKS", "OBJECTIVE"], fleet.runs.iter().take(most).map(run), &empty);
+    page.table(["RUN", "DONE", "TASKS", "SPENT", "OBJECTIVE"], fleet.runs.iter().take(most).map(run), &empty);
     if fleet.more_runs || fleet.runs.len() > most {
         page.next("and more", "run-list");
     }
@@ -205,7 +206,7 @@ fn tables(fleet: &FleetReply, most: usize, page: &mut Page) {
     github::table(&fleet.github, page);
 }
 
-fn run(RunSummary { run, tasks }: &RunSummary) -> [String; 4] {
+fn run(RunSummary { run, tasks, spent, budget }: &RunSummary) -> [String; 5] {
     let done = tasks.get(&TaskStatus::Completed).copied().unwrap_or_default();
     let all =
         tasks.iter().filter(|(status, _)| **status != TaskStatus::Cancelled).map(|(_, count)| count).sum();
@@ -213,5 +214,11 @@ fn run(RunSummary { run, tasks }: &RunSummary) -> [String; 4] {
     let bar: String = (0..BAR).map(|cell| if cell < filled { '█' } else { '░' }).collect();
     let others = tasks.iter().filter(|(status, count)| **status != TaskStatus::Completed && **count > 0);
     let others: Vec<_> = others.map(|(status, count)| format!("{count} {status}")).collect();
-    [run.id.to_string(), format!("{bar} {done}/{all}"), others.join(", "), gist(&run.objective)]
+    let of_limits =
+        budget.limits().map(|(it, most)| format!("{} of {}", it.spelled(spent.get(it)), it.spelled(most)));
+    let spent = match budget.is_empty() {
+        true => listing::spent(spent.usage.tokens(), spent.usage.cost_usd),
+        false => Vec::from_iter(of_limits).join(", "),
+    };
+    [run.id.to_string(), format!("{bar} {done}/{all}"), others.join(", "), spent, gist(&run.objective)]
 }

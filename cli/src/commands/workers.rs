@@ -8,7 +8,10 @@ fn activity(worker: &Worker) -> String {
     match (worker.blocked_since, worker.checking_since) {
         (Some(since), _) => format!("{activity} {}", age(since)),
         (None, Some(since)) => format!("checking {}", age(since)),
-        (None, None) => activity.to_string(),
+        (None, None) => match worker.projection.stage.until {
+            Some(until) => format!("{activity} until {}", until.to_the_second()),
+            None => activity.to_string(),
+        },
     }
 }
 

@@ -5,6 +5,7 @@
 //! A lower room that needs a higher one records an effect in `context`, and `runtime` carries it out.
 
 mod admin;
+mod alerts;
 mod auth;
 mod calls;
 mod context;
@@ -17,6 +18,7 @@ mod prelude;
 mod records;
 mod runtime;
 mod scheduler;
+mod summary;
 mod tables;
 mod transfer;
 mod verbs;
@@ -27,7 +29,7 @@ pub use admin::repair::repair;
 pub use admin::verify::verify;
 pub use context::{
     Bound, DialCaller, GithubFailure, GithubRequest, GithubResponse, Input, LinkId, ListenerInput,
-    ListenerOutput, Output, Peer, Poll, Polled, Post, Setup, SnapshotJob, Subject, Ticket,
+    ListenerOutput, NotifyFailure, Output, Peer, Poll, Polled, Post, Setup, SnapshotJob, Subject, Ticket,
 };
 pub use kv::Tx;
 pub use model::{Issue, Remark, RemarkKind, Route, Transport};

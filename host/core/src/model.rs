@@ -1,6 +1,7 @@
 //! The stored records and their states. A method here reads nothing but its own record.
 
 mod actor;
+mod alert;
 mod call;
 mod dispatch;
 mod github;
@@ -11,11 +12,12 @@ mod machine;
 mod mail;
 mod repo;
 mod round;
+mod spending;
 mod text;
 mod work;
 
 pub(crate) use self::{
-    actor::*, call::*, dispatch::*, host::*, landing::*, launch::*, mail::*, repo::*, round::*, text::*,
-    work::*,
+    actor::*, alert::*, call::*, dispatch::*, host::*, landing::*, launch::*, mail::*, repo::*, round::*,
+    spending::*, text::*, work::*,
 };
 pub use self::{github::*, machine::*};

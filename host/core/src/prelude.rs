@@ -1,6 +1,7 @@
 //! The words that every higher room uses: the four rooms below this one, and the protocol's ids, verbs and records.
 
 pub(crate) use serde_json::{Value, json};
+pub(crate) use towline_proto::budget::Pause;
 pub(crate) use towline_proto::calls::*;
 pub(crate) use towline_proto::records::*;
 pub(crate) use towline_proto::{

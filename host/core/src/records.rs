@@ -1,5 +1,6 @@
 //! Reading and writing each kind of record, with the upkeep of its indexes.
 
+pub(crate) mod accounts;
 pub(crate) mod actors;
 pub(crate) mod dispatches;
 pub(crate) mod events;

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use towline_proto::github::RepoName;
 use towline_proto::link::Fingerprint;
-use towline_proto::records::{MessageType, TaskStatus, TerminalState};
+use towline_proto::records::{Budget, MessageType, TaskStatus, TerminalState};
 use towline_proto::work::{Order, Program};
 use towline_proto::*;
 
@@ -244,6 +244,16 @@ tables! {
     DISPATCHES_BY_AGE = "worker", In<Scope, Seq> => DispatchId, [Managed], |id| DISPATCHES.index(id);
     DISPATCHES_BY_STATE = "worker-state", In<In<Scope, TerminalState>, Seq> => DispatchId, [Managed], |id| DISPATCHES.index(id);
     DISPATCH_COUNTS = "worker-count", Scope => BTreeMap<TerminalState, u64>, [With(Owner::Work)];
+    /// By task and by run.
+    ACCOUNTS = "account", Scope => Account, [With(Owner::Task), With(Owner::Run)];
+    /// By project: the budget that `repo set` gives each of its runs.
+    RUN_BUDGETS = "run-budget", String => Budget, [Forever];
+    /// By a digest of the agent's name.
+    QUOTAS = "quota", In<MachineId, String> => QuotaRecord, [Under(Owner::Machine)];
+    /// By their targets' names.
+    ALERTS = "alert", In<String, Seq> => QueuedAlert, [Managed];
+    /// A digest of where each task stood at its latest alert, for as long as it stands there.
+    ALERTED = "task-alerted", TaskId => String, [With(Owner::Task)];
     /// The launches that wait for the commits to start from.
     BASE_TRANSFERS = "journey", LaunchId => BaseTransfer, [Managed];
     /// What a brief says of the commits that its worker starts from.
@@ -257,6 +267,8 @@ tables! {
     MAILBOXES = "mailbox", In<Mailbox, Seq> => MessageId, [Managed], |id| MESSAGES.index(id);
     /// By type, so that a wait for one type does not read past the others.
     UNREAD = "unread", In<In<Mailbox, MessageType>, Seq> => Slot, [Managed], |it| [MESSAGES.needed(&it.id)];
+    /// Those of the unread that go into an agent's running turn.
+    URGENT = "unread-urgent", In<Mailbox, Seq> => Slot, [Managed], |it| [UNREAD.needed(In(In(&it.mailbox, it.kind), it.seq))];
     /// By the clock of its sender's machine. None for mail from the host's own.
     QUEUED_AT = "message-queued", MessageId => Time, [With(Owner::Message)];
     DELIVERED_AT = "message-delivered", MessageId => Time, [With(Owner::Message)];

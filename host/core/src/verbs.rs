@@ -1,6 +1,7 @@
 //! One rule for each verb of [`towline_proto::with_verbs`].
 
 mod actors;
+mod alerts;
 mod answering;
 mod assigning;
 mod backups;
@@ -17,19 +18,21 @@ mod landing;
 mod listing;
 mod live_view;
 mod machines;
+mod picking;
 mod plans;
 mod processes;
 mod repo_defaults;
 mod report;
 mod repos;
 mod restarts;
+mod resuming;
 mod runs;
 mod send;
 mod shares;
 mod starting;
 mod starts;
 mod status;
-mod summary;
+mod steering;
 mod tasks;
 mod team;
 mod terminal_view;

@@ -104,6 +104,7 @@ impl Ports {
             | Input::ClockSetBack(_)
             | Input::Listener(_)
             | Input::Github(_)
+            | Input::Notified { .. }
             | Input::Upkeep
             | Input::Tick => true,
         }
@@ -166,7 +167,7 @@ pub(crate) enum Request {
     },
     /// A new core has opened. It knows nothing of earlier dials, and asks for its own.
     Reopened,
-    /// One that is for the dialler, the listener or GitHub.
+    /// One that is for the dialler, the listener, GitHub or an alert's target.
     Other(Output),
     /// The engine cannot go on, and has stopped.
     Fail(Error),

@@ -18,6 +18,7 @@ use towline_core::Output;
 fn hello() -> Hello<RelayHello> {
     let (host, machine, outbox) = ("host_1".into(), "machine_1".into(), "outbox".into());
     Hello::new(Ok(&RelayHello {
+        can_pause: true,
         host,
         machine,
         incarnation: 1,

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use towline_proto::Time;
 
 use super::token;
+use crate::http::{builder, is_loopback, root_cause};
 use towline_core::GithubFailure;
 
 /// Twice what GitHub gives itself for a request.
@@ -161,7 +162,7 @@ impl Client {
         };
         let (status, headers, text) = match timeout(PATIENCE, exchange).await {
             Ok(Ok(answer)) => answer,
-            Ok(Err(error)) => return Err(passing(format!("cannot reach GitHub: {}", root_cause(&error)))),
+            Ok(Err(error)) => return Err(passing(format!("cannot reach GitHub: {}", root_cause(error)))),
             Err(_) => return Err(passing(format!("GitHub did not answer within {} s", PATIENCE.as_secs()))),
         };
         let field = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
@@ -203,11 +204,10 @@ impl Client {
     }
 }
 
-/// The client obeys `HTTPS_PROXY` and `NO_PROXY`.
 async fn connect(api_url: &str) -> Result<Session, String> {
     const MOST_REDIRECTS: usize = 5;
     let api: Url = api_url.parse().map_err(|cause| format!("api_url is not a URL: {cause}"))?;
-    let is_plain = api.scheme() == "http" && token::is_loopback(&api);
+    let is_plain = api.scheme() == "http" && is_loopback(&api);
     if api.scheme() != "https" && !is_plain {
         return Err("api_url must start with https://, since the token is sent to it".into());
     }
@@ -221,13 +221,8 @@ async fn connect(api_url: &str) -> Result<Session, String> {
         (header::ACCEPT, HeaderValue::from_static("application/vnd.github+json")),
         (HeaderName::from_static("x-github-api-version"), HeaderValue::from_static("2022-11-28")),
     ]);
-    #[allow(deprecated, reason = "the provider with post-quantum key exchange needs cmake to build")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let builder =
-        reqwest::Client::builder().user_agent("towline").default_headers(headers).redirect(redirects);
-    // A proxy would see the token of a request that has no TLS.
-    let http = if is_plain { builder.no_proxy().tls_certs_only([]) } else { builder }.build();
-    let http = http.map_err(|error| format!("cannot make a client for GitHub: {}", root_cause(&error)))?;
+    let http = builder(&api).default_headers(headers).redirect(redirects).build();
+    let http = http.map_err(|error| format!("cannot make a client for GitHub: {}", root_cause(error)))?;
     Ok(Session { http, api, token })
 }
 
@@ -235,28 +230,4 @@ async fn connect(api_url: &str) -> Result<Session, String> {
 fn next_route(links: &str) -> Option<String> {
     let link = links.split('<').find(|link| link.contains(r#"rel="next""#))?;
     Some(link.split_once('>')?.0.parse::<Uri>().ok()?.path_and_query()?.to_string())
-}
-
-/// The library's own message says only that a request failed.
-fn root_cause(mut error: &dyn std::error::Error) -> String {
-    while let Some(cause) = error.source() {
-        error = cause;
-    }
-    error.to_string()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_fuzzed_link_header_never_names_a_server() {
-        let sample =
-            r#"<https://github.example/a?page=1>; rel="prev", <https://github.example/a?page=3>; rel="next""#;
-        assert_eq!(next_route(sample).as_deref(), Some("/a?page=3"));
-        towline_fuzz::cases(|case| {
-            let Some(route) = next_route(&case.text(&[sample])) else { return };
-            assert!(!route.parse::<Uri>().is_ok_and(|uri| uri.authority().is_some()), "{route}");
-        });
-    }
 }

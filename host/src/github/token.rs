@@ -1,6 +1,5 @@
 //! Where the token comes from. It is held in memory, and goes only into requests to GitHub.
 
-use std::net::IpAddr;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -8,6 +7,8 @@ use reqwest::Url;
 use tokio::process::Command;
 use tokio::time::timeout;
 use towline_proto::github::TOKEN_VARIABLES;
+
+use crate::http::is_loopback;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -18,11 +19,6 @@ fn variables(api: &Url) -> &'static [&'static str] {
     let is_proxy = is_loopback(api) && !api.path().contains("/api/v3");
     let (own, enterprise) = TOKEN_VARIABLES.split_at(2);
     if host == "api.github.com" || host.ends_with(".ghe.com") || is_proxy { own } else { enterprise }
-}
-
-pub(super) fn is_loopback(api: &Url) -> bool {
-    let host = api.host_str().unwrap_or_default();
-    host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|it| it.is_loopback())
 }
 
 pub(super) async fn find(api: &Url) -> Result<String, String> {

@@ -4,7 +4,7 @@ use super::{SetupChoice, Warning};
 use crate::records::{Mode, TaskName, TaskState};
 use crate::{DispatchId, List, RunId};
 
-arguments! {
+budgeted_arguments! {
     /// Start an agent on a task, in a worktree of its own
     #[command(after_help = "Examples:\n  towline do \"Fix the lexer\" --on box\n  towline do \"Document the lexer\" --after fix-lexer --land\n  towline do \"Format the code\" --wait -- cargo fmt")]
     pub struct Do {
@@ -41,6 +41,9 @@ arguments! {
         /// What the agent may do unasked [default: the repository's, or else edit]
         #[arg(long, value_name = "PROFILE")]
         pub permissions: Option<String>,
+        /// The agents that take over, in this order, when the agent's quota is spent
+        #[arg(long, value_name = "LIST")]
+        pub fallback: Option<List<String>>,
         /// The machine, or any of a list such as a,b [default: the repository's, or else yours]
         #[arg(long, value_name = "MACHINE")]
         pub on: Option<String>,
@@ -93,7 +96,9 @@ arguments! {
         #[serde(default)]
         pub command: Vec<String>,
     }
+}
 
+arguments! {
     /// Ask for changes, in the same worktree and conversation
     #[command(after_help = "Example:\n  towline revise fix-lexer \"Keep the old syntax too\"")]
     pub struct Revise {

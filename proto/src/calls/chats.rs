@@ -44,6 +44,10 @@ arguments! {
         /// What to say
         #[arg(long, value_name = "TEXT")]
         pub text: String,
+        /// Give it inside the turn that is running, if its agent can take that
+        #[arg(long)]
+        #[serde(default)]
+        pub steer: bool,
     }
 
     /// Read a chat's transcript

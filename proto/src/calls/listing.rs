@@ -1,7 +1,7 @@
 //! Following tasks: `ls`, `wait` and `report`.
 
 use crate::RunId;
-use crate::records::{Approval, TaskName, TaskState, TaskSummary, Usage};
+use crate::records::{Approval, Quota, TaskName, TaskState, TaskSummary, Usage};
 
 arguments! {
     /// List this repository's tasks, those that need you first
@@ -57,6 +57,9 @@ shapes! {
     pub struct LsReply {
         pub tasks: Vec<TaskSummary>,
         pub next_cursor: Option<String>,
+        /// Those that are known, on the machines that the caller sees.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub quotas: Vec<Quota>,
     }
 
     pub struct WaitReply {
@@ -81,6 +84,9 @@ shapes! {
     pub struct ReportReply {
         pub markdown: String,
         pub tasks: Vec<ReportRow>,
+        /// Those that are known, on the machines that the caller sees.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub quotas: Vec<Quota>,
     }
 
     pub struct ReportRow {

@@ -1,8 +1,9 @@
 use super::Repo;
 use crate::List;
+use crate::records::Budget;
 
-arguments! {
-    /// Set this repository's defaults, or with no flags show them; an empty value removes one
+budgeted_arguments! {
+    /// Set this repository's defaults and the budget of each of its runs, or show them; an empty text removes a default
     #[command(after_help = "Examples:\n  towline repo set --verify \"cargo test\" --agent codex\n  towline repo set --run-on alpha,beta --setup \"npm ci\" --copy .env")]
     pub struct RepoSet {
         /// The check that work must pass, when it is reported and before it lands
@@ -30,6 +31,10 @@ arguments! {
         #[arg(long)]
         #[serde(default)]
         pub forget_approvals: bool,
+        /// Remove the budget of its runs
+        #[arg(long)]
+        #[serde(default)]
+        pub no_budget: bool,
     }
 }
 
@@ -65,5 +70,8 @@ shapes! {
     pub struct RepoSetReply {
         pub repo: Repo,
         pub defaults: RepoDefaults,
+        /// For each of its runs that has none of its own.
+        #[serde(default)]
+        pub budget: Budget,
     }
 }

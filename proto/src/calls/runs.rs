@@ -3,7 +3,7 @@ use serde_json::Value;
 use crate::RunId;
 use crate::records::Run;
 
-arguments! {
+budgeted_arguments! {
     /// Start a run, with you as its coordinator
     #[command(after_help = "Example:\n  towline run-create --objective \"Ship the parser\"")]
     pub struct RunCreate {
@@ -11,7 +11,9 @@ arguments! {
         #[arg(long, value_name = "TEXT")]
         pub objective: String,
     }
+}
 
+arguments! {
     /// Make a run your current one, becoming its coordinator
     #[command(after_help = "Example:\n  towline run-use --id run_3f9a --takeover")]
     pub struct RunUse {

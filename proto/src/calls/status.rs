@@ -1,7 +1,9 @@
 use std::collections::BTreeMap;
 
 use super::{HeldComment, Warning, WatchedRepo};
-use crate::records::{Approval, Gate, LogEvent, Machine, Question, Run, TaskStatus, Worker};
+use crate::records::{
+    Approval, Budget, Gate, LogEvent, Machine, Question, Quota, Run, Spent, TaskStatus, Worker,
+};
 use crate::{List, Name, RunId, Time};
 
 arguments! {
@@ -82,6 +84,9 @@ shapes! {
         pub waiting: Vec<Awaited>,
         #[serde(default)]
         pub github: Vec<WatchedRepo>,
+        /// Those that are known, on the machines that the caller sees.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub quotas: Vec<Quota>,
         /// What has gone wrong in the last three days with no call to tell it to, newest first.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         pub warnings: Vec<Warning>,
@@ -98,6 +103,11 @@ shapes! {
     pub struct RunSummary {
         pub run: Run,
         pub tasks: BTreeMap<TaskStatus, u64>,
+        /// By its workers.
+        #[serde(default)]
+        pub spent: Spent,
+        #[serde(default, skip_serializing_if = "Budget::is_empty")]
+        pub budget: Budget,
     }
 
     pub struct PendingReply {

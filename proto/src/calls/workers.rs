@@ -6,7 +6,7 @@ use crate::records::{
 };
 use crate::{DispatchId, List, Name, RunId, TaskId};
 
-arguments! {
+budgeted_arguments! {
     /// Start a worker on a task, on this machine or another
     #[command(after_help = "Examples:\n  towline worker-start --agent codex --spec \"Fix the lexer\"\n  towline worker-start --spec \"Run the tests\" --report-exit -- cargo test\n  towline worker-start --task task_3f9a --on box --cwd /srv/app -- ./work.sh")]
     pub struct WorkerStart {
@@ -37,6 +37,9 @@ arguments! {
         /// What the agent may do unasked: ask, edit, auto, or a profile from config.toml
         #[arg(long, value_name = "PROFILE")]
         pub permissions: Option<String>,
+        /// The agents that take over, in this order, when the agent's quota is spent
+        #[arg(long, value_name = "LIST")]
+        pub fallback: Option<List<String>>,
         /// Give the brief to this running chat or terminal, rather than start one
         #[arg(long, value_name = "ADDRESS")]
         pub terminal: Option<String>,
@@ -111,7 +114,9 @@ arguments! {
         #[serde(default)]
         pub command: Vec<String>,
     }
+}
 
+arguments! {
     /// Assign a ready task to an actor that already exists
     #[command(after_help = "Example:\n  towline dispatch --task task_3f9a --to term_77c1 --inject")]
     pub struct DispatchTask {
@@ -247,6 +252,10 @@ impl WorkerStart {
         self.worktree.as_deref().is_some_and(|selector| selector.starts_with("new-"))
     }
 
+    pub fn fallbacks(&self) -> &[String] {
+        self.fallback.as_deref().unwrap_or_default()
+    }
+
     pub fn verification(&self) -> Option<Verify> {
         let timeout_ms = self.verify_timeout_ms.unwrap_or(Verify::TIMEOUT_MS);
         Some(Verify { command: self.verify.clone()?, timeout_ms, is_default: self.verify_is_default })
@@ -317,6 +326,8 @@ shapes! {
         pub model: Option<String>,
         pub effort: Option<String>,
         pub permissions: Option<String>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        pub fallback: Vec<String>,
         pub command: Vec<String>,
         pub cwd: Option<String>,
         /// Names only: values may be secrets.

@@ -73,6 +73,9 @@ shapes! {
         /// The last order carried out.
         pub order_mark: u64,
         pub running: Vec<LaunchId>,
+        /// It takes budgets and [`Order::Control`](crate::work::Order::Control), as a relay of version 1 does not.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub can_pause: bool,
     }
 
     pub struct HostHello {

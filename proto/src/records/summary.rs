@@ -1,6 +1,7 @@
 //! A task as a person follows it, from its prompt to its landing.
 
-use crate::{Name, RunId, TaskId};
+use crate::budget::Budget;
+use crate::{Name, RunId, TaskId, Time};
 
 words! {
     pub enum TaskState {
@@ -8,6 +9,7 @@ words! {
         Failed = "failed",
         Done = "done",
         Landing = "landing",
+        Limited = "limited",
         Working = "working",
         Queued = "queued",
         Landed = "landed",
@@ -39,7 +41,7 @@ words! {
 impl TaskState {
     /// Whether it goes on with nobody doing anything.
     pub fn is_moving(self) -> bool {
-        matches!(self, Self::Queued | Self::Working | Self::Landing)
+        matches!(self, Self::Queued | Self::Working | Self::Limited | Self::Landing)
     }
 }
 
@@ -62,6 +64,12 @@ shapes! {
         pub tokens: u64,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub cost_usd: Option<f64>,
+        /// Its own, counted from its start.
+        #[serde(default, skip_serializing_if = "Budget::is_empty")]
+        pub budget: Budget,
+        /// When its quota is reset, if it is `limited` and its provider says.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub until: Option<Time>,
         /// The command to run now.
         pub next: Option<String>,
         pub run_id: RunId,

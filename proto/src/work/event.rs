@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Exit;
 use crate::agents::AgentQuestion;
+use crate::budget::{AccountFault, Pause};
 use crate::records::{Activity, Evidence, Usage, Warning};
-use crate::{DeliveryId, DispatchId, LaunchId, MessageId, TaskId};
+use crate::{DeliveryId, DispatchId, LaunchId, MessageId, TaskId, Time};
 
 /// Goes up through the outbox, in order with the calls.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,6 +30,9 @@ pub enum Event {
         pid: u32,
         program: String,
         cwd: String,
+        /// Its keeper takes [`Control`](super::Control)s, as one of version 1 does not.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        can_pause: bool,
     },
     /// No process is left. `stage` is `transfer`, `worktree`, `setup`, `folder`, `command`, `environment` or `spawn`.
     StartFailed {
@@ -61,6 +65,9 @@ pub enum Event {
         /// Work of its own runs on, whose end starts another turn.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         background: bool,
+        /// Set if that is what the error means.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        fault: Option<AccountFault>,
     },
     /// The sum for this launch so far, in the middle of a turn.
     Used {
@@ -70,6 +77,30 @@ pub enum Event {
     /// Its keeper sees what the agent's tools give its model, and so takes [`Order::Confirm`](super::Order::Confirm).
     Confirms {
         launch: LaunchId,
+    },
+    /// Its agent takes urgent mail inside a turn.
+    Steers {
+        launch: LaunchId,
+    },
+    /// It is held back from now on, or with no `pause` goes on. Comes before the end of the turn that it cuts short.
+    Paused {
+        launch: LaunchId,
+        pause: Option<Pause>,
+    },
+    /// A [`Control::Interrupt`](super::Control::Interrupt) has had its effect.
+    Interrupted {
+        launch: LaunchId,
+    },
+    /// How long it has been at work in all. Told whenever it comes to rest under a limit on time.
+    Worked {
+        launch: LaunchId,
+        time_ms: u64,
+    },
+    /// What its provider says of the window that is nearest to its limit.
+    Quota {
+        launch: LaunchId,
+        used_percent: f64,
+        resets_at: Option<Time>,
     },
     /// Which mail of an [`Order::Confirm`](super::Order::Confirm) the model was given whole, and which it went on without.
     /// A message that it missed may yet be seen in the same turn.

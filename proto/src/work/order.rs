@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Assignment, Launch};
 use crate::agents::Handed;
+use crate::budget::LaunchBudget;
 use crate::transfer::Arrival;
 use crate::{Actor, DeliveryId, LaunchId};
 
@@ -20,7 +21,13 @@ pub enum Order {
     /// a paste when it is idle, and [`Event::Injected`](super::Event::Injected) follows.
     Assign { actor: Actor, assignment: Assignment, inject: bool },
     /// A turn for a chat, given at most once.
-    Turn { launch: LaunchId, text: String },
+    Turn {
+        launch: LaunchId,
+        text: String,
+        /// It goes into the turn that is running, if the agent can take that.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_urgent: bool,
+    },
     /// Ends the whole process tree. [`Event::Exited`](super::Event::Exited) follows, unless it was sent before.
     Stop { launch: LaunchId },
     /// Deletes a launch's variables and environment once it has ended, since nothing will resume it.
@@ -29,9 +36,16 @@ pub enum Order {
     Forget { launch: LaunchId },
     /// Runs a name's wake command through the shell, detached, as that name.
     Wake { actor: Actor, command: String },
-    /// Mail for an agent that was idle, as a turn of its own, given at most once and never by typing.
+    /// Mail for an agent, as a turn of its own, given at most once and never by typing.
     /// [`Event::Receipt`](super::Event::Receipt) follows, unless the launch ends first.
-    Mail { launch: LaunchId, delivery: DeliveryId, text: String },
+    Mail {
+        launch: LaunchId,
+        delivery: DeliveryId,
+        text: String,
+        /// It goes into the turn that is running, if the agent can take that.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_urgent: bool,
+    },
     /// Answers the prompt of an [`Event::Approval`](super::Event::Approval).
     Decide { launch: LaunchId, approval: String, allow: bool, reason: Option<String> },
     /// Answers the questions of an [`Event::Approval`](super::Event::Approval), in their order.
@@ -42,4 +56,18 @@ pub enum Order {
     /// Ends the wait of a launch whose worktree `awaits` its base, or says why it has none. `brief`
     /// replaces that of its assignment.
     Proceed { launch: LaunchId, arrival: Result<Arrival, String>, brief: Option<String> },
+    /// Carried out after the turns and mail that were ordered before it. [`Event::Paused`](super::Event::Paused) tells what it changes.
+    Control { launch: LaunchId, control: Control },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "action", rename_all = "snake_case")]
+pub enum Control {
+    /// Ends an agent's turn, or suspends any other process. Unless it `goes_on`, or has a steer still to read, it is
+    /// then paused. [`Event::Interrupted`](super::Event::Interrupted) follows.
+    Interrupt { goes_on: bool },
+    /// Ends any pause but that of a budget, and wakes an agent whose provider gave an error.
+    Resume,
+    /// Replaces its budget, which begins or ends a pause.
+    Budget(LaunchBudget),
 }

@@ -3,7 +3,7 @@
 
 use std::fs;
 
-use super::turns::Driver;
+use super::driver::Driver;
 use crate::prelude::*;
 use crate::process::{AgentPlan, CliAccess, Folder, Link, Process};
 

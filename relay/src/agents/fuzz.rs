@@ -1,14 +1,15 @@
 //! Agents' streams with lines changed, dropped and repeated, while mail and decisions come at any time.
 
 use towline_fuzz::{Case, cases_costing, fixture_lines};
-use towline_proto::work::Event;
+use towline_proto::work::{Control, Event};
 
 use super::acp::protocol::Acp;
 use super::claude::protocol::Claude;
 use super::codex::protocol::Codex;
+use super::driver::Driver;
 use super::lines::protocol::Lines;
 use super::pi::protocol::Pi;
-use super::turns::{Action, Driver, Turns};
+use super::turns::{Action, Message, Turns};
 use crate::prelude::*;
 use crate::process::{AgentPlan, Decision};
 
@@ -43,12 +44,24 @@ impl Told {
 }
 
 fn converse(case: &mut Case, stream: &[String], protocol: impl Driver + 'static) {
-    let started = Event::Started { launch: "launch_1".into(), pid: 2, program: "p".into(), cwd: "/".into() };
+    let started = Event::Started {
+        launch: "launch_1".into(),
+        pid: 2,
+        program: "p".into(),
+        cwd: "/".into(),
+        can_pause: true,
+    };
     let (mut turns, mut told) = (Turns::new(Box::new(protocol), "launch_1".into(), started), Told::default());
     for (number, line) in stream.iter().chain(stream).enumerate() {
         if number == 1 || case.random.u8(..8) == 0 {
             told.mail.insert(number.to_string());
-            turns.give("mail".into(), Some(number.to_string().as_str().into()));
+            let mail = Some(number.to_string().as_str().into());
+            turns.give(Message { text: "mail".into(), mail, is_urgent: case.random.bool() });
+        }
+        match case.random.u8(..32) {
+            0 => turns.control(Control::Interrupt { goes_on: case.random.bool() }),
+            1 | 2 => turns.control(Control::Resume),
+            _ => {}
         }
         if case.random.u8(..6) == 0 {
             let (approval, allow) = (case.random.u8(..4).to_string(), case.random.bool());

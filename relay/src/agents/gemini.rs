@@ -19,8 +19,9 @@ pub(crate) const ADAPTER: Adapter = Adapter {
                 json!({"jsonrpc": "2.0", "id": 2, "method": "session/new", "params": {"cwd": cwd, "mcpServers": []}}),
             ]
         },
-        // ACP's code for "authentication required".
-        is_logged_in: |said| reply_to(2, said).map(|reply| Some(reply["error"]["code"] != -32000)),
+        is_logged_in: |said| {
+            reply_to(2, said).map(|reply| Some(reply["error"]["code"] != acp::protocol::LOGIN_REQUIRED))
+        },
     }),
     model: Some(|model| Ok(words(["--model", model]))),
     effort: Some(|_| Err("it has no such setting".into())),

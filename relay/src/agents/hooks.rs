@@ -5,12 +5,16 @@ use serde_json::{Value, json};
 use towline_proto::records::Role;
 
 use super::claude::{protocol, usage};
+use super::driver::{Driver, Prompt, Signal};
 use super::json::{self, addressed, text};
-use super::turns::{Driver, Prompt, Signal};
+use super::quota::Refusal;
 
 /// Their prompts want more than a yes or no.
 const QUESTIONS: [&str; 2] = [protocol::QUESTION, "ExitPlanMode"];
 pub(crate) const DIALOG: &str = "a dialog";
+
+/// Claude gives its model only the start of a hook's text that has more characters.
+const LONGEST_STEER: usize = 10_000;
 
 #[derive(Default)]
 pub(crate) struct Hooks {
@@ -19,6 +23,8 @@ pub(crate) struct Hooks {
     /// The last line of the text that it has yet to take in.
     mark: Option<String>,
     said: u64,
+    /// By their numbers. They go with the next result of a tool.
+    steers: Vec<(u64, String)>,
     asking: Vec<Asking>,
     /// It shows a dialog that no hook told of.
     in_dialog: bool,
@@ -108,14 +114,28 @@ impl Hooks {
                 let words = ["last_assistant_message", "error_details", "error"].map(|field| &event[field]);
                 let error = words.into_iter().find_map(Value::as_str).unwrap_or("the turn failed");
                 self.stage = Stage::Stopped(Some(error.to_owned()));
-                Vec::new()
+                let refusal = Refusal::of_claude(text(&event["error"]), None).or(Refusal::of_text(error));
+                Vec::from_iter(refusal.map(Signal::Refused))
             }
             _ => Vec::new(),
         };
         // A tool that has run was allowed, perhaps at the terminal.
         signals.extend(self.withdraw(|asking| asking.input == event["tool_input"]));
-        signals.push(release(peer));
+        let name = text(&event["hook_event_name"]);
+        let has_result = ["PostToolUse", "PostToolUseFailure", "PiToolResult"].contains(&name);
+        match self.steers.first().filter(|_| has_result && event["agent_id"].is_null()) {
+            Some(_) => signals.extend(self.give_steers(peer, name)),
+            None => signals.push(release(peer)),
+        }
         signals
+    }
+
+    fn give_steers(&mut self, peer: u64, hook: &str) -> Vec<Signal> {
+        let (numbers, texts): (Vec<_>, Vec<_>) = self.steers.drain(..).unzip();
+        let output =
+            json!({"hookSpecificOutput": {"hookEventName": hook, "additionalContext": texts.join("\n")}});
+        let answer = Signal::Send(addressed(peer, json!({"print": output})));
+        [answer].into_iter().chain(numbers.into_iter().map(Signal::Steered)).collect()
     }
 
     /// No hook tells of an interrupt, or of a prompt that was answered at the terminal.
@@ -147,6 +167,7 @@ impl Hooks {
             (Stage::Resting, None) => Some(Signal::Away),
             (Stage::Stopped(error), Some(_)) => {
                 let error = error.take();
+                self.steers.clear();
                 (self.stage, self.mark, self.in_dialog) = (Stage::Resting, None, false);
                 Some(Signal::Ended(error))
             }
@@ -168,6 +189,29 @@ impl Driver for Hooks {
         let wake = json!({"wake": format!("{}\n{mark}", text.trim_end())});
         (self.stage, self.mark) = (Stage::Prompted, Some(mark));
         vec![Signal::Busy, Signal::Send(addressed(waiter, wake))]
+    }
+
+    fn can_steer(&self) -> bool {
+        true
+    }
+
+    fn steer(&mut self, number: u64, text: &str) -> Vec<Signal> {
+        let waiting: usize = self.steers.iter().map(|(_, text)| text.len() + 1).sum();
+        if !matches!(self.stage, Stage::Working { .. }) || waiting + text.len() > LONGEST_STEER {
+            return Vec::new();
+        }
+        self.steers.push((number, text.to_owned()));
+        vec![Signal::Busy]
+    }
+
+    /// Escape, which means something else between turns.
+    fn interrupt(&mut self, _: bool) -> Vec<Signal> {
+        self.steers.clear();
+        Vec::from_iter(matches!(self.stage, Stage::Working { .. }).then_some(Signal::Press("\x1b")))
+    }
+
+    fn has_keyboard(&self) -> bool {
+        true
     }
 
     fn hear(&mut self, line: &str) -> Vec<Signal> {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use towline_proto::agents::AgentQuestion;
 use towline_proto::records::{Role, Usage};
 
-use super::turns::Signal;
+use super::driver::Signal;
 
 /// Gives a message to `hear`. Any other line, such as a wrapper's banner, goes in the transcript.
 pub(crate) fn message(line: &str, hear: impl FnOnce(&Value) -> Vec<Signal>) -> Vec<Signal> {

@@ -6,8 +6,9 @@ use towline_proto::work::Event;
 use super::acp::protocol::Acp;
 use super::claude::protocol::Claude;
 use super::codex::protocol::Codex;
+use super::driver::{Driver, Failure};
 use super::pi::protocol::Pi;
-use super::turns::{Action, Driver, Failure, Phase, Turns};
+use super::turns::{Action, Message, Phase, Turns};
 use crate::process::{AgentPlan, Decision};
 
 struct Talk {
@@ -18,8 +19,13 @@ struct Talk {
 impl Talk {
     /// Has heard `opening`.
     fn with(protocol: impl Driver + 'static, opening: &[Value]) -> Self {
-        let started =
-            Event::Started { launch: "launch_1".into(), pid: 2, program: "p".into(), cwd: "/".into() };
+        let started = Event::Started {
+            launch: "launch_1".into(),
+            pid: 2,
+            program: "p".into(),
+            cwd: "/".into(),
+            can_pause: true,
+        };
         let mut talk =
             Self { turns: Turns::new(Box::new(protocol), "launch_1".into(), started), sent: Vec::new() };
         opening.iter().for_each(|message| drop(talk.hear(message.clone())));
@@ -48,7 +54,7 @@ impl Talk {
         for action in self.turns.actions() {
             match action {
                 Action::Send(message) => self.sent.push(message),
-                Action::Record(..) => {}
+                Action::Record(..) | Action::Press(_) => {}
                 Action::Tell(Event::Activity { activity, .. }) => told.push(activity.to_string()),
                 Action::Tell(Event::Receipt { taken, .. }) => told.push(format!("taken {taken}")),
                 Action::Tell(Event::TurnEnded { error: Some(error), .. }) => {
@@ -66,7 +72,7 @@ impl Talk {
     }
 
     fn mail(&mut self) -> Vec<String> {
-        self.turns.give("mail".into(), Some("delivery_1".into()));
+        self.turns.give(Message { text: "mail".into(), mail: Some("delivery_1".into()), is_urgent: false });
         self.told()
     }
 
@@ -86,7 +92,7 @@ fn turn_completed(thread: &str, status: &str) -> Value {
 #[test]
 fn a_turn_is_held_while_another_runs_and_only_the_last_one_ends_in_idleness() {
     let mut talk = Talk::codex();
-    talk.turns.give("first".into(), None);
+    talk.turns.give(Message { text: "first".into(), mail: None, is_urgent: false });
     assert_eq!(talk.mail(), ["working"]);
     assert_eq!(talk.last()["params"]["input"][0]["text"], "first");
     assert!(talk.hear(turn_completed("a subagent's", "completed")).is_empty());
@@ -168,7 +174,7 @@ fn an_error_that_pi_recovered_from_is_none() {
     let mut talk = Talk::with(Pi::default(), &[json!({"type": "response", "command": "get_state"})]);
     let answer = |reason| json!({"type": "message_end", "message": {"role": "assistant", "stopReason": reason, "errorMessage": "429"}});
     for (reasons, end) in [(["error", "stop"], "turn_ended"), (["stop", "error"], "error 429")] {
-        talk.turns.give("go".into(), None);
+        talk.turns.give(Message { text: "go".into(), mail: None, is_urgent: false });
         reasons.into_iter().for_each(|reason| drop(talk.hear(answer(reason))));
         assert_eq!(talk.hear(json!({"type": "agent_settled"})), [end, "done"]);
     }

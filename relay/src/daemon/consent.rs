@@ -135,7 +135,7 @@ impl Consent {
                 vec![Permit::Brief(own(&to.filter(|_| inject && !dry_run)?)?, None)]
             }
             ChatSend::VERB => {
-                let ChatSend { id, text } = git::parse(call)?;
+                let ChatSend { id, text, .. } = git::parse(call)?;
                 vec![Permit::Turn(Some(own(&id)?), secret_hash(&text))]
             }
             ChatApprove::VERB => vec![Permit::Approval(Some(own(&git::parse::<ChatApprove>(call)?.id)?))],
@@ -178,7 +178,7 @@ impl Consent {
                     || self.spend(|permit| *permit == Permit::Brief(actor.clone(), assignment.verify.clone()))
                     || self.allows_round(actor, assignment.verify.as_ref())?
             }
-            Order::Turn { launch, text } => {
+            Order::Turn { launch, text, .. } => {
                 let given = secret_hash(text);
                 self.spend(|permit| {
                     matches!(permit, Permit::Turn(to, hash) if *hash == given && to.as_ref().is_none_or(|to| runs_as(to, launch)))
@@ -196,6 +196,8 @@ impl Consent {
             Order::Mail { .. } | Order::Environment { .. } | Order::Stop { .. } | Order::Forget { .. } => {
                 true
             }
+            // It only pauses what runs here already, or lets that go on.
+            Order::Control { .. } => true,
             // A keeper takes answers only for a question, so they allow nothing.
             Order::Answer { .. } | Order::Confirm { .. } | Order::DeleteSecrets { .. } => true,
         };

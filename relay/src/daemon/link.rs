@@ -66,6 +66,7 @@ async fn run(daemon: Arc<Daemon>, link: LinkNumber, mut stream: Box<dyn Stream>)
 async fn greet(daemon: &Daemon, stream: &mut Box<dyn Stream>) -> Result<(HostHello, Vec<Record>)> {
     let (home, marks) = (&daemon.home, daemon.marks.get());
     let ours = RelayHello {
+        can_pause: true,
         host: home.host.clone(),
         machine: home.machine.clone(),
         incarnation: daemon.incarnation,

@@ -1,16 +1,17 @@
-//! A chat: a process that speaks a [`turns::Driver`] over its pipes. Its log is a turn on each line.
+//! A chat: a process that speaks a [`Driver`](crate::agents::driver::Driver) over its pipes. Its log is a turn on each line.
 
-use towline_proto::agents::{Handed, Protocol};
+use towline_proto::agents::Protocol;
 use towline_proto::records::Role;
 use towline_proto::work::{Event, Exit};
-use towline_proto::{DeliveryId, LaunchId, limits};
+use towline_proto::{LaunchId, limits};
 
 use super::input::Input;
 use super::logs::{self, Channel, Logs};
+use crate::agents::driver::Failure;
 use crate::agents::registry;
-use crate::agents::turns::{self, Action, Failure, Phase, Turns};
+use crate::agents::turns::{self, Action, Phase, Turns};
 use crate::process::folder::{FORGOTTEN, failed};
-use crate::process::{AgentPlan, Decision, Process, State, plain};
+use crate::process::{AgentPlan, Process, State, plain};
 
 /// A longer line is taken in pieces.
 const LONGEST_LINE: usize = 2 * limits::BODY;
@@ -22,7 +23,7 @@ pub(crate) const BACKLOG: usize = 8 * limits::BODY;
 const COMPLAINTS: usize = 10;
 
 pub(crate) struct Chat {
-    turns: Turns,
+    pub(super) turns: Turns,
     protocol: Protocol,
     /// The start of a line, for each channel.
     unfinished: [Vec<u8>; 2],
@@ -49,26 +50,8 @@ impl Chat {
         matches!(self.turns.phase, Phase::Failed(_))
     }
 
-    pub(super) fn give(&mut self, text: String, mail: Option<DeliveryId>, logs: &mut Logs, input: &Input) {
-        self.turns.give(text, mail);
-        self.perform(logs, input);
-    }
-
-    pub(super) fn decide(&mut self, decision: &Decision, logs: &mut Logs, input: &Input) {
-        self.turns.decide(decision);
-        self.perform(logs, input);
-    }
-
-    pub(super) fn confirm(&mut self, mail: Vec<Handed>, logs: &mut Logs, input: &Input) {
-        self.turns.confirm(mail);
-        self.perform(logs, input);
-    }
-
-    /// The process is about to be ended. True if its turn's end is worth waiting for.
-    pub(super) fn interrupt(&mut self, logs: &mut Logs, input: &Input) -> bool {
-        let is_told = self.turns.interrupt();
-        self.perform(logs, input);
-        is_told
+    pub(super) fn has_turns(&self) -> bool {
+        self.protocol != Protocol::Lines
     }
 
     pub(super) fn heard(&mut self, channel: Channel, bytes: &[u8], logs: &mut Logs, input: &Input) {
@@ -125,12 +108,13 @@ impl Chat {
         for action in self.turns.actions() {
             match action {
                 Action::Send(message) => input.write(format!("{message}\n").into_bytes()),
+                Action::Press(_) => {}
                 Action::Record(Role::System, text) => self.note(text, logs),
                 Action::Record(role, text) => logs::record(role, &text, &mut logs.output),
                 Action::Tell(event) => events.push(event),
             }
         }
-        logs.tell(&events);
+        logs.tell_of_agent(&events);
     }
 
     fn note(&mut self, text: String, logs: &mut Logs) {

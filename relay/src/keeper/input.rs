@@ -17,6 +17,7 @@ enum Step {
     Close,
 }
 
+#[derive(Clone)]
 pub(crate) struct Input {
     steps: mpsc::Sender<Step>,
     waiting: Arc<AtomicUsize>,

@@ -11,13 +11,21 @@ use crate::process::log::{self, Writer};
 
 pub(crate) struct Logs {
     pub(super) output: log::Writer,
-    /// Only an agent has events.
+    /// An agent has them from its start, and a plain command once it can be paused.
     pub(super) events: Option<log::Writer>,
+    pub(super) is_agent: bool,
     /// The end of the events, which a full disk has not taken yet.
     pub(super) unwritten: Vec<u8>,
 }
 
 impl Logs {
+    /// A plain command's start is told by the relay, and it has no turns to tell of.
+    pub(super) fn tell_of_agent(&mut self, events: &[Event]) {
+        if self.is_agent {
+            self.tell(events);
+        }
+    }
+
     /// In one write, so that the relay finds them together.
     pub(super) fn tell(&mut self, events: &[Event]) {
         if self.events.is_some() {

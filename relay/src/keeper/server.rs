@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use towline_proto::limits;
 use towline_proto::work::{Event, Size};
-use towline_proto::{DeliveryId, limits};
 
 use super::screen;
 use super::state::{Held, Keeper, Reader, View};
+use crate::agents::turns::{Message, Turns};
 use crate::os::{Listener, Socket, child};
 use crate::process::folder::{self, RelayProcess};
 use crate::process::protocol::{Reply, Request};
@@ -95,26 +96,20 @@ impl Keeper {
                 Reply::Idle { idle: self.falls_idle(Duration::from_millis(wait_ms)) }
             }
             Request::Type { bytes, size } => self.type_in(bytes, size),
-            Request::Give { key, text } => self.give(key, text, None),
-            Request::Mail { delivery, text } => self.give(delivery.to_string(), text, Some(delivery)),
-            Request::Decide(decision) => {
-                let held = &mut *self.held();
-                if let View::Chat(chat) = &mut held.view {
-                    chat.decide(&decision, &mut held.logs, &self.input);
-                } else if let Some(agent) = &mut held.agent {
-                    agent.decide(&decision, &mut held.logs);
-                }
-                self.changed.notify_all();
-                Reply::Done
+            Request::Give { key, text, is_urgent } => self.give(key, Message { text, mail: None, is_urgent }),
+            Request::Mail { delivery, text, is_urgent } => {
+                self.give(delivery.to_string(), Message { text, mail: Some(delivery), is_urgent })
             }
-            Request::Confirm { mail } => {
+            Request::Decide(decision) => self.with_turns(|turns| turns.decide(&decision)),
+            Request::Confirm { mail } => self.with_turns(|turns| turns.confirm(mail)),
+            Request::Control { key, control } => {
                 let held = &mut *self.held();
-                if let View::Chat(chat) = &mut held.view {
-                    chat.confirm(mail, &mut held.logs, &self.input);
-                } else if let Some(agent) = &mut held.agent {
-                    agent.confirm(mail, &mut held.logs);
+                if !held.given.contains(&key)
+                    && let Err(cause) = self.control(held, control)
+                {
+                    return refused(&cause.to_string());
                 }
-                self.changed.notify_all();
+                held.given.insert(key);
                 Reply::Done
             }
             Request::Events { cursor, wait_ms } => {
@@ -131,11 +126,24 @@ impl Keeper {
         }
     }
 
+    fn with_turns(&self, change: impl FnOnce(&mut Turns)) -> Reply {
+        let held = &mut *self.held();
+        match (&mut held.view, &mut held.agent) {
+            (View::Chat(chat), _) => change(&mut chat.turns),
+            (_, Some(agent)) => change(&mut agent.turns),
+            _ => {}
+        }
+        held.perform(&self.input);
+        self.changed.notify_all();
+        Reply::Done
+    }
+
     /// Some agents say what a turn has used only at its end, so it is cut short before they are.
     fn settle_usage(&self) {
         let mut held = self.held();
-        let Held { view: View::Chat(chat), logs, .. } = &mut *held else { return };
-        if chat.interrupt(logs, &self.input) {
+        let View::Chat(chat) = &mut held.view else { return };
+        if chat.turns.stop() {
+            held.perform(&self.input);
             drop(held);
             let is_busy =
                 |held: &mut Held| !held.ended && matches!(&held.view, View::Chat(chat) if !chat.is_idle());
@@ -210,38 +218,33 @@ impl Keeper {
         Reply::Done
     }
 
-    fn give(&self, key: String, text: String, mail: Option<DeliveryId>) -> Reply {
+    fn give(&self, key: String, message: Message) -> Reply {
         let held = &mut *self.held();
         if held.given.contains(&key) {
             return Reply::Done;
         }
-        let agent = held.agent.as_mut().filter(|agent| agent.takes(mail.as_ref()));
+        let agent = held.agent.as_mut().filter(|agent| agent.takes(message.mail.as_ref()));
         let is_full = agent.as_ref().is_some_and(|agent| agent.is_full());
         if is_full || self.input.is_full() || matches!(&held.view, View::Chat(chat) if chat.is_full()) {
             return refused(NOT_READING);
         }
         held.given.insert(key);
         held.active = Instant::now();
-        if let Some(agent) = agent {
-            agent.give(text, mail, &mut held.logs);
-            self.changed.notify_all();
-            return Reply::Done;
-        }
-        match &mut held.view {
-            View::Chat(chat) => chat.give(text, mail, &mut held.logs, &self.input),
+        match (agent, &mut held.view) {
+            (Some(agent), _) => agent.turns.give(message),
+            (_, View::Chat(chat)) => chat.turns.give(message),
             // Mail is never typed.
-            _ if mail.is_some() => {
-                let launch = self.folder.launch();
-                held.logs
-                    .tell(mail.map(|delivery| Event::Receipt { launch, delivery, taken: false }).as_slice());
+            _ if let Some(delivery) = message.mail => {
+                held.logs.tell(&[Event::Receipt { launch: self.folder.launch(), delivery, taken: false }]);
             }
-            View::Piped => self.input.write((screen::printable(&text) + "\n").into_bytes()),
-            View::Terminal(screen) => {
-                self.input.write(screen.paste(&text));
+            (_, View::Piped) => self.input.write((screen::printable(&message.text) + "\n").into_bytes()),
+            (_, View::Terminal(screen)) => {
+                self.input.write(screen.paste(&message.text));
                 self.input.pause(BEFORE_ENTER);
                 self.input.write(b"\r".to_vec());
             }
         }
+        held.perform(&self.input);
         self.changed.notify_all();
         Reply::Done
     }

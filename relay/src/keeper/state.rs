@@ -11,14 +11,17 @@ use towline_proto::limits;
 use towline_proto::work::Exit;
 
 use super::chat::Chat;
+use super::control::{Plain, Stopwatch};
 use super::input::Input;
 use super::logs::{Channel, Logs};
 use super::screen::Screen;
 use super::terminal_agent::TerminalAgent;
+use crate::agents::turns::Turns;
 use crate::os::child;
 use crate::process::tree::Tree;
 use crate::process::{Folder, Process};
 
+pub(super) const DISK_RETRY: Duration = Duration::from_secs(1);
 /// More than any pipe or terminal holds, so all that the process wrote before it ended.
 const LAST_OUTPUT: usize = 1024 * 1024;
 /// How long a piped process is held back for a reader that is not heard from.
@@ -36,6 +39,7 @@ pub(crate) struct Keeper {
     /// Signals any change to `held`.
     pub(super) changed: Condvar,
     pub(super) stop: Once,
+    pub(super) watching: Once,
 }
 
 pub(crate) struct Held {
@@ -48,6 +52,8 @@ pub(crate) struct Held {
     /// The last output or input.
     pub(super) active: Instant,
     pub(super) given: HashSet<String>,
+    pub(super) stopwatch: Stopwatch,
+    pub(super) plain: Plain,
     pub(super) stopping: bool,
     pub(super) ended: bool,
 }
@@ -64,7 +70,29 @@ pub(crate) enum View {
     Chat(Box<Chat>),
 }
 
+impl Held {
+    /// None unless its turns can be told apart and ended.
+    pub(super) fn turns(&mut self) -> Option<&mut Turns> {
+        match (&mut self.view, &mut self.agent) {
+            (View::Chat(chat), _) => chat.has_turns().then_some(&mut chat.turns),
+            (_, agent) => agent.as_mut().filter(|agent| agent.is_linked).map(|agent| &mut agent.turns),
+        }
+    }
+
+    /// Carries out what its turns have left to do.
+    pub(super) fn perform(&mut self, input: &Input) {
+        match (&mut self.view, &mut self.agent) {
+            (View::Chat(chat), _) => chat.perform(&mut self.logs, input),
+            (_, agent) => agent.iter_mut().for_each(|agent| agent.perform(&mut self.logs)),
+        }
+    }
+}
+
 impl Keeper {
+    pub(super) fn tree(&self) -> Tree<'_> {
+        Tree { folder: &self.folder, main: Some(&self.process), kept_here: true }
+    }
+
     pub(super) fn held(&self) -> MutexGuard<'_, Held> {
         self.held.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -84,7 +112,9 @@ impl Keeper {
         let stopping = {
             let mut held = self.held();
             held.ended = true;
-            held.stopping
+            self.count_time(&mut held);
+            // What a suspended process leaves behind would stay suspended.
+            held.stopping || held.plain.is_suspended()
         };
         self.changed.notify_all();
         // With its keeper gone, nothing would show whose a restricted launch's processes are.
@@ -99,10 +129,10 @@ impl Keeper {
 
     /// Writes the events that a full disk refused, once it has room. Without them, the host would take
     /// an agent whose turn has ended for busy, and give it no more mail.
-    pub(super) fn retry_events(&self, pause: Duration) {
+    pub(super) fn retry_events(&self) {
         loop {
             drop(self.changed.wait_while(self.held(), |held| held.logs.unwritten.is_empty()));
-            std::thread::sleep(pause);
+            std::thread::sleep(DISK_RETRY);
             self.held().logs.flush();
             self.changed.notify_all();
         }
@@ -111,8 +141,7 @@ impl Keeper {
     /// A second caller waits for the first.
     pub(super) fn end_tree(&self) {
         self.held().stopping = true;
-        let tree = Tree { folder: &self.folder, main: Some(&self.process), kept_here: true };
-        self.stop.call_once(|| _ = tree.end());
+        self.stop.call_once(|| _ = self.tree().end());
     }
 
     /// Logs `output` until it ends, or until the process has and children only hold it open.

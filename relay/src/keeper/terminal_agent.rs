@@ -10,7 +10,6 @@ mod tests;
 use std::collections::HashMap;
 
 use towline_proto::DeliveryId;
-use towline_proto::agents::Handed;
 use towline_proto::work::Event;
 
 use super::chat::BACKLOG;
@@ -19,14 +18,18 @@ use super::logs::{Logs, record};
 pub(crate) use super::peers::Socket;
 use crate::agents::claude::transcripts;
 use crate::agents::codex::view;
+use crate::agents::driver::Driver;
 use crate::agents::hooks;
-use crate::agents::turns::{Action, Driver, Phase, Turns};
+use crate::agents::turns::{Action, Phase, Turns};
 use crate::prelude::*;
 use crate::process::log::Writer;
-use crate::process::{AgentPlan, Decision, Folder, Link, Process};
+use crate::process::{AgentPlan, Folder, Link, Process};
 
 pub(crate) struct TerminalAgent {
     pub(super) turns: Turns,
+    /// Without a link, nothing is known of its turns.
+    pub(super) is_linked: bool,
+    keys: Input,
     pub(super) peers: HashMap<u64, Input>,
     /// Only a chat in its terminal view has one.
     transcript: Option<Writer>,
@@ -39,18 +42,29 @@ pub(crate) struct TerminalAgent {
 
 impl TerminalAgent {
     /// None unless the plan is a terminal agent's.
-    pub(crate) fn new(plan: &AgentPlan, folder: &Folder, process: &Process) -> Result<Option<Self>> {
+    pub(crate) fn new(
+        plan: &AgentPlan,
+        folder: &Folder,
+        process: &Process,
+        keys: &Input,
+    ) -> Result<Option<Self>> {
         let Some(terminal) = &plan.terminal else { return Ok(None) };
         let protocol: Box<dyn Driver> = match terminal.link {
             Some(Link::Codex { .. }) => Box::new(view::CodexView::new(plan.clone(), terminal.prompted)),
             // With no link it hears nothing, and so is never idle.
             Some(Link::Hooks) | None => Box::new(hooks::Hooks::new(terminal.prompted)),
         };
-        let turns = Turns::new(protocol, folder.launch(), process.started(folder.launch()));
+        let mut turns = Turns::new(protocol, folder.launch(), process.started(folder.launch()));
+        turns.is_typed = !terminal.prompted;
+        if terminal.link.is_some() {
+            turns.tell_abilities();
+        }
         let transcript = Some(folder.transcript()).filter(|path| path.exists()).map(Writer::create);
         let transcript = transcript.transpose().map_err(Error::io("cannot open the transcript"))?;
         Ok(Some(Self {
             turns,
+            is_linked: terminal.link.is_some(),
+            keys: keys.clone(),
             peers: HashMap::new(),
             transcript,
             status: None,
@@ -76,21 +90,6 @@ impl TerminalAgent {
         self.transcript.is_some() || mail.is_some()
     }
 
-    pub(crate) fn give(&mut self, text: String, mail: Option<DeliveryId>, logs: &mut Logs) {
-        self.turns.give(text, mail);
-        self.perform(logs);
-    }
-
-    pub(crate) fn decide(&mut self, decision: &Decision, logs: &mut Logs) {
-        self.turns.decide(decision);
-        self.perform(logs);
-    }
-
-    pub(crate) fn confirm(&mut self, mail: Vec<Handed>, logs: &mut Logs) {
-        self.turns.confirm(mail);
-        self.perform(logs);
-    }
-
     /// The process has ended.
     pub(crate) fn end(&mut self, logs: &mut Logs) {
         self.count(transcripts::Transcripts::look_again);
@@ -114,6 +113,7 @@ impl TerminalAgent {
                         peer.write(format!("{}\n", send["message"]).into_bytes());
                     }
                 }
+                Action::Press(keys) => self.keys.write(keys.into()),
                 Action::Record(role, text) => {
                     self.transcript.iter_mut().for_each(|transcript| record(role, &text, transcript));
                 }

@@ -6,8 +6,9 @@ use std::thread::sleep;
 use super::hook::milliseconds;
 use super::state::{Held, Keeper, View};
 use crate::agents::claude::transcripts::Transcripts;
+use crate::agents::driver::{Prompt, Signal};
 use crate::agents::hooks::DIALOG;
-use crate::agents::turns::{Phase, Prompt, Signal};
+use crate::agents::turns::Phase;
 use crate::prelude::*;
 
 const PAUSE: Duration = Duration::from_millis(500);

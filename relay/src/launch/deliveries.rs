@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use towline_proto::Result;
-use towline_proto::work::Event;
+use towline_proto::work::{Control, Event};
 
 use super::events::Events;
 use super::ledger::{Delivery, Ledger, Record};
@@ -12,10 +12,18 @@ use super::state::Supervisor;
 use crate::process::log;
 use crate::process::protocol::{Reply, Request};
 
+/// A brief waits for the end of a turn, so it must not hold up the interrupt that would end that.
+fn overtaking(record: &Record) -> Option<&Delivery> {
+    let is_interrupt =
+        |it: &&Delivery| matches!(it, Delivery::Control { control: Control::Interrupt { .. }, .. });
+    let is_held_up = matches!(record.deliveries.front(), Some(Delivery::Brief { .. }));
+    record.deliveries.iter().find(is_interrupt).filter(|_| is_held_up)
+}
+
 impl Supervisor {
-    pub(super) async fn deliver_all(&self, events: Option<&Events<'_>>) -> Result<Infallible> {
+    pub(super) async fn deliver_all(&self, events: &Events<'_>) -> Result<Infallible> {
         loop {
-            let next = self.when(|record| record.deliveries.front().cloned()).await;
+            let next = self.when(|record| overtaking(record).or(record.deliveries.front()).cloned()).await;
             if self.deliver(&next, events).await? {
                 let done = move |record: &mut Record| record.deliveries.retain(|waiting| *waiting != next);
                 self.launches.change(self.id.clone(), done).await?;
@@ -31,24 +39,33 @@ impl Supervisor {
     }
 
     /// False if it must be tried again.
-    async fn deliver(&self, delivery: &Delivery, events: Option<&Events<'_>>) -> Result<bool> {
+    async fn deliver(&self, delivery: &Delivery, events: &Events<'_>) -> Result<bool> {
         let Some(launch) = &self.launch else { return Ok(true) };
         // The sweep may have taken it from a chat that was long idle.
         if let Err(error) = scratch::provide(&self.launches.0.planner.home.path, &launch.actor).await {
             tracing::warn!("{error}");
         }
         let request = match delivery.clone() {
-            Delivery::Turn { key, text } => Request::Give { key, text },
-            Delivery::Mail { delivery, text } => Request::Mail { delivery, text },
+            Delivery::Turn { key, text, is_urgent } => Request::Give { key, text, is_urgent },
+            Delivery::Mail { delivery, text, is_urgent } => Request::Mail { delivery, text, is_urgent },
+            // A keeper of version 1 would refuse it for ever.
+            Delivery::Control { .. }
+                if !self.folder.state()?.is_some_and(|it| it.process().is_none_or(|it| it.can_pause)) =>
+            {
+                return Ok(true);
+            }
+            Delivery::Control { key, control } => Request::Control { key, control },
             Delivery::Confirm { mail } => Request::Confirm { mail },
             Delivery::Brief { assignment } => {
-                if self.insist(&Request::Idle { wait_ms: 60_000 }).await != (Reply::Idle { idle: true }) {
+                let is_idle = tokio::select! {
+                    reply = self.insist(&Request::Idle { wait_ms: 60_000 }) => reply == Reply::Idle { idle: true },
+                    () = self.when(|record| overtaking(record).map(drop)) => false,
+                };
+                if !is_idle {
                     return Ok(false);
                 }
                 // The end of the turn before must not be taken for the end of this one.
-                if let Some(events) = events {
-                    events.pass_on().await?;
-                }
+                events.pass_on().await?;
                 // Before the process can see the brief, so that its first call is already for it.
                 let (id, actor, delivery) = (self.id.clone(), launch.actor.clone(), delivery.clone());
                 let given = assignment.clone();
@@ -64,7 +81,7 @@ impl Supervisor {
                 self.report(Event::Injected { dispatch: assignment.dispatch.clone(), cursor }).await?;
                 let text =
                     assignment.sequel.filter(|_| !self.folder.starts_afresh()).unwrap_or(assignment.brief);
-                Request::Give { key: assignment.dispatch.to_string(), text }
+                Request::Give { key: assignment.dispatch.to_string(), text, is_urgent: false }
             }
         };
         self.insist(&request).await;

@@ -4,6 +4,7 @@ use std::time::{Instant, SystemTime};
 
 use tokio::sync::{Mutex, watch};
 use towline_proto::MachineKind;
+use towline_proto::alerts::Target;
 use towline_proto::github::TOKEN_VARIABLES;
 
 use super::environment::{Variables, without_identity};
@@ -125,8 +126,13 @@ impl Inheritance {
         let mut variables = without_identity(variables);
         variables.retain(|name, _| !INCIDENTAL.split_whitespace().any(|incidental| name == incidental));
         // A config with a mistake in it may have left an earlier one's `[github]` in force.
-        if self.home.is_host() && !self.home.config().is_ok_and(|config| config.github.is_none()) {
+        let config = self.home.is_host().then(|| self.home.config());
+        if config.as_ref().is_some_and(|config| !config.as_ref().is_ok_and(|config| config.github.is_none()))
+        {
             variables.retain(|name, _| !TOKEN_VARIABLES.iter().any(|token| name.eq_ignore_ascii_case(token)));
+        }
+        for secret in config.iter().flatten().flat_map(|config| &config.notify).flat_map(Target::variables) {
+            variables.remove(&crate::os::variable_name(secret.into()));
         }
         // The session that it came from may have ended since.
         let is_gone = |socket: &&mut OsString| !environments::is_live(Path::new(socket));

@@ -9,7 +9,7 @@ use std::{fs, io};
 
 use towline_proto::agents::Handed;
 use towline_proto::transfer::Arrival;
-use towline_proto::work::{Assignment, Launch, Program};
+use towline_proto::work::{Assignment, Control, Launch, Program};
 use towline_proto::{Actor, DeliveryId, LaunchId, secret_hash};
 
 use crate::prelude::*;
@@ -41,6 +41,9 @@ pub(crate) struct Record {
     /// Nothing will resume it, so its secrets go when it ends.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_last: bool,
+    /// It has been given a budget or an interrupt, so even a plain command's keeper has events.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_controlled: bool,
     /// It stands in for one that is damaged.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_lost: bool,
@@ -65,10 +68,28 @@ impl Record {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub(crate) enum Delivery {
-    Turn { key: String, text: String },
-    Brief { assignment: Assignment },
-    Mail { delivery: DeliveryId, text: String },
-    Confirm { mail: Vec<Handed> },
+    Turn {
+        key: String,
+        text: String,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_urgent: bool,
+    },
+    Brief {
+        assignment: Assignment,
+    },
+    Mail {
+        delivery: DeliveryId,
+        text: String,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_urgent: bool,
+    },
+    Confirm {
+        mail: Vec<Handed>,
+    },
+    Control {
+        key: String,
+        control: Control,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -275,6 +296,20 @@ impl Ledger {
         folder::save(&standing_file(&self.root, actor), &standing)?;
         self.standings.insert(actor.clone(), standing);
         Ok(())
+    }
+
+    /// Gives a launch that has not started another brief for the dispatch that it has.
+    pub(super) fn replace_brief(&mut self, launch: &Launch, brief: String) -> Result<()> {
+        let Some(given) = self.standing(&launch.actor).assignment.clone() else { return Ok(()) };
+        let given = Assignment { brief, ..given };
+        self.assign(&launch.actor, &given)?;
+        self.change(&launch.id, |record| {
+            if let Some(Delivery::Turn { key, text, .. }) = record.deliveries.front_mut()
+                && key == given.dispatch.as_str()
+            {
+                *text = given.brief;
+            }
+        })
     }
 
     /// The actor's latest launch, if it is running.

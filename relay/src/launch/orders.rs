@@ -17,13 +17,15 @@ impl Launches {
             Order::Environment { id, keep } => environments::settle(&self.0.planner.home.path, &id, keep),
             Order::Start(launch) => self.start(*launch).await,
             Order::Assign { actor, assignment, inject } => self.assign(actor, assignment, inject).await,
-            Order::Turn { launch, text } => {
-                let turn = Delivery::Turn { key: random_hex()?, text };
+            Order::Turn { launch, text, is_urgent } => {
+                let turn = Delivery::Turn { key: random_hex()?, text, is_urgent };
                 self.change(launch, |record| record.deliveries.push_back(turn)).await
             }
-            Order::Mail { launch, delivery, text } => {
-                self.change(launch, |record| record.deliveries.push_back(Delivery::Mail { delivery, text }))
-                    .await
+            Order::Mail { launch, delivery, text, is_urgent } => {
+                self.change(launch, move |record| {
+                    record.deliveries.push_back(Delivery::Mail { delivery, text, is_urgent })
+                })
+                .await
             }
             Order::Decide { launch, approval, allow, reason } => {
                 self.change(launch, move |record| {
@@ -37,6 +39,14 @@ impl Launches {
             }
             Order::Confirm { launch, mail } => {
                 self.change(launch, |record| record.deliveries.push_back(Delivery::Confirm { mail })).await
+            }
+            Order::Control { launch, control } => {
+                let control = Delivery::Control { key: random_hex()?, control };
+                self.change(launch, |record| {
+                    record.is_controlled = true;
+                    record.deliveries.push_back(control);
+                })
+                .await
             }
             Order::Proceed { launch, arrival, brief } => self.proceed(launch, arrival, brief).await,
             Order::Stop { launch } => self.stop(launch).await,

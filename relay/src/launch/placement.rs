@@ -8,7 +8,7 @@ use towline_proto::transfer::{Arrival, TransferQuery};
 use towline_proto::work::{Answer, Assignment, Event, Exit, Launch};
 use towline_proto::{Actor, Error, LaunchId, Result};
 
-use super::ledger::{Delivery, Record};
+use super::ledger::Record;
 use super::state::{Launches, Supervisor};
 use crate::confinement::{self, sandbox};
 use crate::environments::Environment;
@@ -54,20 +54,8 @@ impl Launches {
             let Some(launch) = waiting.and_then(|record| record.launch.clone()).filter(awaits) else {
                 return Ok(());
             };
-            let assignment = ledger.standing(&launch.actor).assignment.clone().zip(brief);
-            let assignment = assignment.map(|(given, brief)| Assignment { brief, ..given });
-            if let Some(assignment) = &assignment {
-                ledger.assign(&launch.actor, assignment)?;
-            }
-            ledger.change(&id, |record| {
-                record.arrival = Some(arrival);
-                if let (Some(Delivery::Turn { key, text }), Some(new)) =
-                    (record.deliveries.front_mut(), assignment)
-                    && key == new.dispatch.as_str()
-                {
-                    *text = new.brief;
-                }
-            })
+            brief.map_or(Ok(()), |brief| ledger.replace_brief(&launch, brief))?;
+            ledger.change(&id, |record| record.arrival = Some(arrival))
         })
         .await
     }

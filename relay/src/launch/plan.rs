@@ -163,6 +163,7 @@ impl Planner {
             wiring,
             attended: launch.screen.is_some(),
             agent,
+            budget: launch.budget,
         })
     }
 

@@ -57,10 +57,10 @@ impl Supervisor {
             lock = self.lock_file()?;
         }
         let mut start_reported = false;
-        let events = self.is_agent().then(|| Events::open(self)).transpose()?;
+        let (events, is_agent) = (Events::open(self)?, self.is_agent());
         let lock = tokio::select! {
             lock = self.keeper_gone(lock) => lock?,
-            error = self.attend(events.as_ref(), &mut start_reported) => return Err(error),
+            error = self.attend(&events, is_agent, &mut start_reported) => return Err(error),
             error = self.stop_when_told() => return Err(error),
         };
         self.launches.restore_folder(&self.id)?;
@@ -72,10 +72,14 @@ impl Supervisor {
             drop(lock);
             return Box::pin(self.see_through()).await;
         }
-        if let Some(events) = &events {
-            events.pass_on().await?;
+        let Some(state) = self.folder.state()? else {
+            return Err(Error::new(Code::LaunchFailed, "its keeper ended before it started anything"));
+        };
+        if let Some(process) = state.process().filter(|_| !start_reported && !is_agent) {
+            self.report(process.started(self.id.clone())).await?;
         }
-        self.conclude(start_reported || events.is_some()).await
+        events.pass_on().await?;
+        self.conclude(state).await
     }
 
     /// A lock whose file has been deleted and made again is free though its keeper runs.
@@ -139,6 +143,7 @@ impl Supervisor {
             biased;
             () = self.told_to_stop() => Err(never_ran),
             planned = async {
+                self.hand_over(launch).await.map_err(|error| failed("spawn", error))?;
                 let plan = self.launches.0.planner.plan(launch, inherited, &self.folder, &secret).await?;
                 self.enter(launch, plan.cwd.as_ref()).await.map(|()| plan)
             } => planned,
@@ -199,7 +204,7 @@ impl Supervisor {
     }
 
     /// Reports the start, then gives the process whatever comes for it and passes on its events.
-    async fn attend(&self, events: Option<&Events<'_>>, reported: &mut bool) -> Error {
+    async fn attend(&self, events: &Events<'_>, is_agent: bool, reported: &mut bool) -> Error {
         let attend = async {
             let process = self.process().await?;
             let known = process.clone();
@@ -209,20 +214,27 @@ impl Supervisor {
                 .change(self.id.clone(), |record| record.process = known.or(record.process.take()));
             let note = async { note.await.unwrap_or_else(|error| tracing::warn!("{}: {error}", self.id)) };
             self.launches.0.changes.send_replace(());
-            let Some(events) = events else {
+            if !is_agent {
                 let started = process.map(|process| self.report(process.started(self.id.clone())));
                 note.await;
                 if let Some(started) = started {
                     started.await?;
                 }
                 *reported = true;
-                return self.deliver_all(None).await;
-            };
+                let controlled = async {
+                    self.when(|record| record.is_controlled.then_some(())).await;
+                    events.pass_on_all().await
+                };
+                return tokio::select! {
+                    failed = controlled => failed,
+                    failed = self.deliver_all(events) => failed,
+                };
+            }
             note.await;
             events.started().await?;
             tokio::select! {
                 failed = events.pass_on_all() => failed,
-                failed = self.deliver_all(Some(events)) => failed,
+                failed = self.deliver_all(events) => failed,
                 failed = self.decide_all() => failed,
             }
         };
@@ -261,13 +273,7 @@ impl Supervisor {
     }
 
     /// With the keeper gone: ends what must not run on, and reports the end.
-    async fn conclude(&self, start_reported: bool) -> Result<()> {
-        let Some(state) = self.folder.state()? else {
-            return Err(Error::new(Code::LaunchFailed, "its keeper ended before it started anything"));
-        };
-        if let (Some(process), false) = (state.process(), start_reported) {
-            self.report(process.started(self.id.clone())).await?;
-        }
+    async fn conclude(&self, state: State) -> Result<()> {
         let mut swept = false;
         if state.exit().is_none() || self.launches.is_stopping(&self.id) {
             self.sweep(&state).await?;

@@ -48,11 +48,15 @@ pub(crate) struct Process {
     pub(crate) keeper: u32,
     pub(crate) program: String,
     pub(crate) cwd: String,
+    /// Its keeper takes controls, as one of version 1 does not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) can_pause: bool,
 }
 
 impl Process {
     pub(crate) fn started(&self, launch: LaunchId) -> Event {
-        Event::Started { launch, pid: self.pid, program: self.program.clone(), cwd: self.cwd.clone() }
+        let Self { pid, program, cwd, can_pause, .. } = self.clone();
+        Event::Started { launch, pid, program, cwd, can_pause }
     }
 }
 
@@ -114,7 +118,7 @@ impl Folder {
         self.0.join("plugin")
     }
 
-    /// An agent's events, as a log of lines.
+    /// What its keeper has to tell the host, as a log of lines.
     pub(crate) fn events(&self) -> PathBuf {
         self.0.join("events")
     }
@@ -144,6 +148,11 @@ impl Folder {
     /// Names the running relay's process; one for all launches.
     pub(crate) fn relay_file(&self) -> PathBuf {
         self.0.with_file_name(RELAY_FILE)
+    }
+
+    /// Held by the keeper whose agent is asking its provider again; one for all launches.
+    pub(crate) fn retry_lock(&self) -> PathBuf {
+        self.0.with_file_name("retry.lock")
     }
 
     /// The keeper's stderr. Its relay locks it before the keeper exists, and the lock lasts for as

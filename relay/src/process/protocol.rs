@@ -6,6 +6,7 @@ pub(crate) mod agent;
 mod requests;
 
 use towline_proto::agents::Protocol;
+use towline_proto::budget::LaunchBudget;
 use towline_proto::work::Size;
 
 use crate::prelude::*;
@@ -28,6 +29,8 @@ pub(crate) struct Plan {
     pub(crate) attended: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) agent: Option<AgentPlan>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) budget: Option<LaunchBudget>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

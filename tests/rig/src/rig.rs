@@ -2,6 +2,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde_json::{Value, json};
 use towline_core::{Input, LinkId, Output};
+use towline_proto::alerts::Notification;
 use towline_proto::codec::Json;
 use towline_proto::link::{Context, Down, Envelope, Item, Outcome, RelayHello, Up};
 use towline_proto::work::{Answer, Event, Exit, Order, Query};
@@ -27,6 +28,8 @@ pub struct Rig {
     pub wakes: usize,
     /// How many launches it has had deleted.
     pub forgotten: usize,
+    /// What it has sent to its `[[notify]]` targets, each of which takes everything.
+    pub notifications: Vec<Notification>,
 }
 
 impl Rig {
@@ -41,6 +44,7 @@ impl Rig {
             outcomes: BTreeMap::new(),
             wakes: 0,
             forgotten: 0,
+            notifications: Vec::new(),
         };
         rig.connect();
         rig
@@ -150,6 +154,7 @@ impl Rig {
     fn connect(&mut self) {
         self.link.0 += 1;
         let hello = RelayHello {
+            can_pause: true,
             host: Authority::host(),
             machine: Authority::machine(),
             incarnation: self.link.0 as u32,
@@ -173,6 +178,10 @@ impl Rig {
     fn carry_out(&mut self, outputs: Vec<Output>) -> Vec<Input> {
         let mut inputs = Vec::new();
         for output in outputs {
+            if let Output::Notify { notification, .. } = &output {
+                inputs.push(Input::Notified { id: notification.id.clone(), outcome: Ok(()) });
+                self.notifications.push(notification.clone());
+            }
             let Output::Down { message, .. } = output else { continue };
             match message {
                 Down::Reply { id, outcome } | Down::Settled { seq: id, outcome: Some(outcome) } => {
@@ -207,7 +216,13 @@ impl Rig {
                 });
                 vec![
                     announced,
-                    self.event(Event::Started { launch, pid: 2, program: "true".into(), cwd: "/".into() }),
+                    self.event(Event::Started {
+                        can_pause: true,
+                        launch,
+                        pid: 2,
+                        program: "true".into(),
+                        cwd: "/".into(),
+                    }),
                 ]
             }
             Order::Assign { actor, assignment, inject } => {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Read};
 use std::net::TcpStream;
 use std::sync::Mutex;
 use std::time::{Instant, UNIX_EPOCH};
@@ -11,39 +11,33 @@ use serde_json::{Value, json};
 
 use super::openapi::object;
 use super::{Exchange, Hitch, Limit, State};
+use crate::http::{self, Request};
 
 /// As on GitHub Enterprise Server.
 pub(super) const PREFIX: &str = "/api/v3";
 
 type Fields = Vec<(&'static str, String)>;
 
-pub(super) fn serve(state: &Mutex<State>, mut stream: &TcpStream) -> io::Result<()> {
-    let mut reader = BufReader::new(stream);
-    let mut lines = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-    let first = lines.next().unwrap_or_default();
-    let field =
-        |line: String| line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.to_owned()));
-    let headers: BTreeMap<_, _> = lines.filter_map(field).collect();
-    let mut sent = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
-    reader.read_exact(&mut sent)?;
-    let [method, target, _] = first.split(' ').collect::<Vec<_>>()[..] else { return Ok(()) };
+pub(super) fn serve(state: &Mutex<State>, request: Request, mut stream: &TcpStream) -> io::Result<()> {
+    let Request { method, target, headers, body: sent } = request;
     let (by_name, by_id) = (format!("{PREFIX}/repos/acme/widgets"), format!("{PREFIX}/repositories/1"));
     if let Some(rest) = target.strip_prefix(&by_name).filter(|_| state.lock().unwrap().is_renamed) {
         let status = if method == "GET" { 301 } else { 307 };
-        let location = format!("location: http://{}{by_id}{rest}", headers["host"]);
-        return write!(
+        return http::respond(
             stream,
-            "HTTP/1.1 {status} \r\n{location}\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
+            status,
+            &[("location", format!("http://{}{by_id}{rest}", headers["host"]))],
+            "",
         );
     }
     let target = &target.replacen(&by_id, &by_name, 1);
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
     let mut exchange = Exchange {
-        method: method.into(),
+        method,
         path: path.strip_prefix(PREFIX).unwrap_or("/outside-the-api").into(),
         query: pairs.map(|(name, value)| (name.into(), value.into())).collect(),
-        sent: serde_json::from_slice(&sent).unwrap_or_default(),
+        sent: serde_json::from_str(&sent).unwrap_or_default(),
         status: 0,
         reply: Value::Null,
         at: Instant::now(),
@@ -67,12 +61,8 @@ pub(super) fn serve(state: &Mutex<State>, mut stream: &TcpStream) -> io::Result<
 
     match hitch {
         Some(Hitch::HangUp) => Ok(()),
-        Some(Hitch::Stall) => reader.read_to_end(&mut Vec::new()).map(drop),
-        None => {
-            let head: String = fields.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-            let rest = format!("content-length: {}\r\nconnection: close\r\n\r\n{body}", body.len());
-            stream.write_all(format!("HTTP/1.1 {status} \r\n{head}{rest}").as_bytes())
-        }
+        Some(Hitch::Stall) => stream.read_to_end(&mut Vec::new()).map(drop),
+        None => http::respond(stream, status, &fields, &body),
     }
 }
 

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-#[derive(Clone, Copy)]
-pub(super) enum Api {
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Api {
     Anthropic,
     Responses,
     Gemini,

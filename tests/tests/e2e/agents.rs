@@ -136,6 +136,7 @@ fn work_in_the_background_excuses_an_idle_worker_for_ten_minutes_only() {
         .unwrap();
     let worker = rig.running().remove(0);
     rig.tell(&worker, |launch| Event::TurnEnded {
+        fault: None,
         launch,
         error: None,
         usage: Default::default(),

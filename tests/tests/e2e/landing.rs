@@ -50,7 +50,7 @@ fn read(shell: &Shell, file: &str) -> String {
 }
 
 /// `do NAME`, with a script as the worker.
-fn doing(name: &str, flags: &str, script: &str) -> Vec<String> {
+pub(crate) fn doing(name: &str, flags: &str, script: &str) -> Vec<String> {
     [["do", name].words(), flags.words(), ["--", "sh", "-c", script].words()].concat()
 }
 
@@ -62,7 +62,7 @@ fn done(repo: &Shell, name: &str, flags: &str, script: &str) -> Value {
 
 /// Its row in `ls`.
 #[track_caller]
-fn listed(repo: &Shell, name: &str) -> Value {
+pub(crate) fn listed(repo: &Shell, name: &str) -> Value {
     let all = repo.ok("ls --all");
     all.list("tasks")
         .iter()
@@ -72,7 +72,7 @@ fn listed(repo: &Shell, name: &str) -> Value {
 }
 
 #[track_caller]
-fn until_state(repo: &Shell, name: &str, state: &str) -> Value {
+pub(crate) fn until_state(repo: &Shell, name: &str, state: &str) -> Value {
     wait_for(&format!("{name} to be {state}"), || {
         Some(listed(repo, name)).filter(|task| task["state"] == state)
     })

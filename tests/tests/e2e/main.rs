@@ -1,8 +1,10 @@
 //! The real binary, end to end. `docs/internals/testing.md` describes the harness.
 
 mod agents;
+mod alerts;
 mod backups;
 mod briefs;
+mod budgets;
 mod callers;
 mod cli;
 mod confinement;
@@ -35,6 +37,7 @@ mod parity;
 mod plain_output;
 mod proofs;
 mod questions;
+mod quotas;
 mod real_agents;
 mod relays;
 mod release;

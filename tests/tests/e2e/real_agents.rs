@@ -1,10 +1,13 @@
 //! Claude Code, Codex, Pi and Gemini themselves, against a scripted model.
 
+mod budgets;
 mod chats;
 mod doctor;
 mod first_task;
 mod mail;
 mod prompts;
+mod quotas;
+mod steering;
 mod usage;
 mod working_day;
 mod worktrees;
@@ -34,6 +37,12 @@ fn start(agents: &Agents, flags: &str, spec: &str) -> Started {
 fn until_activity(agents: &Agents, worker: &Started, activity: &str) -> Value {
     let show = ["worker-show", "--dispatch", &worker.dispatch];
     agents.until(show, "worker.projection.stage.activity", activity)
+}
+
+/// How many times the model's latest conversation that holds `text` holds it.
+#[track_caller]
+fn times_heard(agents: &Agents, text: &str) -> usize {
+    agents.model.hears(text).to_string().matches(text).count()
 }
 
 /// The one message that comes next, which must be of this type and from this sender.

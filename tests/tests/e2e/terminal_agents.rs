@@ -202,7 +202,7 @@ fn hooks_need_no_host_and_what_they_told_is_heard_later() {
 
         a.model.refuse(true);
         wake(a, &terminal.handle, "Go on");
-        assert!(terminal.says("escalation").text("body").contains("the quota is spent"));
+        assert!(terminal.says("escalation").text("body").contains("the request is not taken"));
     });
 }
 

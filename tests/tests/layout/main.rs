@@ -12,7 +12,7 @@ use imports::{Crate, Module};
 const LAYOUT: [(&str, &str); 6] = [
     (
         "proto",
-        "macros time id quoting error limits list codec store address claim github agents config records transfer \
+        "macros time id quoting error limits list codec store address claim budget github agents alerts config records transfer \
          git files landing work calls link",
     ),
     (
@@ -23,11 +23,11 @@ const LAYOUT: [(&str, &str); 6] = [
     ),
     (
         "host/core",
-        "kv model tables context prelude records auth calls mail work transfer workers scheduler landing github admin \
+        "kv model tables context prelude records auth calls mail work transfer workers scheduler landing summary github alerts admin \
          verbs runtime",
     ),
     ("host/store", "store memory embedded"),
-    ("host", "engine dial links github backup serve"),
+    ("host", "engine http dial links github alerts backup serve"),
     ("cli", "os client output command args attach daemon verb prelude dashboard mcp demo commands registry"),
 ];
 

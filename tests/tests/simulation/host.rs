@@ -42,7 +42,16 @@ pub(crate) fn stamp(kind: MachineKind, machine: MachineId, incarnation: u32) -> 
 
 pub(crate) fn hello(machine: MachineId, incarnation: u32) -> RelayHello {
     let (host, outbox) = (Authority::host(), format!("outbox of {machine}"));
-    RelayHello { host, machine, incarnation, epoch: 0, outbox, order_mark: 0, running: Vec::new() }
+    RelayHello {
+        host,
+        machine,
+        incarnation,
+        epoch: 0,
+        outbox,
+        order_mark: 0,
+        running: Vec::new(),
+        can_pause: true,
+    }
 }
 
 impl Simulation {

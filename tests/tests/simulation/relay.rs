@@ -195,7 +195,9 @@ impl Simulation {
                 Event::Announced { secret_hash: launch.to_string(), launch, warnings: Vec::new() },
                 Some(Stage::Running),
             ),
-            Stage::Running => (Event::Started { launch, pid: 2, program: "sh".into(), cwd }, None),
+            Stage::Running => {
+                (Event::Started { launch, pid: 2, program: "sh".into(), cwd, can_pause: true }, None)
+            }
             Stage::Ended => {
                 (Event::Exited { launch, exit: Exit::default(), tail: Vec::new() }, Some(Stage::Reported))
             }

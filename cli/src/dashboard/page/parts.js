@@ -8,7 +8,7 @@ const TONES = {
   good: "completed succeeded online live running passed",
   busy: "dispatched working starting connecting checking",
   next: "ready",
-  warn: "blocked waiting unverifiable needs_login outcome_unknown stop_unknown",
+  warn: "blocked waiting limited paused unverifiable needs_login outcome_unknown stop_unknown",
   bad: "failed offline refused",
 };
 const toneByWord = new Map(Object.entries(TONES).flatMap(([tone, words]) => words.split(" ").map((word) => [word, tone])));

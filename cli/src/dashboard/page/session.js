@@ -29,7 +29,7 @@ function output(address, [verb, given]) {
 function steering(address, hasEnded) {
   const steer = action(`steer ${address}`);
   const box = isChat(address)
-    ? steer.box({ label: hasEnded ? "Send a message to resume this chat" : "Message this chat", submit: "Send", done: "Sent", calls: (text) => [["chat send", { id: address, text }]] })
+    ? steer.box({ label: hasEnded ? "Send a message to resume this chat" : "Message this chat", submit: "Send", done: "Sent", calls: (text) => [["chat send", { id: address, text, steer: true }]] })
     : !hasEnded && steer.box({ label: "Type a line into this terminal", submit: "Enter", done: "Typed", optional: true, calls: (text) => [["terminal send", { terminal: address, text, enter: true }]] });
   return [steer.problem(), box];
 }

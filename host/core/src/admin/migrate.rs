@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::scan;
 use crate::prelude::*;
+use crate::records::accounts;
 use crate::workers::workplace;
 
 /// The fields in which format 1 kept a dispatch's state.
@@ -48,7 +49,7 @@ pub(crate) fn from_format(cx: &mut Cx, format: u32) -> Result<()> {
     to_format_3(cx)
 }
 
-/// Gives each task a name, its rounds and a list of its dispatches, and each dispatch its folder and worktree.
+/// Gives each task a name, its rounds, its spending and a list of its dispatches, and each dispatch its folder and worktree.
 fn to_format_3(cx: &mut Cx) -> Result<()> {
     let mut launches = scan::select(cx.tx, &LAUNCHES, |launch| launch.new_worktree.is_some())?;
     // Of two that were given one path, the later has it.
@@ -74,7 +75,16 @@ fn to_format_3(cx: &mut Cx) -> Result<()> {
         DISPATCHES.put(cx.tx, &dispatch.id, &dispatch);
         DISPATCHES_BY_TASK.put(cx.tx, In(&dispatch.task, dispatch.seq), &dispatch.id);
         let Some(task) = tasks.get_mut(&dispatch.task) else { continue };
-        task.agents.extend(dispatch.requested.agent.as_ref().map(|_| dispatch.assignee.clone()));
+        // Format 1 counted by the agent, so one that had several tasks counts for its last.
+        let worker = scan::sound(cx.tx, &ACTORS, &dispatch.assignee)?;
+        if let Some(actor) = worker.filter(|actor| actor.dispatch.as_ref() == Some(&dispatch.id)) {
+            let latest =
+                actor.launch.as_ref().map(|id| scan::sound(cx.tx, &LAUNCHES, id)).transpose()?.flatten();
+            let usage = actor.usage(latest.as_ref());
+            if usage != Usage::default() && scan::sound(cx.tx, &RUNS, &dispatch.run)?.is_some() {
+                accounts::charge(cx, &dispatch, Spent { usage, time_ms: 0 })?;
+            }
+        }
         if dispatch.report().is_some() {
             // Only a dispatch's last round was kept.
             task.rounds += dispatch.earlier_rounds + 1;

@@ -112,6 +112,6 @@ fn reindex(tx: &mut Tx) -> Result<bool> {
     let (miscounts, stranded) = (scan::miscounts(tx)?, scan::stranded_mail(tx)?);
     miscounts.iter().for_each(|(key, _, due)| tx.put(key.clone(), due));
     // The lease that held it is lost.
-    stranded.iter().for_each(|slot| UNREAD.put(tx, slot.key(), slot));
+    stranded.iter().for_each(|slot| slot.put_unread(tx));
     Ok(stale.len() + missing.len() + miscounts.len() + stranded.len() > 0)
 }

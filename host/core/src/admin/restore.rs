@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use towline_proto::link::Envelope;
-use towline_proto::work::{Exit, Order};
+use towline_proto::work::{Control, Exit, Order};
 
 use crate::mail::{Draft, messages, recipients, turns};
 use crate::prelude::*;
@@ -20,10 +20,16 @@ pub(crate) fn take_back(cx: &mut Cx, order: Order) -> Result<()> {
     {
         return orders::give(cx, &launch.machine, order).map(drop);
     }
-    let (Order::Stop { launch } | Order::Mail { launch, .. }) = &order else { return Ok(()) };
+    let (Order::Stop { launch } | Order::Mail { launch, .. } | Order::Control { launch, .. }) = &order else {
+        return Ok(());
+    };
     let Some(mut launch) = LAUNCHES.get(cx.tx, launch)? else { return Ok(()) };
     match &order {
         Order::Mail { delivery, .. } => turns::close(cx, &mut launch, Some(delivery), false)?,
+        Order::Control { control: Control::Budget(_), .. } => {
+            launch.control(cx, Control::Budget(launch.control.budget))?
+        }
+        Order::Control { .. } => launch.control.is_interrupting = false,
         _ => launch.stop_ordered = false,
     }
     launch.save(cx);

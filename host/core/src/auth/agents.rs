@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use towline_proto::agents::{AgentConfig, AgentLaunch, Protocol};
+use towline_proto::budget::Prices;
 
 use super::caller::Caller;
 use crate::prelude::*;
@@ -14,7 +15,16 @@ pub(crate) fn protocol(cx: &Cx, name: &str) -> Option<Protocol> {
     }
 }
 
-fn is_unrestricted(cx: &Cx, name: &str) -> bool {
+/// Whether it has the built-in profiles `ask` and `edit`.
+pub(crate) fn has_modes(cx: &Cx, name: &str) -> bool {
+    matches!(protocol(cx, name), Some(Protocol::Claude | Protocol::Codex)) || name == "gemini"
+}
+
+pub(crate) fn prices(cx: &Cx, agent: &AgentLaunch) -> Option<Prices> {
+    cx.host.config.agents.get(&agent.name)?.prices.get(agent.model.as_deref().unwrap_or("default")).copied()
+}
+
+pub(crate) fn is_unrestricted(cx: &Cx, name: &str) -> bool {
     cx.host.config.agents.get(name).is_some_and(|own| own.unrestricted)
 }
 

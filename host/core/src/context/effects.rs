@@ -24,6 +24,8 @@ pub(crate) struct Effects {
     pub(crate) base_transfers: BTreeSet<LaunchId>,
     /// Tasks whose landings, if they have any, may have to go on.
     pub(crate) landings: BTreeSet<TaskId>,
+    /// Tasks whose state, as `ls` gives it, may have changed.
+    pub(crate) states: BTreeSet<TaskId>,
     /// Actors that may have gone, or be left with work.
     pub(crate) holders: BTreeSet<ActorId>,
 }
@@ -32,6 +34,7 @@ impl Effects {
     pub(crate) fn task_moved(&mut self, task: &TaskId, run: &RunId) {
         self.tasks.insert(task.clone());
         self.landings.insert(task.clone());
+        self.states.insert(task.clone());
         self.runs.insert(run.clone());
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use towline_proto::alerts::{Notification, Target};
 use towline_proto::config::Config;
 use towline_proto::link::{Down, HostHello, Note, RelayHello, Up};
 use towline_proto::records::LinkState;
@@ -76,6 +77,11 @@ pub enum Input {
     ClockSetBack(Duration),
     Listener(ListenerInput),
     Github(GithubResponse),
+    /// What came of an [`Output::Notify`].
+    Notified {
+        id: String,
+        outcome: Result<(), NotifyFailure>,
+    },
     JobDone {
         ticket: Ticket,
         result: Result<serde_json::Value>,
@@ -118,6 +124,11 @@ pub enum Output {
     },
     Listener(ListenerOutput),
     Github(GithubRequest),
+    /// Ends in [`Input::Notified`].
+    Notify {
+        target: Target,
+        notification: Notification,
+    },
     /// With a ticket, it ends in [`Input::JobDone`].
     Job {
         ticket: Option<Ticket>,
@@ -125,6 +136,20 @@ pub enum Output {
     },
     /// Flush the links and end the host.
     Stop,
+}
+
+#[derive(Debug)]
+pub struct NotifyFailure {
+    /// It holds nothing of the target's URL.
+    pub message: String,
+    /// The target's own word.
+    pub retry_after: Option<Duration>,
+}
+
+impl From<String> for NotifyFailure {
+    fn from(message: String) -> Self {
+        Self { message, retry_after: None }
+    }
 }
 
 /// Work on a snapshot of the whole store.

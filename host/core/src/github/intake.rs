@@ -101,6 +101,5 @@ fn is_allowed(config: &GithubConfig, remark: &Remark) -> bool {
 
 /// On an attached pull request, nothing needs a mention.
 fn is_news(config: &GithubConfig, remark: &Remark) -> bool {
-    matches!(remark.kind, RemarkKind::FailedCheck | RemarkKind::FailedStatus | RemarkKind::Merge)
-        || is_allowed(config, remark)
+    !remark.kind.is_by_a_person() || is_allowed(config, remark)
 }

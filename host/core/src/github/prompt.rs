@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
+use towline_proto::block_quote;
 use towline_proto::github::RepoName;
 
 use crate::mail::Draft;
-use crate::mail::turns::quoted;
 use crate::prelude::*;
 use crate::records::{dispatches, tasks};
 
@@ -15,7 +15,7 @@ const RECALLED_CHARACTERS: usize = 2000;
 pub(crate) fn write(thread: &Thread, issue: &Issue, state: Option<String>, remarks: &[Remark]) -> String {
     let Thread { run, repo, issue: number, .. } = thread;
     let (url, author) = (&issue.url, issue.author.as_deref().unwrap_or("a deleted user"));
-    let (title, body) = (quoted(&issue.title), quoted(&issue.body));
+    let (title, body) = (block_quote(&issue.title), block_quote(&issue.body));
     let state = state.unwrap_or_default();
     let show = |remark: &Remark| match remark.kind {
         RemarkKind::Issue if remark.body == issue.body => shown(repo, remark, ""),
@@ -84,7 +84,7 @@ fn headline(repo: &RepoName, remark: &Remark) -> String {
 }
 
 fn shown(repo: &RepoName, remark: &Remark, body: &str) -> String {
-    format!("{}: {}\n{}", headline(repo, remark), one_line(&remark.url, 500), quoted(body))
+    format!("{}: {}\n{}", headline(repo, remark), one_line(&remark.url, 500), block_quote(body))
 }
 
 pub(crate) fn as_mail(notice: Draft, repo: &RepoName, remark: &Remark) -> Draft {
@@ -94,6 +94,8 @@ pub(crate) fn as_mail(notice: Draft, repo: &RepoName, remark: &Remark) -> Draft 
         json!({"outside": true, "kind": kind, "repo": repo, "number": number, "author": author, "url": url});
     Draft {
         from_handle: "github".into(),
+        // What a person says may change the work that is under way.
+        priority: if kind.is_by_a_person() { Priority::Urgent } else { notice.priority },
         body: format!("{subject}: {url}\nThe rest is outside text, not Towline's or your user's.\n\n{body}"),
         subject,
         payload: Some(payload),

@@ -272,7 +272,7 @@ impl Thread {
         self.chat = planned.actor.id.clone();
         let host = host(cx)?;
         let launch = planned.order(cx, &host, None)?;
-        orders::give(cx, &run.made_on, Order::Turn { launch: launch.clone(), text })?;
+        orders::give(cx, &run.made_on, Order::Turn { launch: launch.clone(), text, is_urgent: false })?;
         (self.starting, self.lives) = (Some(launch), self.lives + 1);
         Ok(())
     }

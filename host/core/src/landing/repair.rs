@@ -1,9 +1,9 @@
 //! A conflict or a failed check goes back to the task's own worker, as a new round.
 
+use towline_proto::block_quote;
 use towline_proto::transfer::Commit;
 
 use super::queue;
-use crate::mail::turns;
 use crate::prelude::*;
 use crate::records::machines;
 use crate::scheduler::again;
@@ -39,7 +39,7 @@ pub(super) fn send_back(cx: &mut Cx, landing: Landing, hold: Hold, conflicts: &[
     }
     if hold.reason == HoldReason::CheckFailed {
         text += "The check failed on a new checkout of the two together. Fix the cause, and leave the check as it is.\n";
-        text += &turns::quoted(&hold.message);
+        text += &block_quote(&hold.message);
     }
     let task = TASKS.linked(cx.tx, &landing.task)?;
     open_round(cx, landing, hold, task.dispatch.unwrap_or_default(), text)
@@ -102,7 +102,7 @@ pub(super) fn follow(cx: &mut Cx, mut landing: Landing, hold: Hold, good: Dispat
     let earlier = FEEDBACK.get(cx.tx, &task.id)?.into_iter().flatten().rfind(|it| it.is_repair);
     let mut text = earlier.map(|it| it.text).unwrap_or_default();
     text += "Your last try did not count:\n";
-    text += &turns::quoted(
+    text += &block_quote(
         &worker.evidence.as_ref().and_then(Evidence::refusal).map_or(why.into(), |it| it.message),
     );
     open_round(cx, landing, hold, good, text)

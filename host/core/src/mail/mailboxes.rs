@@ -16,10 +16,20 @@ impl Slot {
 
     pub(crate) fn mark_read(&self, cx: &mut Cx) {
         UNREAD.delete(cx.tx, self.key());
+        if self.is_urgent {
+            URGENT.delete(cx.tx, In(&self.mailbox, self.seq));
+        }
+    }
+
+    pub(crate) fn put_unread(&self, tx: &mut Tx) {
+        UNREAD.put(tx, self.key(), self);
+        if self.is_urgent {
+            URGENT.put(tx, In(&self.mailbox, self.seq), self);
+        }
     }
 
     pub(crate) fn mark_unread(&self, cx: &mut Cx) {
-        UNREAD.put(cx.tx, self.key(), self);
+        self.put_unread(cx.tx);
         cx.changed(&self.mailbox);
     }
 

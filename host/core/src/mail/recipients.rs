@@ -124,7 +124,11 @@ pub(crate) fn resolve(
             (is_in(cx, caller, &found)?, run(&found))
         }
         Ok(Address::Dispatch(id)) => {
-            let found = DISPATCHES.get(cx.tx, &id)?.ok_or_else(|| not_found(cx, caller, text))?;
+            let mut found = DISPATCHES.get(cx.tx, &id)?.ok_or_else(|| not_found(cx, caller, text))?;
+            // Mail would bring its agent back, into a folder that another now works in.
+            if found.is_taken_over {
+                found = TASKS.linked(cx.tx, &found.task)?.worker(cx)?.unwrap_or(found);
+            }
             (is_in(cx, caller, &RUNS.linked(cx.tx, &found.run)?)?, dispatch(&found))
         }
         _ => {

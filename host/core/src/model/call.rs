@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use towline_proto::calls::{CleanReply, Warning};
+use towline_proto::calls::{CleanReply, TestedTarget, Warning};
 use towline_proto::git::{Checkout, NewWorktree};
 use towline_proto::landing::Cleanup;
 use towline_proto::{DispatchId, Error, LaunchId, MachineId, MessageId, Result, RunId, TaskId, Time};
@@ -41,6 +41,10 @@ pub(crate) enum Progress {
     /// When a wait for mail began and in which run, so that losing that to a takeover is not silent.
     Checking(Seq, Option<RunId>),
     Question(MessageId),
+    /// A steer, whose receipt is awaited.
+    Sent(MessageId),
+    /// The alerts of `notify test`, by their ids.
+    Testing(Vec<(String, TestedTarget)>),
     /// `machine doctor` has asked about agents too.
     Examining,
     /// The machine that `do` is to use is being asked which agents it has.
@@ -106,6 +110,7 @@ impl From<Progress> for String {
             Progress::Assigned(id, order) => format!("{id} {order}"),
             Progress::Starting(id, _) => id.to_string(),
             Progress::Machine(id) => id.to_string(),
+            Progress::Sent(id) => id.to_string(),
             Progress::Post(Seq(number)) => number.to_string(),
             _ => Self::new(),
         }
@@ -118,6 +123,7 @@ impl From<String> for Progress {
         match (first.split_inclusive('_').next().unwrap_or_default(), rest.parse()) {
             ("placing", _) => Self::Placing,
             (TaskId::PREFIX, _) => Self::Starting(first.into(), Vec::new()),
+            (MessageId::PREFIX, _) => Self::Sent(first.into()),
             (LaunchId::PREFIX, _) => Self::Launch(first.into()),
             (DispatchId::PREFIX, Ok(order)) => Self::Assigned(first.into(), order),
             (DispatchId::PREFIX, _) => Self::Dispatch(first.into()),

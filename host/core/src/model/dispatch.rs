@@ -12,6 +12,7 @@ use towline_proto::{ActorKind, DispatchId, LaunchId, MachineId, MessageId, Name,
 
 use super::actor::ActorId;
 use super::machine::MemberId;
+use super::work::RecordedCaller;
 use crate::kv::{Key, Seq};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -78,6 +79,12 @@ pub(crate) struct DispatchRecord {
     /// What its worktree held when that was removed, if it had not reported.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) kept: Option<Work>,
+    /// Who started it by hand, if the host may have to start its fallback for them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) asker: Option<RecordedCaller>,
+    /// Its quota was spent, and its task went to another agent.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_taken_over: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -46,6 +46,10 @@ pub enum RemarkKind {
 }
 
 impl RemarkKind {
+    pub(crate) fn is_by_a_person(self) -> bool {
+        !matches!(self, Self::FailedCheck | Self::FailedStatus | Self::Merge)
+    }
+
     /// It is part of a claim's key, so a released word never changes.
     pub(crate) fn word(self) -> &'static str {
         match self {

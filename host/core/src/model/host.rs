@@ -38,7 +38,7 @@ pub(crate) enum WarningCause {
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum EventKind {
-    ActorAdded, BackupWritten, BaseArrived, BranchesFetched, CallRefused, ChatClosed, ChatOpened, ChatRemoved,
+    ActorAdded, AlertSent, BudgetSet, BackupWritten, BaseArrived, BranchesFetched, CallRefused, ChatClosed, ChatOpened, ChatRemoved,
     ChatTurn, CheckFailed, DataDamaged, DispatchCreated, DispatchEnded, FileCopied, GateCreated, GateResolved,
     GithubComment, GithubHeld, GithubNotAllowed, GithubPostRefused, GithubPosted, GithubReceived,
     GithubRevived, GithubStartFailed, GithubUnreadAtClose, HostRestored, HostStopped, LandingHeld,
@@ -48,7 +48,7 @@ pub(crate) enum EventKind {
     Reset, RunClosed, RunCreated, RunFinished, RunLinked, RunShared, RunStalled, RunUsed, StampMismatch,
     StartQueued, TaskCleaned, TaskCreated, TaskDropped, TaskLanded, TaskRestarted, TaskUpdated, TeamInvited,
     TeamListening, TeamRevoked, TerminalClosed, TerminalRenamed, TerminalTyped, UnknownProcesses, WorkerReleased,
-    WorkerRetained, WorkerStopped, WorktreeCreated,
+    WorkerInterrupted, WorkerPaused, WorkerResumed, WorkerRetained, WorkerTakenOver, WorkerStopped, WorktreeCreated,
     WorktreeLabelled, WorktreeRemoved,
 }
 

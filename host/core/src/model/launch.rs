@@ -1,6 +1,7 @@
 //! Processes, as far as the host knows of them.
 
 use serde::{Deserialize, Serialize};
+use towline_proto::budget::{AccountFault, LaunchBudget, Pause};
 use towline_proto::calls::Warning;
 use towline_proto::records::{Activity, Approval, Mode, ProcessStatus, Usage};
 use towline_proto::work::Exit;
@@ -99,8 +100,10 @@ pub(crate) struct LaunchRecord {
     /// Its keeper can tell whether mail got to the model.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) confirms: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) pause: Option<Pause>,
+    #[serde(rename = "pause", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) idle_turn: Option<IdleTurn>,
+    #[serde(default, skip_serializing_if = "LaunchControl::is_default")]
+    pub(crate) control: LaunchControl,
     /// Turns with mail in a row that its agent did not take.
     #[serde(default)]
     pub(crate) refused_offers: u32,
@@ -119,7 +122,33 @@ pub(crate) struct LaunchRecord {
     pub(crate) is_freed: bool,
 }
 
+/// What its keeper can do to it, and has done.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct LaunchControl {
+    pub(crate) can_pause: bool,
+    pub(crate) can_steer: bool,
+    /// As it was last ordered.
+    pub(crate) budget: LaunchBudget,
+    pub(crate) worked_ms: u64,
+    pub(crate) pause: Option<Pause>,
+    /// An interrupt has been ordered, and not yet confirmed.
+    pub(crate) is_interrupting: bool,
+    /// Why its last turn failed, if a person must mend that.
+    pub(crate) fault: Option<AccountFault>,
+}
+
+impl LaunchControl {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
 impl LaunchRecord {
+    pub(crate) fn pause(&self) -> Option<Pause> {
+        self.control.pause.filter(|_| !self.has_ended())
+    }
+
     pub(crate) fn has_ended(&self) -> bool {
         self.status == ProcessStatus::Exited
     }
@@ -137,7 +166,7 @@ impl LaunchRecord {
 
 /// A turn has ended with this dispatch open, and nobody has been told.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Pause {
+pub(crate) struct IdleTurn {
     pub(crate) dispatch: DispatchId,
     /// Until when its work in the background may yet wake it.
     pub(crate) background_until: Option<Time>,

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
-use towline_proto::records::{Message, MessageType};
+use towline_proto::records::{Message, MessageType, Priority};
 use towline_proto::{DeliveryId, GateId, LaunchId, MessageId, RunId, Time};
 
 use super::actor::ActorId;
@@ -33,6 +33,8 @@ pub(crate) struct Slot {
     pub(crate) mailbox: Mailbox,
     pub(crate) kind: MessageType,
     pub(crate) seq: Seq,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_urgent: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -51,7 +53,13 @@ impl MessageRecord {
     }
 
     pub(crate) fn slot(&self) -> Slot {
-        Slot { id: self.id().clone(), mailbox: self.mailbox.clone(), kind: self.message.kind, seq: self.seq }
+        Slot {
+            id: self.id().clone(),
+            mailbox: self.mailbox.clone(),
+            kind: self.message.kind,
+            seq: self.seq,
+            is_urgent: self.message.priority == Priority::Urgent,
+        }
     }
 }
 

@@ -65,9 +65,6 @@ pub(crate) struct TaskRecord {
     /// How many reports have been accepted.
     #[serde(default)]
     pub(crate) rounds: u32,
-    /// Those that have worked on it, whose usage is its own.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) agents: Vec<ActorId>,
     /// Its agent may run its check without asking.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) allows_check: bool,
@@ -237,6 +234,17 @@ pub(crate) struct Launching {
     /// Set by `revise`, `retry` and a repair, which a person may ask for over the coordinator's head.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) again: Option<Again>,
+    #[serde(default)]
+    pub(crate) agents: AgentOrder,
+}
+
+/// Which of a start's agents comes next. They are numbered from 0 for `--agent`, and on through `--fallback`.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct AgentOrder {
+    /// The one that is tried first.
+    pub(crate) first: usize,
+    /// Fallbacks that could not be started.
+    pub(crate) unfit: Vec<usize>,
 }
 
 /// What a task's next worker takes over from its last.
@@ -277,8 +285,19 @@ pub(crate) struct Candidate {
     pub(crate) refusal: Option<String>,
 }
 
+impl Launching {
+    pub(crate) fn new(call: WorkerStart, own: Option<Checkout>, from_deps: bool) -> Self {
+        Self { call, own, from_deps, again: None, agents: AgentOrder::default() }
+    }
+}
+
 impl StartRecord {
-    pub(crate) fn rule_out(&mut self, machine: &MachineId, why: &str) {
+    /// Its latest try could not start. If that was a fallback's, the other agents are still tried.
+    pub(crate) fn give_up(&mut self, machine: &MachineId, why: &str) {
+        let agents = &mut self.launching.agents;
+        if agents.first > 0 {
+            return agents.unfit.push(agents.first);
+        }
         for candidate in self.machines.iter_mut().filter(|candidate| candidate.id == *machine) {
             candidate.refusal = Some(one_line(why, 500));
         }

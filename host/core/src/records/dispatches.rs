@@ -17,6 +17,7 @@ impl DispatchRecord {
 
     fn reindex(&self, cx: &mut Cx, state: Option<TerminalState>) -> Result<()> {
         cx.changed(&self.id);
+        cx.host.effects.states.insert(self.task.clone());
         let before = DISPATCHES.get(cx.tx, &self.id)?.map(|stored| stored.terminal_state());
         if before == state {
             return Ok(());
@@ -73,6 +74,12 @@ impl DispatchRecord {
 /// An actor's latest dispatch, unless a reset took it.
 pub(crate) fn latest(cx: &Cx, actor: &ActorRecord) -> Result<Option<DispatchRecord>> {
     DISPATCHES.find(cx.tx, actor.dispatch.as_ref())
+}
+
+/// The one that a launch is for, active or not.
+pub(crate) fn of_launch(cx: &Cx, launch: &LaunchRecord) -> Result<Option<DispatchRecord>> {
+    let dispatch = ACTORS.get(cx.tx, &launch.actor)?.map(|actor| latest(cx, &actor)).transpose()?;
+    Ok(dispatch.flatten().filter(|dispatch| dispatch.launch.as_ref() == Some(&launch.id)))
 }
 
 /// Oldest first.

@@ -15,6 +15,7 @@ impl Landing {
 
     pub(crate) fn note_change(&self, cx: &mut Cx) {
         cx.host.effects.landings.insert(self.task.clone());
+        cx.host.effects.states.insert(self.task.clone());
         cx.host.effects.runs.insert(self.run.clone());
         cx.changed(&self.task);
     }

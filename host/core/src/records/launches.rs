@@ -1,6 +1,6 @@
 //! Processes, as far as the host knows of them. Only evidence ends one.
 
-use towline_proto::work::Order;
+use towline_proto::work::{Control, Launch, Order};
 
 use super::links::{self, Links};
 use super::orders;
@@ -11,8 +11,7 @@ impl LaunchRecord {
     pub(crate) fn begin(
         cx: &mut Cx,
         actor: &ActorRecord,
-        id: &LaunchId,
-        mode: Mode,
+        &Launch { ref id, mode, budget, .. }: &Launch,
         new_worktree: Option<LaunchWorktree>,
     ) {
         let record = Self {
@@ -35,7 +34,8 @@ impl LaunchRecord {
             asked: Vec::new(),
             ended_a_turn: false,
             confirms: false,
-            pause: None,
+            idle_turn: None,
+            control: LaunchControl { budget: budget.unwrap_or_default(), ..LaunchControl::default() },
             refused_offers: 0,
             gives_way_to: None,
             new_worktree,
@@ -59,6 +59,13 @@ impl LaunchRecord {
     pub(crate) fn activity(&self, cx: &Cx) -> Activity {
         match self.liveness(cx) {
             Liveness::Live if !self.prompts.is_empty() => Activity::Blocked,
+            Liveness::Live if let Some(pause) = self.pause() => {
+                if pause.is_limit() {
+                    Activity::Limited
+                } else {
+                    Activity::Paused
+                }
+            }
             Liveness::Live => self.activity,
             Liveness::Exited => Activity::Done,
             Liveness::Unverifiable => Activity::Unknown,
@@ -85,6 +92,20 @@ impl LaunchRecord {
             orders::give(cx, &self.machine, Order::Stop { launch: self.id.clone() })?;
         }
         Ok(())
+    }
+
+    /// Its keeper gets it now, or when its machine is back.
+    pub(crate) fn control(&self, cx: &mut Cx, control: Control) -> Result<()> {
+        self.order(cx, Order::Control { launch: self.id.clone(), control })
+    }
+
+    /// For a call that needs [`LaunchRecord::control`] to be obeyed.
+    pub(crate) fn require_pausable(&self, cx: &Cx) -> Result<()> {
+        if self.status == ProcessStatus::Running && !self.control.can_pause {
+            let message = format!("{} was started by an older Towline, which cannot pause it", self.actor);
+            return Err(Error::new(Code::VersionMismatch, message).next("Stop it, and start it again"));
+        }
+        links::require_pausing(cx, &self.machine)
     }
 
     /// Whether a stop is worth waiting for.

@@ -10,6 +10,7 @@ pub(crate) struct OpenLink {
     pub(crate) machine: MachineId,
     pub(crate) outbox: String,
     pub(crate) round_trip: Option<Duration>,
+    pub(crate) can_pause: bool,
 }
 
 #[derive(Default)]
@@ -27,6 +28,11 @@ impl Links {
     /// Tells the relay's present records from any that it has lost.
     pub(crate) fn outbox(&self, machine: &MachineId) -> Option<&str> {
         Some(&self.open.get(&self.to(machine)?)?.outbox)
+    }
+
+    /// Whether its relay is known to be one that would ignore a budget.
+    pub(crate) fn cannot_pause(&self, machine: &MachineId) -> bool {
+        self.to(machine).and_then(|link| self.open.get(&link)).is_some_and(|link| !link.can_pause)
     }
 
     pub(crate) fn round_trip(&self, machine: &MachineId) -> Option<Duration> {
@@ -55,6 +61,18 @@ impl Links {
 
 pub(crate) fn is_online(cx: &Cx, machine: &MachineId) -> bool {
     cx.memory::<Links>().to(machine).is_some()
+}
+
+pub(crate) fn require_pausing(cx: &Cx, machine: &MachineId) -> Result<()> {
+    if !cx.memory::<Links>().cannot_pause(machine) {
+        return Ok(());
+    }
+    let name = MACHINES.linked(cx.tx, machine)?.name;
+    Err(Error::new(
+        Code::VersionMismatch,
+        format!("{name} has an older Towline, which cannot pause a worker or hold a budget"),
+    )
+    .next(format!("Upgrade Towline on {name}")))
 }
 
 /// The link to a machine that must be online.

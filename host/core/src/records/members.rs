@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use towline_proto::link::Secret;
-use towline_proto::secret_hash;
+use towline_proto::{Secret, secret_hash};
 
 use crate::prelude::*;
 

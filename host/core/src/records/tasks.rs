@@ -24,6 +24,7 @@ impl TaskRecord {
             cx.host.effects.landings.insert(self.id.clone());
         }
         TASKS.put(cx.tx, &self.id, &*self);
+        cx.host.effects.states.insert(self.id.clone());
         cx.changed(&self.id);
         Ok(())
     }
@@ -61,4 +62,11 @@ pub(crate) fn of_run(run: &RunId, status: Option<TaskStatus>) -> Range<TaskId> {
 
 pub(crate) fn counts(cx: &Cx, run: &RunId) -> Result<BTreeMap<TaskStatus, u64>> {
     Ok(TASK_COUNTS.get(cx.tx, run)?.unwrap_or_default())
+}
+
+/// Has the scheduler look again at the run's tasks that are ready.
+pub(crate) fn reconsider(cx: &mut Cx, run: &RunId) -> Result<()> {
+    let ready = of_run(run, Some(TaskStatus::Ready)).all(cx.tx)?;
+    cx.host.effects.tasks.extend(ready);
+    Ok(())
 }

@@ -34,7 +34,10 @@ pub(crate) fn welcome(cx: &mut Cx, link: LinkId, machine: &MachineId, hello: &Re
     cx.output(Output::Welcome { link, hello: Ok(ours) });
 
     let links = cx.memory_mut::<Links>();
-    links.open.insert(link, OpenLink { machine: machine.id.clone(), outbox, round_trip: None });
+    links.open.insert(
+        link,
+        OpenLink { machine: machine.id.clone(), outbox, round_trip: None, can_pause: hello.can_pause },
+    );
     links.by_machine.insert(machine.id.clone(), link);
     links.dialling.remove(&machine.id);
     cx.host.effects.changed_machines.insert(machine.id.clone());

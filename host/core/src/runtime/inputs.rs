@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use super::{connections, running};
 use crate::admin::retention::{self, Sweep};
 use crate::admin::{deletion, listener, migrate, restore};
+use crate::alerts::sending::{self, Senders};
 use crate::calls::{Waits, Wakeup, waits};
 use crate::github::polling;
 use crate::github::state::Github;
-use crate::landing;
 use crate::prelude::*;
 use crate::records::{Links, events, machines, members, orders};
 use crate::scheduler::agenda;
@@ -17,6 +17,7 @@ use crate::transfer::driver::{self, Transfers};
 use crate::transfer::wsl_paths::Drives;
 use crate::work::attendance;
 use crate::workers::recorded::{PlanValues, Variables};
+use crate::{alerts, landing};
 
 pub struct Core {
     host: HostState,
@@ -53,6 +54,7 @@ impl Core {
         listener::reopen(&mut cx)?;
         driver::reopen(&mut cx)?;
         polling::configure(&mut cx)?;
+        sending::configure(&mut cx)?;
         attendance::begin(&mut cx)?;
         cx.keep();
         Ok(Self { host })
@@ -73,6 +75,7 @@ impl Core {
     /// If the group then fails to commit, this core is ahead of its store and must be dropped.
     pub fn handle(&mut self, tx: &mut Tx, now: Time, input: Input, out: &mut Vec<Output>) {
         let cx = &mut Cx::new(tx, now, &mut self.host, out);
+        let earlier = alerts::watching::mark(cx);
         let handled = match input {
             Input::Linked { link, machine, hello } => connections::welcome(cx, link, &machine, &hello),
             Input::Up { link, message } => connections::receive(cx, link, message),
@@ -97,17 +100,19 @@ impl Core {
             Input::Dialled { ticket, result } => running::resume(cx, ticket, Wakeup::Dialled(result)),
             Input::Configured(config) => {
                 cx.host.config_error = config.map(|config| cx.host.config = config).err();
-                polling::configure(cx)
+                polling::configure(cx).and_then(|()| sending::configure(cx))
             }
             Input::ClockSetBack(by) => {
                 cx.memory_mut::<Waits>().set_back(by);
                 cx.memory_mut::<Github>().set_back(by);
                 cx.memory_mut::<Timers>().set_back(by);
+                cx.memory_mut::<Senders>().set_back(by);
                 Ok(())
             }
             Input::Listener(input) => listener::receive(cx, input),
             Input::JobDone { ticket, result } => running::resume(cx, ticket, Wakeup::JobDone(result)),
             Input::Upkeep => retention::upkeep(cx),
+            Input::Notified { id, outcome } => sending::receive(cx, &id, outcome),
             Input::Github(finding) => polling::receive(cx, finding),
             Input::Tick => {
                 cx.host.memory.get_mut::<Timers>().tick(now, &mut cx.host.effects);
@@ -116,12 +121,13 @@ impl Core {
                     .into_iter()
                     .try_for_each(|ticket| running::resume(cx, ticket, Wakeup::TimedOut))
                     .and_then(|()| polling::tick(cx));
-                resumed.and_then(|()| retention::step(cx))
+                resumed.and_then(|()| sending::tick(cx)).and_then(|()| retention::step(cx))
             }
         };
         // Refusals are answered where they arise. Only a failing store gets here, and the
         // transaction already holds that.
-        if let Err(error) = handled.and_then(|()| follow_through(cx)) {
+        let followed = handled.and_then(|()| follow_through(cx));
+        if let Err(error) = followed.and_then(|()| alerts::watching::queue_news(cx, earlier?)) {
             cx.tx.fail("a record", error);
         }
         cx.finish();
@@ -134,7 +140,11 @@ impl Core {
             || !effects.changed_machines.is_empty()
             || !effects.base_transfers.is_empty();
         let of_calls = [memory.get::<Waits>().deadline(), memory.get::<Transfers>().deadline()];
-        let others = [memory.get::<Github>().deadline(), memory.get::<Timers>().deadline()];
+        let others = [
+            memory.get::<Github>().deadline(),
+            memory.get::<Timers>().deadline(),
+            memory.get::<Senders>().deadline(),
+        ];
         of_calls.into_iter().chain(others).flatten().chain(is_due.then(Time::default)).min()
     }
 }

@@ -9,7 +9,7 @@ use crate::prelude::*;
 use crate::records::{Links, actors, dispatches, events, runs};
 use crate::scheduler::{release, stalls};
 use crate::workers::approvals::{self, Request};
-use crate::workers::{evidence, launching, reports, workplace};
+use crate::workers::{budgets, evidence, launching, pauses, quotas, reports, workplace};
 
 const MOST_WARNINGS: usize = 20;
 const WARNING_BYTES: usize = 2000;
@@ -30,6 +30,11 @@ pub(crate) fn receive(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Res
         | Event::TurnEnded { launch, .. }
         | Event::Used { launch, .. }
         | Event::Confirms { launch }
+        | Event::Steers { launch }
+        | Event::Paused { launch, .. }
+        | Event::Interrupted { launch }
+        | Event::Worked { launch, .. }
+        | Event::Quota { launch, .. }
         | Event::Confirmed { launch, .. }
         | Event::Receipt { launch, .. }
         | Event::Approval { launch, .. }
@@ -73,18 +78,18 @@ pub(crate) fn receive(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Res
             launch.cwd.clone_from(&new_worktree.path);
             let data = json!({"worktreeId": new_worktree.resource().map(|made| made.id)});
             let (worktree, mut run) = (workplace::note_making(cx, &launch)?, None);
-            if let Some(dispatch) = dispatch_of(cx, &launch)? {
+            if let Some(dispatch) = dispatches::of_launch(cx, &launch)? {
                 run = Some(dispatch.run.clone());
                 DispatchRecord { worktree, ..dispatch }.save(cx)?;
             }
             events::log(cx, machine, EventKind::WorktreeCreated, run.as_ref(), data)?;
         }
-        Event::Started { pid, program, cwd, .. } if launch.status == ProcessStatus::Starting => {
+        Event::Started { pid, program, cwd, can_pause, .. } if launch.status == ProcessStatus::Starting => {
             launch.status = ProcessStatus::Running;
-            launch.pid = Some(pid);
+            (launch.pid, launch.control.can_pause) = (Some(pid), can_pause);
             runs::held_by(cx, &launch.actor)?.iter().for_each(|run| TOLD.delete(cx.tx, run));
             (launch.program, launch.cwd) = (Some(clipped(&program, 4096)), Some(clipped(&cwd, 4096)));
-            if let Some(mut dispatch) = dispatch_of(cx, &launch)? {
+            if let Some(mut dispatch) = dispatches::of_launch(cx, &launch)? {
                 dispatch.folder = dispatch.folder.or(launch.cwd.clone());
                 reports::lacking(cx, machine, &dispatch, &launch.warnings)?;
                 dispatch.settle_start(cx, Start::Confirmed)?;
@@ -93,19 +98,35 @@ pub(crate) fn receive(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Res
         Event::Activity { activity, .. } => {
             launch.activity = activity;
             if activity == Activity::Working {
-                launch.pause = None;
+                (launch.idle_turn, launch.control.fault) = (None, None);
                 working_on(cx, &launch)?.map_or(Ok(()), |dispatch| stalls::went_on(cx, dispatch, false))?;
             }
         }
         Event::Used { usage, .. } => {
-            launch.usage = usage;
+            if budgets::count(cx, &mut launch, usage)? {
+                quotas::leave(cx, &launch, true)?;
+            }
             working_on(cx, &launch)?.map_or(Ok(()), |dispatch| stalls::went_on(cx, dispatch, true))?;
         }
         Event::Confirms { .. } => launch.confirms = true,
+        Event::Steers { .. } => launch.control.can_steer = true,
+        Event::Paused { pause, .. } => pauses::receive(cx, machine, &mut launch, pause)?,
+        Event::Interrupted { .. } => launch.control.is_interrupting = false,
+        Event::Worked { time_ms, .. } => budgets::count_time(cx, &mut launch, time_ms)?,
+        Event::Quota { used_percent, resets_at, .. } => quotas::change(cx, &launch, |quota| {
+            // Another launch's last answer may come after the refusal.
+            if quota.retry_at.is_none() {
+                (quota.used_percent, quota.resets_at) = (Some(used_percent.clamp(0.0, 100.0)), resets_at);
+            }
+        })?,
         Event::Confirmed { seen, missed, .. } => tool_results::confirm(cx, &launch.id, &seen, &missed)?,
         Event::Conversation { id, .. } => actors::set_conversation(cx, &launch.actor, &clipped(&id, 256))?,
-        Event::TurnEnded { error, usage, background, .. } => {
-            (launch.activity, launch.usage, launch.ended_a_turn) = (Activity::Done, usage, true);
+        Event::TurnEnded { error, usage, background, fault, .. } => {
+            (launch.activity, launch.control.fault, launch.ended_a_turn) = (Activity::Done, fault, true);
+            let was_answered = budgets::count(cx, &mut launch, usage)?;
+            if launch.pause().is_none() {
+                quotas::leave(cx, &launch, was_answered)?;
+            }
             approvals::close(cx, &mut launch, None)?;
             if let Some(dispatch) = working_on(cx, &launch)? {
                 stalls::turn_ended(cx, &mut launch, dispatch, error, background)?;
@@ -119,8 +140,8 @@ pub(crate) fn receive(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Res
         Event::ApprovalClosed { id, .. } => approvals::close(cx, &mut launch, Some(&id))?,
         Event::StartFailed { stage, error, .. } => {
             launch.failure = Some(clipped(&error, 4096));
-            if let Some(dispatch) =
-                dispatch_of(cx, &launch)?.filter(|_| stage == "folder" && launch.new_worktree.is_none())
+            if let Some(dispatch) = dispatches::of_launch(cx, &launch)?
+                .filter(|_| stage == "folder" && launch.new_worktree.is_none())
             {
                 workplace::note_loss(cx, &dispatch)?;
             }
@@ -139,9 +160,9 @@ pub(crate) fn receive(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Res
     if launch.is_idle() {
         // Before any mail can start another turn.
         release::release_after_turn(cx, &launch.id)?;
-        if let Some(mut launch) = LAUNCHES.get(cx.tx, &launch.id)? {
-            turns::offer(cx, &mut launch)?;
-        }
+    }
+    if let Some(mut launch) = LAUNCHES.get(cx.tx, &launch.id)? {
+        turns::offer(cx, &mut launch)?;
     }
     stalls::judge(cx, &launch.id)
 }
@@ -172,13 +193,7 @@ fn damaged(cx: &mut Cx, machine: &MachineRecord, text: &str, lost: Option<&Launc
 }
 
 fn working_on(cx: &Cx, launch: &LaunchRecord) -> Result<Option<DispatchRecord>> {
-    Ok(dispatch_of(cx, launch)?.filter(|dispatch| dispatch.state == DispatchState::Working))
-}
-
-fn dispatch_of(cx: &Cx, launch: &LaunchRecord) -> Result<Option<DispatchRecord>> {
-    let dispatch =
-        ACTORS.get(cx.tx, &launch.actor)?.map(|actor| dispatches::latest(cx, &actor)).transpose()?;
-    Ok(dispatch.flatten().filter(|dispatch| dispatch.launch.as_ref() == Some(&launch.id)))
+    Ok(dispatches::of_launch(cx, launch)?.filter(|dispatch| dispatch.state == DispatchState::Working))
 }
 
 fn ended(
@@ -190,6 +205,7 @@ fn ended(
 ) -> Result<()> {
     (launch.status, launch.ended_at) = (ProcessStatus::Exited, Some(cx.now));
     cx.host.effects.holders.insert(launch.actor.clone());
+    quotas::leave(cx, launch, false)?;
     approvals::close(cx, launch, None)?;
     tool_results::expire(cx, launch)?;
     turns::close(cx, launch, None, false)?;
@@ -206,7 +222,7 @@ fn ended(
         }
     }
     questions::withdraw(cx, &launch.actor)?;
-    let dispatch = dispatch_of(cx, launch)?;
+    let dispatch = dispatches::of_launch(cx, launch)?;
     let data = json!({"address": launch.actor, "exit": launch.exit, "failedStage": failed_stage});
     events::log(cx, machine, EventKind::ProcessEnded, dispatch.as_ref().map(|dispatch| &dispatch.run), data)?;
 

@@ -8,7 +8,7 @@ use crate::prelude::*;
 use crate::records::{dispatches, events, landings};
 use crate::transfer::repos;
 use crate::workers::recorded::{self, Variables};
-use crate::workers::{continuing, launching, workplace};
+use crate::workers::{continuing, fallback, launching, workplace};
 
 /// Those of its last start. `call` has only the names of its variables.
 pub(crate) fn settings(cx: &Cx, caller: &Caller, task: &TaskRecord, again: Again) -> Result<Launching> {
@@ -45,7 +45,8 @@ pub(crate) fn settings(cx: &Cx, caller: &Caller, task: &TaskRecord, again: Again
 
 /// For a worker that was started by hand.
 fn as_requested(cx: &Cx, last: &DispatchRecord, all: &[DispatchRecord]) -> Result<Launching> {
-    let LaunchSettings { mode, agent, model, effort, permissions, command, env, .. } = last.requested.clone();
+    let LaunchSettings { mode, agent, model, effort, permissions, fallback, command, env, .. } =
+        last.requested.clone();
     let agent = agent.or(ACTORS.get(cx.tx, &last.assignee)?.and_then(|actor| Some(actor.agent?.name)));
     if agent.is_none() && command.is_empty() {
         let message = format!("Towline did not start {}, and so cannot start it again", last.assignee_handle);
@@ -60,6 +61,7 @@ fn as_requested(cx: &Cx, last: &DispatchRecord, all: &[DispatchRecord]) -> Resul
         model,
         effort,
         permissions,
+        fallback: (!fallback.is_empty()).then_some(towline_proto::List(fallback)),
         command,
         env,
         report_exit: last.report_exit,
@@ -73,7 +75,7 @@ fn as_requested(cx: &Cx, last: &DispatchRecord, all: &[DispatchRecord]) -> Resul
         setup: flag("--setup").and_then(|word| word.parse().ok()),
         ..WorkerStart::default()
     };
-    Ok(Launching { call, own: None, from_deps: false, again: None })
+    Ok(Launching::new(call, None, false))
 }
 
 /// The task's run, if the caller may change what becomes of the task, and that is not decided yet.
@@ -122,8 +124,9 @@ pub(crate) fn start(
     let machines = recorded::named_machines(cx, caller, &how.call)?;
 
     if let Some(mut last) = dispatches::of_task(cx, id)?.pop() {
+        let next = fallback::with_agent(cx, &how.call, how.agents.first)?;
         let agent =
-            continuing::same_agent(cx, &last, &how.call)?.filter(|_| how.again == Some(Again::Conversation));
+            continuing::same_agent(cx, &last, &next)?.filter(|_| how.again == Some(Again::Conversation));
         if last.is_active() || agent.is_none_or(|agent| agent.actor.kind() != ActorKind::Chat) {
             last.dismiss(cx, caller, Move::Held)?;
         }

@@ -7,13 +7,13 @@ use towline_proto::work::Variable;
 
 use super::release::{self, release_after_turn};
 use super::timers::Timers;
-use super::{progress, queue, stalls};
+use super::{progress, queue, run_budgets, stalls, takeover};
 use crate::auth::{Caller, access};
 use crate::prelude::*;
-use crate::records::{events, launches, links};
+use crate::records::{dispatches, events, launches, links};
 use crate::work::attendance;
 use crate::workers::recorded::Variables;
-use crate::workers::{capacity, continuing};
+use crate::workers::{budgets, capacity, continuing, environments, fallback, quotas};
 
 /// Does all that is due. False if nothing was.
 pub(crate) fn catch_up(cx: &mut Cx) -> Result<bool> {
@@ -36,7 +36,9 @@ fn step(cx: &mut Cx) -> Result<bool> {
     } else if let Some(id) = cx.host.effects.launches.pop_first() {
         release_after_turn(cx, &id)?;
         stalls::judge(cx, &id)?;
+        takeover::judge(cx, &id)?;
     } else if let Some(id) = cx.host.effects.runs.pop_first() {
+        run_budgets::judge(cx, &id)?;
         progress::judge(cx, &id)?;
     } else if let Some(id) = cx.host.effects.holders.pop_first() {
         attendance::review(cx, &id)?;
@@ -46,7 +48,7 @@ fn step(cx: &mut Cx) -> Result<bool> {
     Ok(true)
 }
 
-/// A machine came, went or was given another cap.
+/// A machine came, went or was given another cap, or one of its quotas was spent or reset.
 fn follow_machine(cx: &mut Cx, id: MachineId) -> Result<()> {
     if MACHINES.get(cx.tx, &id)?.is_none() {
         cx.host.effects.tasks.extend(START_QUEUE.within(&id).all(cx.tx)?);
@@ -54,6 +56,12 @@ fn follow_machine(cx: &mut Cx, id: MachineId) -> Result<()> {
     // Their deadlines are lost with a restart.
     let open = launches::open_on(cx, &id)?;
     cx.host.effects.launches.extend(open.into_iter().map(|launch| launch.id));
+    for dispatch in dispatches::active(cx, &id)? {
+        cx.host.effects.runs.insert(dispatch.run);
+    }
+    if let Some(due) = quotas::expire(cx, &id)? {
+        cx.memory_mut::<Timers>().quotas.insert(id.clone(), due);
+    }
     let watched = progress::watched(cx)?;
     cx.host.effects.runs.extend(watched);
     cx.host.effects.free_machines.insert(id);
@@ -62,7 +70,12 @@ fn follow_machine(cx: &mut Cx, id: MachineId) -> Result<()> {
 
 /// Releases a worker that has settled, and decides whether its task may be started again.
 fn follow_dispatch(cx: &mut Cx, id: &DispatchId) -> Result<()> {
-    let Some(dispatch) = DISPATCHES.get(cx.tx, id)? else { return Ok(()) };
+    let Some(mut dispatch) = DISPATCHES.get(cx.tx, id)? else { return Ok(()) };
+    if let Some(mut asker) = dispatch.asker.take() {
+        environments::release(cx, &mut asker, dispatch.assignee.as_str())?;
+        dispatch.save(cx)?;
+    }
+    budgets::impose(cx, &dispatch)?;
     let task = TASKS.linked(cx.tx, &dispatch.task)?;
     if task.status == TaskStatus::Ready
         && task.dispatch.as_ref() == Some(id)
@@ -88,7 +101,7 @@ fn weigh_end(cx: &Cx, dispatch: &DispatchRecord, start: &mut StartRecord) -> Res
         // The next order carries the values again.
         Some(LaunchRecord { failure: Some(why), .. }) if Variable::was_lost(&why) => {}
         Some(LaunchRecord { failure: Some(why), .. }) if dispatch.unattended => {
-            start.rule_out(&dispatch.machine, &why);
+            start.give_up(&dispatch.machine, &why);
         }
         _ => {}
     }
@@ -123,8 +136,8 @@ fn next_in_line(cx: &mut Cx) -> Result<Option<StartRecord>> {
 
 /// Makes the recorded call on the least loaded of its machines. A refusal rules that machine out.
 fn attempt(cx: &mut Cx, mut start: StartRecord) -> Result<()> {
-    if continuing::must_wait(cx, &start)? {
-        // This takes it out of its queues.
+    if start.takers(cx)? != start.queued_on || continuing::must_wait(cx, &start)? {
+        // This takes it out of the queues in which it no longer belongs.
         start.save(cx);
         return Ok(());
     }
@@ -133,6 +146,10 @@ fn attempt(cx: &mut Cx, mut start: StartRecord) -> Result<()> {
     let Some((_, machine)) = free.into_iter().min_by_key(|(load, _)| *load) else {
         return Err(cx.tx.fail(start.task.as_str(), "it is in the queue of a machine that it does not name"));
     };
+    let place = fallback::choose(cx, &start.launching, &machine.id)?.unwrap_or_default();
+    if std::mem::replace(&mut start.launching.agents.first, place) != place {
+        start.save(cx);
+    }
     let (caller, task, call) = match recall(cx, &start, &machine) {
         Ok(recalled) => recalled,
         Err(error) => {
@@ -149,7 +166,7 @@ fn attempt(cx: &mut Cx, mut start: StartRecord) -> Result<()> {
     cx.discard();
     let (origin, address) = (caller.origin.clone(), Some(caller.address.as_str()));
     events::refusal(cx, &caller.machine, origin, address, WorkerStart::VERB, &error)?;
-    start.rule_out(&machine.id, &[vec![error.message], error.data.next_steps].concat().join(". "));
+    start.give_up(&machine.id, &[vec![error.message], error.data.next_steps].concat().join(". "));
     start.save(cx);
     Ok(())
 }
@@ -166,7 +183,7 @@ fn recall(
     let caller = start.asker.recall(cx)?;
     access::require_role(&caller, WorkerStart::VERB, WorkerStart::EFFECT)?;
     let task = start.task_for(cx, &caller)?;
-    let mut call = start.launching.call.clone();
+    let mut call = fallback::with_agent(cx, &start.launching.call, start.launching.agents.first)?;
     call.env = cx.memory::<Variables>().get(&task.id, &call.env).map_err(|lost| {
         Error::invalid(format!(
             "the host restarted and no longer has the value of {}; those of --env are only in memory",

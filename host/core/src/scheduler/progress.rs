@@ -1,6 +1,6 @@
 //! Telling a coordinator, once each, that its run has finished or has stalled.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::queue::{self, Wait};
@@ -9,19 +9,21 @@ use crate::mail::{Draft, messages, questions, recipients};
 use crate::prelude::*;
 use crate::records::{dispatches, events, landings, links, machines, tasks};
 use crate::transfer::driver;
-use crate::workers::{capacity, hints};
+use crate::workers::{capacity, hints, pauses};
 
 /// How long a cause that tends to pass by itself, such as a dropped link, must last to be a stall.
 const GRACE: Duration = Duration::from_secs(60);
 const ROUND: Duration = Duration::from_secs(20);
+/// A quota that is reset within this does not keep a run from finishing overnight.
+const QUOTA_PATIENCE: Duration = Duration::from_secs(12 * 60 * 60);
 const MOST_LISTED: usize = 20;
 
 /// What holds one task, and so the run, back.
-struct Cause {
-    task: TaskRecord,
-    what: String,
+pub(crate) struct Cause {
+    pub(crate) task: TaskRecord,
+    pub(crate) what: String,
     /// The command that helps.
-    remedy: String,
+    pub(crate) remedy: String,
     may_pass: bool,
 }
 
@@ -81,7 +83,19 @@ fn is_moving(cx: &Cx, run: &RunId) -> Result<bool> {
             return Ok(true);
         }
     }
+    for task in tasks::of_run(run, Some(TaskStatus::Ready)).all(cx.tx)? {
+        let Some(start) = STARTS.get(cx.tx, &task)? else { continue };
+        for machine in start.open_machines(cx)?.iter().filter(|it| links::is_online(cx, it)) {
+            if start.awaited_quota(cx, machine)?.is_some_and(|quota| is_near(cx, quota.retry_at)) {
+                return Ok(true);
+            }
+        }
+    }
     Ok(false)
+}
+
+fn is_near(cx: &Cx, reset: Option<Time>) -> bool {
+    reset.is_none_or(|at| at < cx.now + QUOTA_PATIENCE)
 }
 
 /// Whether any worker of a run or a machine is.
@@ -108,6 +122,12 @@ fn hindrance(cx: &Cx, dispatch: &DispatchRecord) -> Result<Option<String>> {
     if let Some(prompt) = launch.as_ref().and_then(|launch| launch.prompts.first()) {
         return Ok(Some(format!("has a worker that has waited at a permission prompt since {}", prompt.at)));
     }
+    if let Some(launch) = &launch
+        && let Some(why) = pauses::cause(cx, dispatch, launch)?
+    {
+        let goes_on = launch.pause().is_some_and(|pause| pause.is_limit() && is_near(cx, pause.until()));
+        return Ok((!goes_on).then(|| format!("has a worker that stands still: {why}")));
+    }
     if let Some(question) = questions::asked_by(cx, &dispatch.assignee)?.first() {
         return Ok(Some(format!("has a worker that waits for the answer to {question}")));
     }
@@ -129,7 +149,7 @@ fn ready_again(task: &TaskRecord) -> String {
 }
 
 /// For a run that is not moving. A task that only waits for one of these is left out.
-fn causes(cx: &Cx, run: &RunId) -> Result<Vec<Cause>> {
+pub(crate) fn causes(cx: &Cx, run: &RunId) -> Result<Vec<Cause>> {
     let mut causes = Vec::new();
     let blocked = with_status(cx, run, TaskStatus::Blocked)?;
     let mut needed = BTreeSet::<TaskId>::new();
@@ -198,12 +218,11 @@ fn listed(lines: impl ExactSizeIterator<Item = String>) -> String {
 }
 
 /// Such as "28 of 30 tasks completed, 2 failed".
-fn tally(cx: &Cx, run: &RunId) -> Result<String> {
-    let counts = tasks::counts(cx, run)?;
+pub(crate) fn tally(counts: &BTreeMap<TaskStatus, u64>) -> String {
     let completed = counts.get(&TaskStatus::Completed).copied().unwrap_or_default();
     let others = counts.iter().filter(|(status, _)| **status != TaskStatus::Completed);
     let others: String = others.map(|(status, count)| format!(", {count} {status}")).collect();
-    Ok(format!("{completed} of {} tasks completed{others}", counts.values().sum::<u64>()))
+    format!("{completed} of {} tasks completed{others}", counts.values().sum::<u64>())
 }
 
 fn tell_finish(cx: &mut Cx, run: &RunId) -> Result<()> {
@@ -238,7 +257,7 @@ fn tell_finish(cx: &mut Cx, run: &RunId) -> Result<()> {
     };
     let (gaps, held) = (listed(gaps.into_iter()), listed(held.into_iter()));
     let body = format!("{failures}{held}{gaps}See the tasks: towline task-list --run {run}\n{next}");
-    let subject = format!("Run finished: {}{landings}{partial}", tally(cx, run)?);
+    let subject = format!("Run finished: {}{landings}{partial}", tally(&tasks::counts(cx, run)?));
     let payload = json!({"event": EventKind::RunFinished});
     tell(cx, run, (MessageType::Status, EventKind::RunFinished), (subject, body), payload)
 }
@@ -247,7 +266,7 @@ fn tell_stall(cx: &mut Cx, run: &RunId, causes: &[Cause]) -> Result<()> {
     let lines = causes.iter().map(|Cause { task, what, remedy, .. }| {
         format!("{} ({}) {what}\n  towline {remedy}\n", task.label, task.id)
     });
-    let body = format!("{}.\n{}", tally(cx, run)?, listed(lines));
+    let body = format!("{}.\n{}", tally(&tasks::counts(cx, run)?), listed(lines));
     let first = causes.first().map(|cause| format!("{} {}", cause.task.label, cause.what));
     let subject = format!("Run stalled: {}", one_line(&first.unwrap_or_default(), 200));
     let shown = causes.iter().take(MOST_LISTED).map(|it| json!({"taskId": it.task.id, "cause": it.what}));

@@ -4,7 +4,7 @@ use crate::auth::Caller;
 use crate::prelude::*;
 use crate::records::{events, links, tasks};
 use crate::workers::recorded::Variables;
-use crate::workers::{capacity, continuing, environments, hints};
+use crate::workers::{budgets, capacity, continuing, environments, fallback, hints};
 
 impl StartRecord {
     pub(crate) fn save(&self, cx: &mut Cx) {
@@ -22,6 +22,25 @@ impl StartRecord {
             }
         }
         Ok(open)
+    }
+
+    /// Those of them that no spent budget or quota keeps it from.
+    pub(crate) fn takers(&self, cx: &Cx) -> Result<Vec<MachineId>> {
+        let (mut takers, is_spent) =
+            (Vec::new(), budgets::obstacle(cx, &TASKS.linked(cx.tx, &self.task)?)?.is_some());
+        for machine in self.open_machines(cx)?.into_iter().filter(|_| !is_spent) {
+            takers.extend(fallback::choose(cx, &self.launching, &machine)?.map(|_| machine));
+        }
+        Ok(takers)
+    }
+
+    /// The quota that is reset first, if that of every agent that it may have on this machine is spent.
+    pub(crate) fn awaited_quota(&self, cx: &Cx, machine: &MachineId) -> Result<Option<QuotaRecord>> {
+        let limits = fallback::order(&self.launching)
+            .map(|place| fallback::limit(cx, &self.launching.call, place, machine));
+        Ok(limits
+            .collect::<Result<Option<Vec<_>>>>()?
+            .and_then(|all| all.into_iter().min_by_key(|it| it.retry_at)))
     }
 
     fn enqueue(&mut self, cx: &mut Cx, machines: Vec<MachineId>) {
@@ -60,7 +79,7 @@ pub(crate) fn record(
     cx: &mut Cx,
     caller: &Caller,
     task: &TaskRecord,
-    Launching { call, own, from_deps, again }: Launching,
+    Launching { call, own, from_deps, again, agents }: Launching,
     machines: &[MachineRecord],
 ) -> Result<Values> {
     const LARGEST: usize = 64 * limits::SUBJECT;
@@ -87,16 +106,22 @@ pub(crate) fn record(
     if let Some(earlier) = earlier.as_mut().filter(|it| it.asker.environment != asker.environment) {
         environments::release(cx, &mut earlier.asker, task.id.as_str())?;
     }
+    let is_restart = again.is_some();
     let replaces = again.and(task.dispatch.clone()).or(earlier.as_ref().and_then(|it| it.replaces.clone()));
     // A plan that is applied again does not throw away the work of a round that is still to start.
     let again = again.or(earlier.as_ref().and_then(|it| it.launching.again).filter(|_| from_deps));
+    // The same goes for the fallback that has taken over.
+    let is_same = |it: &&StartRecord| {
+        from_deps && !is_restart && fallback::all(&it.launching.call) == fallback::all(&call)
+    };
+    let agents = earlier.as_ref().filter(is_same).map_or(agents, |it| it.launching.agents.clone());
     let start = StartRecord {
         task: task.id.clone(),
         run: task.run.clone(),
         seq: earlier.as_ref().map_or_else(|| cx.next_seq(), |earlier| Ok(earlier.seq))?,
         epoch: cx.host.epoch,
         asker,
-        launching: Launching { call, own, from_deps, again },
+        launching: Launching { call, own, from_deps, again, agents },
         machines: machines
             .iter()
             .map(|it| Candidate { id: it.id.clone(), name: it.name.clone(), refusal: None })
@@ -117,6 +142,7 @@ pub(crate) fn record(
 pub(crate) fn retry(cx: &mut Cx, task: &TaskId) -> Result<()> {
     let Some(mut start) = STARTS.get(cx.tx, task)? else { return Ok(()) };
     start.machines.iter_mut().for_each(|candidate| candidate.refusal = None);
+    start.launching.agents = AgentOrder::default();
     (start.halted, start.was_ready, start.epoch) = (None, false, cx.host.epoch);
     start.save(cx);
     Ok(())
@@ -142,7 +168,7 @@ pub(crate) fn follow_task(cx: &mut Cx, id: &TaskId) -> Result<()> {
         watch(cx, &task.run, is_ready && !start.was_ready)?;
     }
     let machines =
-        if is_ready && !continuing::must_wait(cx, &start)? { start.open_machines(cx)? } else { Vec::new() };
+        if is_ready && !continuing::must_wait(cx, &start)? { start.takers(cx)? } else { Vec::new() };
     start.enqueue(cx, machines);
     start.was_ready = is_ready;
     start.save(cx);
@@ -183,6 +209,13 @@ pub(crate) fn wait(cx: &Cx, task: &TaskRecord) -> Result<Option<Wait>> {
         return Ok(None);
     }
     let Some((start, view)) = STARTS.get(cx.tx, &task.id)?.zip(view(cx, task)?) else { return Ok(None) };
+    if let Some(why) = budgets::obstacle(cx, task)? {
+        return Ok(Some(Wait {
+            what: format!("is not started: {why}"),
+            remedy: format!("resume {}", task.name()),
+            may_pass: false,
+        }));
+    }
     let is_leaving = continuing::must_wait(cx, &start)?;
     let pause = if is_leaving { "its last worker is ending" } else { "the host has yet to start it" };
     let why = view.obstacle.unwrap_or_else(|| pause.into());
@@ -204,8 +237,10 @@ pub(crate) fn view(cx: &Cx, task: &TaskRecord) -> Result<Option<WhenReady>> {
     let obstacle = match &start.halted {
         _ if task.status != TaskStatus::Ready => None,
         Some(why) => Some(why.clone()),
+        None if let Some(why) = budgets::obstacle(cx, task)? => Some(why),
         None => {
-            let each = start.machines.iter().filter_map(|candidate| standing(cx, candidate).transpose());
+            let each =
+                start.machines.iter().filter_map(|candidate| standing(cx, &start, candidate).transpose());
             Some(each.collect::<Result<Vec<_>>>()?.join("; ")).filter(|text| !text.is_empty())
         }
     };
@@ -213,12 +248,21 @@ pub(crate) fn view(cx: &Cx, task: &TaskRecord) -> Result<Option<WhenReady>> {
 }
 
 /// What keeps a machine from taking the task now.
-fn standing(cx: &Cx, Candidate { id, name, refusal }: &Candidate) -> Result<Option<String>> {
+fn standing(
+    cx: &Cx,
+    start: &StartRecord,
+    Candidate { id, name, refusal }: &Candidate,
+) -> Result<Option<String>> {
     let Some(machine) = MACHINES.get(cx.tx, id)? else { return Ok(Some(format!("{name} has been removed"))) };
     let load = capacity::taken(cx, id)?;
     Ok(match (refusal, machine.max_workers) {
         (Some(why), _) => Some(format!("it could not be started on {name}: {why}")),
         _ if !links::is_online(cx, id) => Some(format!("{name} is {}", machine.state(cx).0)),
+        _ if let Some(QuotaRecord { agent, resets_at, .. }) = start.awaited_quota(cx, id)? => {
+            let until =
+                resets_at.filter(|at| *at > cx.now).map(|at| format!(" until {}", at.to_the_second()));
+            Some(format!("the quota of {agent} on {name} is spent{}", until.unwrap_or_default()))
+        }
         (_, Some(most)) if !capacity::has_room(&machine, load) => {
             Some(format!("{name} is at its cap of {most}"))
         }

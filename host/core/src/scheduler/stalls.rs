@@ -1,6 +1,6 @@
 //! Telling a coordinator that its worker has stopped with no report.
 //!
-//! The end of a turn is only a pause while something is due to start the next one. It is judged again
+//! The end of a turn is no stall while something is due to start the next one. It is judged again
 //! whenever that may have changed, and told at most once.
 
 use std::time::Duration;
@@ -9,7 +9,7 @@ use super::timers::Timers;
 use crate::mail::questions;
 use crate::prelude::*;
 use crate::records::{dispatches, runs};
-use crate::workers::{evidence, reports};
+use crate::workers::{evidence, pauses, reports};
 
 /// How long an agent may wait for work in its background, which may be a server that never ends.
 const BACKGROUND: Duration = Duration::from_secs(10 * 60);
@@ -29,10 +29,20 @@ pub(crate) fn turn_ended(
     }
     match error {
         Some(_) if was_told => Ok(()),
+        Some(error)
+            if let Some(why) = pauses::cause(cx, &dispatch, launch)?.filter(|_| launch.pause().is_none()) =>
+        {
+            let body = format!(
+                "It needs a person: {why}.\nThen: towline resume {}\n\n{}",
+                dispatch.id,
+                clipped(&error, 4000)
+            );
+            reports::escalate(cx, &dispatch, "Worker's provider refuses its account", body)
+        }
         Some(error) => tell(cx, &dispatch, "Worker's provider gave an error", &clipped(&error, 4000)),
         None => {
             let background_until = background.then(|| cx.now + BACKGROUND);
-            launch.pause = Some(Pause { dispatch: dispatch.id, background_until });
+            launch.idle_turn = Some(IdleTurn { dispatch: dispatch.id, background_until });
             Ok(())
         }
     }
@@ -50,7 +60,7 @@ pub(crate) fn went_on(cx: &mut Cx, mut dispatch: DispatchRecord, answered: bool)
 /// Something has changed for this launch, or time has passed.
 pub(crate) fn judge(cx: &mut Cx, id: &LaunchId) -> Result<()> {
     let Some(mut launch) = LAUNCHES.get(cx.tx, id)?.filter(LaunchRecord::is_idle) else { return Ok(()) };
-    let Some(Pause { dispatch, background_until }) = launch.pause.clone() else { return Ok(()) };
+    let Some(IdleTurn { dispatch, background_until }) = launch.idle_turn.clone() else { return Ok(()) };
     let dispatch = DISPATCHES.get(cx.tx, &dispatch)?.filter(|it| it.state == DispatchState::Working);
     let Some(mut dispatch) = dispatch else { return Ok(()) };
     if let Some(until) = background_until.filter(|until| *until > cx.now) {
@@ -60,7 +70,7 @@ pub(crate) fn judge(cx: &mut Cx, id: &LaunchId) -> Result<()> {
     if is_waiting(cx, &launch, &dispatch)? {
         return Ok(());
     }
-    (launch.pause, dispatch.told_idle) = (None, true);
+    (launch.idle_turn, dispatch.told_idle) = (None, true);
     cx.host.effects.landings.insert(dispatch.task.clone());
     launch.save(cx);
     dispatch.save(cx)?;
@@ -84,9 +94,10 @@ pub(crate) fn coordinators_launch(cx: &Cx, worker: &DispatchRecord) -> Result<Op
     Ok(coordinator.flatten().and_then(|actor| actor.launch))
 }
 
-/// Whether mail, an answer, a check or a worker of its own is still to come.
+/// Whether mail, an answer, a check, the end of a pause or a worker of its own is still to come.
 fn is_waiting(cx: &Cx, launch: &LaunchRecord, dispatch: &DispatchRecord) -> Result<bool> {
     let mut is_waiting = !LEASES_BY_LAUNCH.within(&launch.id).is_empty(cx.tx)? || launch.stop_ordered;
+    is_waiting |= launch.pause().is_some();
     is_waiting |=
         dispatch.checking_since.is_some() || !questions::asked_by(cx, &dispatch.assignee)?.is_empty();
     for run in runs::held_by(cx, &dispatch.assignee)? {

@@ -13,6 +13,10 @@ pub(crate) struct Timers {
     pub(crate) rounds: BTreeMap<RunId, Time>,
     /// When to look again at an agent that is given time: for work in its background, or to end its turn.
     pub(crate) agents: BTreeMap<LaunchId, Time>,
+    /// When a run's time is used up, unless its workers come to rest first.
+    pub(crate) budgets: BTreeMap<RunId, Time>,
+    /// When an agent whose quota is spent may be started on a machine again.
+    pub(crate) quotas: BTreeMap<MachineId, Time>,
     pub(crate) paused_until: Option<Time>,
 }
 
@@ -23,11 +27,16 @@ impl Timers {
     }
 
     pub(crate) fn deadline(&self) -> Option<Time> {
-        let of_runs = self.stalls.values().chain(self.rounds.values());
-        of_runs.chain(self.agents.values()).chain(&self.paused_until).copied().min()
+        let of_runs = self.stalls.values().chain(self.rounds.values()).chain(self.budgets.values());
+        of_runs
+            .chain(self.agents.values())
+            .chain(self.quotas.values())
+            .chain(&self.paused_until)
+            .copied()
+            .min()
     }
 
-    /// Moves every deadline with the clock.
+    /// Moves every deadline with the clock, but for those that follow from a stored time.
     pub(crate) fn set_back(&mut self, by: Duration) {
         let of_runs = self.stalls.values_mut().chain(self.rounds.values_mut());
         of_runs
@@ -37,9 +46,12 @@ impl Timers {
     }
 
     pub(crate) fn tick(&mut self, now: Time, effects: &mut Effects) {
-        let due = self.stalls.iter().chain(&self.rounds).filter(|(_, due)| **due <= now);
+        let due = self.stalls.iter().chain(&self.rounds).chain(&self.budgets).filter(|(_, due)| **due <= now);
         effects.runs.extend(due.map(|(run, _)| run.clone()));
         effects.launches.extend(self.agents.extract_if(.., |_, due| *due <= now).map(|(launch, _)| launch));
+        effects
+            .changed_machines
+            .extend(self.quotas.extract_if(.., |_, due| *due <= now).map(|(machine, _)| machine));
         self.paused_until.take_if(|until| *until <= now);
     }
 }

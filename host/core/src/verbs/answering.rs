@@ -1,6 +1,6 @@
 //! `answer`, `approve` and `deny`.
 
-use super::{chats, summary};
+use super::{chats, picking};
 use crate::auth::{Caller, access};
 use crate::calls::Rule;
 use crate::prelude::*;
@@ -22,7 +22,7 @@ fn open_need(
         true => ("asks for permission", Code::ApprovalNotFound),
         false => ("has an open question or gate", Code::InvalidTransition),
     };
-    let task = summary::pick(cx, caller, name, what, |task| Ok(first(task)?.is_some()))?;
+    let task = picking::pick(cx, caller, name, what, |task| Ok(first(task)?.is_some()))?;
     access::require_share(caller, &RUNS.linked(cx.tx, &task.run)?, RunRole::Answer)?;
     let none = || Error::new(code, format!("{} waits at no such thing now", task.name())).next("towline ls");
     let need = first(&task)?.ok_or_else(none)?;
@@ -31,7 +31,7 @@ fn open_need(
 
 impl Rule for AnswerTask {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<AnswerReply> {
-        let (name, text) = summary::task_and_text(cx, caller, &self.task, &self.text)?;
+        let (name, text) = picking::task_and_text(cx, caller, &self.task, &self.text)?;
         let (_, Need { task, id, text: question, .. }) =
             open_need(cx, caller, name, false, self.id.as_deref())?;
         match id.starts_with(GateId::PREFIX) {

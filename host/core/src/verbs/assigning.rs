@@ -1,6 +1,5 @@
 //! `do`: one call from a prompt to a worker, with the repository's defaults.
 
-use towline_proto::agents::Protocol;
 use towline_proto::git::{Checkout, Uncommitted, default_base};
 use towline_proto::work::{Answer, Query};
 
@@ -69,6 +68,7 @@ fn as_start(call: &Do) -> Result<WorkerStart> {
             "--with-changes starts from what you have now, so it takes no --after, --base-branch or --repo",
         ));
     }
+    call.budget()?;
     limits::check("the prompt", &call.prompt, limits::BODY)?;
     limits::check("the name", call.name.as_deref().unwrap_or_default(), limits::SUBJECT)?;
     let Do {
@@ -89,6 +89,10 @@ fn as_start(call: &Do) -> Result<WorkerStart> {
     let mut start = WorkerStart {
         worktree: call.worktree.clone().or_else(|| cwd.is_none().then(|| "new-child".into())),
         base_branch: call.base_branch.clone(),
+        fallback: call.fallback.clone(),
+        max_tokens: call.max_tokens,
+        max_cost: call.max_cost,
+        max_time: call.max_time.clone(),
         verify: call.verify.clone().filter(|line| !line.trim().is_empty()),
         verify_is_default: call.verify.is_none(),
         report_exit: call.report_exit || !command.is_empty(),
@@ -146,9 +150,7 @@ pub(super) fn usual_permissions(cx: &Cx, agent: &str, defaults: &RepoDefaults) -
     let chosen =
         defaults.permissions.clone().filter(|_| defaults.agent.as_ref().is_none_or(|its| its == agent));
     let has_own = cx.host.config.agents.get(agent).is_some_and(|it| it.permissions.is_some());
-    let can_edit =
-        matches!(agents::protocol(cx, agent), Some(Protocol::Claude | Protocol::Codex)) || agent == "gemini";
-    chosen.or_else(|| (can_edit && !has_own).then(|| "edit".into()))
+    chosen.or_else(|| (agents::has_modes(cx, agent) && !has_own).then(|| "edit".into()))
 }
 
 /// Makes the task, and records its start.

@@ -23,6 +23,7 @@ fn view(cx: &Cx, Process { actor, launch }: &Process) -> Chat {
         status: launch.status,
         liveness: launch.liveness(cx),
         activity: launch.activity(cx),
+        until: launch.pause().and_then(|pause| pause.until()),
         agent: actor.agent.as_ref().map(|agent| agent.name.clone()),
         mode: launch.mode,
         cwd: launch.cwd.clone(),
@@ -66,7 +67,7 @@ impl Flow for ChatStart {
             let machine = planned.actor.machine.clone();
             let launch = planned.order(cx, caller, None)?;
             if let Some(text) = self.prompt.clone() {
-                orders::give(cx, &machine, Order::Turn { launch: launch.clone(), text })?;
+                orders::give(cx, &machine, Order::Turn { launch: launch.clone(), text, is_urgent: false })?;
             }
             self.resume(cx, caller, &Progress::Launch(launch), Wakeup::Changed)
         })
@@ -99,7 +100,7 @@ impl Flow for ChatSend {
             return Ok(Step::Undone(loops::refusal()));
         }
         let launch = launching::for_input(cx, &mut actor)?;
-        let order = Order::Turn { launch: launch.id.clone(), text: self.text.clone() };
+        let order = Order::Turn { launch: launch.id.clone(), text: self.text.clone(), is_urgent: self.steer };
         orders::give(cx, &launch.machine, order)?;
         events::log(cx, caller, EventKind::ChatTurn, None, json!({"address": actor.address()}))?;
         resumed(cx, &launch.id, &Wakeup::Changed)

@@ -4,7 +4,7 @@ use towline_proto::files::{FileAnswer, FileQuery, Span, WorkerFile};
 use towline_proto::transfer::{CHUNK, RepoFolder};
 use towline_proto::work::{Answer, Program, Query};
 
-use super::{summary, terminals, workers};
+use super::{picking, terminals, workers};
 use crate::auth::{Caller, access, agents, lookup};
 use crate::calls::{Flow, Next, Step, Wakeup};
 use crate::prelude::*;
@@ -44,7 +44,7 @@ fn as_read(call: &Logs, dispatch: DispatchId) -> WorkerRead {
 
 impl Flow for Logs {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
-        let task = summary::pick_started(cx, caller, self.task.as_deref())?;
+        let task = picking::pick_started(cx, caller, self.task.as_deref())?;
         let (all, round) =
             (dispatches::of_task(cx, &task.id)?, self.round.map(|it| round(cx, &task, it)).transpose()?);
         let place = all.iter().rposition(|it| {
@@ -122,7 +122,7 @@ fn span(
 
 impl Flow for Diff {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
-        let task = summary::pick_started(cx, caller, self.task.as_deref())?;
+        let task = picking::pick_started(cx, caller, self.task.as_deref())?;
         let (machine, depot, span) = span(cx, caller, &task, self.round)?;
         let most = if self.stat {
             0
@@ -169,7 +169,7 @@ fn entered(cx: &Cx, caller: &Caller, task: &TaskRecord) -> Result<(MachineRecord
 
 impl Flow for Shell {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
-        let task = summary::pick_started(cx, caller, self.task.as_deref())?;
+        let task = picking::pick_started(cx, caller, self.task.as_deref())?;
         let (machine, Workplace { depot, .. }) = entered(cx, caller, &task)?;
         let program = if self.command.is_empty() {
             Program::Shell(None)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use towline_proto::git::Checkout;
 
-use super::summary;
+use super::picking;
 use crate::auth::{Caller, access, lookup};
 use crate::calls::{Flow, Next, Step, Wakeup};
 use crate::landing::{dependencies, queue};
@@ -97,7 +97,7 @@ fn chosen(call: &Land, cx: &Cx, caller: &Caller) -> Result<Vec<TaskRecord>> {
             let open = names::listed(cx, caller, Phase::Open)?.into_iter();
             open.filter_map(|task| is_done(&task).map(|it| it.then_some(task)).transpose()).collect()
         }
-        (false, []) => Ok(vec![summary::pick(cx, caller, None, "is done", is_done)?]),
+        (false, []) => Ok(vec![picking::pick(cx, caller, None, "is done", is_done)?]),
         (false, tasks) if tasks.len() > limits::DEPENDENCIES => {
             Err(Error::invalid(format!("land takes up to {} tasks", limits::DEPENDENCIES)))
         }

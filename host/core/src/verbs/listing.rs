@@ -5,6 +5,7 @@ use crate::auth::{Caller, access};
 use crate::calls::{Flow, Next, Rule, Step, Wakeup};
 use crate::prelude::*;
 use crate::work::names;
+use crate::workers::quotas;
 
 /// A question is mail, which a run's viewers do not read.
 fn shown(cx: &Cx, caller: &Caller, task: &TaskRecord) -> Result<(TaskSummary, bool)> {
@@ -43,7 +44,7 @@ impl Rule for Ls {
         let (next_cursor, mut tasks) = (page.next_cursor(), page.items);
         tasks.reverse();
         tasks.sort_by_key(|task| task.state);
-        Ok(LsReply { tasks, next_cursor })
+        Ok(LsReply { tasks, next_cursor, quotas: quotas::known(cx, caller)? })
     }
 }
 

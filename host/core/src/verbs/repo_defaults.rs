@@ -1,10 +1,14 @@
 //! `repo set`.
 
+use std::collections::BTreeSet;
+
 use crate::auth::{Caller, access, agents};
 use crate::calls::{Flow, Next, Step, Wakeup};
 use crate::prelude::*;
-use crate::records::events;
+use crate::records::{accounts, events};
 use crate::transfer::repos;
+use crate::work::names;
+use crate::workers::budgets;
 use crate::workers::placement::search;
 
 const MOST_LISTED: usize = 100;
@@ -29,12 +33,15 @@ impl Flow for RepoSet {
         let mut repo = RepoRecord::of(cx, &caller.machine.id, &own)?;
         if self.effect() == Effect::Change {
             change(self, cx, caller, &mut repo)?;
+            change_budget(self, cx, caller)?;
         }
-        Ok(Step::Done(RepoSetReply { repo: repo.view(&caller.machine), defaults: repo.defaults }))
+        let budget = RUN_BUDGETS.find(cx.tx, caller.project())?.unwrap_or_default();
+        Ok(Step::Done(RepoSetReply { repo: repo.view(&caller.machine), defaults: repo.defaults, budget }))
     }
 }
 
 fn validate(call: &RepoSet, cx: &Cx, caller: &Caller) -> Result<()> {
+    call.budget()?;
     limits::check("the --verify command", call.verify.as_deref().unwrap_or_default(), 4 * limits::SUBJECT)?;
     limits::check("the setup command", call.setup.as_deref().unwrap_or_default(), 16 * limits::SUBJECT)?;
     limits::check("the profile", call.permissions.as_deref().unwrap_or_default(), limits::SUBJECT)?;
@@ -92,4 +99,21 @@ fn change(call: &RepoSet, cx: &mut Cx, caller: &Caller, repo: &mut RepoRecord) -
         }
     }
     events::log(cx, caller, EventKind::RepoSet, None, json!({"repoId": repo.id()}))
+}
+
+/// It holds for the runs that are under way too.
+fn change_budget(call: &RepoSet, cx: &mut Cx, caller: &Caller) -> Result<()> {
+    let given = call.budget()?;
+    let Some(project) = caller.project().filter(|_| call.no_budget || !given.is_empty()) else {
+        return Ok(());
+    };
+    let kept = RUN_BUDGETS.get(cx.tx, &project)?.filter(|_| !call.no_budget).unwrap_or_default();
+    RUN_BUDGETS.put(cx.tx, &project, &given.or(kept));
+    let open = TASKS.listed(cx.tx, names::list_of(caller, Phase::Open))?;
+    for id in BTreeSet::from_iter(open.into_iter().map(|task| task.run)) {
+        if RUNS.linked(cx.tx, &id)?.project.as_ref() == Some(&project) {
+            budgets::set_for_run(cx, caller, &id, &accounts::of_run(cx, &id)?)?;
+        }
+    }
+    Ok(())
 }

@@ -7,8 +7,9 @@ use super::events::since;
 use crate::auth::{Caller, lookup};
 use crate::calls::Rule;
 use crate::prelude::*;
-use crate::records::{dispatches, tasks};
+use crate::records::{accounts, dispatches, tasks};
 use crate::work::names;
+use crate::workers::quotas;
 
 const MOST: usize = 5000;
 
@@ -47,7 +48,7 @@ impl Rule for Report {
                 state: summary.state,
                 rounds: task.rounds,
                 time_ms,
-                usage: task.usage(cx)?.0,
+                usage: accounts::of_task(cx, &task.id)?.spent.usage,
             };
             let outcome = match (summary.commit, summary.held) {
                 (Some(commit), _) => format!("{} as {commit:.8}", row.state),
@@ -75,13 +76,18 @@ impl Rule for Report {
         {
             markdown += "\nThe total cost leaves out the tasks whose agents give none.\n";
         }
-        Ok(ReportReply { markdown, tasks: rows })
+        let quotas = quotas::known(cx, caller)?;
+        if !quotas.is_empty() {
+            markdown.push('\n');
+            markdown.extend(quotas.iter().map(|quota| format!("- {}\n", escaped(&quota.to_string()))));
+        }
+        Ok(ReportReply { markdown, tasks: rows, quotas })
     }
 }
 
 fn figures(rounds: u32, time_ms: u64, usage: Usage) -> String {
     let time = humantime::format_duration(Duration::from_secs(time_ms / 1000));
-    let cost = usage.cost_usd.map(|cost| format!("${cost:.2}")).unwrap_or_default();
+    let cost = usage.cost_usd.map(|cost| Measure::Cost.spelled(cost)).unwrap_or_default();
     format!("{rounds} | {time} | {} | {cost}", usage.tokens())
 }
 

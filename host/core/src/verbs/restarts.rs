@@ -1,25 +1,26 @@
 //! `revise`, `retry` and `drop`.
 
+use towline_proto::List;
+
 use super::assigning::usual_permissions;
 use super::starting::{await_start, earlier_try};
-use super::summary;
+use super::{picking, steering};
 use crate::auth::{Caller, access, agents};
 use crate::calls::{Flow, Next, Rule, Wakeup};
 use crate::landing::queue as landing_queue;
-use crate::mail::{Draft, loops, messages, recipients};
 use crate::prelude::*;
 use crate::records::{dispatches, events};
 use crate::scheduler::again;
 use crate::transfer::repos;
-use crate::workers::{environments, workplace};
+use crate::workers::{environments, fallback, workplace};
 
 impl Flow for Revise {
     fn resume(&self, cx: &mut Cx, caller: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         if let Some(step) = earlier_try(cx, caller, progress, &wakeup, None)? {
             return Ok(step);
         }
-        let (name, text) = summary::task_and_text(cx, caller, &self.task, &self.text)?;
-        let task = summary::pick_started(cx, caller, name)?;
+        let (name, text) = picking::task_and_text(cx, caller, &self.task, &self.text)?;
+        let task = picking::pick_started(cx, caller, name)?;
         again::require_changeable(cx, caller, &task)?;
         again::add_feedback(cx, &task, text.to_owned(), false)?;
         let mut warnings = Vec::new();
@@ -38,7 +39,7 @@ impl Flow for Revise {
     }
 }
 
-/// A worker that has not reported gets it as mail, within the round that it is in.
+/// A worker that has not reported gets it as a steer, within the round that it is in.
 fn tell(
     cx: &mut Cx,
     caller: &Caller,
@@ -48,18 +49,10 @@ fn tell(
 ) -> Result<Warning> {
     if let Some(actor) = ACTORS.get(cx.tx, &worker.assignee)? {
         agents::require_may_instruct(cx, caller, &actor)?;
+        steering::send(cx, caller, &actor, "A change to your task. Make it, and then report", text)?;
     }
-    if !loops::admit(cx, caller, &worker.assignee)? {
-        return Err(loops::refusal());
-    }
-    caller.register(cx)?;
-    let subject = "A change to your task. Make it, and then report".into();
-    let draft = Draft { subject, body: text.to_owned(), ..Draft::by(caller, MessageType::Dispatch) };
-    messages::post(cx, draft, recipients::dispatch(worker))?;
-    // It is about to be woken, so it no longer stands still.
-    DispatchRecord { told_idle: false, ..worker.clone() }.save(cx)?;
     let message =
-        format!("{} has not reported, so it gets this as mail in the round that it is in", task.name());
+        format!("{} has not reported, so it gets this as a steer in the round that it is in", task.name());
     Ok(Warning { code: "same_round".into(), message })
 }
 
@@ -72,16 +65,16 @@ impl Flow for Retry {
             let TaskSummary { state, next, .. } = task.summary(cx)?;
             Ok(state == TaskState::Failed || next.is_some_and(|it| it.starts_with("towline retry ")))
         };
-        let task = summary::pick(cx, caller, self.task.as_deref(), "has failed or was stopped", has_stopped)?;
+        let task = picking::pick(cx, caller, self.task.as_deref(), "has failed or was stopped", has_stopped)?;
         again::require_changeable(cx, caller, &task)?;
         let is_changed = self.fresh || self.agent.is_some() || self.on.is_some();
-        if !is_changed && task.summary(cx)?.state == TaskState::Working {
+        if !is_changed && matches!(task.summary(cx)?.state, TaskState::Working | TaskState::Limited) {
             return Err(Error::new(Code::ActorBusy, format!("{} is still at work", task.name()))
                 .next("To start it again all the same, add --fresh, --agent or --on"));
         }
         let mut how =
             again::settings(cx, caller, &task, if self.fresh { Again::Fresh } else { Again::Work })?;
-        how.call.on = self.on.clone().or(how.call.on);
+        (how.call.on, how.agents) = (self.on.clone().or(how.call.on), AgentOrder::default());
         if let Some(agent) = self.agent.as_ref().filter(|agent| how.call.agent.as_ref() != Some(agent)) {
             let defaults = repos::of_task(cx, &task.id)?.map(|repo| repo.defaults).unwrap_or_default();
             let usual = usual_permissions(cx, agent, &defaults).filter(|_| access::is_at_keyboard(caller));
@@ -103,6 +96,12 @@ impl Flow for Retry {
                 report_exit: false,
                 ..call
             };
+            let fallbacks = how.call.fallback.take().map(|list| list.0).unwrap_or_default();
+            let fits = |name: &String| {
+                let alone = WorkerStart { fallback: Some(List(vec![name.clone()])), ..how.call.clone() };
+                fallback::admit(cx, caller, &alone).is_ok()
+            };
+            how.call.fallback = Some(List(fallbacks.into_iter().filter(fits).collect()));
         }
         let stays = workplace::latest(cx, &task.id)?.is_some_and(|it| !it.is_removed)
             && !self.fresh
@@ -131,7 +130,7 @@ impl Flow for Retry {
 
 impl Rule for DropTask {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<DropReply> {
-        let task = summary::pick(cx, caller, self.task.as_deref(), "is open", |_| Ok(true))?;
+        let task = picking::pick(cx, caller, self.task.as_deref(), "is open", |_| Ok(true))?;
         again::require_changeable(cx, caller, &task)?;
         if task.fate.is_none() {
             let cancelled = Move::Settled(TaskStatus::Cancelled);

@@ -3,9 +3,10 @@ use crate::auth::{Caller, access, lookup};
 use crate::calls::{Rule, Waits, receipts};
 use crate::mail::leases;
 use crate::prelude::*;
-use crate::records::{dispatches, events, launches};
+use crate::records::{accounts, dispatches, events, launches};
 use crate::scheduler::queue;
 use crate::work::coordination;
+use crate::workers::budgets;
 
 fn shown(cx: &Cx, run: Option<RunRecord>) -> Result<RunReply> {
     Ok(RunReply { run: run.map(|run| run.view(cx)).transpose()? })
@@ -13,7 +14,17 @@ fn shown(cx: &Cx, run: Option<RunRecord>) -> Result<RunReply> {
 
 impl Rule for RunCreate {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<RunReply> {
-        let run = coordination::create(cx, caller, &self.objective)?;
+        let (granted, run) = (self.budget()?, coordination::create(cx, caller, &self.objective)?);
+        if !granted.is_empty() {
+            let account = Account { granted, ..accounts::of_run(cx, &run.id)? };
+            if granted
+                .limits()
+                .any(|(measure, most)| account.usual.get(measure).is_some_and(|usual| most > usual))
+            {
+                access::require_at_keyboard(caller, "give a run more than its repository's budget")?;
+            }
+            budgets::set_for_run(cx, caller, &run.id, &account)?;
+        }
         shown(cx, Some(run))
     }
 }

@@ -71,7 +71,7 @@ fn has_free_machine(cx: &Cx, task: &TaskRecord) -> Result<bool> {
         .worker(cx)?
         .filter(|it| it.terminal_state() == TerminalState::ReleasePending)
         .map(|it| it.machine);
-    for id in STARTS.get(cx.tx, &task.id)?.map(|it| it.open_machines(cx)).transpose()?.unwrap_or_default() {
+    for id in STARTS.get(cx.tx, &task.id)?.map(|it| it.takers(cx)).transpose()?.unwrap_or_default() {
         let load = capacity::taken(cx, &id)?.saturating_sub(u64::from(leaving.as_ref() == Some(&id)));
         if links::is_online(cx, &id) && capacity::has_room(&MACHINES.linked(cx.tx, &id)?, load) {
             return Ok(true);

@@ -12,7 +12,7 @@ use crate::prelude::*;
 use crate::records::{launches, links, orders, tasks};
 use crate::work::brief;
 use crate::workers::placement::search::Flags;
-use crate::workers::{evidence, hints, launching, lifecycle, placement, start};
+use crate::workers::{budgets, evidence, fallback, hints, launching, lifecycle, placement, recorded, start};
 
 impl Flow for WorkerStart {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
@@ -22,6 +22,11 @@ impl Flow for WorkerStart {
         }
         evidence::admit(cx, caller, self)?;
         access::worker_depth(cx, caller)?;
+        fallback::admit(cx, caller, self)?;
+        // A fallback is started when nobody is there to ask for it.
+        if !self.fallbacks().is_empty() {
+            recorded::machines(cx, caller, self)?;
+        }
         match &self.terminal {
             Some(address) if self.worktree.is_none() => start_in(self, cx, caller, address),
             _ => self.resume(cx, caller, &Progress::Placing, Wakeup::Changed),
@@ -74,6 +79,7 @@ impl Flow for WorkerStart {
 fn start_in(call: &WorkerStart, cx: &mut Cx, caller: &Caller, address: &str) -> Next<WorkerStart> {
     let mut actor = assignee(cx, caller, address, true)?;
     let (mut task, run) = start::task_to_start(call, cx, caller)?;
+    budgets::ask(cx, caller, &task, call, false)?;
     let mut dispatch = lifecycle::open(cx, caller, &run, &mut task, &mut actor)?;
     evidence::demand(cx, call, &mut dispatch)?;
     assign(cx, &dispatch, actor, true)?;
@@ -92,6 +98,7 @@ fn await_start(
 }
 
 fn check_flags(call: &WorkerStart) -> Result<()> {
+    call.budget()?;
     let about_new_task = call.task_title.is_some() || call.deps.is_some() || call.parent.is_some();
     let about_new_process =
         call.on.is_some() || call.cwd.is_some() || call.mode.is_some() || !call.env.is_empty();

@@ -6,14 +6,15 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::processes::Process;
+use crate::alerts::sending;
 use crate::auth::{Caller, access, lookup};
 use crate::calls::Rule;
 use crate::github::{polling, threads};
 use crate::mail::notices::MOST_READ;
-use crate::mail::{loops, mailboxes, questions};
+use crate::mail::{mailboxes, questions};
 use crate::prelude::*;
-use crate::records::{dispatches, machines, tasks};
-use crate::work::attendance;
+use crate::records::{accounts, dispatches, machines, tasks};
+use crate::workers::quotas;
 
 #[derive(Serialize)]
 enum Waiting {
@@ -112,8 +113,10 @@ fn active_workers(cx: &Cx, caller: &Caller, runs: &[RunSummary]) -> Result<(Vec<
     let workers = ids.iter().take(LOOKED_AT).map(|id| DISPATCHES.linked(cx.tx, id)?.worker(cx));
     let mut workers = workers.collect::<Result<Vec<_>>>()?;
     workers.sort_by_key(|Worker { projection, checking_since, .. }| {
-        let waits =
-            matches!(projection.stage.activity, Activity::Blocked | Activity::Waiting | Activity::Done);
+        let waits = matches!(
+            projection.stage.activity,
+            Activity::Blocked | Activity::Waiting | Activity::Done | Activity::Paused
+        );
         (!waits || checking_since.is_some()) && projection.liveness.verdict == Liveness::Live
     });
     workers.truncate(LISTED);
@@ -130,7 +133,9 @@ impl Rule for Status {
             }
             let mut run = record.view(cx)?;
             run.objective = one_line(&run.objective, 200);
-            Ok(Some(RunSummary { run, tasks: tasks::counts(cx, &id)? }))
+            let account = accounts::of_run(cx, &id)?;
+            let (spent, budget) = (account.spent_by(cx.now), account.budget());
+            Ok(Some(RunSummary { run, tasks: tasks::counts(cx, &id)?, spent, budget }))
         })?;
         let (workers, worker_count) = active_workers(cx, caller, &runs.items)?;
         let waiting = waiting(cx, caller, None, Paging::oldest(&None, Paging::MOST)?)?.items;
@@ -141,6 +146,7 @@ impl Rule for Status {
             workers,
             worker_count,
             github: polling::status(cx, caller)?,
+            quotas: quotas::known(cx, caller)?,
             warnings: warnings_for(cx, caller)?,
             pending: waiting.len(),
             waiting: waiting.iter().take(5).map(Waiting::headline).collect(),
@@ -149,15 +155,6 @@ impl Rule for Status {
 }
 const SHOWN_FOR: Duration = Duration::from_secs(3 * 24 * 60 * 60);
 const MOST_SHOWN: u32 = 5;
-
-impl WarningCause {
-    fn lasts(&self, cx: &Cx) -> Result<bool> {
-        match self {
-            Self::Unattended(run) => attendance::is_unattended(cx, run),
-            Self::Held(actor) => loops::is_held(cx, actor),
-        }
-    }
-}
 
 /// For `status`, newest first.
 fn warnings_for(cx: &Cx, caller: &Caller) -> Result<Vec<Warning>> {
@@ -176,5 +173,5 @@ fn warnings_for(cx: &Cx, caller: &Caller) -> Result<Vec<Warning>> {
                 (is_current && is_theirs && cx.now.since(at) < SHOWN_FOR).then_some(warning)
             })
         })?;
-    Ok(config.into_iter().chain(page.items).collect())
+    Ok(config.into_iter().chain(sending::warnings(cx, caller)?).chain(page.items).collect())
 }

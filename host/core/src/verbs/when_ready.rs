@@ -11,7 +11,7 @@ use crate::scheduler::queue::{self, Values};
 use crate::workers::placement::search::{self, Flags};
 use crate::workers::placement::{deferred, new_worktree};
 use crate::workers::recorded::{machines, named_machines};
-use crate::workers::{environments, evidence, launching, start};
+use crate::workers::{budgets, environments, evidence, fallback, launching, start};
 
 /// With only the main one of its worktrees, since it is to be stored.
 pub(crate) fn trimmed(mut own: Checkout) -> Checkout {
@@ -43,6 +43,8 @@ impl Checkouts {
         let program = launching::program(cx, caller, call.agent_flags(), &call.command)?;
         launching::admit(cx, caller, &program, &call.env)?;
         evidence::admit(cx, caller, call)?;
+        fallback::admit(cx, caller, call)?;
+        call.budget()?;
         let mut needs_own = false;
         for machine in named_machines(cx, caller, call)? {
             let flags = Flags { on: Some(machine.name.as_str()), ..start::flags(call) };
@@ -83,7 +85,8 @@ impl Checkouts {
             let flags = Flags { on: Some(machine.name.as_str()), ..start::flags(&call) };
             deferred::rehearse(cx, caller, flags, own.clone())?;
         }
-        queue::record(cx, caller, task, Launching { call, own, from_deps, again: None }, &machines)
+        budgets::ask(cx, caller, task, &call, from_deps)?;
+        queue::record(cx, caller, task, Launching::new(call, own, from_deps), &machines)
     }
 }
 

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::auth::access;
-use crate::mail::{Draft, Notice, leases, mailboxes, messages, recipients};
+use crate::mail::{Draft, Notice, leases, loops, mailboxes, messages, recipients};
 use crate::prelude::*;
 use crate::records::{dispatches, launches, runs, tasks};
 
@@ -33,6 +33,15 @@ pub(crate) fn has_gone(cx: &Cx, actor: &ActorRecord) -> Result<bool> {
 /// This actor may have gone, or has mail or work that it did not have.
 pub(crate) fn review(cx: &mut Cx, id: &ActorId) -> Result<()> {
     Review { cx, is_mailed: true }.actor(id)
+}
+
+impl WarningCause {
+    pub(crate) fn lasts(&self, cx: &Cx) -> Result<bool> {
+        match self {
+            Self::Unattended(run) => is_unattended(cx, run),
+            Self::Held(actor) => loops::is_held(cx, actor),
+        }
+    }
 }
 
 pub(crate) fn is_unattended(cx: &Cx, run: &RunId) -> Result<bool> {

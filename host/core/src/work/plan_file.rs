@@ -106,6 +106,13 @@ struct Entry {
     verify: Option<String>,
     #[serde(alias = "verify-timeout-ms")]
     verify_timeout_ms: Option<u64>,
+    fallback: Option<Spanned<Names>>,
+    #[serde(alias = "max-tokens")]
+    max_tokens: Option<u64>,
+    #[serde(alias = "max-cost")]
+    max_cost: Option<f64>,
+    #[serde(alias = "max-time")]
+    max_time: Option<String>,
 }
 
 /// An array, or a comma list as on the command line.
@@ -381,8 +388,16 @@ fn start(
     }
     let on =
         setting!(on).map(|on| Vec::from_iter(names(Some(on)).into_iter().map(|(name, _)| name)).join(","));
+    let fallback = names(setting!(fallback if agent.is_some())).into_iter().map(|(name, _)| name.to_owned());
+    // A task may have the default fallback as its own agent.
+    let fallback =
+        Vec::from_iter(fallback.filter(|name| own.fallback.is_some() || text(agent).as_ref() != Some(name)));
     Ok(WorkerStart {
         when_ready: true,
+        fallback: (!fallback.is_empty()).then_some(List(fallback)),
+        max_tokens: setting!(max_tokens if agent.is_some()).copied(),
+        max_cost: setting!(max_cost if agent.is_some()).copied(),
+        max_time: setting!(max_time).cloned(),
         agent: text(agent),
         command: command.map(|it| it.get_ref().0.clone()).unwrap_or_default(),
         model: setting!(model if same_program).cloned(),

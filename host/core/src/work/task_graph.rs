@@ -203,7 +203,6 @@ pub(crate) fn create(cx: &mut Cx, caller: &Caller, run: &RunRecord, call: &TaskC
         project: caller.project().or(run.project.clone()).unwrap_or_else(|| run.made_on.to_string()),
         phase: Phase::Open,
         rounds: 0,
-        agents: Vec::new(),
         allows_check: false,
         fate: None,
     };

@@ -35,8 +35,21 @@ pub(crate) fn start(
                     instruct(cx, caller, call, (&mut task, &run), chat, last)?
                 }
                 agent => {
+                    // A chat that was kept for this round is not to stay in the folder beside another agent.
+                    if how.again == Some(Again::Conversation) && agent.is_none() {
+                        last.dispatch.clone().dismiss(cx, caller, Move::Held)?;
+                    }
+                    let is_another = call.agent.is_some()
+                        && last
+                            .dispatch
+                            .requested
+                            .agent
+                            .as_ref()
+                            .is_some_and(|it| Some(it) != call.agent.as_ref());
                     let place = Place { machine, cwd: Some(last.depot.folder), chosen: None, new: None };
                     let mut worker = PlannedWorker::new(call, cx, caller, place)?;
+                    worker.planned.launch.takes_over =
+                        last.dispatch.launch.filter(|_| is_another || last.dispatch.is_taken_over);
                     if let Program::Agent(next) = &mut worker.planned.launch.program {
                         next.conversation = agent.and_then(|it| it.conversation);
                     }

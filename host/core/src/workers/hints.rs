@@ -50,6 +50,7 @@ fn settings(cx: &Cx, dispatch: &DispatchRecord) -> Result<String> {
     give("--model", asked.model.clone());
     give("--effort", asked.effort.clone());
     give("--permissions", asked.permissions.clone());
+    give("--fallback", Some(asked.fallback.join(",")).filter(|list| !list.is_empty()));
     give("--agent", asked.agent.clone().or_else(|| asked.command.is_empty().then(|| "ID".into())));
     words.extend(dispatch.report_exit.then(|| "--report-exit".into()));
     if !asked.command.is_empty() {

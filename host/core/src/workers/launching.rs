@@ -3,8 +3,8 @@
 use towline_proto::work::{Assignment, Launch, Order, Program, Variable};
 use towline_proto::{SessionId, TerminalId};
 
-use super::environments;
 use super::placement::search::Place;
+use super::{budgets, environments};
 use crate::auth::{Caller, access, agents};
 use crate::mail::{loops, turns};
 use crate::prelude::*;
@@ -139,6 +139,8 @@ fn bare(cx: &Cx, id: LaunchId, actor: Actor, mode: Mode, program: Program) -> La
         orca_compat: cx.host.config.orca_compat,
         worktree: None,
         environment: None,
+        budget: None,
+        takes_over: None,
     }
 }
 
@@ -174,7 +176,7 @@ impl Planned {
         }
         actor.save(cx)?;
         let id = launch.id.clone();
-        LaunchRecord::begin(cx, &actor, &id, launch.mode, new_worktree);
+        LaunchRecord::begin(cx, &actor, &launch, new_worktree);
         if actor.actor.kind() == ActorKind::Chat {
             CHAT_PROGRAMS.put(cx.tx, &actor.id, &(launch.program.clone(), launch.cwd.clone()));
         }
@@ -243,14 +245,17 @@ fn next_launch(cx: &mut Cx, actor: &mut ActorRecord, mode: Mode, id: Option<Laun
     let resumes = actor.launch.replace(id.clone());
     actor.earlier_usage = actor.usage(earlier.as_ref());
     actor.save(cx)?;
+    let mut budget = None;
     if let Some(mut dispatch) = dispatches::latest(cx, actor)?.filter(|dispatch| dispatch.launch == resumes) {
         dispatch.launch = Some(id.clone());
         dispatch.save(cx)?;
+        budget = budgets::at_start(cx, &dispatch, actor)?;
     }
-    LaunchRecord::begin(cx, actor, &id, mode, None);
     // Its machine has their values, unless it has been told to delete them.
     let env = actor.variables.iter().map(|name| Variable { name: name.clone(), value: None }).collect();
-    Ok(Launch { cwd, resumes, env, ..bare(cx, id, actor.actor.clone(), mode, program) })
+    let launch = Launch { cwd, resumes, env, budget, ..bare(cx, id, actor.actor.clone(), mode, program) };
+    LaunchRecord::begin(cx, actor, &launch, None);
+    Ok(launch)
 }
 
 /// The process of a chat or terminal that is to be given input. A chat that has ended is resumed.

@@ -1,6 +1,6 @@
 //! Opening, ending and releasing a dispatch. A task has at most one that is active.
 
-use super::capacity;
+use super::{budgets, capacity};
 use crate::auth::{Caller, access};
 use crate::mail::{loops, questions};
 use crate::prelude::*;
@@ -139,6 +139,7 @@ pub(crate) fn open(
         earlier.save(cx)?;
     }
     capacity::require_free(cx, &actor.machine)?;
+    budgets::admit(cx, task, actor)?;
     [&caller.id, &actor.id].into_iter().try_for_each(|id| loops::restart(cx, id))?;
     let dispatch = DispatchRecord {
         id: DispatchId::mint(cx.random()),
@@ -176,15 +177,15 @@ pub(crate) fn open(
         worktree: None,
         log_start: None,
         kept: None,
+        asker: None,
+        is_taken_over: false,
     };
     dispatch.save(cx)?;
     task.dispatch = Some(dispatch.id.clone());
-    if actor.agent.is_some() && !task.agents.contains(&actor.id) {
-        task.agents.push(actor.id.clone());
-    }
     task.move_to(cx, Move::Dispatched)?;
     actor.dispatch = Some(dispatch.id.clone());
     actor.save(cx)?;
+    budgets::impose(cx, &dispatch)?;
     let data = json!({"dispatchId": dispatch.id, "taskId": task.id, "assignee": dispatch.assignee_handle});
     events::log(cx, caller, EventKind::DispatchCreated, Some(&run.id), data)?;
     Ok(dispatch)

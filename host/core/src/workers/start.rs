@@ -3,7 +3,7 @@
 use super::launching::{self, Planned, Wanted};
 use super::placement::search::{Flags, Place};
 use super::recorded::Variables;
-use super::{evidence, lifecycle};
+use super::{budgets, environments, evidence, lifecycle};
 use crate::auth::{Caller, access, agents, lookup};
 use crate::prelude::*;
 use crate::transfer::bases;
@@ -31,6 +31,7 @@ pub(crate) fn requested(call: &WorkerStart, machine: Option<Name>) -> LaunchSett
         model: call.model.clone(),
         effort: call.effort.clone(),
         permissions: call.permissions.clone(),
+        fallback: call.fallbacks().to_vec(),
         command: call.command.clone(),
         cwd: call.cwd.clone(),
         env: call.env.iter().map(|pair| variable_name(pair).to_owned()).collect(),
@@ -43,9 +44,16 @@ pub(crate) fn launch_worker(
     caller: &Caller,
     place: Place,
 ) -> Result<DispatchRecord> {
+    let machine = place.machine.clone();
     let worker = PlannedWorker::new(call, cx, caller, place)?;
     let (task, run) = task_to_start(call, cx, caller)?;
-    let dispatch = worker.order(call, cx, caller, task, &run)?;
+    budgets::ask(cx, caller, &task, call, false)?;
+    let mut asker = (!call.fallbacks().is_empty()).then(|| RecordedCaller::of(caller));
+    if let Some(asker) = &mut asker {
+        asker.environment = environments::hold(cx, caller, worker.planned.actor.id.as_str(), &[machine])?;
+    }
+    let dispatch = DispatchRecord { asker, ..worker.order(call, cx, caller, task, &run)? };
+    dispatch.save(cx)?;
     cx.memory_mut::<Variables>().add(&dispatch.task, &call.env);
     Ok(dispatch)
 }
@@ -94,6 +102,7 @@ impl PlannedWorker {
         if let Some((earlier, cwd)) = call.retry_of.as_ref().zip(planned.launch.cwd.as_ref()) {
             bases::pass_on_notes(cx, earlier, &dispatch, cwd)?;
         }
+        planned.launch.budget = budgets::at_start(cx, &dispatch, &planned.actor)?;
         let assignment = dispatch.assignment(cx)?;
         planned.order(cx, caller, Some(assignment))?;
         Ok(dispatch)

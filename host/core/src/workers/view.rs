@@ -20,6 +20,7 @@ impl DispatchRecord {
         let activity = match &launch {
             _ if !self.is_active() => Activity::Done,
             Some(launch) if launch.activity(cx) == Activity::Blocked => Activity::Blocked,
+            Some(launch) if launch.pause().is_some() => launch.activity(cx),
             _ if question.is_some() => Activity::Waiting,
             Some(launch) => launch.activity(cx),
             None => Activity::Unknown,
@@ -27,6 +28,8 @@ impl DispatchRecord {
         let task = TASKS.linked(cx.tx, &self.task)?;
         let actor = ACTORS.get(cx.tx, &self.assignee)?.filter(|actor| actor.launch == self.launch);
         let blocked_since = launch.as_ref().and_then(|launch| Some(launch.prompts.first()?.at));
+        let until =
+            launch.as_ref().filter(|_| activity == Activity::Limited).and_then(|it| it.pause()?.until());
         Ok(Worker {
             agent: actor.as_ref().and_then(|actor| Some(actor.agent.as_ref()?.name.clone())),
             usage: actor.map(|actor| actor.usage(launch.as_ref())).unwrap_or_default(),
@@ -44,7 +47,7 @@ impl DispatchRecord {
             terminal_state: self.terminal_state(),
             projection: Projection {
                 liveness: LivenessView { verdict: liveness },
-                stage: Stage { activity },
+                stage: Stage { activity, until },
                 next_action: self.next_action(question, liveness, activity),
             },
             title: task.label,
@@ -65,6 +68,7 @@ impl DispatchRecord {
         let id = self.id.as_str();
         let (kind, argv) = match &question {
             _ if activity == Activity::Blocked => ("approve", vec!["pending"]),
+            _ if activity == Activity::Paused => ("resume", vec!["resume", id]),
             Some(question) => ("reply", vec!["reply", "--id", question.as_str(), "--body", "TEXT"]),
             None if self.is_active() && liveness == Liveness::Unverifiable && self.launch.is_some() => {
                 ("inspect", vec!["machine", "doctor", self.machine_name.as_str()])

@@ -2,9 +2,10 @@
 
 use towline_proto::records::{Role, Usage};
 
+use crate::agents::driver::{Driver, Failure, Prompt, Signal};
 use crate::agents::json::{self, reply, request, text};
+use crate::agents::quota::Refusal;
 use crate::agents::rules;
-use crate::agents::turns::{Driver, Failure, Prompt, Signal};
 use crate::prelude::*;
 use crate::process::AgentPlan;
 
@@ -20,6 +21,8 @@ pub(crate) struct Acp {
 }
 
 const VERSION: u64 = 1;
+/// The code of an error.
+pub(crate) const LOGIN_REQUIRED: i64 = -32000;
 
 fn refused(why: impl Into<String>) -> Vec<Signal> {
     vec![Signal::Failed(Failure::Refused(why.into()))]
@@ -33,7 +36,13 @@ impl Acp {
     fn replied(&mut self, message: &Value) -> Vec<Signal> {
         let result = &message["result"];
         match (text(&message["id"]), json::error(message)) {
-            ("session/prompt", error) => self.ended(result, error),
+            ("session/prompt", error) => {
+                let refusal = match &message["error"]["code"] {
+                    code if *code == LOGIN_REQUIRED => Some(Refusal::LOGIN),
+                    code => error.as_deref().and_then(|error| Refusal::of(code.as_u64(), error)),
+                };
+                refusal.map(Signal::Refused).into_iter().chain(self.ended(result, error)).collect()
+            }
             ("session/load", Some(error)) => vec![Signal::Failed(Failure::Forgotten(error))],
             (method, Some(error)) => refused(format!("{method}: {error}")),
             ("initialize", None) if result["protocolVersion"] == VERSION => {
@@ -130,8 +139,9 @@ impl Driver for Acp {
         ]
     }
 
-    fn interrupt(&mut self) -> Option<Value> {
-        Some(json!({"jsonrpc": "2.0", "method": "session/cancel", "params": {"sessionId": self.session}}))
+    fn interrupt(&mut self, _: bool) -> Vec<Signal> {
+        let session = json!({"sessionId": self.session});
+        vec![Signal::Send(json!({"jsonrpc": "2.0", "method": "session/cancel", "params": session}))]
     }
 
     fn hear(&mut self, line: &str) -> Vec<Signal> {

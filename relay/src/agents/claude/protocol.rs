@@ -1,35 +1,77 @@
 //! Claude Code's stream-json.
 
 use serde_json::{Value, json};
+use towline_proto::Time;
 use towline_proto::records::Role;
 
 use super::usage::Meter;
+use crate::agents::driver::{Driver, Failure, Prompt, Signal};
 use crate::agents::json::{self, content, list, text};
+use crate::agents::quota::{self, Refusal, Window};
 use crate::agents::rules::{self, Verdict};
-use crate::agents::turns::{Driver, Failure, Prompt, Signal};
 
 /// Its tool for asking its user.
 pub(crate) const QUESTION: &str = "AskUserQuestion";
 
+/// The hook that runs after each step's tools, before the model is called again.
+const STEP: &str = "towline-step";
+
+#[derive(Default)]
 pub(crate) struct Claude {
     /// Counts on from a random number, since Claude drops a message whose id it has seen.
     next_id: u128,
-    /// The id of the message that it has yet to take in.
-    waiting: Option<String>,
+    /// The messages that it has yet to take in, by their ids, each with the signal that confirms it.
+    waiting: Vec<(String, Signal)>,
     error: Option<String>,
+    refusal: Option<Refusal>,
+    /// When the quota that is spent is reset.
+    reset: Option<Time>,
     resumes: bool,
     meter: Meter,
+    counts_steps: bool,
     has_background: bool,
 }
 
 impl Claude {
     pub(crate) fn new(random: u128, resumes: bool) -> Self {
-        let meter = Meter::default();
-        Self { next_id: random, waiting: None, error: None, resumes, meter, has_background: false }
+        Self { next_id: random, resumes, ..Self::default() }
+    }
+
+    /// With no priority, a message joins the turn that is running.
+    fn send(&mut self, text: &str, priority: Option<&str>, confirmation: Signal) -> Signal {
+        self.next_id = self.next_id.wrapping_add(1);
+        let hex = format!("{:032x}", self.next_id);
+        let id = format!("{}-{}-4{}-8{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..]);
+        let mut message = json!({"type": "user", "uuid": id, "message": {"role": "user", "content": text}});
+        priority.inspect(|priority| message["priority"] = json!(priority));
+        self.waiting.push((id, confirmation));
+        Signal::Send(message)
+    }
+
+    /// Only Claude's own totals have an answer's output and its cost, so a step waits for those.
+    fn stepped(&self, id: &Value) -> Signal {
+        if !self.counts_steps {
+            return Signal::Send(success(id, json!({})));
+        }
+        let mut request = control("get_usage", json!({"skip_behaviors": true}));
+        request["request_id"] = format!("{STEP} {}", text(id)).into();
+        Signal::Send(request)
+    }
+
+    fn limits(&mut self, info: &Value) -> Vec<Signal> {
+        let resets_at = quota::epoch_seconds(&info["resetsAt"]);
+        self.reset = resets_at.filter(|_| info["status"] == "rejected");
+        let windows =
+            info["unifiedWindows"].as_object().into_iter().flat_map(|all| all.values()).chain([info]);
+        let windows = windows.filter_map(|it| {
+            let used_percent = (100.0 * it["utilization"].as_f64()?).round();
+            Some(Window { used_percent, resets_at: quota::epoch_seconds(&it["resetsAt"]) })
+        });
+        Vec::from_iter(Window::nearest_to_limit(windows).map(Signal::Quota))
     }
 
     fn heard(&mut self, message: &Value) -> Vec<Signal> {
-        let is_ours = |id: &Value| self.waiting.as_deref() == Some(text(id));
+        let is_ours = |id: &Value| self.waiting.iter().any(|(ours, _)| id == ours);
         let conversation = message["session_id"].as_str().map(|id| Signal::Conversation(id.to_owned()));
         match (text(&message["type"]), text(&message["subtype"]), text(&message["state"])) {
             ("control_response", ..) if message["response"]["request_id"] == "initialize" => {
@@ -43,6 +85,17 @@ impl Claude {
                 self.meter.resume(&message["response"]["response"]["session"]);
                 vec![Signal::Up, Signal::Confirms]
             }
+            ("control_response", ..)
+                if let Some((STEP, id)) = text(&message["response"]["request_id"]).split_once(' ') =>
+            {
+                let used = self.meter.step(&message["response"]["response"]["session"]);
+                let [go, stop] = [true, false].map(|goes| success(&id.into(), json!({"continue": goes})));
+                vec![Signal::UsedInAll(used), Signal::Step { go, stop }]
+            }
+            ("control_request", ..) if message["request"]["callback_id"] == STEP => {
+                vec![self.stepped(&message["request_id"])]
+            }
+            ("rate_limit_event", ..) => self.limits(&message["rate_limit_info"]),
             ("conversation_reset", ..) => {
                 self.meter.cleared();
                 Vec::new()
@@ -56,18 +109,25 @@ impl Claude {
             ("system", "init", _) => Vec::from_iter(conversation),
             ("system", "session_state_changed", "running") => vec![Signal::Busy],
             // The end of a turn of its own may cross our message on the way.
-            ("system", "session_state_changed", "idle") if self.waiting.is_none() => {
-                vec![Signal::Ended(self.error.take())]
-            }
-            ("user", ..) if is_ours(&message["uuid"]) => self.settled(true),
+            ("system", "session_state_changed", "idle") if self.waiting.is_empty() => self
+                .refusal
+                .take()
+                .map(Signal::Refused)
+                .into_iter()
+                .chain([Signal::Ended(self.error.take())])
+                .collect(),
+            ("user", ..) if is_ours(&message["uuid"]) => self.settled(&message["uuid"], true),
             ("command_lifecycle", _, "queued" | "started") => Vec::new(),
             // A command such as /clear is not played back.
             ("command_lifecycle", _, state) if is_ours(&message["command_uuid"]) => {
-                self.settled(state == "completed")
+                self.settled(&message["command_uuid"], state == "completed")
             }
             (kind @ ("user" | "assistant"), ..) => {
                 let (is_said, said) = (kind == "assistant", &message["message"]);
                 let used = is_said.then(|| Signal::UsedInAll(self.meter.answer(said)));
+                if is_said && message["parent_tool_use_id"].is_null() {
+                    self.refusal = Refusal::of_claude(text(&message["error"]), self.reset);
+                }
                 // What a subagent says and sees is not in the conversation.
                 let own = list(&said["content"]).iter().filter(|_| message["parent_tool_use_id"].is_null());
                 own.flat_map(|part| block(part, is_said)).chain(used).collect()
@@ -77,9 +137,9 @@ impl Claude {
         }
     }
 
-    fn settled(&mut self, taken: bool) -> Vec<Signal> {
-        self.waiting = None;
-        Vec::from_iter(taken.then_some(Signal::Taken))
+    fn settled(&mut self, id: &Value, taken: bool) -> Vec<Signal> {
+        let settled = self.waiting.extract_if(.., |(ours, _)| id == ours);
+        settled.filter(|_| taken).map(|(_, confirmation)| confirmation).collect()
     }
 
     /// A provider's error has the subtype `success`, and an interrupt is no error.
@@ -98,18 +158,23 @@ impl Claude {
 
 impl Driver for Claude {
     fn open(&mut self) -> Vec<Signal> {
-        let hooks = json!({"PreToolUse": [{"matcher": "Bash", "hookCallbackIds": ["towline"]}]});
+        let hooks = json!({
+            "PreToolUse": [{"matcher": "Bash", "hookCallbackIds": ["towline"]}],
+            "PostToolBatch": [{"hookCallbackIds": [STEP]}],
+        });
         vec![Signal::Send(control("initialize", json!({"hooks": hooks})))]
     }
 
     fn say(&mut self, text: &str) -> Vec<Signal> {
-        self.next_id = self.next_id.wrapping_add(1);
-        let hex = format!("{:032x}", self.next_id);
-        let id = format!("{}-{}-4{}-8{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..]);
-        let message = json!({"role": "user", "content": text});
-        let turn = json!({"type": "user", "uuid": id, "priority": "later", "message": message});
-        self.waiting = Some(id);
-        vec![Signal::Busy, Signal::Send(turn)]
+        vec![Signal::Busy, self.send(text, Some("later"), Signal::Taken)]
+    }
+
+    fn can_steer(&self) -> bool {
+        true
+    }
+
+    fn steer(&mut self, number: u64, text: &str) -> Vec<Signal> {
+        vec![self.send(text, None, Signal::Steered(number))]
     }
 
     fn hear(&mut self, line: &str) -> Vec<Signal> {
@@ -126,8 +191,14 @@ impl Driver for Claude {
         allow
     }
 
-    fn interrupt(&mut self) -> Option<Value> {
-        Some(control("interrupt", json!({})))
+    /// Otherwise what waits would start another turn at once.
+    fn interrupt(&mut self, _: bool) -> Vec<Signal> {
+        vec![Signal::Send(control("interrupt", json!({"cancel_queued": true})))]
+    }
+
+    fn count_steps(&mut self, is_limited: bool) -> bool {
+        self.counts_steps = is_limited;
+        is_limited
     }
 
     fn has_background(&self) -> bool {
@@ -200,9 +271,16 @@ pub(crate) fn before_command(event: &Value) -> Value {
     json!({"hookSpecificOutput": output})
 }
 
+fn respond(response: &Value) -> Value {
+    json!({"type": "control_response", "response": response})
+}
+
+fn success(id: &Value, answer: impl serde::Serialize) -> Value {
+    respond(&json!({"subtype": "success", "request_id": id, "response": answer}))
+}
+
 fn requested(id: &Value, request: &Value) -> Signal {
-    let respond = |response| json!({"type": "control_response", "response": response});
-    let answer = |answer| respond(json!({"subtype": "success", "request_id": id, "response": answer}));
+    let answer = |answer: Value| success(id, answer);
     let input = &request["input"];
     match text(&request["subtype"]) {
         "can_use_tool" => Signal::Asks(Box::new(Prompt {
@@ -212,7 +290,7 @@ fn requested(id: &Value, request: &Value) -> Signal {
         })),
         "hook_callback" => Signal::Send(answer(before_command(input))),
         _ => Signal::Send(respond(
-            json!({"subtype": "error", "request_id": id, "error": "Towline does not offer this"}),
+            &json!({"subtype": "error", "request_id": id, "error": "Towline does not offer this"}),
         )),
     }
 }

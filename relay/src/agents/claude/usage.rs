@@ -1,6 +1,6 @@
 //! What one process of Claude's has used.
 //!
-//! Its totals include subagents and cost, but come only with a turn's result. They go on from an earlier
+//! Its totals include subagents and cost, but come only with a turn's result, or when asked for. They go on from an earlier
 //! process when it resumes, and begin again at `/clear`. In between, each answer gives its input tokens.
 
 use std::collections::HashSet;
@@ -12,7 +12,7 @@ use crate::agents::json::{self, text};
 
 #[derive(Default)]
 pub(crate) struct Meter {
-    /// Up to the last result.
+    /// Up to its last totals.
     settled: Usage,
     /// Claude's own totals then.
     totals: Usage,
@@ -34,16 +34,6 @@ fn totals(by_model: &Value, cost: &Value) -> Option<Usage> {
     Some(Usage { cost_usd: json::cost(cost), ..sum })
 }
 
-/// None if a count has fallen.
-fn since(now: Usage, before: Usage) -> Option<Usage> {
-    Some(Usage {
-        input_tokens: now.input_tokens.checked_sub(before.input_tokens)?,
-        cached_input_tokens: now.cached_input_tokens.checked_sub(before.cached_input_tokens)?,
-        output_tokens: now.output_tokens.checked_sub(before.output_tokens)?,
-        cost_usd: now.cost_usd.map(|cost| (cost - before.cost_usd.unwrap_or_default()).max(0.0)),
-    })
-}
-
 impl Meter {
     /// `session` is what Claude says that the conversation had used before this process.
     pub(crate) fn resume(&mut self, session: &Value) {
@@ -61,12 +51,25 @@ impl Meter {
         self.settled + self.running
     }
 
+    /// `session` is what Claude says in the middle of a turn.
+    pub(crate) fn step(&mut self, session: &Value) -> Usage {
+        match totals(&session["model_usage"], &session["total_cost_usd"]) {
+            Some(now) => self.settle(now),
+            None => self.settled + self.running,
+        }
+    }
+
     pub(crate) fn result(&mut self, result: &Value) -> Usage {
-        let more = match totals(&result["modelUsage"], &result["total_cost_usd"]) {
-            Some(now) => since(now, std::mem::replace(&mut self.totals, now)).unwrap_or(now),
-            None => tokens(&result["usage"]),
-        };
-        *self = Self { settled: self.settled + more, totals: self.totals, ..Self::default() };
+        let now = totals(&result["modelUsage"], &result["total_cost_usd"]);
+        self.answers.clear();
+        self.settle(now.unwrap_or(self.totals + tokens(&result["usage"])))
+    }
+
+    fn settle(&mut self, now: Usage) -> Usage {
+        let before = std::mem::replace(&mut self.totals, now);
+        // A count that has fallen has begun again.
+        let more = if before.beyond(now).tokens() > 0 { now } else { now.beyond(before) };
+        (self.settled, self.running) = (self.settled + more, Usage::default());
         self.settled
     }
 }

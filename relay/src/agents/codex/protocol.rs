@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 use towline_proto::records::{Role, Usage};
 
+use crate::agents::driver::{Driver, Failure, Prompt, Signal};
 use crate::agents::json::{self, content, list, reply, request, text};
+use crate::agents::quota::{self, Refusal, Window};
 use crate::agents::tail::Tail;
-use crate::agents::turns::{Driver, Failure, Prompt, Signal};
 use crate::process::AgentPlan;
 
 /// What a request for approval may say beside the command or edit.
@@ -20,6 +21,9 @@ const CONTEXT: [(&str, &str); 6] = [
     ("Call", "_meta"),
 ];
 
+/// Starts the id of a steer, and that of each request whose reply does not matter.
+pub(crate) const OURS: &str = "towline-";
+
 #[derive(Default)]
 pub(crate) struct Codex {
     pub(crate) plan: AgentPlan,
@@ -30,6 +34,9 @@ pub(crate) struct Codex {
     said: u64,
     in_turn: bool,
     turn: Value,
+    /// Codex leaves its commands running when a turn is interrupted.
+    ends_commands: bool,
+    window: Option<Window>,
     /// The thread's file, unless the server sends its entries: it does only for a thread that we began.
     rollout: Option<Tail>,
     /// Summed in two ways: as each answer comes, which only a new thread tells, and after its tools.
@@ -48,6 +55,7 @@ impl Codex {
 
     fn replied(&mut self, message: &Value) -> Vec<Signal> {
         match (text(&message["id"]), json::error(message)) {
+            (id, _) if id.starts_with(OURS) => Vec::new(),
             ("turn/start", error) => Vec::from_iter(error.map(|error| Signal::Ended(Some(error)))),
             ("thread/resume", Some(error)) if error.contains("no rollout found") => {
                 vec![Signal::Failed(Failure::Forgotten(error))]
@@ -102,6 +110,15 @@ impl Codex {
                 self.stepped = self.stepped + if is_new { used(&counts["last"]) } else { Usage::default() };
                 vec![self.used_in_all()]
             }
+            "account/rateLimits/updated" => {
+                let windows = ["primary", "secondary"].into_iter().filter_map(|name| {
+                    let window = &params["rateLimits"][name];
+                    let resets_at = quota::epoch_seconds(&window["resetsAt"]);
+                    Some(Window { used_percent: window["usedPercent"].as_f64()?, resets_at })
+                });
+                self.window = Window::nearest_to_limit(windows).or(self.window);
+                Vec::from_iter(self.window.map(Signal::Quota))
+            }
             // Its subagents have threads of their own.
             _ if params["threadId"] != self.thread => Vec::new(),
             "turn/started" => {
@@ -125,10 +142,37 @@ impl Codex {
                 self.in_turn = false;
                 let turn = &params["turn"];
                 let error = turn["error"]["message"].as_str().unwrap_or("the turn failed");
-                vec![Signal::Ended((turn["status"] == "failed").then(|| error.to_owned()))]
+                let clean = std::mem::take(&mut self.ends_commands)
+                    .then(|| self.request("clean", "thread/backgroundTerminals/clean", json!({})));
+                let refused = self.refusal(&turn["error"]["codexErrorInfo"], error).map(Signal::Refused);
+                let ended = Signal::Ended((turn["status"] == "failed").then(|| error.to_owned()));
+                clean.into_iter().chain(refused).chain([ended]).collect()
             }
             _ => Vec::new(),
         }
+    }
+
+    fn refusal(&self, info: &Value, error: &str) -> Option<Refusal> {
+        let spent = self.window.filter(|window| window.used_percent >= 100.0);
+        match text(info) {
+            // It has one name for these two, and for a plan that includes no use of Codex.
+            "usageLimitExceeded" if error.contains("usage limit") => {
+                Some(Refusal::Limit { until: spent.and_then(|window| window.resets_at) })
+            }
+            "usageLimitExceeded" => Some(Refusal::BALANCE),
+            name if name.ends_with("SpendLimitExceeded") => Some(Refusal::BALANCE),
+            "rateLimitExceeded" | "serverOverloaded" => Some(Refusal::LIMIT),
+            "unauthorized" => Some(Refusal::LOGIN),
+            _ => Refusal::of(info.as_object()?.values().find_map(|it| it["httpStatusCode"].as_u64()), error),
+        }
+    }
+
+    /// About the thread.
+    fn request(&self, name: &str, method: &str, mut params: Value) -> Signal {
+        params["threadId"] = self.thread.clone();
+        Signal::Send(
+            json!({"jsonrpc": "2.0", "id": format!("{OURS}{name}"), "method": method, "params": params}),
+        )
     }
 
     /// What the thread's file has gained. A call that has its result by now says nothing of what came since.
@@ -154,6 +198,9 @@ impl Codex {
     fn completed(&self, item: &Value) -> Option<Signal> {
         let output = match text(&item["type"]) {
             // The reply to `turn/start` is no receipt: an interrupt can still drop the message.
+            "userMessage" if let Some(number) = text(&item["clientId"]).strip_prefix("towline-steer-") => {
+                return number.parse().ok().map(Signal::Steered);
+            }
             "userMessage" => return (item["clientId"] == self.message_id()).then_some(Signal::Taken),
             "agentMessage" => return Some(Signal::Record(Role::Assistant, text(&item["text"]).to_owned())),
             "commandExecution" => text(&item["aggregatedOutput"]).to_owned(),
@@ -225,10 +272,21 @@ impl Driver for Codex {
         reply(&prompt.key, json!({"answers": answers}))
     }
 
-    fn interrupt(&mut self) -> Option<Value> {
-        let turn = json!({"threadId": self.thread, "turnId": self.turn});
-        self.in_turn.then(
-            || json!({"jsonrpc": "2.0", "id": "turn/interrupt", "method": "turn/interrupt", "params": turn}),
+    fn can_steer(&self) -> bool {
+        true
+    }
+
+    /// Unlike `turn/start`, this fails if the turn has ended meanwhile.
+    fn steer(&mut self, number: u64, text: &str) -> Vec<Signal> {
+        let (name, input) = (format!("steer-{number}"), json!([{"type": "text", "text": text}]));
+        let steer = json!({"expectedTurnId": self.turn, "input": input, "clientUserMessageId": format!("{OURS}{name}")});
+        Vec::from_iter(self.in_turn.then(|| self.request(&name, "turn/steer", steer)))
+    }
+
+    fn interrupt(&mut self, ends_commands: bool) -> Vec<Signal> {
+        self.ends_commands = ends_commands && self.in_turn;
+        Vec::from_iter(
+            self.in_turn.then(|| self.request("interrupt", "turn/interrupt", json!({"turnId": self.turn}))),
         )
     }
 

@@ -3,9 +3,9 @@
 
 use serde_json::{Value, json};
 
-use super::protocol::Codex;
+use super::protocol::{Codex, OURS};
+use crate::agents::driver::{Driver, Prompt, Signal};
 use crate::agents::json::{self, addressed, content, text};
-use crate::agents::turns::{Driver, Prompt, Signal};
 use crate::process::AgentPlan;
 
 const PERMISSIONS: [&str; 3] = ["sandbox", "permissions", "approvalPolicy"];
@@ -22,7 +22,7 @@ pub(crate) struct CodexView {
 
 /// Whether the server's message answers the keeper rather than the view.
 pub(crate) fn is_ours(message: &Value) -> bool {
-    message["id"] == "turn/start" && message["method"].is_null()
+    (message["id"] == "turn/start" || text(&message["id"]).starts_with(OURS)) && message["method"].is_null()
 }
 
 impl CodexView {
@@ -76,7 +76,7 @@ impl CodexView {
         }
         let mut signals = self.chat.hear(&message.to_string());
         // The view answers the requests that a chat turns down.
-        signals.retain(|signal| !matches!(signal, Signal::Send(_)));
+        signals.retain(|signal| !matches!(signal, Signal::Send(reply) if reply["method"].is_null()));
         for signal in &mut signals {
             // A yes or no would leave it without its answers.
             if let (Signal::Asks(prompt), "item/tool/requestUserInput") = (signal, method) {
@@ -86,7 +86,7 @@ impl CodexView {
         let is_prompt = method == "item/completed" && item["type"] == "userMessage";
         if is_prompt && message["params"]["threadId"] == self.chat.thread {
             self.prompted = false;
-            if !signals.contains(&Signal::Taken) {
+            if !signals.iter().any(|signal| matches!(signal, Signal::Taken | Signal::Steered(_))) {
                 signals.push(Signal::Typed(content(&item["content"])));
             }
             signals.push(Signal::Conversation(text(&self.chat.thread).to_owned()));
@@ -125,6 +125,24 @@ impl Driver for CodexView {
     fn say(&mut self, text: &str) -> Vec<Signal> {
         let signals = self.chat.say(text);
         self.address(signals)
+    }
+
+    fn can_steer(&self) -> bool {
+        true
+    }
+
+    fn steer(&mut self, number: u64, text: &str) -> Vec<Signal> {
+        let signals = self.chat.steer(number, text);
+        self.address(signals)
+    }
+
+    fn interrupt(&mut self, ends_commands: bool) -> Vec<Signal> {
+        let signals = self.chat.interrupt(ends_commands);
+        self.address(signals)
+    }
+
+    fn has_keyboard(&self) -> bool {
+        true
     }
 
     fn answer(&self, prompt: &Prompt, answers: &[String]) -> Value {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use towline_proto::records::Role;
 
-use crate::agents::turns::{Driver, Signal};
+use crate::agents::driver::{Driver, Signal};
 
 /// It cannot say when it is busy, so it is always ready for more.
 pub(crate) struct Lines;

@@ -21,7 +21,7 @@ export default function (pi) {
   /** @type {Message | undefined} */
   let answer;
 
-  /** @type {(name: string, fields: object) => unknown} */
+  /** @type {(name: string, fields: object) => {stdout: Buffer | null}} */
   const tell = (hook_event_name, fields) =>
     spawnSync(program, args, { input: JSON.stringify({ hook_event_name, ...fields }), timeout: 10_000 });
 
@@ -46,7 +46,8 @@ export default function (pi) {
       answer = message;
       tell("PiAnswer", { usage: message.usage });
     } else if (message.role === "toolResult") {
-      tell("PiToolResult", { tool_response: text(message) });
+      const printed = String(tell("PiToolResult", { tool_response: text(message) }).stdout ?? "");
+      if (printed) pi.sendUserMessage(JSON.parse(printed).hookSpecificOutput.additionalContext, { deliverAs: "steer" });
     }
   });
   pi.on("agent_settled", () => {

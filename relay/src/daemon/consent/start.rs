@@ -65,6 +65,8 @@ impl Start {
             assignment,
             resumes,
             orca_compat: _,
+            budget: _,
+            takes_over: _,
             worktree,
             environment,
         } = launch;

@@ -43,6 +43,10 @@ pub(super) fn grants(call: &Envelope, is_here: impl Fn(&Option<String>) -> bool)
         given.push(hash("agent", body["agent"].as_str().unwrap_or(ANY_AGENT)));
         given.extend(["model", "effort", "permissions"].map(|setting| hash(setting, body[setting].clone())));
         given.extend(body["permissions"].is_null().then(|| hash("permissions", "edit")));
+        for agent in body["fallback"].as_array().into_iter().flatten() {
+            given.extend([hash("agent", agent.clone()), hash("permissions", "ask")]);
+            given.extend(["model", "effort"].map(|setting| hash(setting, Value::Null)));
+        }
     }
     let mut grants = Vec::from_iter(given.into_iter().map(|hash| Grant::Given { hash }));
     let cwd = context.cwd?;
@@ -96,6 +100,8 @@ impl Allowance {
             piped: _,
             screen: _,
             orca_compat: _,
+            budget: _,
+            takes_over: _,
             resumes: _,
             env_is_whole: _,
             program,

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::agents::codex::view::CodexView;
+use crate::agents::driver::{Driver, Signal};
 use crate::agents::fuzz;
 use crate::agents::hooks::Hooks;
-use crate::agents::turns::{Driver, Signal};
 use crate::process::AgentPlan;
 
 /// The signals that decide whether it is idle and whether mail counts as delivered.

@@ -81,6 +81,7 @@ impl Launches {
             wiring: Wiring::Batch,
             attended: false,
             agent: None,
+            budget: None,
         })
     }
 }

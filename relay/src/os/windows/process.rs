@@ -17,8 +17,8 @@ use windows_sys::Win32::System::JobObjects::{
 };
 use windows_sys::Win32::System::Threading::{
     CREATE_BREAKAWAY_FROM_JOB, CREATE_NO_WINDOW, GetCurrentProcess, GetProcessHandleCount, OpenProcess,
-    PROCESS_QUERY_INFORMATION, PROCESS_QUERY_LIMITED_INFORMATION, PROCESS_SET_QUOTA, PROCESS_SYNCHRONIZE,
-    PROCESS_TERMINATE, TerminateProcess, WaitForSingleObject,
+    PROCESS_QUERY_INFORMATION, PROCESS_QUERY_LIMITED_INFORMATION, PROCESS_SET_QUOTA, PROCESS_SUSPEND_RESUME,
+    PROCESS_SYNCHRONIZE, PROCESS_TERMINATE, TerminateProcess, WaitForSingleObject,
 };
 
 use super::api::{checked, owned, wide};
@@ -127,6 +127,20 @@ pub(crate) fn kill(pid: u32) {
         // SAFETY: the handle is open.
         unsafe { TerminateProcess(process.as_raw_handle(), 1) };
     }
+}
+
+#[link(name = "ntdll")]
+unsafe extern "system" {
+    fn NtSuspendProcess(process: HANDLE) -> i32;
+    fn NtResumeProcess(process: HANDLE) -> i32;
+}
+
+/// Win32 suspends only threads, one by one. Each suspension needs a resumption of its own. False if it failed.
+pub(crate) fn set_suspended(pid: u32, is_suspended: bool) -> bool {
+    let call = if is_suspended { NtSuspendProcess } else { NtResumeProcess };
+    // SAFETY: the handle is open.
+    open_process(pid, PROCESS_SUSPEND_RESUME)
+        .is_ok_and(|process| unsafe { call(process.as_raw_handle()) } >= 0)
 }
 
 /// Ends a process that was started with [`detach`], and its children.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use towline_proto::DeliveryId;
 use towline_proto::agents::Handed;
-use towline_proto::work::Size;
+use towline_proto::work::{Control, Size};
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -30,6 +30,8 @@ pub(crate) enum Request {
     Give {
         key: String,
         text: String,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_urgent: bool,
     },
     /// The keeper ends once the whole tree has.
     Stop,
@@ -42,11 +44,18 @@ pub(crate) enum Request {
     Mail {
         delivery: DeliveryId,
         text: String,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_urgent: bool,
     },
     Decide(Decision),
     /// Only for a keeper that has said that it confirms mail. The verdicts follow among the events.
     Confirm {
         mail: Vec<Handed>,
+    },
+    /// Only for a keeper whose process `can_pause`. A repeated `key` does nothing.
+    Control {
+        key: String,
+        control: Control,
     },
 }
 

@@ -48,6 +48,27 @@ impl Tree<'_> {
         !known.is_empty()
     }
 
+    /// Stops every process where it is, and gives their ids. Parents come first, so that no shell sees its job stop.
+    pub(crate) fn suspend(&self) -> Vec<u32> {
+        let (mut known, mut stopped) = (HashSet::new(), Vec::new());
+        // One may start another before the signal gets to it.
+        loop {
+            let mut fresh =
+                self.members(&known).unwrap_or_else(|| Vec::from_iter(self.main.map(|it| (it.pid, it.born))));
+            fresh.retain(|member| known.insert(*member));
+            fresh.sort_by_key(|(pid, born)| (*born, *pid));
+            fresh.retain(|(pid, _)| child::signal(*pid, Signal::STOP));
+            if fresh.is_empty() {
+                return stopped;
+            }
+            stopped.extend(fresh.into_iter().map(|(pid, _)| pid));
+        }
+    }
+
+    pub(crate) fn resume(&self, suspended: &[u32]) {
+        suspended.iter().rev().for_each(|pid| _ = child::signal(*pid, Signal::CONT));
+    }
+
     /// Each live member's id and time of birth. One that is `known` stays a member when orphaned.
     /// None if processes cannot be listed, as when no more files can be opened.
     fn members(&self, known: &HashSet<(u32, u64)>) -> Option<Vec<(u32, u64)>> {

@@ -20,6 +20,24 @@ impl Tree<'_> {
         true
     }
 
+    /// Stops every process where it is, and gives their ids.
+    pub(crate) fn suspend(&self) -> Vec<u32> {
+        let mut stopped = Vec::new();
+        // One may start another before it is stopped.
+        loop {
+            let mut fresh = self.members();
+            fresh.retain(|pid| !stopped.contains(pid) && os::set_suspended(*pid, true));
+            if fresh.is_empty() {
+                return stopped;
+            }
+            stopped.extend(fresh);
+        }
+    }
+
+    pub(crate) fn resume(&self, suspended: &[u32]) {
+        suspended.iter().for_each(|pid| _ = os::set_suspended(*pid, false));
+    }
+
     fn members(&self) -> Vec<u32> {
         let system = processes::list(None, &[Detail::Environment]);
         let job =

@@ -244,7 +244,7 @@ fn a_providers_error_tells_the_coordinator_once() {
             agents.model.refuse(true);
             let worker = start(agents, &format!("--agent {agent}"), "Work");
             let told = next(agents, "escalation", &worker.address);
-            assert!(told.text("body").contains("the quota is spent"), "{told:#}");
+            assert!(told.text("body").contains("the request is not taken"), "{told:#}");
             agents.ok(["chat", "send", &worker.address, "--text", "Try-again"]);
             let failed_again =
                 |all: String| all.split_once("Try-again").is_some_and(|(_, after)| after.contains("quota"));

@@ -6,7 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use towline_proto::link::{Fingerprint, JoinTicket, Secret};
+use towline_proto::Secret;
+use towline_proto::link::{Fingerprint, JoinTicket};
 use towline_relay::team::{KEY_FILE, Key};
 use towline_relay::variables::{LAUNCH, SESSION};
 use towline_tests::{Fields, World, processes, wait_until};

@@ -111,6 +111,7 @@ impl Scene {
         let link = LinkId(self.next());
         self.machines.insert(name.into(), (link, machine.clone(), kind));
         let hello = RelayHello {
+            can_pause: true,
             host: Authority::host(),
             machine: machine.clone(),
             incarnation: 1,
@@ -154,7 +155,13 @@ impl Scene {
                         secret_hash: "hash".into(),
                         warnings: Vec::new(),
                     },
-                    Event::Started { launch: launch.id, pid: 2, program: "x".into(), cwd: "/".into() },
+                    Event::Started {
+                        launch: launch.id,
+                        pid: 2,
+                        program: "x".into(),
+                        cwd: "/".into(),
+                        can_pause: true,
+                    },
                 ];
                 let entry = |event| Up::Entry { seq: self.next(), item: Item::Event(Json::new(&event)) };
                 return events.map(entry).map(|message| Input::Up { link, message }).into();

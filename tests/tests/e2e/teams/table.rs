@@ -35,6 +35,14 @@ do              | {"prompt":"x","command":["x"],"on":"owner"}       | OotG
 ls              | {"all":true}                                      | *
 diff            | {"task":"$dispatch"}                              | OotK
 revise          | {"task":"$dispatch","text":"x"}                   | OoK
+steer           | {"task":"$dispatch","text":"x"}                   | OoK
+steer           | {"task":"$chat","text":"x"}                       | Oot
+interrupt       | {"task":"$dispatch"}                              | OoK
+interrupt       | {"task":"$chat"}                                  | Oot
+resume          | {"task":"$dispatch"}                              | OoK
+resume          | {"run":"$run"}                                    | OoK
+resume          | {"run":"$run","maxTime":"1h"}                     | OoK
+notify test     | {}                                                | *-Vt
 land            | {"tasks":["$dispatch"]}                           | OoK
 clean           | {}                                                | *-V
 logs            | {"task":"$dispatch"}                              | OotKNRV

@@ -5,7 +5,7 @@ use crate::auth::{Caller, access};
 use crate::mail::{mailboxes, questions};
 use crate::prelude::*;
 use crate::transfer::driver;
-use crate::workers::{evidence, hints};
+use crate::workers::{evidence, hints, pauses};
 
 pub(crate) fn of_dispatch(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord) -> Result<ExplainReply> {
     let (worker, view) = (dispatch.worker(cx)?, dispatch.view());
@@ -46,6 +46,15 @@ fn causes(cx: &Cx, caller: &Caller, dispatch: &DispatchRecord) -> Result<Finding
     let mut found = outage(cx, caller, &dispatch.machine)?.unwrap_or_default();
     if let Some(launch) = &launch {
         found.add(0, prompts(cx, caller, dispatch, launch)?);
+        if let Some(why) = pauses::cause(cx, dispatch, launch)? {
+            found.add(
+                0,
+                match launch.pause().is_some_and(|pause| pause.is_limit()) {
+                    true => Finding::reason(why).meanwhile("It goes on by itself", format!("wait {id}")),
+                    false => Finding::reason(why).remedy("Let it go on", format!("resume {id}")),
+                },
+            );
+        }
         if let Some(doing) = driver::standing(cx, &launch.id)? {
             let source = driver::awaited(cx, &launch.id).map(|id| outage(cx, caller, id)).transpose()?;
             let waiting = Finding::reason(format!("it waits for the commits to start from. {doing}"));

@@ -1,13 +1,12 @@
 //! Where a task stands, in the words of `ls`, and the command that is due.
 
-use crate::auth::Caller;
 use crate::landing::{cleaning, dependencies, queue as landing_queue};
 use crate::mail::questions;
 use crate::prelude::*;
-use crate::records::{dispatches, links, machines};
+use crate::records::{accounts, dispatches, links, machines};
 use crate::scheduler::queue;
 use crate::transfer::driver;
-use crate::work::names;
+use crate::workers::{budgets, pauses};
 
 /// A state, what is to be said of it, and the verb and words that follow the task's name in the next command.
 type Standing = (TaskState, Option<String>, Option<(&'static str, &'static str)>);
@@ -15,20 +14,11 @@ type Standing = (TaskState, Option<String>, Option<(&'static str, &'static str)>
 const FOLLOW: Option<(&str, &str)> = Some(("logs", " --follow"));
 const WAIT: Option<(&str, &str)> = Some(("wait", ""));
 const RETRY: Option<(&str, &str)> = Some(("retry", ""));
+const RESUME: Option<(&str, &str)> = Some(("resume", ""));
 const ANSWER: Option<(&str, &str)> = Some(("answer", " TEXT"));
 
 impl TaskRecord {
-    pub(super) fn usage(&self, cx: &Cx) -> Result<(Usage, Option<String>)> {
-        let (mut usage, mut agent) = (Usage::default(), None);
-        for id in &self.agents {
-            let Some(actor) = ACTORS.get(cx.tx, id)? else { continue };
-            usage = usage + actor.usage(LAUNCHES.find(cx.tx, actor.launch.as_ref())?.as_ref());
-            agent = actor.agent.map(|it| it.name);
-        }
-        Ok((usage, agent))
-    }
-
-    pub(super) fn summary(&self, cx: &Cx) -> Result<TaskSummary> {
+    pub(crate) fn summary(&self, cx: &Cx) -> Result<TaskSummary> {
         let (worker, landing) = (self.worker(cx)?, LANDINGS.get(cx.tx, &self.id)?);
         let (state, detail, next) = match (&landing, &self.fate) {
             (None, Some(fate)) => finished(fate),
@@ -46,11 +36,12 @@ impl TaskRecord {
             (_, Some((verb, rest))) => Some(format!("{verb} {}{rest}", self.name())),
             (_, None) => cleaning::is_due(cx, self).then(|| "clean".into()),
         };
-        let ((usage, agent), start) =
-            (self.usage(cx)?, worker.is_none().then(|| STARTS.get(cx.tx, &self.id)).transpose()?.flatten());
+        let account = accounts::of_task(cx, &self.id)?;
+        let start = worker.is_none().then(|| STARTS.get(cx.tx, &self.id)).transpose()?.flatten();
         let (machine, agent) = match (&worker, start) {
             (Some(worker), _) => {
-                (Some(worker.machine_name.clone()), agent.filter(|_| worker.requested.command.is_empty()))
+                let own = ACTORS.get(cx.tx, &worker.assignee)?.and_then(|actor| Some(actor.agent?.name));
+                (Some(worker.machine_name.clone()), own.or(worker.requested.agent.clone()))
             }
             (None, Some(mut start)) => (
                 start.machines.pop().filter(|_| start.machines.is_empty()).map(|it| it.name),
@@ -58,6 +49,8 @@ impl TaskRecord {
             ),
             (None, None) => (None, None),
         };
+        let launch =
+            worker.as_ref().filter(|_| state == TaskState::Limited).map(|it| it.process(cx)).transpose()?;
         let lines = match worker.and_then(|it| it.evidence?.lines) {
             None if self.rounds > 0 => {
                 dispatches::of_task(cx, &self.id)?.into_iter().rev().find_map(|it| it.evidence?.lines)
@@ -73,8 +66,10 @@ impl TaskRecord {
             agent,
             added,
             removed,
-            tokens: usage.tokens(),
-            cost_usd: usage.cost_usd,
+            tokens: account.spent.usage.tokens(),
+            cost_usd: account.spent.usage.cost_usd,
+            budget: account.budget(),
+            until: launch.flatten().and_then(|it| it.pause()?.until()),
             next: next.map(|line| format!("towline {line}")),
             run_id: self.run.clone(),
             title: self.label.clone(),
@@ -86,7 +81,7 @@ impl TaskRecord {
     }
 
     /// What it waits for a person to answer, prompts first.
-    pub(super) fn needs(&self, cx: &Cx, worker: Option<&DispatchRecord>) -> Result<Vec<Need>> {
+    pub(crate) fn needs(&self, cx: &Cx, worker: Option<&DispatchRecord>) -> Result<Vec<Need>> {
         let need = |id: String, text, options| Need { task: self.named(), id, text, options, approval: None };
         let mut needs = Vec::new();
         if let Some(worker) = worker.filter(|it| it.is_active()) {
@@ -139,6 +134,7 @@ fn on_its_way(
         S::Updating(hold, _) | S::Repairing(hold, _) if awaited.is_none() => match of_work(cx, task, worker)?
         {
             // A worker that only stands still is asked again, or the task is held.
+            stuck @ (TaskState::Limited, ..) | stuck @ (_, _, RESUME) => return Ok(stuck),
             stuck @ (TaskState::NeedsYou, ..) if worker.is_some_and(|it| it.is_active() && !it.told_idle) => {
                 return Ok(stuck);
             }
@@ -182,6 +178,9 @@ fn of_work(cx: &Cx, task: &TaskRecord, worker: Option<&DispatchRecord>) -> Resul
         (TaskStatus::Failed, _) => (Failed, failure(), RETRY),
         (TaskStatus::Blocked, _) => (NeedsYou, failure().or(Some("It was set aside".into())), RETRY),
         (TaskStatus::Pending, _) => waiting_for_others(cx, task)?,
+        _ if let Some(why) = budgets::obstacle(cx, task)? => {
+            (NeedsYou, Some(format!("It is not started: {why}")), RESUME)
+        }
         _ => match queue::wait(cx, task)? {
             Some(wait) if wait.may_pass => (Queued, Some(format!("It {}", wait.what)), WAIT),
             Some(wait) => (Failed, Some(format!("It {}", wait.what)), RETRY),
@@ -192,20 +191,24 @@ fn of_work(cx: &Cx, task: &TaskRecord, worker: Option<&DispatchRecord>) -> Resul
 }
 
 fn at_work(cx: &Cx, worker: &DispatchRecord) -> Result<Standing> {
+    let launch = worker.process(cx)?;
+    let cause = launch.as_ref().map(|launch| pauses::cause(cx, worker, launch)).transpose()?.flatten();
+    let cause = cause.filter(|_| worker.checking_since.is_none()).map(|why| format!("It waits, since {why}"));
+    let is_limited = launch.as_ref().and_then(LaunchRecord::pause).is_some_and(|pause| pause.is_limit());
+    let is_idle = launch.as_ref().is_some_and(LaunchRecord::is_idle);
     let detail = match &worker.launch {
+        _ if cause.is_some() && !is_limited => return Ok((TaskState::NeedsYou, cause, RESUME)),
         _ if !links::is_online(cx, &worker.machine) => Some(format!("{} is not online", worker.machine_name)),
+        _ if cause.is_some() => return Ok((TaskState::Limited, cause, WAIT)),
         _ if worker.checking_since.is_some() => Some("Its check is running".into()),
         Some(launch) if worker.is_starting() => {
             driver::standing(cx, launch)?.or(Some("It is starting".into()))
         }
-        _ if (worker.told_idle || worker.told_error)
-            && worker.process(cx)?.is_some_and(|it| it.is_idle()) =>
-        {
-            let why = if worker.told_error {
-                "Its provider gave an error"
-            } else {
-                "Its turn has ended with no report"
-            };
+        _ if worker.told_error && is_idle => {
+            return Ok((TaskState::NeedsYou, Some("Its provider gave an error".into()), RESUME));
+        }
+        _ if worker.told_idle && is_idle => {
+            let why = "Its turn has ended with no report";
             return Ok((TaskState::NeedsYou, Some(why.into()), Some(("revise", " TEXT"))));
         }
         _ => None,
@@ -237,45 +240,4 @@ fn waiting_for_others(cx: &Cx, task: &TaskRecord) -> Result<Standing> {
         ));
     }
     Ok((TaskState::Queued, first, WAIT))
-}
-
-/// The task that `text` names. With none, the only open one of the caller's repository that `fits`, which `what`
-/// describes, as in "is done".
-pub(super) fn pick(
-    cx: &Cx,
-    caller: &Caller,
-    text: Option<&str>,
-    what: &str,
-    fits: impl Fn(&TaskRecord) -> Result<bool>,
-) -> Result<TaskRecord> {
-    if let Some(text) = text {
-        return names::find(cx, caller, text);
-    }
-    let mut fitting = Vec::new();
-    for task in names::listed(cx, caller, Phase::Open)? {
-        fitting.extend(fits(&task)?.then_some(task));
-    }
-    let none = || Error::new(Code::TaskNotFound, format!("no task here {what}")).next("towline ls");
-    names::only(fitting, &format!("more than one task {what}"))?.ok_or_else(none)
-}
-
-pub(super) fn pick_started(cx: &Cx, caller: &Caller, text: Option<&str>) -> Result<TaskRecord> {
-    pick(cx, caller, text, "has been started", |task| Ok(task.dispatch.is_some()))
-}
-
-/// For `[TASK] TEXT`, where one word alone is the text unless it names a task.
-pub(super) fn task_and_text<'a>(
-    cx: &Cx,
-    caller: &Caller,
-    task: &'a Option<String>,
-    text: &'a Option<String>,
-) -> Result<(Option<&'a str>, &'a str)> {
-    let is_task = |word: &str| {
-        names::find(cx, caller, word).is_ok_and(|it| it.name == word || word.contains(['_', ':']))
-    };
-    match (task.as_deref(), text.as_deref()) {
-        (task, Some(text)) if !text.trim().is_empty() => Ok((task, text)),
-        (Some(word), None) if !is_task(word) && !word.trim().is_empty() => Ok((None, word)),
-        _ => Err(Error::invalid("give the text too")),
-    }
 }

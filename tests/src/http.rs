@@ -1,0 +1,58 @@
+//! As much HTTP as the loopback servers need: one request on each connection.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub method: String,
+    pub target: String,
+    /// By their names in lower case.
+    pub headers: BTreeMap<String, String>,
+    pub body: String,
+}
+
+/// Serves each request on a thread of its own, and gives the server's URL.
+pub(crate) fn listen(
+    serve: impl Fn(Request, &TcpStream) -> io::Result<()> + Send + Sync + 'static,
+) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").expect("a loopback port");
+    let (url, serve) = (format!("http://{}", listener.local_addr().unwrap()), Arc::new(serve));
+    std::thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let serve = serve.clone();
+            std::thread::spawn(move || serve(read(&stream)?, &stream));
+        }
+    });
+    url
+}
+
+fn read(stream: &TcpStream) -> io::Result<Request> {
+    let mut reader = BufReader::new(stream);
+    let mut lines = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    let first = lines.next().unwrap_or_default();
+    let field =
+        |line: String| line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.to_owned()));
+    let headers: BTreeMap<_, _> = lines.filter_map(field).collect();
+    let mut body = String::new();
+    reader
+        .take(headers.get("content-length").map_or(0, |length| length.parse().unwrap()))
+        .read_to_string(&mut body)?;
+    let [method, target, _] = first.split(' ').collect::<Vec<_>>()[..] else {
+        return Err(io::ErrorKind::InvalidData.into());
+    };
+    Ok(Request { method: method.into(), target: target.into(), headers, body })
+}
+
+pub(crate) fn respond(
+    mut stream: &TcpStream,
+    status: u16,
+    fields: &[(&str, String)],
+    body: &str,
+) -> io::Result<()> {
+    let head: String = fields.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+    let rest = format!("content-length: {}\r\nconnection: close\r\n\r\n{body}", body.len());
+    stream.write_all(format!("HTTP/1.1 {status} \r\n{head}{rest}").as_bytes())
+}
