@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::{Error, Name, Result, Time};
 
@@ -293,6 +293,25 @@ pub(crate) fn count(text: &str) -> Result<u64, &'static str> {
 pub(crate) fn dollars(text: &str) -> Result<f64, &'static str> {
     let amount = text.trim().trim_start_matches('$').parse::<f64>().ok().filter(|it| it.is_finite());
     amount.ok_or("give an amount of US dollars, such as 5 or 0.50")
+}
+
+/// A number, or text as the flag takes it.
+fn in_file<'de, D: Deserializer<'de>, T>(
+    from: D,
+    parse: fn(&str) -> Result<T, &'static str>,
+) -> Result<Option<T>, D::Error> {
+    let value = serde_json::Value::deserialize(from)?;
+    parse(&value.as_str().map_or_else(|| value.to_string(), String::from))
+        .map(Some)
+        .map_err(de::Error::custom)
+}
+
+pub fn tokens_in_file<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
+    in_file(from, count)
+}
+
+pub fn cost_in_file<'de, D: Deserializer<'de>>(from: D) -> Result<Option<f64>, D::Error> {
+    in_file(from, dollars)
 }
 
 #[cfg(test)]

@@ -3,6 +3,9 @@
 //! The CLI and the host each build their side from [`with_verbs`](crate::with_verbs), so a verb
 //! that lacks its rule or its rendering does not compile.
 
+#[macro_use]
+mod budgeted;
+
 mod actors;
 mod alerts;
 mod answering;

@@ -6,6 +6,7 @@ mod control;
 pub(super) mod hook;
 mod input;
 mod logs;
+mod pausing;
 mod peers;
 mod screen;
 mod server;
@@ -24,9 +25,9 @@ use std::time::Instant;
 use towline_proto::work::Control;
 
 use self::chat::Chat;
-use self::control::{Plain, Stopwatch};
 use self::input::Input;
 use self::logs::{Channel, Logs};
+use self::pausing::{Plain, Stopwatch};
 use self::screen::Screen;
 use self::state::{DISK_RETRY, Held, Keeper, Reader, View};
 use self::terminal_agent::{Socket, TerminalAgent};

@@ -1,7 +1,7 @@
 //! What the real agents' tests cannot bring about at will: messages that cross, and ones that are lost.
 
 use serde_json::{Value, json};
-use towline_proto::work::Event;
+use towline_proto::work::{Control, Event};
 
 use super::acp::protocol::Acp;
 use super::claude::protocol::Claude;
@@ -172,8 +172,8 @@ fn a_prompt_that_was_withdrawn_is_never_answered() {
 #[test]
 fn an_error_that_pi_recovered_from_is_none() {
     let mut talk = Talk::with(Pi::default(), &[json!({"type": "response", "command": "get_state"})]);
-    let answer = |reason| json!({"type": "message_end", "message": {"role": "assistant", "stopReason": reason, "errorMessage": "429"}});
-    for (reasons, end) in [(["error", "stop"], "turn_ended"), (["stop", "error"], "error 429")] {
+    let answer = |reason| json!({"type": "message_end", "message": {"role": "assistant", "stopReason": reason, "errorMessage": "500"}});
+    for (reasons, end) in [(["error", "stop"], "turn_ended"), (["stop", "error"], "error 500")] {
         talk.turns.give(Message { text: "go".into(), mail: None, is_urgent: false });
         reasons.into_iter().for_each(|reason| drop(talk.hear(answer(reason))));
         assert_eq!(talk.hear(json!({"type": "agent_settled"})), [end, "done"]);
@@ -216,4 +216,43 @@ fn a_request_that_is_not_understood_is_refused_and_other_noise_changes_nothing()
         talk.hear(json!({"id": 0, "method": "new/request"}));
         assert_eq!((&talk.last()["id"], &talk.last()["error"]["code"]), (&json!(0), &json!(-32601)));
     }
+}
+
+fn steer(talk: &mut Talk) -> Vec<String> {
+    talk.turns.give(Message { text: "steer".into(), mail: Some("delivery_2".into()), is_urgent: true });
+    talk.told()
+}
+
+fn busy_codex() -> Talk {
+    let mut talk = Talk::codex();
+    talk.turns.give(Message { text: "first".into(), mail: None, is_urgent: false });
+    talk.told();
+    let item = json!({"type": "userMessage", "clientId": talk.last()["params"]["clientUserMessageId"]});
+    talk.hear(json!({"method": "turn/started", "params": {"threadId": "t", "turn": {"id": "1"}}}));
+    talk.hear(json!({"method": "item/completed", "params": {"threadId": "t", "item": item}}));
+    talk
+}
+
+#[test]
+fn a_steer_that_crosses_the_end_of_its_turn_is_the_next_turn() {
+    let mut talk = busy_codex();
+    assert!(steer(&mut talk).is_empty());
+    assert_eq!(talk.last()["method"], "turn/steer");
+    assert_eq!(talk.hear(turn_completed("t", "completed")), ["working"]);
+    assert_eq!(talk.last()["method"], "turn/start");
+    assert_eq!(talk.last()["params"]["input"][0]["text"], "steer");
+}
+
+#[test]
+fn a_steer_that_was_read_is_not_given_again_after_an_interrupt() {
+    let mut talk = busy_codex();
+    steer(&mut talk);
+    let item = json!({"type": "userMessage", "clientId": talk.last()["params"]["clientUserMessageId"]});
+    let read = talk.hear(json!({"method": "item/completed", "params": {"threadId": "t", "item": item}}));
+    assert_eq!(read, ["taken true"]);
+    talk.turns.control(Control::Interrupt { goes_on: false });
+    talk.hear(turn_completed("t", "interrupted"));
+    talk.turns.control(Control::Resume);
+    talk.told();
+    assert_eq!(talk.sent.iter().filter(|sent| sent["params"]["input"][0]["text"] == "steer").count(), 1);
 }

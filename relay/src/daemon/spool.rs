@@ -95,11 +95,9 @@ impl Spools {
 
     fn try_watch(&self, launch: &LaunchId) -> notify::Result<()> {
         let path = self.path(launch);
-        let Some(claim) =
-            self.daemon.launches.claim_of(launch).filter(|_| !locked(&self.open).contains_key(&path))
-        else {
-            return Ok(());
-        };
+        // A start that a killed relay had begun is taken up with a new secret.
+        let is_new = |claim: &Claim| locked(&self.open).get(&path).is_none_or(|open| open.claim != *claim);
+        let Some(claim) = self.daemon.launches.claim_of(launch).filter(is_new) else { return Ok(()) };
         let (daemon, runtime, folder) = (self.daemon.clone(), self.runtime.clone(), os::Folder::open(&path)?);
         let spool = Arc::new(Spool { daemon, runtime, folder, claim, in_hand: Mutex::default() });
         locked(&self.open).insert(path.clone(), spool.clone());

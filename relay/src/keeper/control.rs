@@ -5,7 +5,7 @@
 use std::fs::File;
 use std::sync::PoisonError;
 use std::thread;
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
 
 use towline_proto::Time;
 use towline_proto::budget::Pause;
@@ -21,22 +21,6 @@ const SPACING: Duration = Duration::from_secs(2);
 /// A steady clock stands still while the machine sleeps, so the time of a reset is looked at this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 
-/// How long a launch has been at work.
-#[derive(Default)]
-pub(super) struct Stopwatch {
-    earlier: Duration,
-    since: Option<Instant>,
-}
-
-impl Stopwatch {
-    /// Gives the time so far, and whether it has just stopped.
-    fn set(&mut self, runs: bool) -> (u64, bool) {
-        let lap = std::mem::replace(&mut self.since, runs.then(Instant::now));
-        self.earlier += lap.map(|since| since.elapsed()).unwrap_or_default();
-        (self.earlier.as_millis() as u64, lap.is_some() && !runs)
-    }
-}
-
 impl Held {
     fn pauses(&mut self) -> &mut Pauses {
         match self.turns().is_some() {
@@ -48,20 +32,6 @@ impl Held {
     fn is_at_work(&mut self) -> bool {
         let is_running = self.plain.suspended.is_none();
         !self.ended && self.turns().map_or(is_running, |turns| turns.is_at_work())
-    }
-}
-
-/// For a process that has no turns.
-#[derive(Default)]
-pub(super) struct Plain {
-    pauses: Pauses,
-    /// While it is paused, the ids of the processes that were suspended.
-    suspended: Option<Vec<u32>>,
-}
-
-impl Plain {
-    pub(super) fn is_suspended(&self) -> bool {
-        self.suspended.is_some()
     }
 }
 

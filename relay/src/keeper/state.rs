@@ -11,9 +11,9 @@ use towline_proto::limits;
 use towline_proto::work::Exit;
 
 use super::chat::Chat;
-use super::control::{Plain, Stopwatch};
 use super::input::Input;
 use super::logs::{Channel, Logs};
+use super::pausing::{Plain, Stopwatch};
 use super::screen::Screen;
 use super::terminal_agent::TerminalAgent;
 use crate::agents::turns::Turns;

@@ -64,7 +64,12 @@ impl Denial {
         };
         let (mut error, mut fields) = (json!({"type": kind, "message": message}), Vec::new());
         match api {
-            Api::Gemini => (error["code"], error["status"]) = (json!(status), json!(kind)),
+            Api::Gemini => {
+                let violations = json!([{"quotaId": "GenerateRequestsPerDayPerProjectPerModel"}]);
+                let detail =
+                    json!({"@type": "type.googleapis.com/google.rpc.QuotaFailure", "violations": violations});
+                error = json!({"code": status, "status": kind, "message": message, "details": [detail]});
+            }
             _ => error["code"] = json!(kind),
         }
         if let Self::Quota(reset) = self {

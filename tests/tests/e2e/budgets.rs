@@ -22,10 +22,11 @@ fn a_command_is_suspended_while_its_link_is_down_and_goes_on_from_there() {
     machine.restore();
     let paused = until_state(&world, "count", "needs_you");
     assert!(paused.text("detail").contains("its budget is spent (2s of 2s)"), "{paused:#}");
-    assert_eq!(world.take_mail()[0]["subject"], "Worker was paused for its budget");
+    assert_eq!(world.take_mail()[0]["subject"], "Worker was paused for its budget: Count");
 
+    worker.refused("task_not_found", ["resume", &worker.task]);
     processes::kill(world.host_pid());
-    worker.refused("consumer_fenced", "resume count");
+    machine.wait_online();
     assert_eq!(world.ok("resume").pick("wasPaused task.name"), json!([true, "count"]));
     assert_eq!(listed(&world, "count")["state"], "working");
     assert!(until_state(&world, "count", "needs_you").text("detail").contains("4s of 4s"));

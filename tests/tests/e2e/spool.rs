@@ -243,3 +243,37 @@ fn a_version_1_call_is_read_but_not_through_a_symlink_and_rubbish_is_cleared() {
     wait_until("the call to be taken", || count(&worker, "") == 0);
     assert_eq!(subjects(&world), ["Before", "From a file"]);
 }
+
+#[test]
+fn a_worker_whose_start_outlived_its_relay_is_known_in_its_spool() {
+    let world = World::new();
+    let (repo, [began, go, env]) =
+        (crate::landing::project(&world), ["began", "go", "env"].map(|it| world.path(it)));
+    repo.ok([
+        "repo",
+        "add",
+        ".",
+        "--setup",
+        &format!("touch {began}; until [ -e {go} ]; do sleep 0.02; done"),
+    ]);
+    let script = format!("env -0 >{env}.new; mv {env}.new {env}; exec cat");
+    let _start = repo.spawn([
+        "worker-start",
+        "--spec",
+        "Work",
+        "--worktree",
+        "new-child",
+        "--name",
+        "work",
+        "--",
+        "sh",
+        "-c",
+        &script,
+    ]);
+    wait_until("the setup to begin", || fs::exists(&began).unwrap());
+    processes::kill(world.host_pid());
+    world.ok("host start");
+    world.write("go", "");
+    wait_until("the worker to run", || fs::exists(&env).unwrap());
+    result(sandboxed(&world.of_actor(env.as_ref()).0, REPORT));
+}

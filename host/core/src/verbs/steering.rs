@@ -193,7 +193,14 @@ impl Flow for Interrupt {
             return Err(Error::invalid(message)
                 .next("With no text, a command that Towline started for a task is suspended"));
         }
-        launch.control(cx, Control::Interrupt { goes_on: text.is_some() })?;
+        // The keeper knows of a steer only if its agent takes one in mid-turn.
+        let has_steer = !launch.control.can_steer
+            && launch.pause().is_none()
+            && !URGENT.within(&Mailbox::Actor(actor.id.clone())).is_empty(cx.tx)?;
+        launch.control(
+            cx,
+            Control::Interrupt { goes_on: text.is_some() || has_steer && actor.agent.is_some() },
+        )?;
         text.map(|text| send(cx, caller, actor, CORRECTION, text)).transpose()?;
         launch = LAUNCHES.linked(cx.tx, &launch.id)?;
         launch.control.is_interrupting = true;

@@ -9,6 +9,7 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, DeserializeOwned, Deserializer, Visitor};
 use toml::Spanned;
 use towline_proto::List;
+use towline_proto::budget;
 
 use super::plan_order;
 use crate::prelude::*;
@@ -107,9 +108,9 @@ struct Entry {
     #[serde(alias = "verify-timeout-ms")]
     verify_timeout_ms: Option<u64>,
     fallback: Option<Spanned<Names>>,
-    #[serde(alias = "max-tokens")]
+    #[serde(alias = "max-tokens", default, deserialize_with = "budget::tokens_in_file")]
     max_tokens: Option<u64>,
-    #[serde(alias = "max-cost")]
+    #[serde(alias = "max-cost", default, deserialize_with = "budget::cost_in_file")]
     max_cost: Option<f64>,
     #[serde(alias = "max-time")]
     max_time: Option<String>,

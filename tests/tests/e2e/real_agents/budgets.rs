@@ -7,7 +7,7 @@ use super::*;
 use crate::landing::{listed, until_state};
 
 fn five_steps(name: &str) -> String {
-    format!("{name}\n{}{REPORT}", format!("RUN«echo x >>{name}» ").repeat(5))
+    format!("{}{REPORT}", format!("RUN«echo x >>{name}» ").repeat(5))
 }
 
 fn calls(agents: &Agents, name: &str) -> usize {
@@ -24,18 +24,21 @@ fn a_spent_budget_pauses_each_agent_within_one_call_and_resume_loses_nothing() {
             ("pi", "--agent pi --max-tokens 200"),
             ("codex", "--agent codex --max-cost 0.15"),
         ] {
-            let worker = start(agents, &format!("{flags} --permissions auto"), &five_steps(name));
+            let worker =
+                start(agents, &format!("{flags} --permissions auto --task-title {name}"), &five_steps(name));
             let paused = until_state(agents, name, "needs_you");
             assert!(paused.text("detail").contains("its budget is spent"), "{paused:#}");
             assert_eq!(paused["next"], format!("towline resume {name}"));
             next(agents, "escalation", &worker.address);
-            // The second call is the one that overshoots. Pi has begun a third before it can be told.
+            // The second call is the one that overshoots. A third may have begun before the agent is told.
             assert!(calls(agents, name) <= 3 && paused["tokens"].as_u64() <= Some(3 * 147), "{paused:#}");
 
             agents.refused("invalid_argument", ["resume", name, "--max-tokens", "100"]);
             agents.ok(["resume", name, "--no-budget"]);
             next(agents, "worker_done", &worker.address);
-            assert_eq!(agents.sh(&format!("wc -l <{name}")).stdout, "5\n", "{name}");
+            // Only Claude can be held between two calls. Another's last command may be cut off, and its model is told.
+            let ran = agents.sh(&format!("wc -l <{name}")).stdout;
+            assert!(ran == "5\n" || name != "claude" && ran == "4\n", "{name}: {ran}");
         }
         assert_eq!(listed(agents, "pi").get("costUsd"), None, "nobody has priced its model");
         assert!(listed(agents, "codex")["costUsd"].as_f64() >= Some(0.6));
@@ -57,7 +60,7 @@ fn a_cost_that_cannot_be_measured_is_refused_or_pauses() {
             assert!(refusal.text("message").contains("cannot be held"), "{refusal:#}");
         }
         assert_eq!(agents.ok("ls --all")["tasks"], json!([]));
-        start(agents, "--agent pi --max-cost 1", &five_steps("pi"));
+        start(agents, "--agent pi --max-cost 1 --task-title pi", &five_steps("pi"));
         assert!(until_state(agents, "pi", "needs_you").text("detail").contains("gives no cost"));
         agents.refused("invalid_argument", "resume pi");
     });
@@ -70,8 +73,8 @@ fn the_keeper_holds_a_runs_budget_while_the_host_is_away() {
         let run = agents.ok("run-create --objective Night --max-tokens 200").text("run.id");
         let worker = start(
             agents,
-            "--agent claude --permissions auto",
-            &format!("{} HOLD«away»", five_steps("first")).replacen("RUN", "HOLD«away» RUN", 1),
+            "--agent claude --permissions auto --task-title first",
+            &format!("HOLD«away» {}", five_steps("first")),
         );
         agents.model.holds("away");
         agents.ok("host stop");

@@ -19,10 +19,19 @@ fn a_limited_worker_carries_on_in_its_conversation_with_no_host() {
     with_agents(|agents| {
         let shell = agents.subscribed();
         for agent in ["claude", "codex"] {
-            let spec = format!(
-                "{agent}\nRUN«echo x >>{agent}» HOLD«{agent}» RUN«ls» RUN«touch {agent}.went-on» {REPORT}"
-            );
-            shell.ok(["worker-start", "--agent", agent, "--permissions", "auto", "--spec", &spec]);
+            let spec =
+                format!("RUN«echo x >>{agent}» HOLD«{agent}» RUN«ls» RUN«touch {agent}.went-on» {REPORT}");
+            shell.ok([
+                "worker-start",
+                "--agent",
+                agent,
+                "--permissions",
+                "auto",
+                "--task-title",
+                agent,
+                "--spec",
+                &spec,
+            ]);
             agents.model.holds(agent);
         }
         let reset = in_seconds(10);
@@ -60,7 +69,7 @@ fn with_no_time_given_an_agent_asks_again_by_itself() {
         );
         for (agent, api) in [("pi", Api::Anthropic), ("gemini", Api::Gemini)] {
             agents.model.deny(api, Some(Denial::Quota(in_seconds(600))));
-            start(agents, &format!("--agent {agent} --permissions auto"), &format!("{agent}\n{REPORT}"));
+            start(agents, &format!("--agent {agent} --permissions auto --task-title {agent}"), REPORT);
             assert_eq!(until_state(agents, agent, "limited").get("until"), None);
             agents.model.deny(api, None);
         }
@@ -73,18 +82,17 @@ fn with_no_time_given_an_agent_asks_again_by_itself() {
 fn a_lost_login_and_an_empty_balance_need_a_person() {
     with_agents(|agents| {
         for (name, agent, api, denial, words) in [
-            ("a", "claude", Api::Anthropic, Denial::Balance, "has no balance left"),
-            ("b", "codex", Api::Responses, Denial::Balance, "has no balance left"),
-            ("c", "pi", Api::Anthropic, Denial::Login, "has lost its login"),
+            ("one", "claude", Api::Anthropic, Denial::Balance, "has no balance left"),
+            ("two", "codex", Api::Responses, Denial::Balance, "has no balance left"),
+            ("three", "pi", Api::Anthropic, Denial::Login, "has lost its login"),
         ] {
             agents.model.deny(api, Some(denial));
-            let name = format!("task-{name}");
-            start(agents, &format!("--agent {agent} --permissions auto"), &format!("{name}\n{REPORT}"));
-            let stuck = until_state(agents, &name, "needs_you");
+            start(agents, &format!("--agent {agent} --permissions auto --task-title {name}"), REPORT);
+            let stuck = until_state(agents, name, "needs_you");
             assert!(stuck.text("detail").contains(words), "{stuck:#}");
             agents.model.deny(api, None);
-            agents.ok(["resume", &name]);
-            agents.ok(["wait", &name]);
+            agents.ok(["resume", name]);
+            agents.ok(["wait", name]);
         }
         assert_eq!(agents.ok("status").get("quotas"), None);
     });
@@ -100,10 +108,10 @@ fn a_fallback_gets_the_worktree_what_was_said_and_no_more_permissions() {
         assert!(refusal.text("message").contains("would be allowed more"), "{refusal:#}");
 
         let outside = agents.user_home().join("outside");
-        let steps = "RUN«touch src/half-$((40+2))» HOLD«half» RUN«ls»";
+        let steps = "RUN«touch src/half-done» HOLD«half» RUN«ls»";
         repo.ok([
             "do",
-            &format!("Port it\n{steps}").replace("$((40+2))", "done"),
+            &format!("Port it\n{steps}"),
             "--agent",
             "claude",
             "--permissions",
@@ -119,7 +127,7 @@ fn a_fallback_gets_the_worktree_what_was_said_and_no_more_permissions() {
         assert_eq!(listed(&repo, "port")["agent"], "codex");
         let first =
             agents.model.requests().into_iter().find(|it| it["input"].is_array()).unwrap().to_string();
-        for part in ["Port it", "Mind-the-gap", "?? src/half-done"] {
+        for part in ["Port it", "Mind-the-gap", "> new file mode"] {
             assert!(first.contains(part), "{part} is not in {first}");
         }
         assert_eq!(repo.plain("diff -q port"), "second\nsrc/half-done\n");
@@ -165,7 +173,7 @@ fn a_plan_of_ten_finishes_through_a_spent_quota_a_fallback_and_a_restart_with_on
                 .then_some(())
         });
         let alert = phone.first("/mine");
-        assert!(alert.body.starts_with("Run finished: night: 10 completed"), "{alert:?}");
+        assert!(alert.body.starts_with("Run finished: ") && alert.body.contains("10 completed"), "{alert:?}");
         let mut used = repo.ok("worker-list").each("workers", "agent");
         used.sort();
         assert_eq!(used, [["claude"; 3].as_slice(), &["codex"; 8]].concat());

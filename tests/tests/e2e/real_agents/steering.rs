@@ -5,11 +5,16 @@ use towline_tests::{Shell, processes, wait_for, wait_until, with_agents};
 
 use super::*;
 
+const AGENTS: [(&str, &str); 3] =
+    [("claude", "claude --permissions edit"), ("codex", "codex --permissions edit"), ("pi", "pi")];
+
 /// A step that runs until `NAME.go` exists.
 fn long_step(there: &Shell, name: &str) -> String {
     let script =
         format!("touch {name}.began; until [ -e {name}.go ]; do sleep 0.1; done; echo {name}-$((40+2))");
     std::fs::write(there.cwd.join(format!("{name}.sh")), script).unwrap();
+    let settings = json!({"permissions": {"allow": ["Bash(sh *)"]}});
+    std::fs::write(there.user_home().join(".claude/settings.json"), settings.to_string()).unwrap();
     format!("RUN«sh {}/{name}.sh»", there.cwd.display())
 }
 
@@ -22,7 +27,8 @@ fn is_running(there: &Shell, name: &str) -> bool {
 }
 
 fn is_steered(agents: &Agents, there: &Shell, name: &str, flags: &str) {
-    let worker = start(agents, flags, &format!("{} HOLD«{name}» {REPORT}", long_step(there, name)));
+    // Pi takes one steer a step.
+    let worker = start(agents, flags, &format!("{} RUN«ls» HOLD«{name}» {REPORT}", long_step(there, name)));
     until_begun(there, name);
     let (first, second) = (format!("Steer-{name}"), format!("Urgent-{name}"));
     agents.ok([
@@ -40,15 +46,15 @@ fn is_steered(agents: &Agents, there: &Shell, name: &str, flags: &str) {
     there.sh(&format!("touch {name}.go"));
     agents.model.holds(name);
     assert!(agents.model.hears(&second).to_string().contains(&format!("{name}-42")), "{name} was cut off");
+    assert!(
+        agents.model.hears(&second).to_string().contains(&first),
+        "{name} reads it late\n{}",
+        transcript(agents, &worker.address)
+    );
     agents.model.release(name);
     next(agents, "worker_done", &worker.address);
     until_activity(agents, &worker, "done");
     assert_eq!([&first, &second].map(|text| times_heard(agents, text)), [1, 1], "{name}");
-    let before_report = |request: &Value| request.to_string().contains(&first);
-    assert!(
-        agents.model.requests().iter().filter(|it| before_report(it)).count() >= 2,
-        "{name} read it after its turn"
-    );
 }
 
 #[test]
@@ -56,12 +62,12 @@ fn is_steered(agents: &Agents, there: &Shell, name: &str, flags: &str) {
 fn a_steer_and_urgent_mail_reach_the_running_turn_once_on_any_machine() {
     with_agents(|agents| {
         let (_server, there) = agents.add_ssh("box", "");
-        for agent in ["claude", "codex", "pi"] {
+        for (agent, flags) in AGENTS {
             is_steered(
                 agents,
                 &there,
                 agent,
-                &format!("--agent {agent} --permissions auto --on box --cwd {}", there.cwd.display()),
+                &format!("--agent {flags} --on box --cwd {}", there.cwd.display()),
             );
         }
     });
@@ -71,18 +77,8 @@ fn a_steer_and_urgent_mail_reach_the_running_turn_once_on_any_machine() {
 #[ignore = "needs the agents"]
 fn so_they_do_in_a_terminal() {
     with_agents(|agents| {
-        for agent in ["claude", "codex", "pi"] {
-            let permissions = if agent == "pi" { "auto" } else { "edit" };
-            agents.write(
-                "host/.claude/settings.json",
-                json!({"permissions": {"allow": ["Bash(sh:*)"]}}).to_string(),
-            );
-            is_steered(
-                agents,
-                agents,
-                agent,
-                &format!("--agent {agent} --permissions {permissions} --mode terminal"),
-            );
+        for (agent, flags) in AGENTS {
+            is_steered(agents, agents, agent, &format!("--agent {flags} --mode terminal"));
         }
     });
 }
@@ -108,10 +104,10 @@ fn an_acp_agent_gets_a_steer_in_its_next_turn_and_can_be_interrupted() {
 #[ignore = "needs the agents"]
 fn an_interrupt_ends_the_running_command_and_loses_no_message() {
     with_agents(|agents| {
-        for agent in ["claude", "codex", "pi"] {
+        for (agent, flags) in AGENTS {
             let [one, two] = ["one", "two"].map(|step| format!("{agent}-{step}"));
             let spec = format!("{} {} {REPORT}", long_step(agents, &one), long_step(agents, &two));
-            let worker = start(agents, &format!("--agent {agent} --permissions auto"), &spec);
+            let worker = start(agents, &format!("--agent {flags}"), &spec);
             until_begun(agents, &one);
             let stopped = agents.ok(["interrupt", &worker.dispatch]);
             assert_eq!(stopped.pick("isConfirmed activity"), json!([true, "paused"]), "{agent}");
@@ -126,7 +122,11 @@ fn an_interrupt_ends_the_running_command_and_loses_no_message() {
             until_begun(agents, &two);
             let mut steer = agents.spawn(["steer", &worker.dispatch, &format!("Unread-{agent}")]);
             wait_for("the steer to be posted", || {
-                agents.ok("inbox").each("messages", "body").contains(&format!("Unread-{agent}")).then_some(())
+                agents
+                    .ok(["inbox", "--terminal", &worker.address])
+                    .each("messages", "body")
+                    .contains(&format!("Unread-{agent}"))
+                    .then_some(())
             });
             agents.ok(["interrupt", &worker.dispatch, &format!("Instead-{agent}")]);
             next(agents, "worker_done", &worker.address);

@@ -42,7 +42,7 @@ interrupt       | {"task":"$chat"}                                  | Oot
 resume          | {"task":"$dispatch"}                              | OoK
 resume          | {"run":"$run"}                                    | OoK
 resume          | {"run":"$run","maxTime":"1h"}                     | OoK
-notify test     | {}                                                | *-Vt
+notify test     | {}                                                | *-VtCc
 land            | {"tasks":["$dispatch"]}                           | OoK
 clean           | {}                                                | *-V
 logs            | {"task":"$dispatch"}                              | OotKNRV
