@@ -34,6 +34,7 @@ pub(crate) trait Command: clap::Args + JsonSchema {
 pub(crate) enum Topic {
     Everyday,
     Tasks,
+    Steering,
     Runs,
     Mail,
     Workers,
@@ -47,9 +48,10 @@ pub(crate) enum Topic {
 
 impl Topic {
     /// Each with its label in the short help, and its heading.
-    pub(crate) const LISTED: [(Self, &str, &str); 11] = [
+    pub(crate) const LISTED: [(Self, &str, &str); 12] = [
         (Self::Everyday, "", "From a prompt to merged"),
         (Self::Tasks, "Tasks", "More for one task"),
+        (Self::Steering, "Steering", "Steering and review"),
         (Self::Runs, "Runs", "Runs, tasks and gates"),
         (Self::Mail, "Mail", "Mail"),
         (Self::Workers, "Workers", "Workers"),

@@ -59,14 +59,15 @@ macro_rules! with_verbs {
             AnswerTask = "answer", Change, AnswerReply, Tasks;
             Approve = "approve", Change, PermissionReply, Tasks;
             Deny = "deny", Change, PermissionReply, Tasks;
-            Steer = "steer", Change, SteerReply, Tasks;
-            Interrupt = "interrupt", Change, InterruptReply, Tasks;
-            Resume = "resume", Change, ResumeReply, Tasks;
             Retry = "retry", Change, StartedReply, Tasks;
             DropTask = "drop", Change, DropReply, Tasks;
             Report = "report", Read, ReportReply, Tasks;
             Shell = "shell", Change, TerminalReply, Tasks;
             Cp = "cp", Repeatable, CpReply, Tasks;
+
+            Steer = "steer", Change, SteerReply, Steering;
+            Interrupt = "interrupt", Change, InterruptReply, Steering;
+            Resume = "resume", Change, ResumeReply, Steering;
 
             RunCreate = "run-create", Change, RunReply, Runs;
             RunUse = "run-use", Change, RunReply, Runs;

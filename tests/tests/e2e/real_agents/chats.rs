@@ -246,8 +246,9 @@ fn a_providers_error_tells_the_coordinator_once() {
             let told = next(agents, "escalation", &worker.address);
             assert!(told.text("body").contains("the request is not taken"), "{told:#}");
             agents.ok(["chat", "send", &worker.address, "--text", "Try-again"]);
-            let failed_again =
-                |all: String| all.split_once("Try-again").is_some_and(|(_, after)| after.contains("quota"));
+            let failed_again = |all: String| {
+                all.split_once("Try-again").is_some_and(|(_, after)| after.contains("not taken"))
+            };
             wait_until("a second failure", || failed_again(transcript(agents, &worker.address)));
 
             agents.model.refuse(false);

@@ -173,7 +173,10 @@ fn a_plan_of_ten_finishes_through_a_spent_quota_a_fallback_and_a_restart_with_on
                 .then_some(())
         });
         let alert = phone.first("/mine");
-        assert!(alert.body.starts_with("Run finished: ") && alert.body.contains("10 completed"), "{alert:?}");
+        assert!(
+            alert.body.starts_with("Run finished: ") && alert.body.contains("10 of 10 tasks completed"),
+            "{alert:?}"
+        );
         let mut used = repo.ok("worker-list").each("workers", "agent");
         used.sort();
         assert_eq!(used, [["claude"; 3].as_slice(), &["codex"; 8]].concat());
