@@ -145,6 +145,7 @@ mod tests {
             ("--subject check --wait send", "send", "--subject check --wait"),
             ("machine --from=a add box -- help", "machine add", "--from=a box -- help"),
             ("help chat send", "chat send", "--help"),
+            ("--pr 41 run-link", "run-link", "--pr 41"),
             ("open --json", "host start", "--json"),
         ] {
             assert_eq!(parts(line), (words.to_owned(), rest.to_owned()));
@@ -159,7 +160,7 @@ mod tests {
                 let Some(long) = arg.get_long() else { continue };
                 assert_eq!(
                     tree::takes_value(&crate::registry::all(), &format!("--{long}")),
-                    arg.get_action().takes_values(),
+                    arg.get_action().takes_values() || long == tree::OF_BOTH_KINDS,
                     "{long}"
                 );
             }

@@ -28,6 +28,7 @@ pub(crate) mod plans;
 mod reading;
 mod repo_defaults;
 pub(crate) mod restore;
+mod reviews;
 mod runs;
 pub(crate) mod schema;
 pub(crate) mod service;

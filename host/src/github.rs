@@ -1,15 +1,14 @@
 //! Runs the core's errands to GitHub, one request at a time, as GitHub asks of its clients.
 
-mod client;
 mod reading;
-mod token;
 
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use self::client::{Cache, Client};
 use crate::engine::Engine;
-use towline_core::{GithubFailure, GithubRequest, GithubResponse, Input, Post};
+use towline_core::{GithubRequest, GithubResponse, Input, Post};
+use towline_proto::forge::ForgeFailure;
+use towline_relay::forge::{Cache, Client, text};
 
 pub(crate) struct GithubQueue(mpsc::UnboundedSender<GithubRequest>);
 
@@ -26,7 +25,7 @@ impl GithubQueue {
 }
 
 async fn serve(engine: Engine, mut inbox: mpsc::UnboundedReceiver<GithubRequest>) {
-    let mut client = Client::new();
+    let mut client = Client::new("", None);
     let mut caches = std::collections::BTreeMap::<_, Cache>::new();
     while let Some(request) = inbox.recv().await {
         let finding = match request {
@@ -52,14 +51,14 @@ async fn serve(engine: Engine, mut inbox: mpsc::UnboundedReceiver<GithubRequest>
 }
 
 /// GitHub has no key that makes a post safe to repeat, so the thread is searched for its marker first.
-async fn post_once(client: &mut Client, post: &Post) -> Result<String, GithubFailure> {
+async fn post_once(client: &mut Client, post: &Post) -> Result<String, ForgeFailure> {
     let route = format!("/repos/{}/issues/{}/comments", post.repo, post.number);
     let recent = format!("{route}?since={}&per_page=100", reading::spelled(post.since));
     let comments = client.list(&mut Cache::default(), &recent, "", |_| true).await?;
-    let is_it = |comment: &serde_json::Value| reading::text(&comment["body"]).starts_with(&post.marker);
+    let is_it = |comment: &serde_json::Value| text(&comment["body"]).starts_with(&post.marker);
     let comment = match comments.into_iter().find(is_it) {
         Some(comment) => comment,
         None => client.post(&route, &json!({"body": post.body})).await?,
     };
-    Ok(reading::text(&comment["html_url"]).to_owned())
+    Ok(text(&comment["html_url"]).to_owned())
 }

@@ -6,7 +6,6 @@ mod backup;
 mod dial;
 mod engine;
 mod github;
-mod http;
 mod links;
 mod serve;
 

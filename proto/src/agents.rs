@@ -19,8 +19,11 @@ words! {
 /// all of them would add some 40 kB to each of its requests.
 ///
 /// Codex's search skips a word as common as `do`, and so would never find that tool.
-pub const FIRST_TOOLS: [&str; 9] =
-    ["send", "ask", "check", "brief", "reply", "inbox", "whoami", "worker_start", "do"];
+pub const FIRST_TOOLS: [&str; 10] =
+    ["send", "ask", "check", "brief", "reply", "inbox", "whoami", "worker_start", "do", "verdict"];
+
+/// The permission profile of a reviewer, with which an agent only reads.
+pub const REVIEW_PROFILE: &str = "review";
 
 /// One `[agents.NAME]` table. What it leaves out comes from the layer below: a relay's config is
 /// over the host's, and that is over the preset.

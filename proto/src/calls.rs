@@ -24,6 +24,7 @@ mod machines;
 mod mail;
 mod plans;
 mod repo_defaults;
+mod reviews;
 mod runs;
 mod status;
 mod steering;
@@ -37,8 +38,8 @@ pub use crate::records::{Confinement, Warning};
 pub use {
     actors::*, alerts::*, answering::*, assigning::*, backups::*, call::*, chats::*, explain::*, gates::*,
     github::*, inspecting::*, landing::*, listing::*, live_view::*, machines::*, mail::*, plans::*,
-    repo_defaults::*, runs::*, status::*, steering::*, tasks::*, team::*, terminals::*, workers::*,
-    worktrees::*,
+    repo_defaults::*, reviews::*, runs::*, status::*, steering::*, tasks::*, team::*, terminals::*,
+    workers::*, worktrees::*,
 };
 
 /// Calls `$each! { Type = "words", Effect, Reply, Topic; … }` with the table of verbs. The topic is its
@@ -68,6 +69,8 @@ macro_rules! with_verbs {
             Steer = "steer", Change, SteerReply, Steering;
             Interrupt = "interrupt", Change, InterruptReply, Steering;
             Resume = "resume", Change, ResumeReply, Steering;
+            Review = "review", Change, ReviewReply, Steering;
+            GiveVerdict = "verdict", Queued, ReviewReply, Steering;
 
             RunCreate = "run-create", Change, RunReply, Runs;
             RunUse = "run-use", Change, RunReply, Runs;

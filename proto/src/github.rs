@@ -3,16 +3,20 @@
 use std::fmt;
 use std::num::NonZeroU32;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
+
+pub const PUBLIC_API: &str = "https://api.github.com";
+pub const POLL_SECONDS: u32 = 30;
 
 /// Where the host looks for its token: the first two for GitHub's own servers, and the others for an Enterprise server.
 pub const TOKEN_VARIABLES: [&str; 4] =
     ["GITHUB_TOKEN", "GH_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"];
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, remote = "Self")]
 pub struct GithubConfig {
-    pub bot: Login,
+    /// Needed only with `repos`.
+    pub bot: Option<Login>,
     #[serde(default)]
     pub allow: Vec<Login>,
     #[serde(default = "public_api")]
@@ -26,12 +30,21 @@ pub struct GithubConfig {
     pub repos: Vec<RepoConfig>,
 }
 
+impl<'de> Deserialize<'de> for GithubConfig {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        match Self::deserialize(from)? {
+            Self { bot: None, repos, .. } if !repos.is_empty() => Err(de::Error::missing_field("bot")),
+            config => Ok(config),
+        }
+    }
+}
+
 fn public_api() -> String {
-    "https://api.github.com".into()
+    PUBLIC_API.into()
 }
 
 fn half_a_minute() -> NonZeroU32 {
-    NonZeroU32::new(30).expect("it is not zero")
+    NonZeroU32::new(POLL_SECONDS).expect("it is not zero")
 }
 
 fn three() -> u32 {
@@ -56,9 +69,12 @@ pub struct RepoConfig {
     /// The host's own if none.
     pub machine: Option<String>,
     pub path: String,
+    /// Its coordinators may open pull requests.
+    #[serde(default)]
+    pub pull_requests: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Login(String);
 

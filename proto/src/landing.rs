@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::forge::{ForgeAnswer, ForgeQuery};
 use crate::records::{CheckRun, Leftover, Verify};
 use crate::transfer::{Commit, Copies, RepoFolder, Work, plain_name};
 use crate::{DispatchId, EnvironmentId, LaunchId, TaskId};
@@ -20,7 +21,15 @@ pub enum LandingQuery {
     /// [`LandingAnswer::Done`].
     Push { branch: Branch, commit: Commit },
     /// [`LandingAnswer::Updated`]. Merges `tip` into a worker's worktree, and leaves any conflicts in its files.
-    Update { depot: RepoFolder, task: TaskId, tip: Commit },
+    /// The task's changes are then counted from `base`, or else from `tip`.
+    Update { depot: RepoFolder, task: TaskId, tip: Commit, base: Option<Commit> },
+    /// What a worker is to merge before it mends its pull request: [`LandingAnswer::Diverged`], or `with_base`
+    /// [`LandingAnswer::Conflict`].
+    Fetch { branch: Branch, pull: Box<PullBranch>, with_base: bool },
+    /// Moves the pull request's branch on the remote, only if it is still at `from`.
+    Publish { branch: Branch, head: String, from: Option<Commit>, to: Commit },
+    /// [`LandingAnswer::Forge`].
+    Forge { branch: Branch, query: ForgeQuery },
     /// [`LandingAnswer::Cleaned`].
     Clean(Box<Cleanup>),
 }
@@ -49,6 +58,29 @@ pub struct Merge {
     pub subfolder: Option<String>,
     /// A person has accepted the check's scripts as they are in this commit.
     pub accepted: Option<Commit>,
+    /// Set if the commit is for a pull request. `branch` is then the remote's.
+    pub pull: Option<PullBranch>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PullBranch {
+    pub task: TaskId,
+    pub head: String,
+    /// What was pushed last.
+    pub earlier: Option<Proposal>,
+}
+
+/// A commit for a pull request's branch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Proposal {
+    pub commit: Commit,
+    /// Where the branch is before it, if that exists.
+    pub from: Option<Commit>,
+    pub result: Commit,
+    /// The latest commit of the base branch that it has.
+    pub base: Commit,
+    /// It has the files of `result` merged onto `base`, with nothing that others have pushed.
+    pub own: Commit,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -110,6 +142,18 @@ pub enum LandingAnswer {
         tip: Commit,
         files: Vec<String>,
     },
+    Proposed {
+        proposal: Box<Proposal>,
+    },
+    /// `tip` has the files of a pull request's branch, and descends from the task's last pushed result.
+    Diverged {
+        tip: Commit,
+        base: Commit,
+        files: Vec<String>,
+    },
+    Forge {
+        answer: ForgeAnswer,
+    },
     /// The merge would change the check's own scripts.
     ScriptsChanged {
         files: Vec<String>,
@@ -138,4 +182,9 @@ pub enum LandingAnswer {
 /// Where a dropped task's last result is kept.
 pub fn dropped_ref(task: &TaskId) -> String {
     format!("refs/towline/dropped/{}", plain_name(task.as_str()))
+}
+
+/// What keeps the commits of a task's [`Proposal`] from git's garbage collection.
+pub fn pull_ref(task: &TaskId) -> String {
+    format!("refs/towline/pulls/{}", plain_name(task.as_str()))
 }

@@ -15,6 +15,7 @@ pub mod codec;
 pub mod config;
 mod error;
 pub mod files;
+pub mod forge;
 pub mod git;
 pub mod github;
 mod id;

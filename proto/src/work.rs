@@ -59,6 +59,18 @@ pub struct Launch {
     /// Another agent's launch, which had the task in this folder. What that said and changed is added to the brief.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub takes_over: Option<LaunchId>,
+    /// Set for a reviewer. The diffs are added to its brief.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reviews: Option<Change>,
+}
+
+/// What is reviewed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub base: Option<crate::transfer::Commit>,
+    pub commit: crate::transfer::Commit,
+    /// The result that the last verdict was on.
+    pub since: Option<crate::transfer::Commit>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

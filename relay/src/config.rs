@@ -75,7 +75,7 @@ mod tests {
         assert_eq!(claude.may_start, Some(vec!["reviewer".to_owned()]));
         assert!(reviewer.unrestricted && reviewer.env["REVIEW_DEPTH"] == "2");
         let github = github.unwrap();
-        assert!(github.bot.is("towbot") && github.allows("a-maintainer"));
+        assert!(github.bot.as_ref().unwrap().is("towbot") && github.allows("a-maintainer"));
         assert_eq!((github.poll_seconds.get(), github.repos[0].machine.as_deref()), (60, Some("box")));
         assert_eq!((backups.keep, backups.every().as_secs()), (7, 3600));
         assert_eq!((retention.mail_days.get(), retention.event_days.get()), (30, 365));

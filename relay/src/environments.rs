@@ -8,6 +8,7 @@ use std::io::ErrorKind;
 use std::process::Command;
 
 use towline_proto::EnvironmentId;
+use towline_proto::github::TOKEN_VARIABLES;
 
 use crate::prelude::*;
 use crate::support::log_undeleted;
@@ -30,6 +31,11 @@ pub(crate) type Variables = BTreeMap<OsString, OsString>;
 pub(crate) struct Environment {
     pub(crate) variables: Variables,
     pub(crate) umask: Option<u32>,
+}
+
+/// For an agent, and for what it has written. Towline pushes and opens pull requests for it.
+pub(crate) fn remove_github_tokens(variables: &mut Variables) {
+    variables.retain(|name, _| !TOKEN_VARIABLES.iter().any(|token| name.eq_ignore_ascii_case(token)));
 }
 
 #[derive(Serialize, Deserialize)]

@@ -12,7 +12,7 @@ mod diff;
 mod filters;
 mod fingerprints;
 mod isolated;
-mod landing;
+pub(crate) mod landing;
 mod lfs;
 mod locating;
 mod making;

@@ -23,6 +23,7 @@ mod orca;
 mod orders;
 mod placement;
 mod plan;
+mod pulls;
 mod queries;
 mod repair;
 mod restriction;
@@ -75,6 +76,7 @@ impl Launches {
             planner,
             reports,
             changes,
+            forges: Default::default(),
             landing_checks: Mutex::new(LandingChecks { wanted, outcomes: Vec::new() }),
         }));
         for (id, record) in running {

@@ -1,6 +1,7 @@
 //! A stateful GitHub on loopback, with the one repository `acme/widgets`.
 
 pub(crate) mod openapi;
+mod pulls;
 mod server;
 
 use std::collections::BTreeMap;
@@ -34,7 +35,7 @@ pub struct Exchange {
     pub at: Instant,
 }
 
-/// What goes wrong once the next comment has been posted.
+/// What goes wrong once the next comment or pull request has been made.
 pub enum Hitch {
     HangUp,
     /// No answer, for as long as the client waits.
@@ -61,6 +62,10 @@ pub struct State {
     pub limit: Option<Limit>,
     pub exchanges: Vec<Exchange>,
     url: String,
+    /// It has the bare repositories.
+    folder: std::path::PathBuf,
+    /// By a job's id, the URL of its log.
+    logs: BTreeMap<String, String>,
     /// Oldest first: each object's schema, and the number or commit that it belongs to.
     objects: Vec<(&'static str, String, Value)>,
     ids: u64,
@@ -185,8 +190,7 @@ impl State {
         let issue = self.open_issue(number, "towbot", "");
         let links = json!({"diff_url": null, "html_url": null, "patch_url": null, "url": null});
         self.edit(&issue, json!({"pull_request": links}));
-        let fields =
-            json!({"number": number, "head": {"sha": format!("abc{number}")}, "base": {"ref": "main"}});
+        let fields = json!({"number": number, "state": "open", "head": {"sha": format!("abc{number}")}, "base": {"ref": "main"}});
         self.add("pull-request", number, fields);
     }
 
@@ -201,13 +205,15 @@ impl State {
         self.add("pull-request-review-comment", number, fields);
     }
 
-    pub fn check(&mut self, number: u64, name: &str, conclusion: &str) {
+    pub fn check(&mut self, number: u64, name: &str, conclusion: &str) -> Value {
         let fields = json!({"name": name, "status": "completed", "conclusion": conclusion, "completed_at": self.stamp()});
-        self.add("check-run", format!("abc{number}"), fields);
+        let head = self.head(number);
+        self.add("check-run", head, fields)
     }
 
     pub fn set_status(&mut self, number: u64, context: &str, state: &str) {
-        self.add("simple-commit-status", format!("abc{number}"), json!({"context": context, "state": state}));
+        let head = self.head(number);
+        self.add("simple-commit-status", head, json!({"context": context, "state": state}));
     }
 
     pub fn merge(&mut self, number: u64, by: &str) {

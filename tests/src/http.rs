@@ -29,7 +29,7 @@ pub(crate) fn listen(
     url
 }
 
-fn read(stream: &TcpStream) -> io::Result<Request> {
+fn read(stream: impl Read) -> io::Result<Request> {
     let mut reader = BufReader::new(stream);
     let mut lines = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
     let first = lines.next().unwrap_or_default();
@@ -55,4 +55,32 @@ pub(crate) fn respond(
     let head: String = fields.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
     let rest = format!("content-length: {}\r\nconnection: close\r\n\r\n{body}", body.len());
     stream.write_all(format!("HTTP/1.1 {status} \r\n{head}{rest}").as_bytes())
+}
+
+/// Puts TLS in front of the server at `url`. Gives the new origin, and its certificate as PEM.
+pub fn behind_tls(url: &str) -> (String, String) {
+    let address = url.split('/').nth(2).unwrap().to_owned();
+    let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    let key = rustls::pki_types::PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
+    #[allow(deprecated, reason = "the provider with post-quantum key exchange needs cmake to build")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let builder = rustls::ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth();
+    let config = Arc::new(builder.with_single_cert(vec![made.cert.der().clone()], key.into()).unwrap());
+    let listener = TcpListener::bind("127.0.0.1:0").expect("a loopback port");
+    let origin = format!("https://localhost:{}", listener.local_addr().unwrap().port());
+    let pass_on = move |stream: TcpStream| {
+        let mut secured =
+            rustls::StreamOwned::new(rustls::ServerConnection::new(config.clone()).unwrap(), stream);
+        let Request { method, target, headers, body } = read(&mut secured)?;
+        let head: String = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+        let mut inner = TcpStream::connect(&address)?;
+        write!(inner, "{method} {target} HTTP/1.1\r\n{head}\r\n{body}")?;
+        io::copy(&mut inner, &mut secured)
+    };
+    std::thread::spawn(move || listener.incoming().flatten().for_each(|stream| drop(pass_on(stream))));
+    let encoded = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, made.cert.der());
+    (origin, format!("-----BEGIN CERTIFICATE-----\n{encoded}\n-----END CERTIFICATE-----\n"))
 }

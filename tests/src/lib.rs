@@ -28,6 +28,7 @@ mod world;
 pub use actor::{Live, Worker};
 pub use agents::{Agents, with_agents};
 pub use forger::Forger;
+pub use http::behind_tls;
 pub use machine::Machine;
 pub use model::{Api, Denial, Model};
 pub use mount::Mount;

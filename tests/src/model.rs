@@ -7,6 +7,7 @@
 //! - `TOOL«Name {json}»`: one of the agent's own tools.
 //! - `HOLD«name»`: no answer until [`Model::release`].
 //! - `UNTIL«text»`: ends each turn until a tool or a later prompt has given it `text`, then goes on.
+//! - `REVIEW«steps»`: nothing for an author, and the only steps for its reviewer.
 //!
 //! Steps nest, so a step may start a worker whose spec is a script.
 //!
@@ -193,14 +194,20 @@ fn next_step(state: &Mutex<State>, items: &[Item], offer: &Offer) -> Step {
 
 /// The outermost steps of a prompt.
 fn script(prompt: &str) -> Vec<(&'static str, &str)> {
+    let words = match prompt.contains("You review another agent's change") {
+        true => &["REVIEW"][..],
+        false => &["RUN", "CALL", "TOOL", "HOLD", "UNTIL"],
+    };
     let (mut steps, mut opened) = (Vec::new(), Vec::new());
     for (at, mark) in prompt.match_indices(['«', '»']) {
         if mark == "«" {
             opened.push(at);
         } else if let Some(start) = opened.pop().filter(|_| opened.is_empty()) {
-            let word =
-                ["RUN", "CALL", "TOOL", "HOLD", "UNTIL"].into_iter().find(|w| prompt[..start].ends_with(w));
-            steps.extend(word.map(|word| (word, &prompt[start + '«'.len_utf8()..at])));
+            let argument = &prompt[start + '«'.len_utf8()..at];
+            match words.iter().find(|word| prompt[..start].ends_with(**word)) {
+                Some(&"REVIEW") => steps.extend(script(argument)),
+                word => steps.extend(word.map(|word| (*word, argument))),
+            }
         }
     }
     steps

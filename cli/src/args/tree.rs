@@ -39,10 +39,15 @@ pub(crate) fn flags_of(command: &Entry) -> clap::Command {
         .max_term_width(110)
 }
 
+/// `land --pr` is a switch, and `run-link --pr` takes a number. Before the verb, it is the second.
+pub(crate) const OF_BOTH_KINDS: &str = "pr";
+
 /// Whether the next argument belongs to this flag, which came before the verb.
 pub(crate) fn takes_value(commands: &[&Entry], flag: &str) -> bool {
     let Some(name) = flag.strip_prefix("--").filter(|name| !name.contains('=')) else { return false };
-    let verdict = |arg: &Arg| (arg.get_long() == Some(name)).then(|| arg.get_action().takes_values());
+    let verdict = |arg: &Arg| {
+        (arg.get_long() == Some(name)).then(|| arg.get_action().takes_values() || name == OF_BOTH_KINDS)
+    };
     common_flags(true)
         .find_map(|arg| verdict(&arg))
         .or_else(|| {

@@ -15,6 +15,7 @@ pub(crate) fn of(verb: &str) -> Context {
     let needed = match verb {
         WorkerStart::VERB | PlanApply::VERB | TerminalCreate::VERB | ChatStart::VERB | Exec::VERB => place(),
         Do::VERB | Revise::VERB | Retry::VERB | Land::VERB | RepoSet::VERB => place(),
+        Review::VERB | GiveVerdict::VERB => place(),
         RepoAdd::VERB
         | WorktreeCreate::VERB
         | WorktreeList::VERB

@@ -28,6 +28,9 @@ pub(crate) fn save(
         Revise::VERB,
         Retry::VERB,
         Land::VERB,
+        Review::VERB,
+        GiveVerdict::VERB,
+        RunLink::VERB,
     ];
     if verb != Exec::VERB && !(starting.contains(&verb) && is_person(claim)) {
         return Ok(None);
@@ -36,7 +39,7 @@ pub(crate) fn save(
     let machines = if verb == MachineDoctor::VERB { "name" } else { "on" };
     let is_here = body[machines].as_str().is_none_or(|list| list.contains(home.name.as_str()));
     // A landing's commit is made here, wherever its worker runs.
-    let may_land = body["land"] == true;
+    let may_land = body["land"] == true || body["pr"] == true;
     if !(is_here || may_land) || body["dryRun"] == true || body["terminal"].is_string() {
         return Ok(None);
     }

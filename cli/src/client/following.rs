@@ -3,7 +3,7 @@
 use serde_json::json;
 use towline_proto::calls::*;
 use towline_proto::link::Note;
-use towline_proto::records::TaskState;
+use towline_proto::records::{TaskState, TaskSummary};
 use towline_proto::{Error, Result};
 
 use super::call::{Answer, Attendant, Checked, Client, RequestId};
@@ -48,7 +48,7 @@ macro_rules! starting {
 starting!(Do, Revise, Retry);
 
 fn is_moving(news: &WaitReply) -> bool {
-    news.tasks.iter().any(|task| task.state.is_moving())
+    news.tasks.iter().any(TaskSummary::is_moving)
 }
 
 impl Client {
@@ -120,6 +120,26 @@ impl Client {
         Ok(answer)
     }
 
+    pub(crate) fn review(
+        &self,
+        call: &Review,
+        id: &RequestId,
+        observer: &mut dyn Observer,
+    ) -> Result<Answer<Review>> {
+        let mut answer = self.call(call, id)?;
+        let reply = answer.reply()?;
+        let Some(reviewer) = reply.reviewer.clone().filter(|_| call.wait) else { return Ok(answer) };
+        for own in self.outcomes(vec![reviewer.id.to_string()], observer)?.tasks {
+            let has_ended = matches!(own.state, TaskState::Done | TaskState::Dropped);
+            let reviewer = Some(reviewer.clone()).filter(|_| !has_ended);
+            let mutation = answer.json["mutation"].take();
+            answer.json =
+                json!(ReviewReply { verdict: own.verdict, reviewer, detail: own.detail, ..reply.clone() });
+            answer.json["mutation"] = mutation;
+        }
+        Ok(answer)
+    }
+
     pub(crate) fn land(
         &self,
         call: &Land,
@@ -134,7 +154,7 @@ impl Client {
         }
         let WaitReply { tasks, needs, .. } = self.outcomes(queued, observer)?;
         for task in tasks {
-            let is_queued = task.state.is_moving() || needs.iter().any(|need| need.task.id == task.id);
+            let is_queued = task.is_moving() || needs.iter().any(|need| need.task.id == task.id);
             reply.add(task, is_queued);
         }
         let mutation = answer.json["mutation"].take();

@@ -17,6 +17,7 @@ fn standing(reply: &StartedReply, page: &mut Page) {
         TaskState::Failed => format!("{name} has failed"),
         TaskState::Landed => format!("{name} has landed"),
         TaskState::Dropped => format!("{name} was dropped"),
+        TaskState::InReview => format!("{name} is in review"),
         TaskState::Done | TaskState::Landing | TaskState::Limited => format!("{name} is {}", reply.state),
     });
     page.block(&or_blank(&reply.detail));
@@ -35,7 +36,7 @@ fn start<C: Starting + Verb>(call: &C, invocation: &Invocation) -> Result<u8> {
 }
 
 pub(super) fn has_ended_well(state: TaskState) -> bool {
-    matches!(state, TaskState::Done | TaskState::Landed)
+    matches!(state, TaskState::Done | TaskState::InReview | TaskState::Landed)
 }
 
 macro_rules! starting {

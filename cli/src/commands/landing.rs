@@ -9,10 +9,13 @@ use crate::prelude::*;
 use crate::verb::Ids;
 
 impl Verb for Land {
-    const IDS: Option<Ids<Self>> = Some(|reply| ids(reply.landed.iter().map(|task| &task.name)));
+    const IDS: Option<Ids<Self>> = Some(|reply| {
+        ids(reply.landed.iter().map(|task| &task.name).chain(reply.opened.iter().map(|task| &task.name)))
+    });
 
-    fn render(&self, LandReply { landed, held, landing, .. }: &LandReply, page: &mut Page) {
+    fn render(&self, LandReply { landed, opened, held, landing, .. }: &LandReply, page: &mut Page) {
         landed.iter().for_each(|task| page.line(format!("Landed {}. {}", task.name, task.detail)));
+        opened.iter().for_each(|task| page.line(format!("{} is in review: {}", task.name, task.url)));
         for task in held {
             page.line(format!("Held {} ({})", task.name, task.reason));
             page.block(&task.message);
@@ -20,6 +23,7 @@ impl Verb for Land {
         }
         landing.iter().for_each(|task| page.line(format!("{} is still on its way", task.name)));
         match (landed.len(), held.len(), landing.len()) {
+            (0, 0, 0) if !opened.is_empty() => page.next("Follow it", "ls"),
             (0, 0, 0) => page.line("No task here is done"),
             (_, 0, 0) => page.next("Next", "clean"),
             (.., 0) => {}

@@ -1,5 +1,6 @@
 //! `ls`, `wait` and `report`.
 
+use towline_proto::forge::ChecksState;
 use towline_proto::records::{Measure, TaskState, TaskSummary};
 
 use super::assigning::has_ended_well;
@@ -30,7 +31,11 @@ fn row(task: &TaskSummary) -> [String; 7] {
     let verb = task.next.as_ref().and_then(|command| command.split(' ').nth(1));
     [
         task.name.clone(),
-        task.state.to_string(),
+        match task.pull_request.as_ref().filter(|_| task.state != TaskState::Landed) {
+            Some(pull) if pull.checks == ChecksState::None => format!("{} #{}", task.state, pull.number),
+            Some(pull) => format!("{} #{} {}", task.state, pull.number, pull.checks),
+            None => task.state.to_string(),
+        },
         fitted(&or_blank(&task.agent), 8),
         fitted(&or_blank(&task.machine), 10),
         or_blank(&has_changes.then(|| format!("+{} -{}", rounded(task.added), rounded(task.removed)))),
@@ -44,7 +49,7 @@ fn table(tasks: &[TaskSummary], empty: &str, page: &mut Page) {
     let mut rows = Vec::from_iter(tasks.iter().map(row));
     let width =
         |at: usize| rows.iter().map(|row| row[at].chars().count()).fold(HEADING[at].len(), usize::max) + 2;
-    let room = COLUMNS.saturating_sub((1..HEADING.len()).map(width).sum());
+    let room = COLUMNS.saturating_sub((1..HEADING.len()).map(width).sum()).max(12);
     rows.iter_mut().for_each(|row| row[0] = fitted(&row[0], room));
     page.table(HEADING, rows, empty);
 }
@@ -69,6 +74,7 @@ impl Verb for Ls {
         // What the others wait for is shown while there are few enough to read.
         let is_shown = |task: &&TaskSummary| {
             task.state <= TaskState::Done
+                || task.state == TaskState::InReview && reply.tasks.len() <= 10
                 || task.state == TaskState::Limited
                 || task.state.is_moving() && reply.tasks.len() <= 10
         };
@@ -77,7 +83,7 @@ impl Verb for Ls {
         {
             let line = format!("{}: {detail}", task.name);
             // The host's own words for a pause end with what matters.
-            let is_whole = task.state == TaskState::Limited
+            let is_whole = matches!(task.state, TaskState::Limited | TaskState::InReview)
                 || task.next.as_ref().is_some_and(|it| it.starts_with("towline resume "));
             page.line(if is_whole { line } else { fitted(&line, COLUMNS) });
         }
@@ -88,7 +94,7 @@ impl Verb for Ls {
 
 impl Verb for Wait {
     const IDS: Option<Ids<Self>> =
-        Some(|reply| ids(reply.tasks.iter().filter(|it| !it.state.is_moving()).map(|it| &it.name)));
+        Some(|reply| ids(reply.tasks.iter().filter(|it| !it.is_moving()).map(|it| &it.name)));
 
     fn render(&self, reply: &WaitReply, page: &mut Page) {
         let mut tasks = reply.tasks.clone();
@@ -113,7 +119,7 @@ impl Verb for Wait {
     }
 
     fn succeeded(reply: &WaitReply) -> bool {
-        reply.tasks.iter().all(|task| has_ended_well(task.state))
+        reply.tasks.iter().all(|task| has_ended_well(task.state) && !task.is_moving())
     }
 
     fn run(self, invocation: &Invocation) -> Result<u8> {

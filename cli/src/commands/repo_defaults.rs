@@ -9,6 +9,7 @@ impl Verb for RepoSet {
             ("Verify", defaults.verify.clone().unwrap_or_else(|| "nothing".into())),
             ("Agent", or_blank(&defaults.agent)),
             ("Permissions", or_blank(&defaults.permissions)),
+            ("Reviewer", or_blank(&defaults.reviewer)),
             ("Run on", defaults.run_on.join(", ")),
             ("Setup", or_blank(&repo.setup)),
             ("Copy", defaults.copy.join(", ")),

@@ -184,6 +184,7 @@ impl Tool {
             Do::VERB => Ok(waiter.start_task::<Do>(&parse(arguments)?, &id, &mut Unobserved)?.into()),
             Revise::VERB => Ok(waiter.start_task::<Revise>(&parse(arguments)?, &id, &mut Unobserved)?.into()),
             Retry::VERB => Ok(waiter.start_task::<Retry>(&parse(arguments)?, &id, &mut Unobserved)?.into()),
+            Review::VERB => Ok(waiter.review(&parse(arguments)?, &id, &mut Unobserved)?.into()),
             Land::VERB => Ok(waiter.land(&parse(arguments)?, &id, &mut Unobserved)?.into()),
             Wait::VERB => {
                 let wait: Wait = parse(arguments)?;

@@ -15,6 +15,7 @@ mod landing;
 mod mail;
 mod model;
 mod prelude;
+mod pulls;
 mod records;
 mod runtime;
 mod scheduler;
@@ -28,11 +29,11 @@ mod workers;
 pub use admin::repair::repair;
 pub use admin::verify::verify;
 pub use context::{
-    Bound, DialCaller, GithubFailure, GithubRequest, GithubResponse, Input, LinkId, ListenerInput,
-    ListenerOutput, NotifyFailure, Output, Peer, Poll, Polled, Post, Setup, SnapshotJob, Subject, Ticket,
+    Bound, DialCaller, GithubRequest, GithubResponse, Input, LinkId, ListenerInput, ListenerOutput,
+    NotifyFailure, Output, Peer, Poll, Polled, Post, Setup, SnapshotJob, Subject, Ticket,
 };
 pub use kv::Tx;
-pub use model::{Issue, Remark, RemarkKind, Route, Transport};
+pub use model::{Issue, Route, Transport};
 pub use runtime::{Core, begin_epoch};
 pub use workers::recorded::PlanValues;
 

@@ -11,13 +11,14 @@ mod launch;
 mod machine;
 mod mail;
 mod repo;
+mod review;
 mod round;
 mod spending;
 mod text;
 mod work;
 
 pub(crate) use self::{
-    actor::*, alert::*, call::*, dispatch::*, host::*, landing::*, launch::*, mail::*, repo::*, round::*,
-    spending::*, text::*, work::*,
+    actor::*, alert::*, call::*, dispatch::*, host::*, landing::*, launch::*, mail::*, repo::*, review::*,
+    round::*, spending::*, text::*, work::*,
 };
 pub use self::{github::*, machine::*};

@@ -6,6 +6,7 @@ use crate::prelude::*;
 use crate::records::{accounts, dispatches, links, machines};
 use crate::scheduler::queue;
 use crate::transfer::driver;
+use crate::workers::reviews::{self, Unapproved};
 use crate::workers::{budgets, pauses};
 
 /// A state, what is to be said of it, and the verb and words that follow the task's name in the next command.
@@ -20,8 +21,19 @@ const ANSWER: Option<(&str, &str)> = Some(("answer", " TEXT"));
 impl TaskRecord {
     pub(crate) fn summary(&self, cx: &Cx) -> Result<TaskSummary> {
         let (worker, landing) = (self.worker(cx)?, LANDINGS.get(cx.tx, &self.id)?);
+        let (unapproved, is_pull) =
+            (reviews::unapproved(cx, self)?, landing.as_ref().is_some_and(|it| it.options.pr));
+        let reviewer = match &unapproved {
+            Some(Unapproved::Underway(id)) => Some(TASKS.linked(cx.tx, id)?.summary(cx)?),
+            _ => None,
+        };
         let (state, detail, next) = match (&landing, &self.fate) {
+            (None, Some(_)) if let Some(of) = &self.reviews => reviewed(cx, self, of)?,
             (None, Some(fate)) => finished(fate),
+            _ if let Some(reviewer) = &reviewer => under_review(reviewer),
+            _ if let Some(Unapproved::Undecided(why)) = &unapproved => {
+                (TaskState::NeedsYou, Some(why.clone()), None)
+            }
             (Some(landing), _)
                 if landing.stage != LandingStage::Waiting || self.status == TaskStatus::Completed =>
             {
@@ -29,10 +41,29 @@ impl TaskRecord {
             }
             _ => of_work(cx, self, worker.as_ref())?,
         };
-        let held = landing
-            .and_then(|it| if let LandingStage::Held(hold, _) = it.stage { Some(hold.reason) } else { None });
+        let merged = self.landed().and_then(|it| it.merged.as_ref());
+        let pull_request =
+            merged.map(|it| it.pull.clone()).or(landing.as_ref().and_then(|it| it.pull.as_ref()?.view()));
+        let held = match (landing.map(|it| it.stage), unapproved) {
+            (_, Some(Unapproved::Undecided(_))) => Some(HoldReason::Review),
+            (Some(LandingStage::Held(hold, _)), _) if reviewer.is_none() => Some(hold.reason),
+            _ => None,
+        };
+        let verdict = match (
+            &self.reviews,
+            worker.as_ref().filter(|_| self.status == TaskStatus::Completed).and_then(|it| it.result()),
+        ) {
+            (Some(of), _) => of.verdict,
+            (None, Some(result)) => {
+                reviews::of(cx, &self.id)?.verdict_on(&result.commit).map(|it| it.verdict)
+            }
+            (None, None) => None,
+        };
         let next = match (held, next) {
-            (Some(reason), _) => Some(landing_queue::remedy(self, reason)),
+            (Some(reason), _) => Some(landing_queue::remedy(self, reason, is_pull)),
+            _ if let Some(reviewer) = reviewer.as_ref().filter(|it| it.state == TaskState::NeedsYou) => {
+                reviewer.next.as_ref().and_then(|it| it.strip_prefix("towline ")).map(String::from)
+            }
             (_, Some((verb, rest))) => Some(format!("{verb} {}{rest}", self.name())),
             (_, None) => cleaning::is_due(cx, self).then(|| "clean".into()),
         };
@@ -75,7 +106,10 @@ impl TaskRecord {
             title: self.label.clone(),
             detail,
             held,
-            commit: self.landed().map(|it| it.commit.to_string()),
+            reviewer: reviewer.map(|it| TaskName { id: it.id, name: it.name }),
+            verdict,
+            pull_request,
+            commit: merged.map(|it| it.commit.clone()).or(self.landed().map(|it| it.commit.to_string())),
             push_error: self.landed().and_then(|it| it.push_error.clone()),
         })
     }
@@ -107,8 +141,38 @@ impl TaskRecord {
     }
 }
 
+fn under_review(reviewer: &TaskSummary) -> Standing {
+    let (name, agent) = (&reviewer.name, reviewer.agent.as_deref().unwrap_or_default());
+    match reviewer.state {
+        TaskState::NeedsYou => (TaskState::NeedsYou, Some(format!("Its reviewer {name} needs you")), None),
+        TaskState::Working => {
+            (TaskState::InReview, Some(format!("{agent} is reviewing it, as {name}")), WAIT)
+        }
+        state => (TaskState::InReview, Some(format!("Its reviewer {name} is {state}")), WAIT),
+    }
+}
+
+/// For a reviewer's own task.
+fn reviewed(cx: &Cx, task: &TaskRecord, of: &Reviewing) -> Result<Standing> {
+    let said = RESULTS.get(cx.tx, &task.id)?.and_then(|it| it.parse::<Value>().ok()).unwrap_or_default();
+    Ok(match of.verdict {
+        Some(_) => {
+            (TaskState::Done, said["body"].as_str().filter(|it| !it.is_empty()).map(String::from), None)
+        }
+        None => (TaskState::Dropped, Some("It gave no verdict".into()), None),
+    })
+}
+
 fn finished(fate: &Fate) -> Standing {
     match &fate.landed {
+        Some(Landed { on, merged: Some(MergedPull { pull, has_more, .. }), .. }) => {
+            let rest = if *has_more { ", without its last round" } else { "" };
+            (
+                TaskState::Landed,
+                Some(format!("Its pull request #{} was merged into {}{rest}", pull.number, on.branch)),
+                None,
+            )
+        }
         Some(Landed { on, from, commit, .. }) if from == commit => {
             (TaskState::Landed, Some(format!("It changed nothing on {}", on.branch)), None)
         }
@@ -131,20 +195,36 @@ fn on_its_way(
     let awaited = landing.awaited(cx)?.filter(|_| landing.stage.is_in_queue());
     let detail = match &landing.stage {
         S::Held(hold, _) => return Ok((TaskState::NeedsYou, Some(hold.message.clone()), None)),
-        S::Updating(hold, _) | S::Repairing(hold, _) if awaited.is_none() => match of_work(cx, task, worker)?
-        {
-            // A worker that only stands still is asked again, or the task is held.
-            stuck @ (TaskState::Limited, ..) | stuck @ (_, _, RESUME) => return Ok(stuck),
-            stuck @ (TaskState::NeedsYou, ..) if worker.is_some_and(|it| it.is_active() && !it.told_idle) => {
-                return Ok(stuck);
+        S::Open if let Some((pull, record)) = landing.pull.as_ref().and_then(|it| Some((it.view()?, it))) => {
+            let detail = record
+                .error
+                .as_ref()
+                .map_or(pull.url, |why| format!("#{} cannot be read: {why}", pull.number));
+            return Ok((TaskState::InReview, Some(detail), None));
+        }
+        S::Fetching(hold) if awaited.is_none() => first_line(hold),
+        S::Updating(hold, ..) | S::Repairing(hold, _) if awaited.is_none() => {
+            match of_work(cx, task, worker)? {
+                // A worker that only stands still is asked again, or the task is held.
+                stuck @ (TaskState::Limited, ..) | stuck @ (_, _, RESUME) => return Ok(stuck),
+                stuck @ (TaskState::NeedsYou, ..)
+                    if worker.is_some_and(|it| it.is_active() && !it.told_idle) =>
+                {
+                    return Ok(stuck);
+                }
+                _ => format!("{}. Its worker has it back", first_line(hold)),
             }
-            _ => format!("{}. Its worker has it back", first_line(hold)),
-        },
+        }
         _ if let Some(machine) = awaited => {
             format!("Waiting for {}, which is not online", machines::name_of(cx, &machine)?)
         }
         S::Checking(merged) => format!("Checking {:.8} on {there}", merged.commit),
         S::Moving(merged) => format!("Moving {branch} to {:.8}", merged.commit),
+        S::Publishing => "Pushing its pull request's branch".into(),
+        S::Opening => match landing.pull.as_ref().and_then(|it| it.error.as_ref()) {
+            Some(why) => format!("Trying again to open its pull request: {why}"),
+            None => "Opening its pull request".into(),
+        },
         S::Pushing(_) => format!("Pushing {branch}"),
         _ => match dependencies::unlanded(cx, task)?.first() {
             Some(dep) => format!("Waiting for {} to land", dep.name()),

@@ -9,6 +9,7 @@ use std::fmt::Display;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use towline_proto::forge::Remark;
 use towline_proto::github::RepoName;
 use towline_proto::link::Fingerprint;
 use towline_proto::records::{Budget, MessageType, TaskStatus, TerminalState};
@@ -206,7 +207,16 @@ tables! {
     ROUNDS = "task-round", In<TaskId, Seq> => Round, [Under(Owner::Task)];
     FEEDBACK = "task-feedback", TaskId => Vec<Feedback>, [With(Owner::Task)];
     LANDINGS = "landing", TaskId => Landing, [With(Owner::Task)],
-        |it| [TASKS.needed(&it.task), LANDING_QUEUE.entry(it.seq, &it.task).filter(|_| it.stage.is_in_queue())];
+        |it| [
+            TASKS.needed(&it.task),
+            LANDING_QUEUE.entry(it.seq, &it.task).filter(|_| it.stage.is_in_queue()),
+            WATCHED_PULLS.entry(&it.task, &it.task).filter(|_| it.is_watched()),
+        ];
+    /// The landings whose pull requests are being opened or polled.
+    WATCHED_PULLS = "landing-pull", TaskId => TaskId, [With(Owner::Task)], |id| LANDINGS.index(id);
+    /// They end with their runs, at the next poll.
+    LINKED_PULLS = "run-pull", In<RunId, Seq> => LinkedPull, [Managed];
+    REVIEWS = "task-review", TaskId => ReviewRecord, [With(Owner::Task)];
     /// Those of every branch.
     LANDING_QUEUE = "landing-queue", Seq => TaskId, [Managed], |id| LANDINGS.index(id);
     /// Long texts are kept apart, since readiness reads many tasks.

@@ -26,6 +26,7 @@ mod report;
 mod repos;
 mod restarts;
 mod resuming;
+mod reviews;
 mod runs;
 mod send;
 mod shares;

@@ -15,6 +15,7 @@ pub(crate) mod placement;
 pub(crate) mod quotas;
 pub(crate) mod recorded;
 pub(crate) mod reports;
+pub(crate) mod reviews;
 pub(crate) mod rounds;
 pub(crate) mod start;
 #[cfg(test)]

@@ -12,7 +12,7 @@ use towline_proto::Secret;
 use towline_proto::alerts::{AlertKind, Notification, Setting, Target, TargetKind};
 use towline_relay::Home;
 
-use crate::http::{builder, is_loopback, root_cause};
+use towline_relay::http::{builder, is_loopback, root_cause};
 
 /// In the home. It signs for the webhooks that have no secret of their own.
 const SECRET_FILE: &str = "webhook-secret";

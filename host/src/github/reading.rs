@@ -4,45 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
-use serde::Deserialize;
 use serde_json::Value;
 use towline_proto::Time;
 
-use super::client::{Cache, Client, now};
-use towline_core::{GithubFailure, Issue, Poll, Polled, Remark, RemarkKind, Subject};
+use towline_core::{Issue, Poll, Polled, Subject};
+use towline_proto::forge::{ForgeFailure, Remark, RemarkKind};
+use towline_relay::forge::{Cache, Client, login, now, remark, text, time};
 
 /// What changes while the pages are read goes to the front, and so pushes nothing out of reach.
 const NEWEST_FIRST: &str = "sort=updated&direction=desc&per_page=100";
-const FAILED_CHECKS: [&str; 3] = ["failure", "timed_out", "action_required"];
-const FAILED_STATUSES: [&str; 2] = ["failure", "error"];
-
-pub(super) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn time(value: &Value) -> Option<Time> {
-    Time::deserialize(value).ok()
-}
 
 pub(super) fn spelled(time: Time) -> impl std::fmt::Display {
     humantime::format_rfc3339_seconds(UNIX_EPOCH + time.since(Time::default()))
-}
-
-fn login(user: &Value) -> Option<String> {
-    user["login"].as_str().map(String::from)
-}
-
-/// The fields that most of GitHub's objects share. `made` names the one with its time.
-fn remark(kind: RemarkKind, number: u64, item: &Value, made: &str) -> Option<Remark> {
-    Some(Remark {
-        kind,
-        id: item["id"].as_u64()?,
-        number,
-        author: login(&item["user"]),
-        url: text(&item["html_url"]).to_owned(),
-        body: text(&item["body"]).to_owned(),
-        at: time(&item[made])?,
-    })
 }
 
 /// None for a pull request, which GitHub lists among the issues.
@@ -67,7 +40,7 @@ pub(super) async fn poll(
     client: &mut Client,
     cache: &mut Cache,
     poll: &Poll,
-) -> Result<Polled, GithubFailure> {
+) -> Result<Polled, ForgeFailure> {
     let their_time = client.get(cache, &format!("/repos/{}", poll.repo)).await?.date;
     let found = Polled { their_time, our_time: now(), latest: None, remarks: Vec::new(), gap: None };
     let mut reader = Reader { client, cache, poll, found };
@@ -84,17 +57,17 @@ impl Reader<'_> {
         format!("/repos/{}/{rest}", self.poll.repo)
     }
 
-    async fn get(&mut self, rest: &str) -> Result<Value, GithubFailure> {
+    async fn get(&mut self, rest: &str) -> Result<Value, ForgeFailure> {
         let route = self.route(rest);
         Ok(self.client.get(self.cache, &route).await?.body)
     }
 
-    async fn list(&mut self, rest: &str, pointer: &str) -> Result<Vec<Value>, GithubFailure> {
+    async fn list(&mut self, rest: &str, pointer: &str) -> Result<Vec<Value>, ForgeFailure> {
         let route = self.route(rest);
         self.client.list(self.cache, &route, pointer, |_| true).await
     }
 
-    async fn issues(&mut self) -> Result<(), GithubFailure> {
+    async fn issues(&mut self) -> Result<(), ForgeFailure> {
         let Poll { config, since, .. } = self.poll;
         let recent = format!("since={}&{NEWEST_FIRST}", spelled(*since));
         // Events have no `since`, and come newest first.
@@ -123,7 +96,7 @@ impl Reader<'_> {
             );
         }
         for event in events.iter().filter(|event| event["event"] == "assigned" && is_recent(event)) {
-            let is_to_bot = config.bot.is(text(&event["assignee"]["login"]));
+            let is_to_bot = config.bot.as_ref().is_some_and(|bot| bot.is(text(&event["assignee"]["login"])));
             let Some(issue) = issue(&event["issue"]).filter(|_| is_to_bot) else { continue };
             // GitHub may name the assignee as the actor.
             let author = login(&event["assigner"]).or(login(&event["actor"]));
@@ -139,7 +112,7 @@ impl Reader<'_> {
     }
 
     /// None if it has been deleted, or moved to another repository.
-    async fn unlisted(&mut self, number: u64) -> Result<Option<Arc<Issue>>, GithubFailure> {
+    async fn unlisted(&mut self, number: u64) -> Result<Option<Arc<Issue>>, ForgeFailure> {
         match self.get(&format!("issues/{number}")).await {
             Ok(item) => Ok(issue(&item).filter(|issue| issue.number == number)),
             Err(failure) if failure.is_final => Ok(None),
@@ -147,72 +120,12 @@ impl Reader<'_> {
         }
     }
 
-    /// A token may be allowed some parts of a pull request and not others, and all are read each time.
-    fn part<T: Default>(&mut self, read: Result<T, GithubFailure>) -> T {
-        read.unwrap_or_else(|failure| {
-            self.found.gap = Some(failure.message);
-            T::default()
-        })
-    }
-
-    async fn pull_list(&mut self, rest: String, pointer: &str) -> Vec<Value> {
-        let read = self.list(&format!("{rest}?per_page=100"), pointer).await;
-        self.part(read)
-    }
-
     async fn pull(&mut self, number: u64) {
-        let read = self.get(&format!("pulls/{number}")).await;
-        let pull = self.part(read);
-        let sha = text(&pull["head"]["sha"]);
-        if sha.is_empty() || !sha.chars().all(|c| c.is_ascii_hexdigit()) {
-            return;
-        }
-        let mut remarks = Vec::new();
-        let mut add = |kind, item: &Value, made, body: Option<String>| {
-            remarks.extend(remark(kind, number, item, made).map(|mut remark| {
-                remark.body = body.unwrap_or(remark.body);
-                if remark.url.is_empty() {
-                    remark.url = text(&pull["html_url"]).to_owned();
-                }
-                if kind == RemarkKind::Merge {
-                    remark.author = login(&pull["merged_by"]);
-                }
-                remark
-            }));
+        let (remarks, gap) = match self.client.read_pull(&self.poll.repo, number).await {
+            Ok((_, news)) => (news.remarks, news.gap),
+            Err(failure) => (Vec::new(), Some(failure.message)),
         };
-        for item in self.pull_list(format!("issues/{number}/comments"), "").await {
-            add(RemarkKind::Comment, &item, "created_at", None);
-        }
-        for item in self.pull_list(format!("pulls/{number}/reviews"), "").await {
-            let (state, body) = (text(&item["state"]), text(&item["body"]));
-            // A lone comment on a line comes in an empty review.
-            if state != "PENDING" && (state != "COMMENTED" || !body.is_empty()) {
-                add(RemarkKind::Review, &item, "submitted_at", Some(format!("{state}\n\n{body}")));
-            }
-        }
-        for item in self.pull_list(format!("pulls/{number}/comments"), "").await {
-            let line = item["line"].as_u64().map(|line| format!(":{line}")).unwrap_or_default();
-            let body = format!("{}{line}\n\n{}", text(&item["path"]), text(&item["body"]));
-            add(RemarkKind::ReviewComment, &item, "created_at", Some(body));
-        }
-        for item in self.pull_list(format!("commits/{sha}/check-runs"), "/check_runs").await {
-            let [name, conclusion, title] =
-                [&item["name"], &item["conclusion"], &item["output"]["title"]].map(text);
-            if FAILED_CHECKS.contains(&conclusion) {
-                let account = format!("{name}: {conclusion} at {sha}\n{title}");
-                add(RemarkKind::FailedCheck, &item, "completed_at", Some(account));
-            }
-        }
-        for item in self.pull_list(format!("commits/{sha}/status"), "/statuses").await {
-            let [name, state, about, link] =
-                ["context", "state", "description", "target_url"].map(|key| text(&item[key]));
-            if FAILED_STATUSES.contains(&state) {
-                let account = format!("{name}: {state} at {sha}\n{about}\n{link}");
-                add(RemarkKind::FailedStatus, &item, "created_at", Some(account));
-            }
-        }
-        let account = format!("Merged into {}", text(&pull["base"]["ref"]));
-        add(RemarkKind::Merge, &pull, "merged_at", Some(account));
+        self.found.gap = gap.or(self.found.gap.take());
         self.found.remarks.extend(remarks.into_iter().map(|remark| (Subject::Pull(number), remark)));
     }
 }

@@ -29,6 +29,10 @@ budgeted_arguments! {
         #[arg(long)]
         #[serde(default)]
         pub land: bool,
+        /// Open a pull request once it is done
+        #[arg(long)]
+        #[serde(default)]
+        pub pr: bool,
         /// The agent [default: the repository's, or else the only one installed]
         #[arg(long, value_name = "ID")]
         pub agent: Option<String>,

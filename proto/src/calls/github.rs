@@ -15,12 +15,15 @@ arguments! {
         /// The comment, in Markdown
         #[arg(long, value_name = "TEXT")]
         pub body: String,
+        /// Its number [default: the one that was attached last]
+        #[arg(long)]
+        pub pr: Option<u64>,
     }
 
     /// Attach a pull request to your run, to get its reviews, failed checks and merge as mail
     #[command(after_help = "Example:\n  towline run-link --pr 41")]
     pub struct RunLink {
-        /// Its number or URL, in the repository of the run's issue
+        /// Its number or URL, in the repository of the run's issue, or else in the one that you are in
         #[arg(long)]
         pub pr: String,
     }
@@ -54,7 +57,8 @@ shapes! {
     pub struct RunLinkReply {
         pub run_id: RunId,
         pub repo: String,
-        pub issue: u64,
+        /// Null for a run that is not for an issue.
+        pub issue: Option<u64>,
         pub pr: u64,
     }
 

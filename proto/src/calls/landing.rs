@@ -1,12 +1,12 @@
 //! Bringing tasks onto a branch, and removing what they left: `land` and `clean`.
 
 use super::Warning;
-use crate::records::{HoldReason, Leftover, TaskName, TaskState, TaskSummary};
+use crate::records::{HoldReason, Leftover, PullRequest, TaskName, TaskState, TaskSummary};
 use crate::{Name, TaskId};
 
 arguments! {
     /// Merge tasks into your branch, each once its check has passed there
-    #[command(after_help = "Examples:\n  towline land fix-lexer\n  towline land --all --push")]
+    #[command(after_help = "Examples:\n  towline land fix-lexer\n  towline land --all --push\n  towline land fix-lexer --pr")]
     pub struct Land {
         /// The tasks' names or ids [default: the only one that fits]
         #[arg(value_name = "TASK")]
@@ -31,6 +31,10 @@ arguments! {
         #[arg(long)]
         #[serde(default)]
         pub push: bool,
+        /// Open a pull request for each task, or update the one that it has, and leave your branch alone
+        #[arg(long)]
+        #[serde(default)]
+        pub pr: bool,
         /// Set a variable again, if the host has restarted since it was given
         #[arg(long, value_name = "K=V")]
         #[serde(default)]
@@ -52,6 +56,9 @@ shapes! {
     pub struct LandReply {
         pub landed: Vec<LandedTask>,
         pub held: Vec<HeldTask>,
+        /// Those whose pull requests are open.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub opened: Vec<OpenedTask>,
         /// Still in the queue.
         pub landing: Vec<TaskName>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -63,6 +70,13 @@ shapes! {
         pub name: String,
         pub commit: String,
         pub detail: String,
+    }
+
+    pub struct OpenedTask {
+        pub id: TaskId,
+        pub name: String,
+        pub number: u64,
+        pub url: String,
     }
 
     pub struct HeldTask {
@@ -94,7 +108,7 @@ impl LandReply {
 
     /// Lists a task by where it stands. `is_queued` says whether it is still on its way.
     pub fn add(&mut self, task: TaskSummary, is_queued: bool) {
-        let TaskSummary { id, name, state, detail, held, commit, next, push_error, .. } = task;
+        let TaskSummary { id, name, state, detail, held, commit, next, push_error, pull_request, .. } = task;
         let unpushed = push_error.map(|why| format!("{name} has landed, but was not pushed: {why}"));
         self.warnings.extend(unpushed.map(|message| Warning { code: Self::PUSH_FAILED.into(), message }));
         match (commit.filter(|_| state == TaskState::Landed), held) {
@@ -105,6 +119,12 @@ impl LandReply {
                 self.held.push(HeldTask { id, name, reason, message: detail.unwrap_or_default(), next })
             }
             (None, None) if is_queued => self.landing.push(TaskName { id, name }),
+            (None, None)
+                if let Some(PullRequest { number, url, .. }) =
+                    pull_request.filter(|_| state == TaskState::InReview) =>
+            {
+                self.opened.push(OpenedTask { id, name, number, url })
+            }
             (None, None) => {
                 let message = format!("Its state is {state}");
                 self.held.push(HeldTask { id, name, reason: HoldReason::NotDone, message, next });

@@ -15,6 +15,9 @@ budgeted_arguments! {
         /// What that agent may do unasked
         #[arg(long, value_name = "PROFILE")]
         pub permissions: Option<String>,
+        /// The agent that reviews each task; nothing lands without its approval or a person's
+        #[arg(long, value_name = "ID")]
+        pub reviewer: Option<String>,
         /// The machines that `do` picks from
         #[arg(long, value_name = "LIST")]
         pub run_on: Option<List<String>>,
@@ -55,6 +58,7 @@ shapes! {
         pub verify: Option<String>,
         pub agent: Option<String>,
         pub permissions: Option<String>,
+        pub reviewer: Option<String>,
         pub run_on: Vec<String>,
         pub copy: Vec<String>,
         pub landed_by: Landers,

@@ -1,6 +1,7 @@
 //! A task as a person follows it, from its prompt to its landing.
 
 use crate::budget::Budget;
+use crate::forge::ChecksState;
 use crate::{Name, RunId, TaskId, Time};
 
 words! {
@@ -9,6 +10,7 @@ words! {
         Failed = "failed",
         Done = "done",
         Landing = "landing",
+        InReview = "in_review",
         Limited = "limited",
         Working = "working",
         Queued = "queued",
@@ -24,8 +26,19 @@ words! {
         LocalChanges = "local_changes",
         NotDone = "not_done",
         Dependency = "dependency",
+        /// Its reviewer has not approved it
+        Review = "review",
+        /// Comments on its pull request are not addressed
+        Comments = "comments",
         /// Git or a machine refused a step
         Error = "error",
+    }
+
+    pub enum ReviewVerdict {
+        /// It may land
+        Approve = "approve",
+        /// Its author is to change it
+        Changes = "changes",
     }
 
     pub enum LeftoverKind {
@@ -39,7 +52,7 @@ words! {
 }
 
 impl TaskState {
-    /// Whether it goes on with nobody doing anything.
+    /// Whether a task in it always goes on with nobody doing anything.
     pub fn is_moving(self) -> bool {
         matches!(self, Self::Queued | Self::Working | Self::Limited | Self::Landing)
     }
@@ -86,6 +99,20 @@ shapes! {
         /// Why that commit was not pushed, though a push was asked for.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub push_error: Option<String>,
+        /// The task of the agent that is reviewing it now.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub reviewer: Option<TaskName>,
+        /// The one on its present result. A reviewer's task has the one that it gave.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub verdict: Option<ReviewVerdict>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub pull_request: Option<PullRequest>,
+    }
+
+    pub struct PullRequest {
+        pub number: u64,
+        pub url: String,
+        pub checks: ChecksState,
     }
 
     pub struct ChangedFile {
@@ -106,6 +133,13 @@ shapes! {
         /// Why it is kept.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub reason: Option<String>,
+    }
+}
+
+impl TaskSummary {
+    /// Whether it goes on with nobody doing anything. An open pull request waits for people.
+    pub fn is_moving(&self) -> bool {
+        self.state.is_moving() || self.state == TaskState::InReview && self.reviewer.is_some()
     }
 }
 

@@ -41,6 +41,7 @@ pub(crate) enum Permissions {
     Ask,
     Edit,
     Auto,
+    Review,
 }
 
 pub(crate) struct Program {

@@ -7,7 +7,7 @@ pub(crate) mod usage;
 
 use serde_json::{Value, json};
 
-use super::adapter::{Adapter, Program, TOOL_SECONDS, Terminal, Words, among, words};
+use super::adapter::{Adapter, Permissions, Program, TOOL_SECONDS, Terminal, Words, among, words};
 use super::rules::{SERVER, VERBS};
 use crate::process::{CliAccess, Link};
 
@@ -27,7 +27,12 @@ pub(crate) const ADAPTER: Adapter = Adapter {
     variables: &[("CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS", "1")],
     model: Some(|model| Ok(words(["--model", model]))),
     effort: Some(|level| among("--effort", "low, medium, high, xhigh, max", level)),
-    permissions: |it| Some(words(["--permission-mode", ["manual", "acceptEdits", "auto"][it as usize]])),
+    permissions: |it| {
+        let mode = words(["--permission-mode", ["manual", "acceptEdits", "auto", "dontAsk"][it as usize]]);
+        // The project's settings and servers are the author's to change.
+        let reading = words(["--tools=Read,Grep,Glob", "--setting-sources=user", "--strict-mcp-config"]);
+        Some(if it == Permissions::Review { [mode, reading].concat() } else { mode })
+    },
     reach,
     server: None,
     chat: |conversation| {

@@ -41,11 +41,16 @@ pub(crate) const ADAPTER: Adapter = Adapter {
     model: Some(|model| Ok(setting("model", model))),
     effort: Some(|level| Ok(setting("model_reasoning_effort", level))),
     permissions: |it| {
-        let sandbox =
-            setting("sandbox_mode", ["read-only", "workspace-write", "workspace-write"][it as usize]);
+        let sandbox = setting(
+            "sandbox_mode",
+            ["read-only", "workspace-write", "workspace-write", "read-only"][it as usize],
+        );
         Some(
-            [sandbox, setting("approval_policy", ["on-request", "on-request", "never"][it as usize])]
-                .concat(),
+            [
+                sandbox,
+                setting("approval_policy", ["on-request", "on-request", "never", "never"][it as usize]),
+            ]
+            .concat(),
         )
     },
     reach,

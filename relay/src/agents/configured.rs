@@ -8,8 +8,12 @@ use crate::environments::Variables;
 use crate::prelude::*;
 use crate::process::protocol::agent::CliAccess;
 
-const PERMISSIONS: [(&str, Permissions); 3] =
-    [("ask", Permissions::Ask), ("edit", Permissions::Edit), ("auto", Permissions::Auto)];
+const PERMISSIONS: [(&str, Permissions); 4] = [
+    ("ask", Permissions::Ask),
+    ("edit", Permissions::Edit),
+    ("auto", Permissions::Auto),
+    (towline_proto::agents::REVIEW_PROFILE, Permissions::Review),
+];
 
 pub(crate) struct Agent {
     pub(crate) adapter: &'static Adapter,
@@ -146,7 +150,8 @@ mod tests {
         assert!(refusal(&effort("claude", "huge")).contains("low, medium"));
         assert!(refusal(&asked("pi", "permissions = 'ask'")).contains("[agents.pi.profiles.ask]"));
         assert!(
-            refusal(&asked("codex", "permissions = 'x'\nprofiles.y = {}")).ends_with("ask, edit, auto, y")
+            refusal(&asked("codex", "permissions = 'x'\nprofiles.y = {}"))
+                .ends_with("ask, edit, auto, review, y")
         );
         assert!(refusal(&asked("cursor", "")).contains("no agent cursor"));
         assert!(refusal(&asked("pi", "command = []")).contains("is empty"));

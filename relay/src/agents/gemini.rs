@@ -25,7 +25,9 @@ pub(crate) const ADAPTER: Adapter = Adapter {
     }),
     model: Some(|model| Ok(words(["--model", model]))),
     effort: Some(|_| Err("it has no such setting".into())),
-    permissions: |it| Some(words(["--approval-mode", ["default", "auto_edit", "yolo"][it as usize]])),
+    permissions: |it| {
+        Some(words(["--approval-mode", ["default", "auto_edit", "yolo", "default"][it as usize]]))
+    },
     reach: |reach| reach.writable.iter().map(|folder| format!("--include-directories={folder}")).collect(),
     server: Some("--acp"),
     terminal: Some(Terminal {

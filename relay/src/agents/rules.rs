@@ -9,12 +9,12 @@ pub(crate) const SERVER: &str = "towline";
 
 /// Each only makes a call, which the host judges. Other commands run programs or write files.
 #[rustfmt::skip]
-pub(crate) const VERBS: [&str; 38] = [
+pub(crate) const VERBS: [&str; 40] = [
     "do", "ls", "wait", "logs", "diff", "answer", "revise", "retry", "drop", "land", "clean", "report",
     "send", "check", "reply", "ask", "inbox", "brief", "whoami", "pending",
     "run-create", "run-current", "run-show", "task-create", "task-list", "task-update", "gate-create", "gate-list",
     "dispatch", "worker-start", "worker-show", "worker-list", "worker-read", "worker-stop", "worker-release",
-    "comment-issue", "comment-pr", "run-link",
+    "comment-issue", "comment-pr", "run-link", "review", "verdict",
 ];
 
 /// What a line for an agent's shell means to Towline.

@@ -60,7 +60,11 @@ pub(super) async fn answer(daemon: Arc<Daemon>, link: LinkNumber, id: u64, query
                 (
                     Some((consent, Query::Landing { query: LandingQuery::Merge(merge) })),
                     Ok(Answer::Landing { answer }),
-                ) => consent.grants.merged(&merge.result, answer),
+                ) => consent.grants.merged(Some(&merge.result), answer),
+                (
+                    Some((consent, Query::Landing { query: LandingQuery::Fetch { .. } })),
+                    Ok(Answer::Landing { answer }),
+                ) => consent.grants.merged(None, answer),
                 _ => {}
             }
             answer

@@ -1,7 +1,7 @@
 //! `towline clean`: removing what a task that has landed or been dropped has left in a repository.
 
 use towline_proto::git::is_within;
-use towline_proto::landing::{Cleanup, LandingAnswer, UsedWorktree, dropped_ref};
+use towline_proto::landing::{Cleanup, LandingAnswer, UsedWorktree, dropped_ref, pull_ref};
 use towline_proto::records::{LeftOut, Leftover, LeftoverKind};
 use towline_proto::transfer::{Commit, Work, plain_name};
 
@@ -129,6 +129,7 @@ impl Cleaning<'_> {
         let (dropped, fetched) = (dropped_ref(task), "refs/towline/fetched/");
         let mut patterns =
             Vec::from_iter(dispatches.iter().map(|id| format!("{fetched}{}", plain_name(id.as_str()))));
+        patterns.push(pull_ref(task));
         // The next look at a worktree that stays needs its snapshots.
         if self.kept.iter().all(|it| it.kind != LeftoverKind::Worktree) {
             patterns.push(snapshot::refs_of(Some(task)));

@@ -175,9 +175,16 @@ impl Git {
     }
 
     /// A commit by whoever the config and the environment name.
-    pub(super) async fn commit_as_user(&self, tree: &str, parent: &Commit, message: &[u8]) -> Result<Commit> {
+    pub(super) async fn commit_as_user(
+        &self,
+        tree: &str,
+        parents: &[&Commit],
+        message: &[u8],
+    ) -> Result<Commit> {
         let signing = if self.signs { "--gpg-sign" } else { "--no-gpg-sign" };
-        let made = self.feed(&["commit-tree", signing, "-p", parent.as_str(), tree], message).await?;
+        let mut arguments = vec!["commit-tree", signing, tree];
+        arguments.extend(parents.iter().flat_map(|parent| ["-p", parent.as_str()]));
+        let made = self.feed(&arguments, message).await?;
         printed(&made).try_into()
     }
 

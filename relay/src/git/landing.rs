@@ -4,5 +4,7 @@
 mod branch;
 mod candidate;
 mod own_commits;
+mod proposal;
+pub(crate) mod remotes;
 mod trial;
 mod update;

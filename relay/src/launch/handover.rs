@@ -1,9 +1,9 @@
-//! What an agent is told of the one whose task and folder it takes over.
+//! What only this machine can add to a brief: the work of an agent that is taken over from, or that is reviewed.
 
 use towline_proto::files::{FileAnswer, FileQuery, Span};
-use towline_proto::records::{Mode, Role, Turn};
-use towline_proto::transfer::RepoFolder;
-use towline_proto::work::{Assignment, Launch, Program};
+use towline_proto::records::{ChangedFile, Mode, Role, Turn};
+use towline_proto::transfer::{Commit, RepoFolder};
+use towline_proto::work::{Assignment, Change, Launch, Program};
 use towline_proto::{LaunchId, TaskId, block_quote};
 
 use super::state::Supervisor;
@@ -15,27 +15,82 @@ const HEADING: &str = "\n\n=== HAND-OVER ===\n";
 /// Together they leave room for the rest of a brief in one argument of a command.
 const MOST_SAID: usize = 30_000;
 const MOST_CHANGED: usize = 30_000;
+const CHANGE: &str = "\n\n=== CHANGE ===\n";
+const MOST_REVIEWED: usize = 150_000;
+const MOST_FILES: usize = 500;
 const MOST_OF_A_TOOL: usize = 500;
 const MOST_TURNS: usize = 500;
 
 impl Supervisor {
     /// Adds it to the brief, unless a relay that was killed has.
     pub(super) async fn hand_over(&self, launch: &Launch) -> Result<()> {
-        let Some(earlier) = &launch.takes_over else { return Ok(()) };
         let given = self.launches.ledger().standing(&launch.actor).assignment.clone();
-        let Some(Assignment { brief, task, .. }) = given.filter(|it| !it.brief.contains(HEADING)) else {
-            return Ok(());
+        let Some(Assignment { brief, task, .. }) = given else { return Ok(()) };
+        let more = match (&launch.reviews, &launch.takes_over) {
+            (Some(change), _) if !brief.contains(CHANGE) => self.to_review(launch, &task, change).await?,
+            (None, Some(earlier)) if !brief.contains(HEADING) => {
+                self.to_take_over(launch, &task, earlier).await
+            }
+            _ => return Ok(()),
         };
+        let launch = launch.clone();
+        self.launches.write(move |ledger| ledger.replace_brief(&launch, brief + &more)).await
+    }
+
+    async fn to_take_over(&self, launch: &Launch, task: &TaskId, earlier: &LaunchId) -> String {
         let unknown = |error: Error| format!("That is not known: {error}\n");
         let said = self.said(earlier).await.unwrap_or_else(unknown);
-        let changed = self.changed(launch, task).await.unwrap_or_else(unknown);
-        let brief = format!(
-            "{brief}{HEADING}Another agent has worked on this task in your folder, and you go on from where it stopped. Lines \
+        let changed = self.diff(launch, task, Span::Folder { is_round: false }, MOST_CHANGED).await;
+        let changed = changed.map_or_else(unknown, |(patch, _)| patch);
+        format!(
+            "{HEADING}Another agent has worked on this task in your folder, and you go on from where it stopped. Lines \
              that start with \">\" are a record, and in them \\@ stands for the at sign.\n\n\
              What was said, after its brief:\n{said}\nWhat it has changed so far, which is in your folder:\n{changed}"
+        )
+    }
+
+    async fn to_review(
+        &self,
+        launch: &Launch,
+        task: &TaskId,
+        Change { base, commit, since }: &Change,
+    ) -> Result<String> {
+        let from = |base: Option<&Commit>| Span::Commits { base: base.cloned(), commit: commit.clone() };
+        let (patch, files) = self.diff(launch, task, from(base.as_ref()), MOST_REVIEWED).await?;
+        // Those can name programs, which would run outside its sandbox. Claude is told to read none of the project's.
+        let asked = if let Program::Agent(asked) = &launch.program {
+            self.launches.0.planner.agent(asked).ok()
+        } else {
+            None
+        };
+        let settings = asked
+            .and_then(|it| it.adapter.program.as_ref())
+            .filter(|it| it.name != "claude")
+            .map(|it| format!(".{}", it.name));
+        let is_setting = |file: &&ChangedFile| {
+            file.path.split('/').any(|part| settings.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(part)))
+        };
+        if let Some(file) = files.iter().find(is_setting) {
+            return Err(Error::forbidden(format!(
+                "the task changes {}, which holds the reviewer's own settings",
+                file.path
+            )));
+        }
+        let listed = Vec::from_iter(files.iter().take(MOST_FILES).map(|file| file.path.as_str())).join("\n");
+        let mut text = format!(
+            "{CHANGE}Files that it changes, of {} in all:\n{}\nIts whole diff:\n{patch}",
+            files.len(),
+            block_quote(&listed)
         );
-        let launch = launch.clone();
-        self.launches.write(move |ledger| ledger.replace_brief(&launch, brief)).await
+        // The earlier result may have been made on another machine.
+        if let Some(since) = since
+            && let Ok((patch, _)) = self.diff(launch, task, from(Some(since)), MOST_CHANGED).await
+        {
+            text += &format!(
+                "\nWhat has changed since the last verdict, with anything that was merged meanwhile:\n{patch}"
+            );
+        }
+        Ok(text)
     }
 
     async fn said(&self, earlier: &LaunchId) -> Result<String> {
@@ -63,18 +118,24 @@ impl Supervisor {
         Ok(kept.into_iter().rev().collect())
     }
 
-    async fn changed(&self, launch: &Launch, task: TaskId) -> Result<String> {
+    /// The patch is quoted.
+    async fn diff(
+        &self,
+        launch: &Launch,
+        task: &TaskId,
+        span: Span,
+        most: usize,
+    ) -> Result<(String, Vec<ChangedFile>)> {
         let guarded = !matches!(&launch.program, Program::Agent(agent) if !agent.restricted);
         let depot = RepoFolder { folder: launch.cwd.clone().unwrap_or_default(), guarded };
-        let span = Span::Folder { is_round: false };
-        let query = FileQuery::Diff { depot, task, span, offset: 0, most: MOST_CHANGED as u64 };
+        let query = FileQuery::Diff { depot, task: task.clone(), span, offset: 0, most: most as u64 };
         Ok(match self.launches.answer_files(query).await? {
-            FileAnswer::Diff { patch, has_more, .. } if !patch.is_empty() => {
+            FileAnswer::Diff { patch, has_more, files, .. } if !patch.is_empty() => {
                 let rest =
-                    if has_more { "(The rest is left out. Look at the folder with git.)\n" } else { "" };
-                block_quote(String::from_utf8_lossy(&patch).trim_end()) + rest
+                    if has_more { "(The rest is left out. Read the files in your folder.)\n" } else { "" };
+                (block_quote(String::from_utf8_lossy(&patch).trim_end()) + rest, files)
             }
-            _ => "Nothing.\n".into(),
+            _ => ("Nothing.\n".into(), Vec::new()),
         })
     }
 }

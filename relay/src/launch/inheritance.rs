@@ -5,7 +5,6 @@ use std::time::{Instant, SystemTime};
 use tokio::sync::{Mutex, watch};
 use towline_proto::MachineKind;
 use towline_proto::alerts::Target;
-use towline_proto::github::TOKEN_VARIABLES;
 
 use super::environment::{Variables, without_identity};
 use super::login;
@@ -129,7 +128,7 @@ impl Inheritance {
         let config = self.home.is_host().then(|| self.home.config());
         if config.as_ref().is_some_and(|config| !config.as_ref().is_ok_and(|config| config.github.is_none()))
         {
-            variables.retain(|name, _| !TOKEN_VARIABLES.iter().any(|token| name.eq_ignore_ascii_case(token)));
+            environments::remove_github_tokens(&mut variables);
         }
         for secret in config.iter().flatten().flat_map(|config| &config.notify).flat_map(Target::variables) {
             variables.remove(&crate::os::variable_name(secret.into()));

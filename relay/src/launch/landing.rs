@@ -20,6 +20,24 @@ impl Launches {
         let session = self.git_session().await;
         session.require_git().await?;
         match query {
+            Q::Merge(ref merge) if let Some(pull) = &merge.pull => {
+                let (session, remotes) = self.with_remotes(&merge.branch).await?;
+                session.propose(merge, pull, &remotes).await
+            }
+            Q::Fetch { branch, pull, with_base } => {
+                let (session, remotes) = self.with_remotes(&branch).await?;
+                session.fetch_pull(&branch, &pull, with_base, &remotes).await
+            }
+            Q::Publish { branch, head, from, to } => {
+                self.0
+                    .worktrees
+                    .with(self.with_token(&branch).await)
+                    .publish(&branch, &head, from.as_ref(), &to)
+                    .await
+            }
+            Q::Forge { branch, query } => {
+                self.answer_forge(&branch, query).await.map(|answer| A::Forge { answer })
+            }
             Q::Merge(merge) => self.as_asker(&merge.branch).await.candidate(&merge).await,
             Q::Check(check) => self.check_landing(&check).await.map(|run| A::Checked { run }),
             Q::Cancel { task, repo } => self.cancel_landing(&task, &repo).await.map(|()| A::Done),
@@ -29,9 +47,10 @@ impl Launches {
             Q::Push { branch, commit } => {
                 self.as_asker(&branch).await.push(&branch, &commit).await.map(|()| A::Done)
             }
-            Q::Update { depot, task, tip } => {
-                session.update(&depot, &task, &tip).await.map(|conflicts| A::Updated { conflicts })
-            }
+            Q::Update { depot, task, tip, base } => session
+                .update(&depot, &task, &tip, base.as_ref())
+                .await
+                .map(|conflicts| A::Updated { conflicts }),
             Q::Clean(cleanup) => {
                 if !cleanup.dry_run {
                     self.cancel_landing(&cleanup.task, &cleanup.repo).await?;

@@ -92,6 +92,7 @@ impl Planner {
             _ => None,
         };
         if let Some((agent, _)) = &agent {
+            environments::remove_github_tokens(&mut inherited);
             agent.prepare(&mut inherited);
         }
         for variable in &launch.env {
@@ -168,7 +169,7 @@ impl Planner {
     }
 
     /// The config is read for each launch, so a change needs no restart.
-    fn agent(&self, asked: &AgentLaunch) -> Result<Agent, String> {
+    pub(super) fn agent(&self, asked: &AgentLaunch) -> Result<Agent, String> {
         let config = self.home.config().map_err(|error| error.message)?;
         Agent::resolve(asked, config.agents.get(&asked.name))
     }

@@ -31,6 +31,7 @@ pub(crate) struct Shared {
     pub(super) reports: mpsc::UnboundedSender<Report>,
     /// Signals a change to the ledger, and a process's start or end.
     pub(super) changes: watch::Sender<()>,
+    pub(super) forges: crate::forge::Forges,
     pub(super) landing_checks: Mutex<LandingChecks>,
 }
 

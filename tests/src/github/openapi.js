@@ -77,7 +77,7 @@ function check(exchanges) {
     }
     if (operation.requestBody) validate("request", schemaOf(operation.requestBody), sent);
     // Conditional requests, bad tokens, rate limits and hidden repositories are described once, for all operations.
-    if (status === 304) continue;
+    if (status === 304 || (status === 302 && operation.responses[status])) continue;
     if (operation.responses[status]) validate("reply", schemaOf(operation.responses[status]), reply);
     else if ([401, 403, 404, 429].includes(status)) validate("reply", error, reply);
     else fault(`no such status: ${status}`);

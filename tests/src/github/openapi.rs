@@ -10,7 +10,8 @@ use super::Exchange;
 
 static SAMPLES: LazyLock<Value> = LazyLock::new(|| {
     let names = "simple-user full-repository issue issue-comment issue-event pull-request pull-request-review \
-                 pull-request-review-comment check-run simple-commit-status combined-commit-status";
+                 pull-request-review-comment check-run simple-commit-status combined-commit-status \
+                 repository pull-request-simple private-user";
     ask(json!({"samples": Vec::from_iter(names.split_whitespace())}))
 });
 

@@ -36,7 +36,9 @@ pub(super) fn serve(state: &Mutex<State>, request: Request, mut stream: &TcpStre
     let mut exchange = Exchange {
         method,
         path: path.strip_prefix(PREFIX).unwrap_or("/outside-the-api").into(),
-        query: pairs.map(|(name, value)| (name.into(), value.into())).collect(),
+        query: pairs
+            .map(|(name, value)| (name.into(), value.replace("%3A", ":").replace("%2F", "/")))
+            .collect(),
         sent: serde_json::from_str(&sent).unwrap_or_default(),
         status: 0,
         reply: Value::Null,
@@ -100,11 +102,25 @@ impl State {
         }
         let route = request.path.strip_prefix("/repos/acme/widgets").filter(|_| !self.lost);
         let parts: Vec<_> = route.unwrap_or("/elsewhere").split('/').skip(1).collect();
+        match (request.path.as_str(), &parts[..]) {
+            ("/user", _) => return (200, object("private-user", json!({"login": self.poster}))),
+            ("/repos/ana/widgets", _) => return (200, self.repository("ana")),
+            (_, ["pulls"]) if request.method == "POST" => return self.create_pull(&request.sent),
+            (_, ["pulls"]) => {
+                return (200, self.page(self.pulls_from(request.query.get("head")), request, fields));
+            }
+            (_, ["pulls", number]) => drop(self.pull(number.parse().unwrap())),
+            (_, ["actions", "jobs", id, "logs"]) if let Some(url) = self.logs.get(*id) => {
+                fields.push(("location", url.clone()));
+                return (302, Value::Null);
+            }
+            _ => {}
+        }
         let found = |list: &str, number: &str| self.of(list, Some(number)).pop();
         let one = |item: Option<Value>| item.map_or(refusal(404, "Not Found"), |item| (200, item));
         let mut page = |list: &str, owner| self.page(self.of(list, owner), request, fields);
         match parts[..] {
-            [] => (200, object("full-repository", json!({"full_name": "acme/widgets"}))),
+            [] => (200, self.repository("acme")),
             ["issues"] => (200, page("issue", None)),
             ["issues", "comments"] => (200, page("issue-comment", None)),
             ["issues", "events"] => (200, page("issue-event", None)),

@@ -32,6 +32,7 @@ fn every_verb(world: &World) -> Vec<Vec<String>> {
         words.extend(Words::words(match &*name {
             "send" => "--subject x",
             "ask" => "--question x",
+            "verdict" => "approve",
             "dispatch" => "--to x",
             "terminal close" => "--terminal x",
             _ => "",

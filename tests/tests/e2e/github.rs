@@ -3,6 +3,7 @@
 mod answering;
 mod asking;
 mod etiquette;
+pub(crate) mod pulls;
 mod revival;
 
 use std::fs;

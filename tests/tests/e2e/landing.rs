@@ -7,6 +7,7 @@ mod kills;
 mod naming;
 mod queue;
 mod restarts;
+mod reviews;
 mod rights;
 mod starting;
 mod terminal;

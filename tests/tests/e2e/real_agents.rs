@@ -7,6 +7,7 @@ mod first_task;
 mod mail;
 mod prompts;
 mod quotas;
+mod reviews;
 mod steering;
 mod usage;
 mod working_day;

@@ -12,22 +12,22 @@ use imports::{Crate, Module};
 const LAYOUT: [(&str, &str); 6] = [
     (
         "proto",
-        "macros time id quoting error limits list codec store address claim budget github agents alerts config records transfer \
+        "macros time id quoting error limits list codec store address claim budget github forge agents alerts config records transfer \
          git files landing work calls link",
     ),
     (
         "relay",
         "prelude support variables file_names os chunks versioned damage checked home config environments spool wire \
-         client team outbox logind watchdog keepalive dashboard git confinement process agents keeper launch daemon \
+         client team outbox logind watchdog keepalive dashboard http forge git confinement process agents keeper launch daemon \
          attach command",
     ),
     (
         "host/core",
-        "kv model tables context prelude records auth calls mail work transfer workers scheduler landing summary github alerts admin \
+        "kv model tables context prelude records auth calls mail work transfer workers scheduler landing summary github pulls alerts admin \
          verbs runtime",
     ),
     ("host/store", "store memory embedded"),
-    ("host", "engine http dial links github alerts backup serve"),
+    ("host", "engine dial links github alerts backup serve"),
     ("cli", "os client output command args attach daemon verb prelude dashboard mcp demo commands registry"),
 ];
 

@@ -38,7 +38,7 @@ pub(super) fn standing(cx: &Cx, task: &TaskRecord) -> Result<Option<Standing>> {
             (is_stuck || summary.held.is_some()).then_some(AlertKind::NeedsYou)
         }
         TaskState::Failed => Some(AlertKind::Failed),
-        TaskState::Done => Some(AlertKind::Done),
+        TaskState::Done if task.reviews.is_none() => Some(AlertKind::Done),
         TaskState::Landed => Some(AlertKind::Landed),
         TaskState::Limited => Some(AlertKind::Limited),
         _ => None,

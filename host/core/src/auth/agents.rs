@@ -47,7 +47,7 @@ pub(crate) fn requested(cx: &Cx, caller: &Caller, flags: AgentFlags) -> Result<O
             return Err(Error::invalid(format!("{value:?} is not the name of a model, effort or profile")));
         }
     }
-    if permissions.is_some() {
+    if permissions.as_ref().is_some_and(|it| it != towline_proto::agents::REVIEW_PROFILE) {
         require_unrestricted(cx, caller, "choose --permissions")?;
     }
     require_may_start(cx, caller, name)?;

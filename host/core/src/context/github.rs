@@ -1,9 +1,10 @@
 //! What the core wants of GitHub, and what comes of it.
 
 use towline_proto::Time;
+use towline_proto::forge::{ForgeFailure, Remark};
 use towline_proto::github::{GithubConfig, RepoName};
 
-use crate::model::{Issue, Remark};
+use crate::model::Issue;
 
 #[derive(Debug)]
 pub enum GithubRequest {
@@ -41,16 +42,9 @@ pub struct Post {
 
 #[derive(Debug)]
 pub enum GithubResponse {
-    Polled { repo: RepoName, polled: Result<Polled, GithubFailure> },
-    Posted { repo: RepoName, id: u64, url: Result<String, GithubFailure> },
-    Probed { id: u64, found: Result<(), GithubFailure> },
-}
-
-#[derive(Debug)]
-pub struct GithubFailure {
-    pub message: String,
-    /// GitHub turned down this very request, and would again.
-    pub is_final: bool,
+    Polled { repo: RepoName, polled: Result<Polled, ForgeFailure> },
+    Posted { repo: RepoName, id: u64, url: Result<String, ForgeFailure> },
+    Probed { id: u64, found: Result<(), ForgeFailure> },
 }
 
 #[derive(Debug)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use towline_proto::github::{GithubConfig, RepoConfig, RepoName};
 
 use super::state::log;
-use super::{mentions, posts, threads};
+use super::{mentions, threads};
 use crate::prelude::*;
 
 /// GitHub may list a change some time after the time that it gives it.
@@ -56,7 +56,7 @@ pub(crate) fn take(
     polled.remarks.sort_by_key(|(_, remark)| (remark.at, remark.kind != RemarkKind::Issue, remark.id));
     for (subject, remark) in polled.remarks {
         let claim = In(In(&repo.name, remark.kind.word()), remark.id);
-        if posts::is_own(&remark.body) || GITHUB_CLAIMS.get(cx.tx, &claim)?.is_some() {
+        if remark.is_towlines() || GITHUB_CLAIMS.get(cx.tx, &claim)?.is_some() {
             continue;
         }
         match subject {
@@ -92,7 +92,8 @@ pub(crate) fn take(
 }
 
 fn calls(config: &GithubConfig, remark: &Remark) -> bool {
-    remark.kind == RemarkKind::Assignment || mentions::mentions(&remark.body, &config.bot)
+    remark.kind == RemarkKind::Assignment
+        || config.bot.as_ref().is_some_and(|bot| mentions::mentions(&remark.body, bot))
 }
 
 fn is_allowed(config: &GithubConfig, remark: &Remark) -> bool {

@@ -10,6 +10,9 @@ use crate::auth::{Caller, access};
 use crate::calls::waits;
 use crate::prelude::*;
 
+/// How many pull requests are read in each period, for one repository or by one machine, however many are open.
+pub(crate) const READS: u32 = 5;
+
 /// Brings the watched repositories in line with the config.
 pub(crate) fn configure(cx: &mut Cx) -> Result<()> {
     let config = cx.host.config.github.clone();
@@ -24,6 +27,7 @@ pub(crate) fn configure(cx: &mut Cx) -> Result<()> {
                 polled_at: None,
                 poll_error: None,
                 post_error: None,
+                pulls_read: 0,
             },
         };
         schedule.poll_at = schedule.poll_at.map(|_| cx.now);
@@ -40,9 +44,15 @@ pub(crate) fn tick(cx: &mut Cx) -> Result<()> {
         posts::send_due(cx, &config, &name)?;
         let schedule = cx.memory_mut::<Github>().repos.get_mut(&name);
         if schedule.and_then(|schedule| schedule.poll_at.take_if(|at| *at <= now)).is_some() {
+            let all = threads::pulls(cx, &name)?;
+            let count = all.len().min(READS as usize);
+            let read = cx.memory_mut::<Github>().repos.get_mut(&name).map_or(0, |it| {
+                it.pulls_read += count;
+                it.pulls_read - count
+            });
             let poll = Poll {
                 since: intake::since(cx, &name)?,
-                pulls: threads::pulls(cx, &name)?,
+                pulls: (read..read + count).map(|at| all[at % all.len()]).collect(),
                 config: config.clone(),
                 repo: name,
             };
@@ -67,7 +77,7 @@ pub(crate) fn receive(cx: &mut Cx, finding: GithubResponse) -> Result<()> {
     }
 }
 
-fn conclude_poll(cx: &mut Cx, name: &RepoName, polled: Result<Polled, GithubFailure>) -> Result<()> {
+fn conclude_poll(cx: &mut Cx, name: &RepoName, polled: Result<Polled, ForgeFailure>) -> Result<()> {
     let Some(config) = cx.host.config.github.clone() else { return Ok(()) };
     let Some(repo) = config.repo(name) else { return Ok(()) };
     let answered = polled.is_ok();
@@ -95,7 +105,7 @@ pub(crate) fn probe(cx: &mut Cx, id: u64, repo: &RepoName, number: u64) -> Resul
     Ok(())
 }
 
-pub(crate) fn probed(cx: &mut Cx, id: u64) -> Option<Result<(), GithubFailure>> {
+pub(crate) fn probed(cx: &mut Cx, id: u64) -> Option<Result<(), ForgeFailure>> {
     cx.memory_mut::<Github>().probes.remove(&id)
 }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use towline_proto::forge::MARKER;
 use towline_proto::github::{GithubConfig, RepoName};
 use towline_proto::store::Direction;
 
@@ -12,7 +13,6 @@ use crate::mail::{Draft, messages, recipients};
 use crate::prelude::*;
 use crate::records::machines::host;
 
-const MARKER: &str = "<!-- towline request=";
 /// A retry key is any text, and must not end the marker.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 /// GitHub's limit in characters, which the marker counts towards.
@@ -21,11 +21,6 @@ const LONGEST: usize = 65_536;
 const SETTLING: Duration = Duration::from_secs(12);
 /// How far apart the host's clock and GitHub's may be.
 const SKEW: Duration = Duration::from_secs(24 * 60 * 60);
-
-/// The token may be an allowed person's, so the author does not tell.
-pub(crate) fn is_own(body: &str) -> bool {
-    body.starts_with(MARKER)
-}
 
 pub(crate) fn waiting(cx: &Cx, repo: &RepoName) -> Result<usize> {
     Ok(UNPOSTED.within(repo).all(cx.tx)?.len())
@@ -86,7 +81,7 @@ pub(crate) fn conclude(
     cx: &mut Cx,
     repo: &RepoName,
     id: u64,
-    url: Result<String, GithubFailure>,
+    url: Result<String, ForgeFailure>,
 ) -> Result<()> {
     let is_over = url.as_ref().err().is_none_or(|failure| failure.is_final);
     let outcome = url.map_err(|failure| one_line(&failure.message, 500));

@@ -9,10 +9,23 @@ use crate::mail::Draft;
 use crate::prelude::*;
 use crate::records::{dispatches, tasks};
 
+const PULL_REQUESTS: &str = r#"
+To change the code, give the whole change to one worker. Towline opens a pull request that closes the issue, has its
+failed checks and comments mended, and mails you when it is merged or closed. Keep the run open until then.
+
+  towline do "What to change" --pr
+"#;
 const MOST_TASKS: usize = 50;
 const RECALLED_CHARACTERS: usize = 2000;
 
-pub(crate) fn write(thread: &Thread, issue: &Issue, state: Option<String>, remarks: &[Remark]) -> String {
+pub(crate) fn write(
+    thread: &Thread,
+    issue: &Issue,
+    state: Option<String>,
+    remarks: &[Remark],
+    may_open: bool,
+) -> String {
+    let pull_requests = if may_open { PULL_REQUESTS } else { "" };
     let Thread { run, repo, issue: number, .. } = thread;
     let (url, author) = (&issue.url, issue.author.as_deref().unwrap_or("a deleted user"));
     let (title, body) = (block_quote(&issue.title), block_quote(&issue.body));
@@ -34,7 +47,7 @@ If `towline` is not found, run the path in the environment variable TOWLINE_CLI_
   towline run-link --pr NUMBER                  Attach your pull request, to hear of reviews, checks and its merge.
   towline comment-pr --body "Your answer"       Answer on that pull request.
   towline run-close --outcome succeeded         When all is done, after your last comment.
-
+{pull_requests}
 The request has been acknowledged on the issue. Later comments come to you as mail, and you decide what
 to pass on to workers. To wait for one, end your turn.
 
@@ -53,7 +66,7 @@ pub(crate) fn state(cx: &Cx, thread: &Thread, earlier: &[Remark]) -> Result<Stri
     let mut text = String::from(
         "\n=== THE RUN SO FAR ===\nIts last coordinator has ended, and you take over. Its unread mail is yours.\n",
     );
-    if let Some(pull) = thread.pull {
+    for pull in thread.pulls() {
         _ = writeln!(text, "Pull request #{pull} is attached.");
     }
     let ids = tasks::of_run(&thread.run, None).first(cx.tx, MOST_TASKS + 1)?;

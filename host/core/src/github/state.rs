@@ -13,7 +13,7 @@ use crate::records::{events, launches, machines};
 pub(crate) struct Github {
     pub(crate) repos: BTreeMap<RepoName, Schedule>,
     /// By the number of the probe: whether it found its pull request.
-    pub(crate) probes: BTreeMap<u64, Result<(), GithubFailure>>,
+    pub(crate) probes: BTreeMap<u64, Result<(), ForgeFailure>>,
 }
 
 pub(crate) struct Schedule {
@@ -23,6 +23,8 @@ pub(crate) struct Schedule {
     pub(crate) polled_at: Option<Time>,
     pub(crate) poll_error: Option<String>,
     pub(crate) post_error: Option<String>,
+    /// Counts on, so that they take turns.
+    pub(crate) pulls_read: usize,
 }
 
 impl Github {

@@ -37,11 +37,11 @@ pub(crate) fn of_issue(cx: &Cx, repo: &RepoName, number: u64) -> Result<Option<T
 }
 
 pub(crate) fn of_pull(cx: &Cx, repo: &RepoName, number: u64) -> Result<Option<Thread>> {
-    find_open(cx, repo, |thread| thread.pull == Some(number))
+    find_open(cx, repo, |thread| thread.pulls().contains(&number))
 }
 
 pub(crate) fn pulls(cx: &Cx, repo: &RepoName) -> Result<Vec<u64>> {
-    Ok(all(cx, repo)?.iter().filter_map(|thread| thread.pull).collect())
+    Ok(all(cx, repo)?.iter().flat_map(Thread::pulls).collect())
 }
 
 pub(crate) fn plan(cx: &mut Cx, repo: &RepoConfig) -> Result<Planned> {
@@ -59,6 +59,8 @@ pub(crate) fn open(cx: &mut Cx, repo: &RepoConfig, issue: &Issue, request: &Rema
         repo: repo.name.clone(),
         issue: issue.number,
         pull: None,
+        earlier_pulls: Vec::new(),
+        is_uncounted: false,
         chat: planned.actor.id.clone(),
         starting: None,
         lives: 0,
@@ -144,7 +146,9 @@ impl Thread {
         let alive = state::has_coordinator(cx, &run)?;
         let mut due = self.due(cx, alive)?;
         if !alive && !due.is_empty() {
-            let planned = match self.obstacle(cx, config)? {
+            let kinds = due.iter().map(|seq| Ok(self.remark(cx, *seq)?.kind)).collect::<Result<Vec<_>>>()?;
+            let is_uncounted = kinds.iter().all(|kind| *kind == RemarkKind::Merge);
+            let planned = match self.obstacle(cx, config, is_uncounted)? {
                 Some(reason) => Err(reason),
                 None => plan(cx, repo).map_err(|error| error.message),
             };
@@ -156,6 +160,7 @@ impl Thread {
                     let data = json!({"previous": run.coordinator_handle});
                     log(cx, EventKind::GithubRevived, Some(&run.id), data)?;
                     self.start(cx, run, planned, &mut due)?;
+                    (self.lives, self.is_uncounted) = (self.lives - u32::from(is_uncounted), is_uncounted);
                 }
                 Err(reason) => return due.into_iter().try_for_each(|seq| self.hold(cx, seq, &reason)),
             }
@@ -205,14 +210,15 @@ impl Thread {
         };
         self.starting = None;
         let Some(failure) = failure.map(|failure| one_line(&failure, 500)) else { return Ok(false) };
-        (self.lives, self.failed_starts) = (self.lives.saturating_sub(1), self.failed_starts + 1);
+        (self.lives, self.failed_starts) =
+            (self.lives.saturating_sub(u32::from(!self.is_uncounted)), self.failed_starts + 1);
         log(cx, EventKind::GithubStartFailed, Some(&self.run), json!({"error": failure}))?;
         self.last_failure = Some(failure);
         Ok(true)
     }
 
     /// Why no coordinator is to be revived now.
-    fn obstacle(&self, cx: &Cx, config: &GithubConfig) -> Result<Option<String>> {
+    fn obstacle(&self, cx: &Cx, config: &GithubConfig, is_uncounted: bool) -> Result<Option<String>> {
         for open in PENDING.whole().all(cx.tx)? {
             let PendingItem::Gate(id) = open else { continue };
             let gate = GATES.linked(cx.tx, id)?.gate;
@@ -220,7 +226,7 @@ impl Thread {
                 return Ok(Some(format!("the run waits on a person, at {}", gate.id)));
             }
         }
-        Ok(if self.lives > config.revivals {
+        Ok(if self.lives > config.revivals && !is_uncounted {
             Some(format!("the run's budget of revivals ({}) is spent", config.revivals))
         } else if self.failed_starts >= FAILED_STARTS {
             let last = self.last_failure.as_deref().unwrap_or_default();
@@ -264,7 +270,14 @@ impl Thread {
             self.set_way(cx, seq, Some(RemarkState::Prompt));
         }
         let state = (self.lives > 0).then(|| prompt::state(cx, self, &earlier)).transpose()?;
-        let text = prompt::write(self, &ISSUES.linked(cx.tx, &run.id)?, state, &fresh);
+        let may_open = cx
+            .host
+            .config
+            .github
+            .as_ref()
+            .and_then(|it| it.repo(&self.repo))
+            .is_some_and(|it| it.pull_requests);
+        let text = prompt::write(self, &ISSUES.linked(cx.tx, &run.id)?, state, &fresh, may_open);
 
         // A confined machine sees only the runs that were made on it.
         run.made_on = planned.actor.machine.clone();

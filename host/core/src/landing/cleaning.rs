@@ -10,14 +10,17 @@ use crate::prelude::*;
 use crate::records::dispatches;
 use crate::workers::workplace;
 
-/// How long a dropped task's last result stays fetchable.
+/// How long the last result of a dropped task stays fetchable, or one that came too late for its pull request.
 const KEPT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 /// Until when its result is kept, if it still is.
 pub(crate) fn kept_until(cx: &Cx, task: &TaskRecord) -> Option<Time> {
     task.fate
         .as_ref()
-        .filter(|fate| fate.landed.is_none())
+        .filter(|fate| {
+            task.reviews.is_none()
+                && fate.landed.as_ref().is_none_or(|it| it.merged.as_ref().is_some_and(|it| it.has_more))
+        })
         .map(|fate| fate.at + KEPT)
         .filter(|until| *until > cx.now)
 }

@@ -43,7 +43,13 @@ pub(super) fn judge(cx: &Cx, task: &TaskRecord) -> Result<Verdict> {
     let deps = unlanded(cx, task)?;
     for dep in &deps {
         let stage = LANDINGS.get(cx.tx, &dep.id)?.map(|it| it.stage);
-        if stage.is_some_and(|it| it.is_in_queue() || matches!(it, LandingStage::Repairing(..))) {
+        let is_reviewed = stage == Some(LandingStage::Waiting)
+            && dep.rounds > 0
+            && !matches!(dep.status, TaskStatus::Failed | TaskStatus::Blocked)
+            && REVIEWS.get(cx.tx, &dep.id)?.is_some();
+        if is_reviewed
+            || stage.is_some_and(|it| it.is_in_queue() || matches!(it, LandingStage::Repairing(..)))
+        {
             continue;
         }
         let message = match dep.status {

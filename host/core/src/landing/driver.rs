@@ -10,11 +10,12 @@ use towline_proto::work::{Answer, Query};
 
 use super::dependencies::{self, Verdict};
 use super::steps::{self, Question};
-use super::{queue, repair};
+use super::{queue, repair, reviewing};
 use crate::calls::Waits;
 use crate::prelude::*;
 use crate::records::{Links, landings};
 use crate::transfer::{driver, steps::unfit};
+use crate::workers::reviews::{self, Unapproved};
 
 #[derive(Default)]
 struct Queues {
@@ -41,6 +42,7 @@ pub(crate) fn drive(cx: &mut Cx) -> Result<bool> {
             follow(cx, landing)?;
             has_worked = true;
         }
+        reviewing::follow(cx, &task)?;
         // Its landing may have gone, which others were waiting for.
         has_worked |= cx.memory::<Queues>().steps.values().any(|it| it.task == task)
             || !LANDING_QUEUE.whole().is_empty(cx.tx)?;
@@ -59,17 +61,29 @@ fn follow(cx: &mut Cx, mut landing: Landing) -> Result<()> {
     use LandingStage as S;
     let task = TASKS.linked(cx.tx, &landing.task)?;
     let (is_done, result) = (task.status == TaskStatus::Completed, task.result(cx)?.map(|it| it.commit));
+    let unapproved = reviews::unapproved(cx, &task)?;
+    let undecided = if let Some(Unapproved::Undecided(why)) = &unapproved { Some(why.clone()) } else { None };
+    let pushed = landing.pull.as_ref().and_then(|it| Some(it.pushed.as_ref()?.result.clone()));
     match landing.stage.clone() {
         S::Moving(_) | S::Pushing(_) => {}
         _ if task.status == TaskStatus::Cancelled => queue::forget(cx, &task.id)?,
+        S::Publishing | S::Opening => {}
         S::Repairing(hold, good) => repair::follow(cx, landing, hold, good)?,
-        S::Waiting if is_done => landing.enter(cx, S::Queued),
+        S::Waiting if let Some(why) = undecided => {
+            queue::hold(cx, landing, Hold::new(HoldReason::Review, why))?
+        }
+        S::Waiting if is_done && unapproved.is_none() => landing.enter(cx, S::Queued),
+        S::Queued | S::Checking(_) if unapproved.is_some() => landing.enter(cx, S::Waiting),
+        S::Held(hold, _) if hold.reason == HoldReason::Review && is_done && undecided.is_none() => {
+            landing.enter(cx, S::Waiting)
+        }
         S::Waiting | S::Held(..) if task.phase != Phase::Open && !is_done => queue::forget(cx, &task.id)?,
         S::Waiting => {}
         _ if !is_done => queue::withdraw(cx, &task.id)?,
         S::Held(_, about) if about != result => queue::withdraw(cx, &task.id)?,
         S::Checking(merged) if Some(&merged.result) != result.as_ref() => landing.enter(cx, S::Queued),
-        S::Queued | S::Checking(_) | S::Updating(..) | S::Held(..) => {}
+        S::Open | S::Fetching(_) if pushed != result => landing.enter(cx, S::Queued),
+        S::Queued | S::Checking(_) | S::Open | S::Fetching(_) | S::Updating(..) | S::Held(..) => {}
     }
     Ok(())
 }
@@ -90,7 +104,7 @@ fn cancel_check(cx: &mut Cx, task: &TaskId) -> Result<()> {
 }
 
 /// None if the machine is away.
-fn ask(cx: &mut Cx, machine: &MachineId, query: LandingQuery) -> Option<(LinkId, u64)> {
+pub(crate) fn ask(cx: &mut Cx, machine: &MachineId, query: LandingQuery) -> Option<(LinkId, u64)> {
     let (link, id) = (cx.memory::<Links>().to(machine)?, cx.memory_mut::<Waits>().ticket().0);
     cx.send(link, Down::Query { id, query: Json::new(&Query::Landing { query }) });
     Some((link, id))
@@ -145,12 +159,7 @@ fn review_steps(cx: &mut Cx) -> Result<()> {
 fn begin_steps(cx: &mut Cx) -> Result<bool> {
     let (mut queued, mut has_begun) = (landings::queued(cx)?, false);
     // A move whose outcome is not known comes before anything, and a merge that is made before one that is not.
-    queued.sort_by_key(|it| {
-        (
-            !matches!(it.stage, LandingStage::Moving(_) | LandingStage::Pushing(_)),
-            it.stage == LandingStage::Queued,
-        )
-    });
+    queued.sort_by_key(|it| (!it.stage.is_past_recall(), it.stage == LandingStage::Queued));
     for landing in queued {
         if cx.memory::<Queues>().steps.contains_key(&landing.to) {
             continue;
@@ -163,6 +172,10 @@ fn begin_steps(cx: &mut Cx) -> Result<bool> {
                     Error::new(Code::MachineNotFound, "a machine that it needs has been removed"),
                 )?;
             }
+            continue;
+        }
+        // The polls see to that.
+        if landing.stage == LandingStage::Opening {
             continue;
         }
         if landing.stage == LandingStage::Queued {

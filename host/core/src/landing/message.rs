@@ -13,6 +13,16 @@ pub(super) fn of(cx: &Cx, task: &TaskRecord) -> Result<String> {
     Ok(write(&title.map_or_else(|| SPECS.linked(cx.tx, &task.id), Ok)?, &accounts))
 }
 
+/// For a later commit of a pull request.
+pub(super) fn of_round(cx: &Cx, task: &TaskRecord, pull: &PullRecord) -> Result<String> {
+    let account = ROUNDS.get(cx.tx, In(&task.id, Seq(task.rounds.into())))?.and_then(|round| round.account);
+    Ok(match (&pull.round, account) {
+        (Some((subject, _)), _) => write(subject, &[]),
+        (None, Some(account)) => write(&account.0.clone(), &[account]),
+        (None, None) => write(&format!("Revise {}", task.name()), &[]),
+    })
+}
+
 fn write(title: &str, accounts: &[(String, String)]) -> String {
     let first = one_line(title.trim_start().lines().next().unwrap_or_default(), 1000);
     let sentence = first.split_once(". ").map(|(sentence, _)| sentence.to_owned());

@@ -1,11 +1,13 @@
 //! Asking for a landing, and how one ends: landed, held or withdrawn.
 
+use towline_proto::forge::BRANCH_PREFIX;
+use towline_proto::git::is_within;
 use towline_proto::transfer::Commit;
 
 use crate::auth::{Caller, access, lookup};
 use crate::mail::{Draft, Notice, messages, recipients};
 use crate::prelude::*;
-use crate::records::{events, machines};
+use crate::records::{Cause, events, machines};
 use crate::transfer::repos;
 use crate::workers::environments;
 
@@ -27,8 +29,20 @@ pub(super) fn require_reach(cx: &Cx, caller: &Caller, to: &Target) -> Result<()>
 }
 
 /// Only a person moves a branch, or an agent where a person has allowed that.
-fn require_lander(cx: &Cx, caller: &Caller, to: &Target, options: &LandingOptions) -> Result<()> {
+fn require_lander(
+    cx: &Cx,
+    caller: &Caller,
+    run: &RunId,
+    to: &Target,
+    options: &LandingOptions,
+) -> Result<()> {
     require_reach(cx, caller, to)?;
+    if options.pr {
+        let config =
+            THREADS.get(cx.tx, run)?.and_then(|thread| cx.host.config.github.as_ref()?.repo(&thread.repo));
+        let is_allowed = config.is_some_and(|it| it.pull_requests && is_within(&it.path, &to.repo));
+        return if is_allowed { Ok(()) } else { access::require_at_keyboard(caller, "open a pull request") };
+    }
     if options.push {
         access::require_at_keyboard(caller, "push")?;
     }
@@ -55,13 +69,13 @@ pub(crate) fn target(task: &TaskRecord, origin: TaskOrigin, into: Option<&str>) 
     Ok(Target { machine: origin.machine, repo: origin.repo, branch })
 }
 
-/// For `--land` and a plan's `land`: the task is to land whenever it is done.
-pub(crate) fn ask_standing(cx: &mut Cx, caller: &Caller, task: &TaskRecord) -> Result<()> {
+/// For `--land`, `--pr` and a plan: the task is to land whenever it is done.
+pub(crate) fn ask_standing(cx: &mut Cx, caller: &Caller, task: &TaskRecord, pr: bool) -> Result<()> {
     let apart = || {
         Error::invalid("only a task in a new worktree of the repository that you are in can land by itself")
     };
     let to = target(task, ORIGINS.get(cx.tx, &task.id)?.ok_or_else(apart)?, None)?;
-    ask(cx, caller, task, to, LandingOptions { is_standing: true, ..LandingOptions::default() })
+    ask(cx, caller, task, to, LandingOptions { is_standing: true, pr, ..LandingOptions::default() })
 }
 
 /// Puts a task in its branch's queue, once it is done. One that is on its way there stays as it is.
@@ -73,12 +87,21 @@ pub(crate) fn ask(
     mut options: LandingOptions,
 ) -> Result<()> {
     lookup::steered_run(cx, caller, task)?;
-    require_lander(cx, caller, &to, &options)?;
+    require_lander(cx, caller, &task.run, &to, &options)?;
     let earlier = LANDINGS.get(cx.tx, &task.id)?;
-    if let Some(mut earlier) =
-        earlier.clone().filter(|it| !matches!(it.stage, LandingStage::Waiting | LandingStage::Held(..)))
+    if let Some(Landing { to: its, .. }) =
+        earlier.as_ref().filter(|it| it.is_published() && (!options.pr || it.to != to))
     {
-        if earlier.to != to {
+        let message =
+            format!("{} has a pull request for {}, and lands through that", task.name(), its.branch);
+        return Err(Error::new(Code::InvalidTransition, message)
+            .next(format!("To update it: towline land {} --pr", task.name())));
+    }
+    let is_at_rest = |it: &Landing| {
+        matches!(it.stage, LandingStage::Waiting | LandingStage::Open | LandingStage::Held(..))
+    };
+    if let Some(mut earlier) = earlier.clone().filter(|it| !is_at_rest(it)) {
+        if earlier.to != to || earlier.options.pr != options.pr {
             let message = format!("{} is on its way to {} already", task.name(), earlier.to.branch);
             return Err(Error::new(Code::InvalidTransition, message));
         }
@@ -93,6 +116,14 @@ pub(crate) fn ask(
     let mut asker = RecordedCaller::of(caller);
     asker.environment =
         environments::hold(cx, caller, &holder(&task.id), std::slice::from_ref(&caller.machine))?;
+    // Another clone may have a task of the same name.
+    let head = format!("{BRANCH_PREFIX}{}-{:06x}", task.name(), cx.random() >> 104);
+    let pull = earlier
+        .as_ref()
+        .and_then(|it| it.pull.clone())
+        .unwrap_or(PullRecord { head, ..PullRecord::default() });
+    let pull = options.pr.then_some(PullRecord { round: None, ..pull });
+    options.is_standing |= options.pr;
     if let Some(mut earlier) = earlier {
         options.is_standing |= earlier.options.is_standing;
         if earlier.asker.environment != asker.environment {
@@ -103,7 +134,7 @@ pub(crate) fn ask(
     events::log(cx, caller, EventKind::LandingQueued, Some(&run), json!({"taskId": task.id}))?;
     let stage =
         if task.status == TaskStatus::Completed { LandingStage::Queued } else { LandingStage::Waiting };
-    Landing { task: task.id.clone(), run, seq, epoch, asker, to, options, repairs: 0, stage }.save(cx);
+    Landing { task: task.id.clone(), run, seq, epoch, asker, to, options, repairs: 0, stage, pull }.save(cx);
     Ok(())
 }
 
@@ -121,6 +152,7 @@ pub(crate) fn forget(cx: &mut Cx, task: &TaskId) -> Result<()> {
     environments::release(cx, &mut landing.asker, &holder(task))?;
     LANDINGS.delete(cx.tx, task);
     LANDING_QUEUE.delete(cx.tx, landing.seq);
+    WATCHED_PULLS.delete(cx.tx, task);
     landing.note_change(cx);
     Ok(())
 }
@@ -128,7 +160,9 @@ pub(crate) fn forget(cx: &mut Cx, task: &TaskId) -> Result<()> {
 /// The task is to have other work done on it first. Only a standing request outlasts that.
 pub(crate) fn withdraw(cx: &mut Cx, task: &TaskId) -> Result<()> {
     match LANDINGS.get(cx.tx, task)? {
-        Some(landing) if landing.options.is_standing => {
+        Some(landing) if landing.pull.is_some() && landing.stage.is_past_recall() => Ok(()),
+        Some(mut landing) if landing.options.is_standing => {
+            landing.pull.iter_mut().for_each(|pull| pull.round = None);
             Landing { repairs: 0, stage: LandingStage::Waiting, ..landing }.save(cx);
             Ok(())
         }
@@ -137,14 +171,18 @@ pub(crate) fn withdraw(cx: &mut Cx, task: &TaskId) -> Result<()> {
 }
 
 /// Takes it out of the queue, and tells somebody who can move it.
-pub(super) fn hold(cx: &mut Cx, mut landing: Landing, hold: Hold) -> Result<()> {
+pub(crate) fn hold(cx: &mut Cx, mut landing: Landing, hold: Hold) -> Result<()> {
     let (task, host) = (TASKS.linked(cx.tx, &landing.task)?, machines::host(cx)?);
     let result = task.result(cx)?.map(|it| it.commit);
     landing.enter(cx, LandingStage::Held(hold.clone(), result));
     let data = json!({"taskId": task.id, "reason": hold.reason});
     events::log(cx, &host, EventKind::LandingHeld, Some(&task.run), data)?;
 
-    let body = format!("{}\nNext: towline {}", messages::quoted(&hold.message), remedy(&task, hold.reason));
+    let body = format!(
+        "{}\nNext: towline {}",
+        messages::quoted(&hold.message),
+        remedy(&task, hold.reason, landing.options.pr)
+    );
     let notice =
         Notice::new("landing_held", format!("{} cannot land on {}", task.name(), landing.to.branch), body);
     let payload = Some(json!({"event": notice.code, "taskId": task.id, "reason": hold.reason}));
@@ -159,22 +197,33 @@ pub(super) fn hold(cx: &mut Cx, mut landing: Landing, hold: Hold) -> Result<()> 
 }
 
 /// What follows `towline`, for a task that is held.
-pub(crate) fn remedy(task: &TaskRecord, reason: HoldReason) -> String {
+pub(crate) fn remedy(task: &TaskRecord, reason: HoldReason, is_pull: bool) -> String {
     let name = task.name();
     match reason {
-        HoldReason::Conflict | HoldReason::CheckFailed => format!("revise {name} TEXT"),
+        HoldReason::Conflict | HoldReason::CheckFailed | HoldReason::Comments => {
+            format!("revise {name} TEXT")
+        }
         HoldReason::NotDone => format!("retry {name}"),
+        HoldReason::Review => format!("verdict approve --task {name}"),
+        _ if is_pull => format!("land {name} --pr"),
         _ => format!("land {name}"),
     }
 }
 
 /// The branch has moved from `from` to `commit`, or had all of the work already.
-pub(super) fn landed(cx: &mut Cx, mut landing: Landing, from: Commit, commit: Commit) -> Result<()> {
+pub(crate) fn landed(
+    cx: &mut Cx,
+    mut landing: Landing,
+    from: Commit,
+    commit: Commit,
+    merged: Option<MergedPull>,
+) -> Result<()> {
     let (mut task, host) = (TASKS.linked(cx.tx, &landing.task)?, machines::host(cx)?);
     // Its coordinator may have given it to another worker while the branch was moving.
     if task.worker(cx)?.is_none_or(|it| !it.is_active()) {
         task.move_to(cx, Move::Settled(TaskStatus::Completed))?;
-        let landed = Landed { on: landing.to.clone(), from, commit: commit.clone(), push_error: None };
+        let landed =
+            Landed { on: landing.to.clone(), from, commit: commit.clone(), push_error: None, merged };
         task.fate = Some(Fate { at: cx.now, landed: Some(landed), removed: Removed::Nothing });
         task.relist(cx)?;
     }
@@ -188,6 +237,16 @@ pub(super) fn landed(cx: &mut Cx, mut landing: Landing, from: Commit, commit: Co
         return Ok(());
     }
     forget(cx, &task.id)
+}
+
+/// Marks a task unwanted. Its worker has been ended.
+pub(crate) fn drop_task<'a>(cx: &mut Cx, cause: impl Into<Cause<'a>>, id: &TaskId) -> Result<()> {
+    forget(cx, id)?;
+    let mut task = TASKS.linked(cx.tx, id)?;
+    task.fate = Some(Fate { at: cx.now, landed: None, removed: Removed::Nothing });
+    task.move_to(cx, Move::Settled(TaskStatus::Cancelled))?;
+    task.relist(cx)?;
+    events::log(cx, cause, EventKind::TaskDropped, Some(&task.run), json!({"taskId": task.id}))
 }
 
 /// A task that was held for a dependency is tried again. One with no landing may only have passed that on.

@@ -1,15 +1,17 @@
 //! Each stage of a landing: which commit must travel for it, what is then asked, and what follows from the answer.
 
-use towline_proto::landing::{Branch, LandingAnswer, LandingCheck, LandingQuery, Merge};
+use towline_proto::forge::ChecksState;
+use towline_proto::landing::{LandingAnswer, LandingCheck, LandingQuery, Merge, Proposal};
 use towline_proto::transfer::{Commit, RepoFolder};
 
 use super::{message, queue, repair};
 use crate::auth::{access, lookup};
 use crate::prelude::*;
 use crate::records::machines;
+use crate::scheduler::timers::Timers;
 use crate::transfer::{repos, results, steps};
 use crate::workers::recorded::Variables;
-use crate::workers::{evidence, workplace};
+use crate::workers::{evidence, reviews, workplace};
 
 pub(super) struct Question {
     pub(super) transfer: Option<TransferPlan>,
@@ -34,8 +36,7 @@ fn transfer(
 pub(super) fn question(cx: &Cx, landing: &Landing, is_repeat: bool) -> Result<Question> {
     let Landing { to, asker, options, .. } = landing;
     let environment = |machine: &MachineId| asker.environment.clone().filter(|_| *machine == asker.machine);
-    let branch =
-        Branch { repo: to.repo.clone(), name: to.branch.clone(), environment: environment(&to.machine) };
+    let (branch, pull) = (landing.branch(), landing.pull.as_ref().map(|it| it.branch(&landing.task)));
     let at_home = |transfer, query| Ok(Question { transfer, machine: to.machine.clone(), query });
     match &landing.stage {
         LandingStage::Moving(MergeCommit { tip, commit, .. }) if landing.epoch == cx.host.epoch => {
@@ -58,6 +59,22 @@ pub(super) fn question(cx: &Cx, landing: &Landing, is_repeat: bool) -> Result<Qu
     let (task, caller) = (TASKS.linked(cx.tx, &landing.task)?, asker.recall(cx)?);
     lookup::steered_run(cx, &caller, &task)?;
     queue::require_reach(cx, &caller, to)?;
+    match (&landing.stage, pull.clone(), landing.pull.as_ref().and_then(|it| it.proposed.clone())) {
+        (LandingStage::Publishing, Some(pull), Some(Proposal { from, commit, .. })) => {
+            return at_home(None, LandingQuery::Publish { branch, head: pull.head, from, to: commit });
+        }
+        (LandingStage::Fetching(hold), Some(pull), _) => {
+            return at_home(
+                None,
+                LandingQuery::Fetch {
+                    branch,
+                    pull: pull.into(),
+                    with_base: hold.reason == HoldReason::Conflict,
+                },
+            );
+        }
+        _ => {}
+    }
     let result = task
         .result(cx)?
         .ok_or_else(|| Error::new(Code::TaskNotStartable, "no report of it names a commit"))?;
@@ -74,7 +91,11 @@ pub(super) fn question(cx: &Cx, landing: &Landing, is_repeat: bool) -> Result<Qu
             branch,
             result: result.commit.clone(),
             base: result.base.clone(),
-            message: message::of(cx, &task)?,
+            message: match landing.pull.as_ref().filter(|it| it.pushed.is_some()) {
+                Some(pull) => message::of_round(cx, &task, pull)?,
+                None => message::of(cx, &task)?,
+            },
+            pull,
             keep_commits: options.keep_commits.then(|| bases.collect()),
             check: check.map(|it| it.command),
             subfolder,
@@ -107,9 +128,13 @@ pub(super) fn question(cx: &Cx, landing: &Landing, is_repeat: bool) -> Result<Qu
                 .map(|plan| TransferPlan { copies: copies.1, ..plan });
             (plan, LandingQuery::Check(check.into()))
         }
-        (LandingStage::Updating(_, tip), _, Some(place)) => {
-            let update =
-                LandingQuery::Update { depot: place.depot.clone(), task: task.id.clone(), tip: tip.clone() };
+        (LandingStage::Updating(_, tip, base), _, Some(place)) => {
+            let update = LandingQuery::Update {
+                depot: place.depot.clone(),
+                task: task.id.clone(),
+                tip: tip.clone(),
+                base: base.clone(),
+            };
             (transfer(home, away, &to.branch, tip), update)
         }
         _ => return Err(Error::new(Code::InvalidTransition, "its settings changed while it was landing")),
@@ -131,8 +156,35 @@ pub(super) fn hear(
             return queue::pushed(cx, landing, answer.err().map(|it| one_line(&it.message, 2000)));
         }
         (S::Queued, Ok(A::Merged { tip, commit })) if tip == commit => {
-            return queue::landed(cx, landing, tip, commit);
+            return queue::landed(cx, landing, tip, commit, None);
         }
+        (S::Queued, Ok(A::Proposed { proposal })) if let LandingQuery::Merge(merge) = asked => {
+            let Proposal { commit, result, base: tip, .. } = Proposal::clone(&proposal);
+            let (is_there, pull) = (proposal.from.as_ref() == Some(&commit), landing.pull_mut());
+            pull.proposed = Some(*proposal);
+            match pull.round.take_if(|_| is_there) {
+                Some((_, hold)) => Err(repair::unchanged(hold)),
+                None if is_there => Ok(published(cx, &mut landing)),
+                None if merge.check.is_none() => Ok(S::Publishing),
+                None => Ok(S::Checking(MergeCommit {
+                    attempt: format!("{:032x}", cx.random()),
+                    result,
+                    tip,
+                    commit,
+                })),
+            }
+        }
+        (S::Queued, Ok(A::Diverged { tip, base, files })) => {
+            let message = format!(
+                "It conflicts with what others have pushed to its pull request, in {}",
+                listed(&files)
+            );
+            return repair::begin(cx, landing, Hold::new(Why::Conflict, message), tip, Some(base));
+        }
+        (S::Fetching(hold), Ok(A::Diverged { tip, base, .. })) => Ok(S::Updating(hold, tip, Some(base))),
+        (S::Fetching(hold), Ok(A::Conflict { tip, .. })) => Ok(S::Updating(hold, tip, None)),
+        (S::Publishing, Ok(A::Done)) => Ok(published(cx, &mut landing)),
+        (S::Checking(_), Ok(A::Checked { run })) if run.passed && landing.pull.is_some() => Ok(S::Publishing),
         (S::Queued, Ok(A::Merged { tip, commit })) if let LandingQuery::Merge(merge) = asked => {
             let merged = MergeCommit {
                 attempt: format!("{:032x}", cx.random()),
@@ -144,12 +196,12 @@ pub(super) fn hear(
         }
         (S::Queued, Ok(A::Conflict { tip, files })) => {
             let hold = Hold::new(Why::Conflict, format!("It conflicts with {branch} in {}", listed(&files)));
-            return repair::begin(cx, landing, hold, tip);
+            return repair::begin(cx, landing, hold, tip, None);
         }
         (S::Queued, Ok(A::ScriptsChanged { files })) => Err(Hold::new(
             Why::CheckChanged,
             format!(
-                "Its worker changed {}, which the check or git runs\nRead its diff, and then land it by name",
+                "Its worker changed {}, which a check or git runs\nRead its diff, and then land it by name",
                 listed(&files)
             ),
         )),
@@ -164,20 +216,41 @@ pub(super) fn hear(
         (S::Checking(merged), Ok(A::Checked { run })) if run.passed => Ok(S::Moving(merged)),
         (S::Checking(merged), Ok(A::Checked { run })) => {
             let message = format!("Merged with {branch}, {}", evidence::bounded_run(run).account());
-            return repair::begin(cx, landing, Hold::new(Why::CheckFailed, message), merged.tip);
+            return repair::begin(cx, landing, Hold::new(Why::CheckFailed, message), merged.tip, None);
         }
-        (S::Moving(merged), Ok(A::Done)) => return queue::landed(cx, landing, merged.tip, merged.commit),
-        (S::Moving(_), Ok(A::Moved)) => Ok(S::Queued),
-        (S::Updating(hold, _), Ok(A::Updated { conflicts })) => {
-            return repair::send_back(cx, landing, hold, &results::paths(&conflicts));
+        (S::Moving(merged), Ok(A::Done)) => {
+            return queue::landed(cx, landing, merged.tip, merged.commit, None);
+        }
+        (S::Moving(_) | S::Publishing, Ok(A::Moved)) => Ok(S::Queued),
+        (S::Updating(hold, _, base), Ok(A::Updated { conflicts })) => {
+            return repair::send_back(cx, landing, hold, base.is_some(), &results::paths(&conflicts));
         }
         (_, answer) => return fail(cx, landing, answer.err().unwrap_or_else(steps::unfit)),
     };
     match next {
+        // Its repository may have been given a reviewer meanwhile.
+        Ok(S::Moving(_) | S::Publishing)
+            if reviews::unapproved(cx, &TASKS.linked(cx.tx, &landing.task)?)?.is_some() =>
+        {
+            landing.enter(cx, S::Waiting)
+        }
         Ok(stage) => landing.enter(cx, stage),
         Err(hold) => queue::hold(cx, landing, hold)?,
     }
     Ok(())
+}
+
+/// The pull request's branch has the proposal. Gives the next stage.
+fn published(cx: &mut Cx, landing: &mut Landing) -> LandingStage {
+    let pull = landing.pull_mut();
+    (pull.pushed, pull.round) = (pull.proposed.take(), None);
+    if let Some(Proposal { from, .. }) = pull.pushed.clone().filter(|it| it.from.as_ref() != Some(&it.commit))
+    {
+        pull.replaced.extend(from);
+        (pull.pushed_at, pull.checks) = (cx.now, ChecksState::Pending);
+    }
+    cx.host.memory.get_mut::<Timers>().pulls = Some(cx.now);
+    LandingStage::Opening
 }
 
 /// A step could not be taken.
@@ -186,7 +259,7 @@ pub(super) fn fail(cx: &mut Cx, landing: Landing, error: Error) -> Result<()> {
     let why = clipped(&error.message, 2000) + &String::from_iter(advice);
     let hold = match landing.stage.clone() {
         LandingStage::Pushing(_) => return queue::pushed(cx, landing, Some(why)),
-        LandingStage::Updating(hold, _) => repair::unsent(hold, &why),
+        LandingStage::Fetching(hold) | LandingStage::Updating(hold, ..) => repair::unsent(hold, &why),
         _ if error.code == Code::TaskNotStartable => Hold::new(HoldReason::NotDone, why),
         _ => Hold::new(HoldReason::Error, why),
     };

@@ -6,7 +6,7 @@ use towline_proto::{LaunchId, MessageId, Result, RunId, Time};
 
 use super::actor::ActorId;
 
-/// Stored, as a [`Remark`] is: a new field needs a default.
+/// It is stored, so a new field needs a default.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Issue {
     pub number: u64,
@@ -14,55 +14,6 @@ pub struct Issue {
     pub body: String,
     pub author: Option<String>,
     pub url: String,
-}
-
-/// One thing that was said or done on GitHub.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Remark {
-    pub kind: RemarkKind,
-    /// GitHub's, unique within its kind.
-    pub id: u64,
-    /// Of the issue or pull request.
-    pub number: u64,
-    pub author: Option<String>,
-    pub url: String,
-    pub body: String,
-    pub at: Time,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum RemarkKind {
-    /// The issue's own text.
-    Issue,
-    Comment,
-    /// Of the issue to the bot.
-    Assignment,
-    Review,
-    ReviewComment,
-    FailedCheck,
-    FailedStatus,
-    Merge,
-}
-
-impl RemarkKind {
-    pub(crate) fn is_by_a_person(self) -> bool {
-        !matches!(self, Self::FailedCheck | Self::FailedStatus | Self::Merge)
-    }
-
-    /// It is part of a claim's key, so a released word never changes.
-    pub(crate) fn word(self) -> &'static str {
-        match self {
-            Self::Issue => "issue",
-            Self::Comment => "comment",
-            Self::Assignment => "assignment",
-            Self::Review => "review",
-            Self::ReviewComment => "review comment",
-            Self::FailedCheck => "failed check",
-            Self::FailedStatus => "failed status",
-            Self::Merge => "merge",
-        }
-    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -108,14 +59,26 @@ pub(crate) struct Thread {
     pub(crate) run: RunId,
     pub(crate) repo: RepoName,
     pub(crate) issue: u64,
+    /// The one that was attached last.
     pub(crate) pull: Option<u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) earlier_pulls: Vec<u64>,
     /// The latest chat that was started for it, and its launch until that has started or failed.
     pub(crate) chat: ActorId,
     pub(crate) starting: Option<LaunchId>,
     /// Coordinators that have started or are starting: the first, and one for each revival.
     pub(crate) lives: u32,
+    /// The latest one was started only for a merge, and is not among them.
+    #[serde(default)]
+    pub(crate) is_uncounted: bool,
     pub(crate) failed_starts: u32,
     pub(crate) last_failure: Option<String>,
+}
+
+impl Thread {
+    pub(crate) fn pulls(&self) -> Vec<u64> {
+        self.earlier_pulls.iter().chain(&self.pull).copied().collect()
+    }
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

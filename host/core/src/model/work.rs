@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use towline_proto::calls::{RunRole, WorkerStart};
 use towline_proto::git::Checkout;
-use towline_proto::records::{Gate, TaskName, TaskStatus};
+use towline_proto::records::{Gate, PullRequest, TaskName, TaskStatus};
 use towline_proto::transfer::Commit;
 use towline_proto::{
     Actor, Code, DispatchId, EnvironmentId, Error, GateId, MachineId, Name, Origin, Result, RunId, TaskId,
@@ -14,6 +14,7 @@ use towline_proto::{
 
 use super::actor::ActorId;
 use super::machine::MemberId;
+use super::review::Reviewing;
 use super::text::one_line;
 use crate::kv::Seq;
 
@@ -70,6 +71,8 @@ pub(crate) struct TaskRecord {
     pub(crate) allows_check: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) fate: Option<Fate>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) reviews: Option<Reviewing>,
 }
 
 /// Which list a task is on, so that no everyday command reads through history.
@@ -111,6 +114,18 @@ pub(crate) struct Landed {
     pub(crate) from: Commit,
     pub(crate) commit: Commit,
     pub(crate) push_error: Option<String>,
+    /// Set if it landed on the remote. `commit` is then the last that Towline pushed to the pull request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) merged: Option<MergedPull>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct MergedPull {
+    pub(crate) pull: PullRequest,
+    /// What it became on the base branch.
+    pub(crate) commit: String,
+    /// The task has work that came too late for the merge.
+    pub(crate) has_more: bool,
 }
 
 /// How much of a task's leftovers `clean` has removed.

@@ -10,6 +10,11 @@ impl Landing {
             true => LANDING_QUEUE.put(cx.tx, self.seq, &self.task),
             false => LANDING_QUEUE.delete(cx.tx, self.seq),
         }
+        match self.is_watched() {
+            true => WATCHED_PULLS.put(cx.tx, &self.task, &self.task),
+            false if self.pull.is_some() => WATCHED_PULLS.delete(cx.tx, &self.task),
+            false => {}
+        }
         self.note_change(cx);
     }
 
@@ -28,7 +33,7 @@ impl Landing {
     /// A machine that its next step needs, and that is not online.
     pub(crate) fn awaited(&self, cx: &Cx) -> Result<Option<MachineId>> {
         let mut needed = vec![self.to.machine.clone()];
-        if !matches!(self.stage, LandingStage::Moving(_) | LandingStage::Pushing(_)) {
+        if !self.stage.is_past_recall() {
             needed.extend(TASKS.linked(cx.tx, &self.task)?.worker(cx)?.map(|it| it.machine));
         }
         Ok(needed.into_iter().find(|machine| !links::is_online(cx, machine)))

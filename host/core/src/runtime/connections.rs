@@ -123,6 +123,7 @@ pub(crate) fn receive(cx: &mut Cx, link: LinkId, message: Up) -> Result<()> {
             } else {
                 driver::receive(cx, link, id, &answer)?;
                 landing::driver::receive(cx, link, id, &answer)?;
+                crate::pulls::polling::receive(cx, link, id, &answer)?;
             }
         }
     }

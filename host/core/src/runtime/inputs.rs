@@ -17,7 +17,7 @@ use crate::transfer::driver::{self, Transfers};
 use crate::transfer::wsl_paths::Drives;
 use crate::work::attendance;
 use crate::workers::recorded::{PlanValues, Variables};
-use crate::{alerts, landing};
+use crate::{alerts, landing, pulls};
 
 pub struct Core {
     host: HostState,
@@ -55,6 +55,9 @@ impl Core {
         driver::reopen(&mut cx)?;
         polling::configure(&mut cx)?;
         sending::configure(&mut cx)?;
+        if !WATCHED_PULLS.whole().is_empty(cx.tx)? || !LINKED_PULLS.whole().is_empty(cx.tx)? {
+            cx.memory_mut::<Timers>().pulls = Some(now);
+        }
         attendance::begin(&mut cx)?;
         cx.keep();
         Ok(Self { host })
@@ -107,6 +110,7 @@ impl Core {
                 cx.memory_mut::<Github>().set_back(by);
                 cx.memory_mut::<Timers>().set_back(by);
                 cx.memory_mut::<Senders>().set_back(by);
+                cx.memory_mut::<pulls::polling::Polls>().set_back(by);
                 Ok(())
             }
             Input::Listener(input) => listener::receive(cx, input),
@@ -120,7 +124,8 @@ impl Core {
                 let resumed = due
                     .into_iter()
                     .try_for_each(|ticket| running::resume(cx, ticket, Wakeup::TimedOut))
-                    .and_then(|()| polling::tick(cx));
+                    .and_then(|()| polling::tick(cx))
+                    .and_then(|()| pulls::polling::tick(cx));
                 resumed.and_then(|()| sending::tick(cx)).and_then(|()| retention::step(cx))
             }
         };
@@ -158,6 +163,8 @@ fn follow_through(cx: &mut Cx) -> Result<()> {
                 connections::hang_up(cx, &machine)?;
             }
         }
+        // Before any wait is woken, so that none takes a task for done whose review is about to start.
+        landing::driver::drive(cx)?;
         running::wake(cx)?;
         while driver::drive(cx)? {
             running::wake(cx)?;

@@ -117,6 +117,10 @@ pub(crate) fn start(
 ) -> Result<()> {
     let task = TASKS.linked(cx.tx, id)?;
     require_changeable(cx, caller, &task)?.require_open()?;
+    if let Some(of) = &task.reviews {
+        let message = format!("{} is a review, which has only one round", task.name());
+        return Err(Error::new(Code::InvalidTransition, message).next(format!("towline review {}", of.task)));
+    }
     how.call.env.retain(|name| env.iter().all(|pair| variable_name(pair) != name));
     how.call.env = [&cx.memory::<Variables>().require(&task, &how.call.env)?, env].concat();
     let program = launching::program(cx, caller, how.call.agent_flags(), &how.call.command)?;

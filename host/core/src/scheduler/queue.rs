@@ -4,7 +4,7 @@ use crate::auth::Caller;
 use crate::prelude::*;
 use crate::records::{events, links, tasks};
 use crate::workers::recorded::Variables;
-use crate::workers::{budgets, capacity, continuing, environments, fallback, hints};
+use crate::workers::{budgets, capacity, continuing, environments, fallback, hints, reviews};
 
 impl StartRecord {
     pub(crate) fn save(&self, cx: &mut Cx) {
@@ -24,11 +24,11 @@ impl StartRecord {
         Ok(open)
     }
 
-    /// Those of them that no spent budget or quota keeps it from.
+    /// Those of them that no spent budget or quota keeps it from, nor a dependency's review.
     pub(crate) fn takers(&self, cx: &Cx) -> Result<Vec<MachineId>> {
-        let (mut takers, is_spent) =
-            (Vec::new(), budgets::obstacle(cx, &TASKS.linked(cx.tx, &self.task)?)?.is_some());
-        for machine in self.open_machines(cx)?.into_iter().filter(|_| !is_spent) {
+        let (mut takers, task) = (Vec::new(), TASKS.linked(cx.tx, &self.task)?);
+        let is_free = budgets::obstacle(cx, &task)?.is_none() && reviews::awaited_by(cx, &task)?.is_none();
+        for machine in self.open_machines(cx)?.into_iter().filter(|_| is_free) {
             takers.extend(fallback::choose(cx, &self.launching, &machine)?.map(|_| machine));
         }
         Ok(takers)
@@ -238,6 +238,9 @@ pub(crate) fn view(cx: &Cx, task: &TaskRecord) -> Result<Option<WhenReady>> {
         _ if task.status != TaskStatus::Ready => None,
         Some(why) => Some(why.clone()),
         None if let Some(why) = budgets::obstacle(cx, task)? => Some(why),
+        None if let Some(dep) = reviews::awaited_by(cx, task)? => {
+            Some(format!("{} is not approved yet", dep.name()))
+        }
         None => {
             let each =
                 start.machines.iter().filter_map(|candidate| standing(cx, &start, candidate).transpose());

@@ -17,6 +17,8 @@ pub(crate) struct Timers {
     pub(crate) budgets: BTreeMap<RunId, Time>,
     /// When an agent whose quota is spent may be started on a machine again.
     pub(crate) quotas: BTreeMap<MachineId, Time>,
+    /// When a pull request may be due to be opened or read.
+    pub(crate) pulls: Option<Time>,
     pub(crate) paused_until: Option<Time>,
 }
 
@@ -32,6 +34,7 @@ impl Timers {
             .chain(self.agents.values())
             .chain(self.quotas.values())
             .chain(&self.paused_until)
+            .chain(&self.pulls)
             .copied()
             .min()
     }
@@ -42,6 +45,7 @@ impl Timers {
         of_runs
             .chain(self.agents.values_mut())
             .chain(&mut self.paused_until)
+            .chain(&mut self.pulls)
             .for_each(|due| *due = *due - by);
     }
 

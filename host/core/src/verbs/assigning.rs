@@ -184,7 +184,7 @@ fn record(
     let after = asked.after.iter().flat_map(|list| list.iter()).take(limits::DEPENDENCIES + 1);
     let mut after = after.map(|text| names::find(cx, caller, text)).collect::<Result<Vec<_>>>()?;
     // If all of them are on the branch, the caller's commit is the better start.
-    if after.iter().all(|it| it.landed().is_some()) {
+    if after.iter().all(|it| it.landed().is_some_and(|it| it.merged.is_none())) {
         after.clear();
     }
     warnings.retain(|_| after.is_empty());
@@ -202,8 +202,8 @@ fn record(
     task.rename(cx, asked.name.as_ref().unwrap_or(&usual))?;
     call.name = call.makes_worktree().then(|| task.name.clone());
     let values = checkouts.record(cx, caller, &task, call, true)?;
-    if asked.land {
-        landing_queue::ask_standing(cx, caller, &task)?;
+    if asked.land || asked.pr {
+        landing_queue::ask_standing(cx, caller, &task, asked.pr)?;
     }
     environments::decline(cx, caller)?;
     values.keep(cx, &asked.env);

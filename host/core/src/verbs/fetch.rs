@@ -86,7 +86,9 @@ fn items_of_run(cx: &Cx, caller: &Caller, id: &RunId) -> Result<Vec<TransferItem
     }
     let mut items = Vec::new();
     for task in tasks::of_run(id, None).all(cx.tx)? {
-        let TaskRecord { dispatch: Some(latest), fate: None, .. } = TASKS.linked(cx.tx, &task)? else {
+        let TaskRecord { dispatch: Some(latest), fate: None, reviews: None, .. } =
+            TASKS.linked(cx.tx, &task)?
+        else {
             continue;
         };
         let dispatch = DISPATCHES.linked(cx.tx, &latest)?;

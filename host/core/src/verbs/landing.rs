@@ -19,6 +19,9 @@ impl Flow for Land {
         let own = matches!(wakeup, Wakeup::Answered(_))
             .then(|| search::only(search::checkouts(wakeup)?))
             .transpose()?;
+        if self.pr && self.push {
+            return Err(Error::invalid("--pr leaves your branch alone, so it takes no --push"));
+        }
         let named = chosen(self, cx, caller)?;
         let (mut reply, mut all) = (LandReply::default(), BTreeMap::new());
         // Dependencies come along. None was named, so nobody has accepted a change to the check in one.
@@ -28,7 +31,9 @@ impl Flow for Land {
                 let deps = dependencies::unlanded(cx, &task)?
                     .into_iter()
                     .filter(|it| it.status == TaskStatus::Completed);
-                next.extend(deps.map(|dep| (dep, false)));
+                for dep in deps {
+                    next.extend((!has_pull(cx, &dep)?).then_some((dep, false)));
+                }
             }
             all.entry(task.seq).or_insert((task, false)).1 |= is_named;
         }
@@ -38,7 +43,9 @@ impl Flow for Land {
             lookup::steered_run(cx, caller, task)?;
             let stage = LANDINGS.get(cx.tx, &task.id)?.map(|it| it.stage);
             let (result, is_repair) = (task.result(cx)?, matches!(stage, Some(LandingStage::Repairing(..))));
-            if let Some(Landed { from, commit, .. }) = task.landed().filter(|it| it.from != it.commit) {
+            if let Some(Landed { from, commit, .. }) =
+                task.landed().filter(|it| it.from != it.commit && it.merged.is_none())
+            {
                 let message = format!(
                     "{} had landed before, and lands only once. If you have undone that: git cherry-pick {from:.12}..{commit:.12}",
                     task.name()
@@ -58,6 +65,7 @@ impl Flow for Land {
                 keep_commits: self.keep_commits,
                 no_repair: self.no_repair,
                 push: self.push,
+                pr: self.pr,
                 is_standing: false,
                 accepted: result.filter(|_| *is_named && access::is_at_keyboard(caller)).map(|it| it.commit),
             };
@@ -81,11 +89,18 @@ impl Flow for Land {
     }
 }
 
+fn has_pull(cx: &Cx, task: &TaskRecord) -> Result<bool> {
+    Ok(LANDINGS.get(cx.tx, &task.id)?.is_some_and(|it| it.is_published()))
+}
+
 fn chosen(call: &Land, cx: &Cx, caller: &Caller) -> Result<Vec<TaskRecord>> {
     let is_done = |task: &TaskRecord| {
         let is_repair =
             LANDINGS.get(cx.tx, &task.id)?.is_some_and(|it| matches!(it.stage, LandingStage::Repairing(..)));
-        Ok((is_repair || task.result(cx)?.is_some()) && lookup::steered_run(cx, caller, task).is_ok())
+        let is_meant = call.pr || !has_pull(cx, task)?;
+        Ok(is_meant
+            && (is_repair || task.result(cx)?.is_some())
+            && lookup::steered_run(cx, caller, task).is_ok())
     };
     match (call.all, &call.tasks[..]) {
         (true, [_, ..]) => Err(Error::invalid("give tasks or --all, not both")),

@@ -10,7 +10,7 @@ use crate::workers::quotas;
 /// A question is mail, which a run's viewers do not read.
 fn shown(cx: &Cx, caller: &Caller, task: &TaskRecord) -> Result<(TaskSummary, bool)> {
     let mut summary = task.summary(cx)?;
-    let may_read = summary.state > TaskState::Failed
+    let may_read = summary.state > TaskState::Failed && task.reviews.is_none()
         || access::has_role(caller, &RUNS.linked(cx.tx, &task.run)?, RunRole::Answer);
     summary.detail.take_if(|_| !may_read);
     Ok((summary, may_read))
@@ -68,7 +68,7 @@ impl Flow for Wait {
             .collect::<Result<Vec<_>>>()?;
         for task in if ids.is_empty() { names::listed(cx, caller, Phase::Open)? } else { Vec::new() } {
             let is_awaited =
-                task.summary(cx)?.state.is_moving() || !task.needs(cx, task.worker(cx)?.as_ref())?.is_empty();
+                task.summary(cx)?.is_moving() || !task.needs(cx, task.worker(cx)?.as_ref())?.is_empty();
             ids.extend(is_awaited.then_some(task.id));
         }
         self.resume(cx, caller, &Progress::Tasks(ids), Wakeup::Changed)
@@ -92,7 +92,7 @@ impl Flow for Wait {
         let has_news = match &self.cursor {
             Some(earlier) => *earlier != cursor,
             None => {
-                tasks.iter().all(|it| !it.state.is_moving())
+                tasks.iter().all(|it| !it.is_moving())
                     || tasks.iter().any(|it| it.state == TaskState::NeedsYou)
             }
         };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use towline_proto::List;
 
-use crate::auth::{Caller, lookup};
+use crate::auth::{Caller, access, lookup};
 use crate::calls::{Flow, Next, Rule, Step, Wakeup};
 use crate::landing;
 use crate::prelude::*;
@@ -12,7 +12,7 @@ use crate::records::{events, tasks};
 use crate::scheduler::queue;
 use crate::work::plan_file::{Gate, Plan, Task};
 use crate::work::{coordination, plans, task_graph};
-use crate::workers::{environments, recorded};
+use crate::workers::{environments, recorded, reviews};
 
 impl Flow for PlanApply {
     fn effect(&self) -> Effect {
@@ -64,7 +64,9 @@ impl Flow for PlanApply {
                 ),
                 None => queue::forget(cx, &record.id)?,
             }
-            follow_land_setting(cx, caller, &record, task.lands).map_err(|error| task.blame(error))?;
+            follow_land_setting(cx, caller, &record, task).map_err(|error| task.blame(error))?;
+            follow_reviewer(cx, caller, &record, task.reviewer.as_ref())
+                .map_err(|error| task.blame(error))?;
             reply.tasks.push(PlannedTask {
                 name: task.name.clone(),
                 task_id: (!self.dry_run || change != PlanChange::Added).then(|| record.id.clone()),
@@ -103,14 +105,27 @@ impl Flow for PlanApply {
     }
 }
 
-fn follow_land_setting(cx: &mut Cx, caller: &Caller, task: &TaskRecord, lands: bool) -> Result<()> {
+fn follow_land_setting(cx: &mut Cx, caller: &Caller, task: &TaskRecord, planned: &Task) -> Result<()> {
     match LANDINGS.get(cx.tx, &task.id)? {
-        _ if lands && task.status != TaskStatus::Cancelled && task.fate.is_none() => {
-            landing::queue::ask_standing(cx, caller, task)
+        _ if planned.lands && task.status != TaskStatus::Cancelled && task.fate.is_none() => {
+            landing::queue::ask_standing(cx, caller, task, planned.pr)
         }
-        Some(earlier) if earlier.stage == LandingStage::Waiting => landing::queue::forget(cx, &task.id),
+        Some(earlier) if earlier.stage == LandingStage::Waiting && !earlier.is_published() => {
+            landing::queue::forget(cx, &task.id)
+        }
         _ => Ok(()),
     }
+}
+
+/// A plan with none leaves the task's as it is.
+fn follow_reviewer(cx: &mut Cx, caller: &Caller, task: &TaskRecord, agent: Option<&String>) -> Result<()> {
+    let review = reviews::of(cx, &task.id)?;
+    let Some(agent) = agent.filter(|it| review.agent.as_ref() != Some(it)) else { return Ok(()) };
+    landing::reviewing::require_reviewer(cx, agent)?;
+    if review.agent.clone().or(reviews::usual_agent(cx, &task.id)?).is_some_and(|it| it != *agent) {
+        access::require_at_keyboard(caller, "change a task's reviewer")?;
+    }
+    ReviewRecord { agent: Some(agent.clone()), ..review }.save(cx, task)
 }
 
 fn existing_run(call: &PlanApply, cx: &Cx, caller: &Caller, plan: &Plan) -> Result<Option<RunRecord>> {
@@ -153,7 +168,9 @@ impl Applying<'_> {
         // A digest of a short secret would give it away.
         let settings = start.clone().map(|start| WorkerStart { env: Vec::new(), ..start }.body());
         let settings = settings.as_ref().map_or("", |body| body.as_str());
-        let settings = if self.task.lands { digest(&[settings, "land"]) } else { digest(&[settings]) };
+        let more =
+            [self.task.lands.then_some("land"), self.task.pr.then_some("pr"), self.task.reviewer.as_deref()];
+        let settings = digest(&Vec::from_iter([settings].into_iter().chain(more.into_iter().flatten())));
         let Some(mut applied) = earlier else {
             let new = TaskCreate {
                 spec: spec.clone(),

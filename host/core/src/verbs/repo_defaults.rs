@@ -34,6 +34,12 @@ impl Flow for RepoSet {
         if self.effect() == Effect::Change {
             change(self, cx, caller, &mut repo)?;
             change_budget(self, cx, caller)?;
+            // What waits for a review may no longer need one.
+            for task in
+                if self.reviewer.is_some() { names::listed(cx, caller, Phase::Open)? } else { Vec::new() }
+            {
+                REVIEWS.get(cx.tx, &task.id)?.map_or(Ok(()), |review| review.save(cx, &task))?;
+            }
         }
         let budget = RUN_BUDGETS.find(cx.tx, caller.project())?.unwrap_or_default();
         Ok(Step::Done(RepoSetReply { repo: repo.view(&caller.machine), defaults: repo.defaults, budget }))
@@ -50,6 +56,10 @@ fn validate(call: &RepoSet, cx: &Cx, caller: &Caller) -> Result<()> {
         .filter(|it| !it.is_empty())
         .map(|agent| agents::as_configured(cx, agent))
         .transpose()?;
+    call.reviewer
+        .as_ref()
+        .filter(|it| !it.trim().is_empty())
+        .map_or(Ok(()), |it| crate::landing::reviewing::require_reviewer(cx, it))?;
     let (machines, patterns) =
         (call.run_on.as_deref().unwrap_or_default(), call.copy.as_deref().unwrap_or_default());
     if machines.len().max(patterns.len()) > MOST_LISTED {
@@ -78,6 +88,7 @@ fn change(call: &RepoSet, cx: &mut Cx, caller: &Caller, repo: &mut RepoRecord) -
     set(&mut defaults.verify, &call.verify);
     set(&mut defaults.agent, &call.agent);
     set(&mut defaults.permissions, &call.permissions);
+    set(&mut defaults.reviewer, &call.reviewer);
     set(&mut repo.setup, &call.setup);
     for (old, new) in [(&mut defaults.run_on, &call.run_on), (&mut defaults.copy, &call.copy)] {
         new.iter().for_each(|list| old.clone_from(&list.0));

@@ -9,7 +9,7 @@ use crate::auth::{Caller, access, agents};
 use crate::calls::{Flow, Next, Rule, Wakeup};
 use crate::landing::queue as landing_queue;
 use crate::prelude::*;
-use crate::records::{dispatches, events};
+use crate::records::dispatches;
 use crate::scheduler::again;
 use crate::transfer::repos;
 use crate::workers::{environments, fallback, workplace};
@@ -137,12 +137,7 @@ impl Rule for DropTask {
             dispatches::of_task(cx, &task.id)?
                 .pop()
                 .map_or(Ok(()), |mut last| last.dismiss(cx, caller, cancelled))?;
-            landing_queue::forget(cx, &task.id)?;
-            let mut task = TASKS.linked(cx.tx, &task.id)?;
-            task.fate = Some(Fate { at: cx.now, landed: None, removed: Removed::Nothing });
-            task.move_to(cx, cancelled)?;
-            task.relist(cx)?;
-            events::log(cx, caller, EventKind::TaskDropped, Some(&task.run), json!({"taskId": task.id}))?;
+            landing_queue::drop_task(cx, caller, &task.id)?;
         }
         Ok(DropReply { task: task.named() })
     }

@@ -196,7 +196,7 @@ impl Flow for Interrupt {
         // The keeper knows of a steer only if its agent takes one in mid-turn.
         let has_steer = !launch.control.can_steer
             && launch.pause().is_none()
-            && !URGENT.within(&Mailbox::Actor(actor.id.clone())).is_empty(cx.tx)?;
+            && !URGENT.within(Mailbox::Actor(actor.id.clone())).is_empty(cx.tx)?;
         launch.control(
             cx,
             Control::Interrupt { goes_on: text.is_some() || has_steer && actor.agent.is_some() },

@@ -35,6 +35,9 @@ pub(crate) struct Task {
     /// None for a task that is started by hand.
     pub(crate) start: Option<WorkerStart>,
     pub(crate) lands: bool,
+    /// It lands through a pull request.
+    pub(crate) pr: bool,
+    pub(crate) reviewer: Option<String>,
     line: usize,
     /// Of the settings that these refusals are about.
     lines: Vec<(Code, usize)>,
@@ -86,6 +89,8 @@ struct Entry {
     gates: Option<Spanned<Vec<Asked>>>,
     manual: Option<bool>,
     land: Option<bool>,
+    pr: Option<bool>,
+    reviewer: Option<Spanned<String>>,
 
     agent: Option<Spanned<String>>,
     command: Option<Spanned<Command>>,
@@ -328,13 +333,20 @@ fn task(source: &Source, plan: &str, key: &Spanned<String>, entry: &Entry, defau
     let is_manual = entry.manual.or(defaults.manual) == Some(true);
     let start = if is_manual { None } else { Some(start(source, plan, key, entry, defaults)?) };
     let has_worktree = start.as_ref().is_some_and(WorkerStart::makes_worktree);
+    let pr = entry.pr.or(defaults.pr.filter(|_| has_worktree && entry.land != Some(false))) == Some(true);
     Ok(Task {
         name: name.clone(),
         title: trimmed(&entry.title).unwrap_or_else(|| name.clone()),
         spec,
         deps: names(entry.deps.as_ref()).into_iter().map(|(dep, _)| dep.to_owned()).collect(),
         gates: gates.collect(),
-        lands: entry.land.or(defaults.land.filter(|_| has_worktree)) == Some(true),
+        lands: pr || entry.land.or(defaults.land.filter(|_| has_worktree)) == Some(true),
+        pr,
+        reviewer: if entry.reviewer.is_some() {
+            trimmed(&entry.reviewer)
+        } else {
+            trimmed(&defaults.reviewer).filter(|_| has_worktree)
+        },
         start,
         line: source.line(key.span()),
         lines: lines.into_iter().filter_map(|(code, span)| Some((code, source.line(span?)))).collect(),

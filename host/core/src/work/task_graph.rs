@@ -205,6 +205,7 @@ pub(crate) fn create(cx: &mut Cx, caller: &Caller, run: &RunRecord, call: &TaskC
         rounds: 0,
         allows_check: false,
         fate: None,
+        reviews: None,
     };
     task.set_spec(cx, &call.spec)?;
     task.set_deps(cx, call.deps.as_deref().unwrap_or_default())?;

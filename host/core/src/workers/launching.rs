@@ -141,6 +141,7 @@ fn bare(cx: &Cx, id: LaunchId, actor: Actor, mode: Mode, program: Program) -> La
         environment: None,
         budget: None,
         takes_over: None,
+        reviews: None,
     }
 }
 

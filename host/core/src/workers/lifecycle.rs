@@ -4,7 +4,7 @@ use super::{budgets, capacity};
 use crate::auth::{Caller, access};
 use crate::mail::{loops, questions};
 use crate::prelude::*;
-use crate::records::{Cause, dispatches, events};
+use crate::records::{Cause, dispatches, events, machines};
 
 impl DispatchRecord {
     /// A third crash fails the task.
@@ -81,6 +81,22 @@ impl DispatchRecord {
                 .map(drop),
             None => Ok(()),
         }
+    }
+
+    /// The host's own [`DispatchRecord::dismiss`], for one that is active. Its task is set aside.
+    pub(crate) fn cancel(&mut self, cx: &mut Cx, why: &str) -> Result<()> {
+        if !self.is_active() {
+            return Ok(());
+        }
+        let (host, launch) = (machines::host(cx)?, self.own_process(cx)?);
+        let ending = match &launch {
+            Some(launch) if launch.has_ended() => Ending::Stopped,
+            Some(_) => Ending::Stopping,
+            None => Ending::Abandoned,
+        };
+        self.end(cx, &host, ending(why.to_owned()), Move::Held)?;
+        launch.map_or(Ok(()), |mut launch| launch.stop(cx))?;
+        self.delete_secrets(cx)
     }
 
     /// Ends the process of one that has settled, if it was started for it.

@@ -103,6 +103,7 @@ impl PlannedWorker {
             bases::pass_on_notes(cx, earlier, &dispatch, cwd)?;
         }
         planned.launch.budget = budgets::at_start(cx, &dispatch, &planned.actor)?;
+        planned.launch.reviews = task.reviews.map(|it| it.change);
         let assignment = dispatch.assignment(cx)?;
         planned.order(cx, caller, Some(assignment))?;
         Ok(dispatch)

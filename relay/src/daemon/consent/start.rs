@@ -67,6 +67,7 @@ impl Start {
             orca_compat: _,
             budget: _,
             takes_over: _,
+            reviews: _,
             worktree,
             environment,
         } = launch;

@@ -3,6 +3,7 @@
 //! The host starts those when a slot is free, and again for each round, so no single call stands for one start. What
 //! the calls gave is written down instead, and a worker may have only that.
 
+use towline_proto::agents::REVIEW_PROFILE;
 use towline_proto::calls::*;
 use towline_proto::git::is_within;
 use towline_proto::link::{Context, Envelope};
@@ -22,12 +23,16 @@ fn hash(kind: &str, value: impl Into<Value>) -> String {
 /// `is_here` judges the value of `--on`, which may be a list.
 pub(super) fn grants(call: &Envelope, is_here: impl Fn(&Option<String>) -> bool) -> Option<Vec<Grant>> {
     let verb = call.verb.as_str();
-    if ![Do::VERB, Revise::VERB, Retry::VERB, Land::VERB, RepoSet::VERB].contains(&verb) {
+    if ![Do::VERB, Revise::VERB, Retry::VERB, Land::VERB, RepoSet::VERB, Review::VERB, GiveVerdict::VERB]
+        .contains(&verb)
+    {
         return None;
     }
     let (body, context): (Value, Context) = (call.body.parse().ok()?, call.context.parse().ok()?);
     if verb == RepoSet::VERB {
-        return Some(vec![Grant::Lasting { hash: hash("permissions", body["permissions"].as_str()?) }]);
+        let hashes = body["permissions"].as_str().map(|it| hash("permissions", it)).into_iter();
+        let hashes = hashes.chain(body["reviewer"].as_str().map(|agent| hash("reviewer", agent)));
+        return Some(hashes.map(|hash| Grant::Lasting { hash }).collect());
     }
     if body["on"].as_str().is_some_and(|list| !list.split(',').any(|on| is_here(&Some(on.trim().to_owned()))))
     {
@@ -37,7 +42,9 @@ pub(super) fn grants(call: &Envelope, is_here: impl Fn(&Option<String>) -> bool)
         Vec::from_iter(body["env"].as_array().into_iter().flatten().map(|pair| hash("env", pair.clone())));
     given.extend(context.environment.map(|id| hash("environment", id.as_str())));
     let has_command = body["command"].as_array().is_some_and(|words| !words.is_empty());
-    if has_command {
+    if verb == Review::VERB {
+        given.push(hash("reviewer", body["agent"].as_str().unwrap_or(ANY_AGENT)));
+    } else if has_command {
         given.push(hash("command", body["command"].clone()));
     } else if verb == Do::VERB || body["agent"].is_string() {
         given.push(hash("agent", body["agent"].as_str().unwrap_or(ANY_AGENT)));
@@ -53,7 +60,7 @@ pub(super) fn grants(call: &Envelope, is_here: impl Fn(&Option<String>) -> bool)
     if verb == Do::VERB {
         let folder = body["cwd"].as_str().map(|folder| Path::new(&cwd).join(folder).display().to_string());
         grants.extend([Grant::Work { cwd: folder.unwrap_or_else(|| cwd.clone()) }, Grant::Receive { cwd }]);
-    } else if verb == Retry::VERB {
+    } else if [Retry::VERB, Review::VERB, Land::VERB].contains(&verb) {
         grants.push(Grant::Receive { cwd });
     }
     Some(grants)
@@ -71,6 +78,10 @@ impl Allowance {
         self.grants
             .iter()
             .any(|it| matches!(it, Grant::Given { hash } | Grant::Lasting { hash } if *hash == wanted))
+    }
+
+    fn has_reviewer(&self, agent: &str) -> bool {
+        self.has("reviewer", ANY_AGENT) || self.has("reviewer", agent)
     }
 
     pub(super) fn has_check(&self, command: &str) -> bool {
@@ -102,6 +113,7 @@ impl Allowance {
             orca_compat: _,
             budget: _,
             takes_over: _,
+            reviews: _,
             resumes: _,
             env_is_whole: _,
             program,
@@ -114,6 +126,11 @@ impl Allowance {
         let is_program = match program {
             Program::Command(words) => self.has("command", words.clone()),
             Program::Shell(_) => false,
+            Program::Agent(agent)
+                if agent.permissions.as_deref() == Some(REVIEW_PROFILE) && self.has_reviewer(&agent.name) =>
+            {
+                agent.model.is_none() && agent.effort.is_none() && agent.conversation.is_none()
+            }
             Program::Agent(agent) => {
                 let settings =
                     [("model", &agent.model), ("effort", &agent.effort), ("permissions", &agent.permissions)];

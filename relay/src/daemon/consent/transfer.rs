@@ -8,6 +8,7 @@ use std::time::SystemTime;
 
 use towline_proto::calls::*;
 use towline_proto::files::{FileQuery, Span};
+use towline_proto::forge::{BRANCH_PREFIX, ForgeQuery};
 use towline_proto::git::{Checkout, default_base};
 use towline_proto::landing::{LandingAnswer, LandingQuery};
 use towline_proto::link::{Context, Envelope};
@@ -37,6 +38,8 @@ pub(crate) enum Grant {
     Reported { task: TaskId, commit: Commit },
     /// A call in this folder asked for a landing.
     Land { cwd: String, push: bool },
+    /// A call in this folder asked for a pull request, or with `is_read_only` to follow one.
+    Pull { cwd: String, is_read_only: bool },
     /// This commit was made here of work that was done here, so a check may run it.
     Merged { commit: Commit },
     /// `do` was run in this folder, or named it.
@@ -85,7 +88,7 @@ impl Grant {
 
     /// Those for the commands that take a task by its name.
     pub(super) fn for_tasks(call: &Envelope) -> Option<Vec<Self>> {
-        let verbs = [Do::VERB, Land::VERB, PlanApply::VERB, RepoSet::VERB, WorkerStart::VERB];
+        let verbs = [Do::VERB, Land::VERB, PlanApply::VERB, RepoSet::VERB, WorkerStart::VERB, RunLink::VERB];
         match call.verb.as_str() {
             Diff::VERB => return Some(vec![Self::Diff]),
             Clean::VERB => return Some(vec![Self::Clean]),
@@ -94,9 +97,12 @@ impl Grant {
         }
         // The caller may be in a worktree that lies outside its main checkout.
         let (body, cwd): (Value, _) = (call.body.parse().ok()?, call.context.parse().ok()?.project?);
-        let lands =
-            call.verb == Land::VERB || body["land"] == true || body["plan"].as_str().is_some_and(plan_lands);
+        let has =
+            |flag: &str| body[flag] == true || body["plan"].as_str().is_some_and(|plan| plan_has(plan, flag));
+        let (lands, is_read_only) =
+            (call.verb == Land::VERB && !has("pr") || has("land"), call.verb == RunLink::VERB);
         let grants = [
+            (has("pr") || is_read_only).then(|| Self::Pull { cwd: cwd.clone(), is_read_only }),
             lands.then(|| Self::Land { cwd: cwd.clone(), push: body["push"] == true }),
             body["verify"].as_str().map(|line| Self::Lasting { hash: secret_hash(line) }),
             serde_json::from_value(body["copy"].clone()).ok().map(|patterns| Self::Copy { cwd, patterns }),
@@ -111,15 +117,15 @@ impl Grant {
             Self::Land { .. } | Self::Merged { .. } => 7 * DAY,
             Self::Lasting { .. } | Self::Copy { .. } => 365 * DAY,
             Self::Receive { .. } | Self::Send { .. } | Self::SendResult { .. } => 7 * DAY,
-            Self::Reported { .. } | Self::Work { .. } | Self::Given { .. } => 30 * DAY,
+            Self::Reported { .. } | Self::Work { .. } | Self::Given { .. } | Self::Pull { .. } => 30 * DAY,
         }
     }
 }
 
-fn plan_lands(plan: &str) -> bool {
+fn plan_has(plan: &str, flag: &str) -> bool {
     let Ok(plan) = plan.parse::<toml::Table>() else { return false };
     let tasks = plan.get("tasks").and_then(|it| it.as_table()).into_iter().flat_map(|it| it.values());
-    tasks.chain(plan.get("defaults")).any(|entry| entry.get("land") == Some(&true.into()))
+    tasks.chain(plan.get("defaults")).any(|entry| entry.get(flag) == Some(&true.into()))
 }
 
 /// The value of `--on`, and what a new worktree there starts from.
@@ -197,7 +203,7 @@ impl Grants {
             Q::Holds { depot, .. }
             | Q::Known { depot, .. }
             | Q::Write { depot, .. }
-            | Q::Unpack { depot, .. } => fetches(&depot.folder) || receives(&depot.folder) || lands(&grants, &depot.folder, false),
+            | Q::Unpack { depot, .. } => fetches(&depot.folder) || receives(&depot.folder) || lands(&grants, &depot.folder, false) || pulls(&grants, &depot.folder, true),
             Q::Merge { depot, furnish, .. } => !furnish && receives(&depot.folder),
             Q::Branch { depot, .. } => fetches(&depot.folder),
             // It tells only a commit's id, which `worktree list` does too, and changes no branch.
@@ -216,22 +222,28 @@ impl Grants {
 
 impl Grants {
     /// The host has been given the outcome of merging `result`, which may have to be checked or repaired elsewhere.
-    pub(in crate::daemon) fn merged(&self, result: &Commit, answer: &LandingAnswer) {
-        if let LandingAnswer::Merged { tip, commit } | LandingAnswer::Conflict { tip: tip @ commit, .. } =
-            answer
-        {
-            let is_own = self.current().is_ok_and(|grants| was_reported(&grants, result));
-            let own = is_own.then(|| Grant::Merged { commit: commit.clone() });
-            self.add(
-                [tip, commit].map(|it| Grant::Send { commit: it.clone() }).into_iter().chain(own).collect(),
-            );
-        }
+    pub(in crate::daemon) fn merged(&self, result: Option<&Commit>, answer: &LandingAnswer) {
+        let (tip, commit) = match answer {
+            LandingAnswer::Merged { tip, commit } => (tip, commit),
+            LandingAnswer::Conflict { tip, .. } | LandingAnswer::Diverged { tip, .. } => (tip, tip),
+            LandingAnswer::Proposed { proposal } => (&proposal.base, &proposal.commit),
+            _ => return,
+        };
+        let is_own = self.current().is_ok_and(|grants| result.is_some_and(|it| was_reported(&grants, it)));
+        let own = is_own.then(|| Grant::Merged { commit: commit.clone() });
+        self.add([tip, commit].map(|it| Grant::Send { commit: it.clone() }).into_iter().chain(own).collect());
     }
 
     pub(super) fn allow_landing(&self, query: &LandingQuery) -> Result<bool> {
         use LandingQuery as Q;
         let grants = self.current()?;
         Ok(match query {
+            Q::Merge(merge) if merge.pull.is_some() => pulls(&grants, &merge.branch.repo, true),
+            Q::Forge { branch, query: ForgeQuery::Read(_) } => pulls(&grants, &branch.repo, false),
+            Q::Publish { branch, head, .. } | Q::Forge { branch, query: ForgeQuery::Open { head, .. } } => {
+                head.starts_with(BRANCH_PREFIX) && pulls(&grants, &branch.repo, true)
+            }
+            Q::Fetch { branch, .. } => pulls(&grants, &branch.repo, true),
             Q::Merge(merge) => lands(&grants, &merge.branch.repo, false),
             Q::Advance { branch, .. } => lands(&grants, &branch.repo, false),
             Q::Push { branch, .. } => lands(&grants, &branch.repo, true),
@@ -239,7 +251,9 @@ impl Grants {
             Q::Clean(_) => grants.contains(&Grant::Clean),
             Q::Cancel { .. } => true,
             // It changes only a worktree that Towline made.
-            Q::Update { .. } => grants.iter().any(|grant| matches!(grant, Grant::Land { .. })),
+            Q::Update { .. } => grants
+                .iter()
+                .any(|grant| matches!(grant, Grant::Land { .. } | Grant::Pull { is_read_only: false, .. })),
         })
     }
 
@@ -272,6 +286,10 @@ fn lands(grants: &[Grant], repo: &str, pushes: bool) -> bool {
     grants
         .iter()
         .any(|grant| matches!(grant, Grant::Land { cwd, push } if is_inside(cwd, repo) && (*push || !pushes)))
+}
+
+fn pulls(grants: &[Grant], repo: &str, writes: bool) -> bool {
+    grants.iter().any(|it| matches!(it, Grant::Pull { cwd, is_read_only } if is_inside(cwd, repo) && !(writes && *is_read_only)))
 }
 
 fn is_receiver(grant: &Grant, folder: &str) -> bool {

@@ -3,9 +3,10 @@
 use towline_proto::landing::{Branch, LandingAnswer};
 use towline_proto::transfer::Commit;
 
+use super::remotes;
 use crate::blocking;
 use crate::git::command::Git;
-use crate::git::filters::{Filters, LFS, Occasion};
+use crate::git::filters::{Filters, Occasion};
 use crate::git::fingerprints::GitPath;
 use crate::git::session::Session;
 use crate::prelude::*;
@@ -18,7 +19,7 @@ pub(super) struct Target {
     /// In the worktree that has the branch checked out, or else in the repository.
     pub(super) git: Git,
     pub(super) tip: Commit,
-    is_checked_out: bool,
+    pub(super) is_checked_out: bool,
 }
 
 impl Session<'_> {
@@ -156,24 +157,9 @@ impl Session<'_> {
     }
 
     pub(crate) async fn push(&self, Branch { repo, name, .. }: &Branch, commit: &Commit) -> Result<()> {
-        let git = self.git(repo).slow().fetching();
-        self.require_trusted_programs(&git, |key| !key.starts_with("gpg.")).await?;
-        let mut remote = None;
-        for key in
-            [&*format!("branch.{name}.pushRemote"), "remote.pushDefault", &*format!("branch.{name}.remote")]
-        {
-            if remote.is_none() {
-                remote =
-                    git.find(&["config", "--get", key]).await?.filter(|it| it != "." && !it.starts_with('-'));
-            }
-        }
-        let remote = remote.as_deref().unwrap_or("origin");
-        // No hook runs, so that of LFS does not either.
-        if git.records().await?.join(LFS).join("objects").read_dir().is_ok_and(|mut all| all.next().is_some())
-        {
-            git.run(&[LFS, "push", remote, commit.as_str()]).await?;
-        }
-        git.run(&["push", "--quiet", remote, &format!("{commit}:refs/heads/{name}")]).await.map(drop)
+        let git = self.online(repo).await?;
+        let remote = remotes::for_push(&git, name, None).await?;
+        remotes::push(&git, &remote, commit, name).await
     }
 }
 

@@ -2,6 +2,7 @@
 
 use towline_proto::landing::{LandingAnswer, Merge};
 
+use super::branch::Target;
 use super::own_commits;
 use crate::git::command::Git;
 use crate::git::filters::{Filters, Occasion};
@@ -13,7 +14,10 @@ use crate::prelude::*;
 
 impl Session<'_> {
     pub(crate) async fn candidate(&self, merge: &Merge) -> Result<LandingAnswer> {
-        let target = self.target(&merge.branch).await?;
+        self.candidate_on(self.target(&merge.branch).await?, merge).await
+    }
+
+    pub(super) async fn candidate_on(&self, target: Target, merge: &Merge) -> Result<LandingAnswer> {
         let (git, tip) = (&target.git, target.tip.clone());
         let (apart, filters) = tokio::try_join!(self.apart(git, &tip), self.filters(git, Occasion::Plain))?;
         let ours = merges::after(&apart, &tip, merge.base.as_ref()).await?;
@@ -41,13 +45,13 @@ impl Session<'_> {
             commit = own_commits::replay(&git, &apart, &tip, merge, bases, &merged.tree).await?;
         }
         if commit == tip || apart.tree_of(&commit).await? != merged.tree {
-            commit = git.commit_as_user(&merged.tree, &commit, merge.message.as_bytes()).await?;
+            commit = git.commit_as_user(&merged.tree, &[&commit], merge.message.as_bytes()).await?;
         }
         Ok(LandingAnswer::Merged { tip, commit })
     }
 
     /// Which of the changed files the check or a filter runs, but for those that a person has accepted as they are.
-    async fn scripts_among(
+    pub(super) async fn scripts_among(
         &self,
         filters: &Filters,
         apart: &Isolated,
@@ -64,14 +68,19 @@ impl Session<'_> {
         all.extend(
             filters.0.values().flat_map(|filter| filter.words()).map(|word| scripts::joined("", &word)),
         );
-        changed.retain(|path| all.contains(&path.to_string()));
+        // GitHub runs these, with the repository's secrets, as soon as they are pushed.
+        let is_workflow = |path: &str| {
+            merge.pull.is_some()
+                && [".github/workflows/", ".github/actions/"].iter().any(|it| path.starts_with(it))
+        };
+        changed.retain(|path| all.contains(&path.to_string()) || is_workflow(&path.to_string()));
         if let Some(accepted) = merge.accepted.as_ref().filter(|_| !changed.is_empty()) {
             changed = &changed & &apart.changed(accepted.as_str(), merge.result.as_str()).await?;
         }
         Ok(changed.iter().map(GitPath::to_string).collect())
     }
 
-    async fn signing(&self, git: Git) -> Result<Git> {
+    pub(super) async fn signing(&self, git: Git) -> Result<Git> {
         if git.find(&["config", "--type=bool", "commit.gpgSign"]).await?.as_deref() != Some("true") {
             return Ok(git);
         }

@@ -42,7 +42,7 @@ pub(super) async fn replay(
             let git = author
                 .iter()
                 .fold(git.clone(), |git, (field, value)| git.with(&format!("GIT_AUTHOR_{field}"), value));
-            latest = git.commit_as_user(&tree, &latest, message.as_bytes()).await?;
+            latest = git.commit_as_user(&tree, &[&latest], message.as_bytes()).await?;
         }
     }
     Ok(latest)

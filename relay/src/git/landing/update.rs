@@ -18,6 +18,7 @@ impl Session<'_> {
         depot: &RepoFolder,
         task: &TaskId,
         tip: &Commit,
+        base: Option<&Commit>,
     ) -> Result<Vec<String>> {
         let folder = Path::new(&depot.folder);
         let turn = self.worktrees.turn(task.as_str());
@@ -34,14 +35,15 @@ impl Session<'_> {
         let mut note = self.note::<WorktreeNote>(top).await?.unwrap_or_default();
         let gone = || Error::new(Code::GitFailed, format!("{top} has no commit"));
         let own = self.work(depot, Some(task)).await?.ok_or_else(gone)?.commit;
-        let (theirs, mut found) = (merges::after(&apart, tip, baseline.base()).await?, Conflicts::default());
+        let since = baseline.base().filter(|_| base.is_none());
+        let (theirs, mut found) = (merges::after(&apart, tip, since).await?, Conflicts::default());
         let merged = merges::commits(&apart, [&own, &theirs], "the branch", Some(&mut found)).await?;
         let merged = merged.map_err(|why| Error::new(Code::GitFailed, why))?;
         note.conflicting.extend(found.sides);
         let open = conflicts::between(&apart, merged.as_str(), &note.conflicting).await?;
         self.set_note(top, note).await?;
 
-        baseline.update = Some([own, merged, tip.clone()]);
+        baseline.update = Some([own, merged, base.unwrap_or(tip).clone()]);
         self.set_baseline(folder, task, baseline.clone()).await?;
         self.finish_update(depot, task, top, &mut baseline).await?;
         Ok(open.into_iter().collect())

@@ -122,6 +122,9 @@ impl Launches {
         }
 
         let mut environment = self.0.planner.environment_or_login(check.environment.as_ref()).await;
+        if check.is_restricted {
+            crate::environments::remove_github_tokens(&mut environment.variables);
+        }
         let own = check.variables.iter().filter_map(|pair| pair.split_once('='));
         environment.variables.extend(
             own.chain([("TOWLINE_REPO_PATH", &*check.repo)]).map(|(name, value)| (name.into(), value.into())),

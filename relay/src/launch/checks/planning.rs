@@ -34,6 +34,9 @@ impl Launches {
         let (worker, planner) = (self.ledger().folder(id), &self.0.planner);
         let launch = self.ledger().record(id)?.and_then(|record| record.launch).ok_or_else(unknown)?;
         let (mut environment, _) = planner.inherited(&launch, &worker).await?;
+        if matches!(launch.program, towline_proto::work::Program::Agent(_)) {
+            crate::environments::remove_github_tokens(&mut environment.variables);
+        }
         let kept = resume::kept_variables(&worker)?.into_iter();
         environment
             .variables

@@ -27,7 +27,7 @@ fn only_the_coordinator_of_an_issues_run_comments_and_it_never_hears_itself() {
         worker.refused("forbidden", verb);
         bench.named("nobody").refused("run_required", verb);
         bench.new_run();
-        bench.refused("run_not_linked", verb);
+        bench.refused(if verb.starts_with("run-link") { "repo_not_found" } else { "run_not_linked" }, verb);
     }
     coordinator.refused("invalid_argument", "comment-issue --body ' '");
     let long = |length| coordinator.with_stdin("é".repeat(length)).json("comment-issue --body-file -");

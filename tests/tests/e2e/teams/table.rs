@@ -42,6 +42,8 @@ interrupt       | {"task":"$chat"}                                  | Oot
 resume          | {"task":"$dispatch"}                              | OoK
 resume          | {"run":"$run"}                                    | OoK
 resume          | {"run":"$run","maxTime":"1h"}                     | OoK
+review          | {"task":"$dispatch"}                              | OoK
+verdict         | {"task":"$dispatch","verdict":"approve"}          | OoK
 notify test     | {}                                                | *-VtCc
 land            | {"tasks":["$dispatch"]}                           | OoK
 clean           | {}                                                | *-V

@@ -1,6 +1,6 @@
 //! Requests to GitHub by its own rules: conditional, paged by `Link`, paced, and silent while rate-limited.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, header};
@@ -8,10 +8,11 @@ use reqwest::{Url, redirect};
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until, timeout};
 use towline_proto::Time;
+use towline_proto::forge::{ForgeFailure, Remark};
+use towline_proto::github::RepoName;
 
 use super::token;
 use crate::http::{builder, is_loopback, root_cause};
-use towline_core::GithubFailure;
 
 /// Twice what GitHub gives itself for a request.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -20,8 +21,11 @@ const BETWEEN_POSTS: Duration = Duration::from_secs(1);
 const FIRST_PAUSE: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2 * 60 * 60);
 
-pub(super) struct Client {
+pub struct Client {
     api_url: String,
+    /// With none, it is looked for in this process's own environment.
+    token: Option<String>,
+    pub(super) pulls: BTreeMap<(RepoName, u64), PullCache>,
     /// Dropped when GitHub refuses its token, so that a new login is picked up.
     session: Option<Session>,
     silent_until: Time,
@@ -37,49 +41,66 @@ struct Session {
 }
 
 #[derive(Clone)]
-pub(super) struct Page {
-    pub(super) body: Value,
+pub struct Page {
+    pub body: Value,
     /// GitHub's clock as it answered.
-    pub(super) date: Time,
+    pub date: Time,
     etag: Option<HeaderValue>,
     next: Option<String>,
 }
 
 /// The pages of one poll and of the one before, by route.
 #[derive(Default)]
-pub(super) struct Cache {
+pub struct Cache {
     current: HashMap<String, Page>,
     previous: HashMap<String, Page>,
 }
 
+/// What was last read of one pull request.
+#[derive(Default)]
+pub(super) struct PullCache {
+    pub(super) pages: Cache,
+    /// What people had said when it last changed, once that is long enough ago for the lists to have it all.
+    pub(super) said: Option<(Value, Vec<Remark>)>,
+    pub(super) read_at: Time,
+}
+
 impl Cache {
     /// Drops what has not been asked for since the last time.
-    pub(super) fn turn(&mut self) {
+    pub fn turn(&mut self) {
         self.previous = std::mem::take(&mut self.current);
     }
 }
 
-pub(super) fn now() -> Time {
+pub fn now() -> Time {
     SystemTime::now().into()
 }
 
-fn passing(message: impl Into<String>) -> GithubFailure {
-    GithubFailure { message: message.into(), is_final: false }
+pub(super) fn passing(message: impl Into<String>) -> ForgeFailure {
+    ForgeFailure { message: message.into(), is_final: false }
 }
 
 impl Client {
-    pub(super) fn new() -> Self {
-        let (silent_until, last_post) = (Time::default(), Instant::now());
-        Self { api_url: String::new(), session: None, silent_until, pause: FIRST_PAUSE, last_post }
-    }
-
-    pub(super) fn aim(&mut self, api_url: &str) {
-        if self.api_url != api_url {
-            *self = Self { api_url: api_url.to_owned(), last_post: self.last_post, ..Self::new() };
+    pub fn new(api_url: &str, token: Option<String>) -> Self {
+        let (api_url, silent_until, last_post) = (api_url.to_owned(), Time::default(), Instant::now());
+        Self {
+            api_url,
+            token,
+            pulls: BTreeMap::new(),
+            session: None,
+            silent_until,
+            pause: FIRST_PAUSE,
+            last_post,
         }
     }
 
-    pub(super) async fn get(&mut self, cache: &mut Cache, route: &str) -> Result<Page, GithubFailure> {
+    pub fn aim(&mut self, api_url: &str) {
+        if self.api_url != api_url {
+            *self = Self { last_post: self.last_post, ..Self::new(api_url, None) };
+        }
+    }
+
+    pub async fn get(&mut self, cache: &mut Cache, route: &str) -> Result<Page, ForgeFailure> {
         let known = cache.current.get(route).or(cache.previous.get(route));
         let etag = known.and_then(|page| page.etag.clone());
         let (status, mut page) = self.request(route, etag, None).await?;
@@ -93,13 +114,13 @@ impl Client {
 
     /// The items at `pointer` of each page, for as long as a page's last one says that it `goes_on`.
     /// They may repeat.
-    pub(super) async fn list(
+    pub async fn list(
         &mut self,
         cache: &mut Cache,
         route: &str,
         pointer: &str,
         goes_on: impl Fn(&Value) -> bool,
-    ) -> Result<Vec<Value>, GithubFailure> {
+    ) -> Result<Vec<Value>, ForgeFailure> {
         let mut items = Vec::new();
         // A deletion between two pages moves an item to the one that was already read.
         for _ in 0..2 {
@@ -120,7 +141,7 @@ impl Client {
         Ok(items)
     }
 
-    pub(super) async fn post(&mut self, route: &str, body: &Value) -> Result<Value, GithubFailure> {
+    pub async fn post(&mut self, route: &str, body: &Value) -> Result<Value, ForgeFailure> {
         sleep_until(self.last_post + BETWEEN_POSTS).await;
         let answer = self.request(route, None, Some(body)).await;
         self.last_post = Instant::now();
@@ -128,9 +149,52 @@ impl Client {
             (StatusCode::CREATED, page) => Ok(page.body),
             // A redirect has turned it into a read.
             (status, _) => {
-                Err(GithubFailure { message: format!("GitHub answered {status} to a post"), is_final: true })
+                Err(ForgeFailure { message: format!("GitHub answered {status} to a post"), is_final: true })
             }
         }
+    }
+
+    /// The last `most` bytes of a file that GitHub keeps elsewhere. That server is not given the token.
+    pub(super) async fn download_end(&mut self, route: &str, most: usize) -> Result<String, ForgeFailure> {
+        let Session { http, api, token } = self.session().await?;
+        let url = format!("{}{route}", api.as_str().trim_end_matches('/'));
+        let download = async {
+            let mut response = http.get(url).bearer_auth(token).send().await.map_err(root_cause)?;
+            let link =
+                response.headers().get(header::LOCATION).and_then(|it| it.to_str().ok()?.parse::<Url>().ok());
+            if let Some(link) =
+                link.filter(|it| it.scheme() == "https" || is_loopback(&api) && is_loopback(it))
+            {
+                let bare = builder(&link).redirect(redirect::Policy::none()).build().map_err(root_cause)?;
+                response = bare.get(link).send().await.map_err(root_cause)?;
+            }
+            if !response.status().is_success() {
+                return Err(format!("GitHub answered {}", response.status()));
+            }
+            let mut end = Vec::new();
+            while let Some(chunk) = response.chunk().await.map_err(root_cause)? {
+                end.extend(chunk);
+                end.drain(..end.len().saturating_sub(most));
+            }
+            Ok(String::from_utf8_lossy(&end).into_owned())
+        };
+        timeout(3 * PATIENCE, download)
+            .await
+            .unwrap_or(Err("it takes too long to read".into()))
+            .map_err(passing)
+    }
+
+    async fn session(&mut self) -> Result<Session, ForgeFailure> {
+        if now() < self.silent_until {
+            return Err(self.limited());
+        }
+        Ok(match self.session.clone() {
+            Some(session) => session,
+            None => self
+                .session
+                .insert(connect(&self.api_url, self.token.clone()).await.map_err(passing)?)
+                .clone(),
+        })
     }
 
     async fn request(
@@ -138,14 +202,8 @@ impl Client {
         route: &str,
         etag: Option<HeaderValue>,
         body: Option<&Value>,
-    ) -> Result<(StatusCode, Page), GithubFailure> {
-        if now() < self.silent_until {
-            return Err(self.limited());
-        }
-        let Session { http, api, token } = match self.session.clone() {
-            Some(session) => session,
-            None => self.session.insert(connect(&self.api_url).await.map_err(passing)?).clone(),
-        };
+    ) -> Result<(StatusCode, Page), ForgeFailure> {
+        let Session { http, api, token } = self.session().await?;
         // A route from a `Link` has the API's own path in front already.
         let base = api.path().trim_end_matches('/');
         let url = format!(
@@ -169,7 +227,11 @@ impl Client {
         let date =
             field("date").and_then(|date| httpdate::parse_http_date(date).ok()).map_or_else(now, Time::from);
         let body: Value = serde_json::from_str(&text).unwrap_or_default();
-        let said = body["message"].as_str().unwrap_or_default().replace(&token, "(the token)");
+        let causes =
+            body["errors"].as_array().into_iter().flatten().filter_map(|error| error["message"].as_str());
+        let said = Vec::from_iter(body["message"].as_str().into_iter().chain(causes))
+            .join(": ")
+            .replace(&token, "(the token)");
 
         let seconds = |name| field(name).and_then(|seconds| seconds.parse::<u64>().ok());
         // The reset is by GitHub's clock, in whole seconds.
@@ -192,26 +254,42 @@ impl Client {
         }
         if status == StatusCode::UNAUTHORIZED {
             self.session = None;
-            return Err(passing(format!("GitHub refused the token ({status}): {said}")));
+            let message = format!("GitHub refused the token ({status}): {said}");
+            return Err(ForgeFailure { message, is_final: self.token.is_some() });
         }
         let path = route.split('?').next().unwrap_or_default();
         let is_final = status.is_client_error() && status != StatusCode::REQUEST_TIMEOUT;
-        Err(GithubFailure { message: format!("GitHub answered {status} for {path}: {said}"), is_final })
+        Err(ForgeFailure { message: format!("GitHub answered {status} for {path}: {said}"), is_final })
     }
 
-    fn limited(&self) -> GithubFailure {
+    fn limited(&self) -> ForgeFailure {
         passing(format!("GitHub's rate limit holds until {}", self.silent_until))
     }
 }
 
-async fn connect(api_url: &str) -> Result<Session, String> {
-    const MOST_REDIRECTS: usize = 5;
+pub(super) fn checked(api_url: &str) -> Result<Url, String> {
     let api: Url = api_url.parse().map_err(|cause| format!("api_url is not a URL: {cause}"))?;
     let is_plain = api.scheme() == "http" && is_loopback(&api);
     if api.scheme() != "https" && !is_plain {
         return Err("api_url must start with https://, since the token is sent to it".into());
     }
-    let (token, origin) = (token::find(&api).await?, api.origin());
+    Ok(api)
+}
+
+async fn connect(api_url: &str, token: Option<String>) -> Result<Session, String> {
+    const MOST_REDIRECTS: usize = 5;
+    let api = checked(api_url)?;
+    let origin = api.origin();
+    let token = match token {
+        Some(token) => token,
+        None => {
+            token::find(
+                &api,
+                &std::env::vars_os().map(|(name, value)| (crate::os::variable_name(name), value)).collect(),
+            )
+            .await?
+        }
+    };
     // A renamed repository redirects a read with 301, and a post with 307. Neither may lead to another server.
     let redirects = redirect::Policy::custom(move |attempt| {
         let is_near = attempt.url().origin() == origin && attempt.previous().len() <= MOST_REDIRECTS;

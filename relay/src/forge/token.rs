@@ -8,6 +8,7 @@ use tokio::process::Command;
 use tokio::time::timeout;
 use towline_proto::github::TOKEN_VARIABLES;
 
+use crate::environments::Variables;
 use crate::http::is_loopback;
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -21,16 +22,18 @@ fn variables(api: &Url) -> &'static [&'static str] {
     if host == "api.github.com" || host.ends_with(".ghe.com") || is_proxy { own } else { enterprise }
 }
 
-pub(super) async fn find(api: &Url) -> Result<String, String> {
+pub(super) async fn find(api: &Url, environment: &Variables) -> Result<String, String> {
     let (names, api_host) = (variables(api), api.host_str().unwrap_or_default());
-    let mut variables = names.iter().filter_map(|name| std::env::var(name).ok());
+    let mut variables = names
+        .iter()
+        .filter_map(|name| environment.get(std::ffi::OsStr::new(name))?.to_str().map(String::from));
     let token = match variables.find(|token| !token.trim().is_empty()) {
         Some(token) => Some(token),
-        None => from_gh(api_host).await,
+        None => from_gh(api_host, environment).await,
     };
     match token.as_deref().map(str::trim) {
         None | Some("") => Err(format!(
-            "there is no token: start the host with {} set, or log in with `gh auth login`",
+            "there is no token for {api_host}: set {}, or log in with `gh auth login`",
             names.join(" or ")
         )),
         Some(token) if token.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(token.to_owned()),
@@ -38,12 +41,16 @@ pub(super) async fn find(api: &Url) -> Result<String, String> {
     }
 }
 
-async fn from_gh(api_host: &str) -> Option<String> {
+async fn from_gh(api_host: &str, environment: &Variables) -> Option<String> {
     // Naming the host keeps one server's token from going to another.
     let host = api_host.strip_prefix("api.").unwrap_or(api_host);
     let mut gh = Command::new("gh");
-    gh.args(["auth", "token", "--hostname", host]).stdin(Stdio::null()).kill_on_drop(true);
-    towline_relay::limit_files_as_usual(gh.as_std_mut());
+    gh.args(["auth", "token", "--hostname", host])
+        .env_clear()
+        .envs(environment)
+        .stdin(Stdio::null())
+        .kill_on_drop(true);
+    crate::limit_files_as_usual(gh.as_std_mut());
     let output = timeout(PATIENCE, gh.output()).await.ok()?.ok()?;
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
 }
