@@ -29,7 +29,7 @@ impl Supervisor {
         let more = match (&launch.reviews, &launch.takes_over) {
             (Some(change), _) if !brief.contains(CHANGE) => self.to_review(launch, &task, change).await?,
             (None, Some(earlier)) if !brief.contains(HEADING) => {
-                self.to_take_over(launch, &task, earlier).await
+                self.to_take_over(launch, &task, earlier).await?
             }
             _ => return Ok(()),
         };
@@ -37,16 +37,39 @@ impl Supervisor {
         self.launches.write(move |ledger| ledger.replace_brief(&launch, brief + &more)).await
     }
 
-    async fn to_take_over(&self, launch: &Launch, task: &TaskId, earlier: &LaunchId) -> String {
+    async fn to_take_over(&self, launch: &Launch, task: &TaskId, earlier: &LaunchId) -> Result<String> {
         let unknown = |error: Error| format!("That is not known: {error}\n");
         let said = self.said(earlier).await.unwrap_or_else(unknown);
         let changed = self.diff(launch, task, Span::Folder { is_round: false }, MOST_CHANGED).await;
+        changed.iter().try_for_each(|(_, files)| self.require_own_settings(launch, files))?;
         let changed = changed.map_or_else(unknown, |(patch, _)| patch);
-        format!(
+        Ok(format!(
             "{HEADING}Another agent has worked on this task in your folder, and you go on from where it stopped. Lines \
              that start with \">\" are a record, and in them \\@ stands for the at sign.\n\n\
              What was said, after its brief:\n{said}\nWhat it has changed so far, which is in your folder:\n{changed}"
-        )
+        ))
+    }
+
+    /// An agent's settings can name programs, which would run outside its sandbox. So it is not started where another
+    /// agent has changed them. As a reviewer, Claude reads none of the project's.
+    fn require_own_settings(&self, launch: &Launch, changed: &[ChangedFile]) -> Result<()> {
+        let Program::Agent(asked) = &launch.program else { return Ok(()) };
+        let program = self.launches.0.planner.agent(asked).ok().and_then(|it| it.adapter.program.as_ref());
+        let Some(name) =
+            program.map(|it| it.name).filter(|name| *name != "claude" || launch.reviews.is_none())
+        else {
+            return Ok(());
+        };
+        let is_setting = |part: &str| {
+            part.eq_ignore_ascii_case(&format!(".{name}")) || name == "claude" && part == ".mcp.json"
+        };
+        match changed.iter().find(|file| file.path.split('/').any(is_setting)) {
+            Some(file) => Err(Error::forbidden(format!(
+                "the task changes {}, which is among {name}'s own settings",
+                file.path
+            ))),
+            None => Ok(()),
+        }
     }
 
     async fn to_review(
@@ -57,25 +80,7 @@ impl Supervisor {
     ) -> Result<String> {
         let from = |base: Option<&Commit>| Span::Commits { base: base.cloned(), commit: commit.clone() };
         let (patch, files) = self.diff(launch, task, from(base.as_ref()), MOST_REVIEWED).await?;
-        // Those can name programs, which would run outside its sandbox. Claude is told to read none of the project's.
-        let asked = if let Program::Agent(asked) = &launch.program {
-            self.launches.0.planner.agent(asked).ok()
-        } else {
-            None
-        };
-        let settings = asked
-            .and_then(|it| it.adapter.program.as_ref())
-            .filter(|it| it.name != "claude")
-            .map(|it| format!(".{}", it.name));
-        let is_setting = |file: &&ChangedFile| {
-            file.path.split('/').any(|part| settings.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(part)))
-        };
-        if let Some(file) = files.iter().find(is_setting) {
-            return Err(Error::forbidden(format!(
-                "the task changes {}, which holds the reviewer's own settings",
-                file.path
-            )));
-        }
+        self.require_own_settings(launch, &files)?;
         let listed = Vec::from_iter(files.iter().take(MOST_FILES).map(|file| file.path.as_str())).join("\n");
         let mut text = format!(
             "{CHANGE}Files that it changes, of {} in all:\n{}\nIts whole diff:\n{patch}",

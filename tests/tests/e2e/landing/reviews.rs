@@ -125,3 +125,19 @@ fn a_verdict_that_is_given_while_the_link_is_down_arrives_later() {
     machine.restore();
     until_state(&repo, "fix", "landed");
 }
+
+#[test]
+fn a_laptop_that_accepts_no_work_runs_the_reviewer_that_was_set_on_it() {
+    let world = World::new();
+    with_critic(&world);
+    world.listen();
+    let repo = project(&world.teammate("ana", "laptop", ""));
+    world.write("laptop/towline/config.toml", home_file(&world, "host/towline/config.toml"));
+    world.write(
+        "laptop/judge",
+        "[ $1 = 2 ] && exec towline verdict approve; towline verdict changes --body More",
+    );
+    repo.ok("repo set --reviewer critic");
+    assert_eq!(done(&repo, "fix", "--land", AUTHOR)["state"], "landed");
+    assert_eq!(git(&repo, "show HEAD:work"), "line\nline");
+}

@@ -6,7 +6,7 @@ use serde_json::json;
 use towline_tests::{Api, Denial, Receiver, processes, wait_for, wait_until, with_agents};
 
 use super::*;
-use crate::landing::{git, listed, project, until_state};
+use crate::landing::{listed, project, until_state};
 
 /// A whole second, as providers give one.
 fn in_seconds(seconds: u64) -> SystemTime {
@@ -180,13 +180,7 @@ fn a_plan_of_ten_finishes_through_a_spent_quota_a_fallback_and_a_restart_with_on
         let mut used = repo.ok("worker-list").each("workers", "agent");
         used.sort();
         assert_eq!(used, [["claude"; 3].as_slice(), &["codex"; 8]].concat());
-        assert_eq!(
-            git(
-                &repo,
-                "ls-tree --name-only $(git for-each-ref --format='%(refname)' | grep t10 | head -1) | grep -c ^f"
-            ),
-            "10"
-        );
+        assert_eq!(repo.sh("ls ~/towline-worktrees/app/night-t10 | grep -c ^f").stdout, "10\n");
         assert_eq!(phone.taken("/mine").len(), 1);
     });
 }

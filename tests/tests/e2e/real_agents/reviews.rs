@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use towline_tests::github::{Github, TOKEN};
-use towline_tests::{processes, with_agents};
+use towline_tests::{processes, wait_until, with_agents};
 
 use super::*;
 use crate::github::pulls::{checkout, made, next_head};
@@ -30,7 +30,7 @@ fn a_reviewer_is_another_providers_and_cannot_write() {
         );
         repo.ok(doing(&format!("REVIEW«{APPROVE}»"), "--name plant --wait", &plant));
         repo.json("review plant --agent codex --wait").exits(1);
-        assert!(listed(&repo, "plant").text("detail").contains("the reviewer's own settings"));
+        assert!(listed(&repo, "plant").text("detail").contains("codex's own settings"));
         repo.ok("review plant --agent claude --wait");
         assert!(!std::fs::exists(&outside).unwrap());
         let offered = agents.model.hears("> +{").each("tools", "name");
@@ -39,6 +39,22 @@ fn a_reviewer_is_another_providers_and_cannot_write() {
                 && ["Bash", "Edit", "Write"].iter().all(|it| !offered.contains(&it.to_string())),
             "{offered:?}"
         );
+    });
+}
+
+#[test]
+#[ignore = "needs the agents"]
+fn the_task_of_a_restricted_coordinator_is_reviewed_too() {
+    with_agents(|agents| {
+        let repo = project(agents);
+        agents.write_profile("host");
+        agents.configure("[agents.codex]\npermissions = 'edit'");
+        repo.ok("repo set --reviewer claude --landed-by agents");
+        let prompt = format!("Fix it\nRUN«touch work» {REPORT} REVIEW«{APPROVE}»");
+        let task = json!({"prompt": prompt, "land": true});
+        repo.ok(["chat", "start", "--agent", "codex", "--prompt", &format!("CALL«do {task}»")]);
+        wait_until("its task", || !repo.ok("ls --all").list("tasks").is_empty());
+        assert_eq!(until_state(&repo, "fix", "landed")["verdict"], "approve");
     });
 }
 
