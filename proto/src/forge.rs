@@ -17,8 +17,9 @@ pub const MARKER: &str = "<!-- towline request=";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum ForgeQuery {
-    /// [`ForgeAnswer::Opened`], with the pull request that `head` has had already if there is one.
-    Open { head: String, title: String, body: String },
+    /// [`ForgeAnswer::Opened`], with the pull request that `head` has already if there is one. One that is closed
+    /// counts only if it is the `known` one, or was merged.
+    Open { head: String, known: Option<u64>, title: String, body: String },
     /// [`ForgeAnswer::News`].
     Read(Reading),
 }

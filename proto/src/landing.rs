@@ -58,6 +58,8 @@ pub struct Merge {
     pub subfolder: Option<String>,
     /// A person has accepted the check's scripts as they are in this commit.
     pub accepted: Option<Commit>,
+    /// The commits of its dependencies that the branch may lack.
+    pub needs: Vec<Commit>,
     /// Set if the commit is for a pull request. `branch` is then the remote's.
     pub pull: Option<PullBranch>,
 }
@@ -141,6 +143,9 @@ pub enum LandingAnswer {
     Conflict {
         tip: Commit,
         files: Vec<String>,
+    },
+    Lacks {
+        commit: Commit,
     },
     Proposed {
         proposal: Box<Proposal>,

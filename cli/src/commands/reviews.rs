@@ -17,7 +17,13 @@ impl Verb for Review {
             (None, None) => format!("{name} has no verdict at {commit:.8}"),
         });
         page.block(&or_blank(detail));
-        let verb = if *verdict == Some(ReviewVerdict::Approve) { "land" } else { "wait" };
+        let verb = if *verdict == Some(ReviewVerdict::Approve) {
+            "land"
+        } else if verdict.is_none() && reviewer.is_none() {
+            "diff"
+        } else {
+            "wait"
+        };
         page.next("Next", format!("{verb} {}", quoted(name)));
     }
 

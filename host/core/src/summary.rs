@@ -159,7 +159,14 @@ fn reviewed(cx: &Cx, task: &TaskRecord, of: &Reviewing) -> Result<Standing> {
         Some(_) => {
             (TaskState::Done, said["body"].as_str().filter(|it| !it.is_empty()).map(String::from), None)
         }
-        None => (TaskState::Dropped, Some("It gave no verdict".into()), None),
+        None => (
+            TaskState::Dropped,
+            Some(format!(
+                "It gave no verdict: {}",
+                said["body"].as_str().unwrap_or("none was awaited any more")
+            )),
+            None,
+        ),
     })
 }
 

@@ -3,7 +3,7 @@
 use crate::alerts::TargetKind;
 
 arguments! {
-    /// Send one alert to each [[notify]] target of the host's config, and say what came of it
+    /// Send one alert to each notify target of the host's config, and say what came of it
     #[command(after_help = "Example:\n  towline notify test")]
     pub struct NotifyTest {}
 }

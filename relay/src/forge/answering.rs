@@ -71,9 +71,9 @@ impl Forge {
         base: &str,
         query: ForgeQuery,
     ) -> Result<ForgeAnswer, ForgeFailure> {
-        let (head, title, body) = match query {
+        let (head, known, title, body) = match query {
             ForgeQuery::Read(reading) => return self.read(repo, reading).await,
-            ForgeQuery::Open { head, title, body } => (head, title, body),
+            ForgeQuery::Open { head, known, title, body } => (head, known, title, body),
         };
         let source = self.repository(pushed_to).await?;
         let head = format!("{}:{head}", text(&source["owner"]["login"]));
@@ -82,12 +82,12 @@ impl Forge {
             // GitHub needs it for a fork that has the same owner.
             new["head_repo"] = source["full_name"].clone();
         }
-        let found = match self.find(repo, &head).await? {
+        let found = match self.find(repo, &head, known).await? {
             Some(found) => found,
             None => match self.client.post(&format!("/repos/{repo}/pulls"), &new).await {
                 Ok(made) => made,
                 // GitHub refuses a second for one head, so an earlier try may have ended meanwhile.
-                Err(failure) if failure.is_final => self.find(repo, &head).await?.ok_or(failure)?,
+                Err(failure) if failure.is_final => self.find(repo, &head, known).await?.ok_or(failure)?,
                 Err(failure) => return Err(failure),
             },
         };
@@ -98,14 +98,25 @@ impl Forge {
         })
     }
 
-    async fn find(&mut self, repo: &RepoName, head: &str) -> Result<Option<Value>, ForgeFailure> {
+    async fn find(
+        &mut self,
+        repo: &RepoName,
+        head: &str,
+        known: Option<u64>,
+    ) -> Result<Option<Value>, ForgeFailure> {
         let encoded =
             Url::parse_with_params("query:", [("state", "all"), ("head", head)]).expect("it is a URL");
         let route = format!("/repos/{repo}/pulls?{}", encoded.query().unwrap_or_default());
         let all = self.client.list(&mut Cache::default(), &route, "", |_| false).await?;
         // GitHub lists every pull request if it does not understand the filter.
         let branch = head.split_once(':').map_or(head, |(_, branch)| branch);
-        Ok(all.into_iter().filter(|it| it["head"]["ref"] == branch).min_by_key(|it| it["state"] != "open"))
+        let counts = |it: &Value| {
+            it["state"] == "open" || it["merged_at"].is_string() || it["number"].as_u64() == known
+        };
+        Ok(all
+            .into_iter()
+            .filter(|it| it["head"]["ref"] == branch && counts(it))
+            .min_by_key(|it| it["state"] != "open"))
     }
 
     async fn read(&mut self, repo: &RepoName, asked: Reading) -> Result<ForgeAnswer, ForgeFailure> {

@@ -74,7 +74,7 @@ impl State {
                 (json!({"ref": it["head"]["ref"], "label": it["head"]["label"]}), &it["number"]);
             object(
                 "pull-request-simple",
-                json!({"number": number, "state": it["state"], "html_url": it["html_url"], "head": head}),
+                json!({"number": number, "state": it["state"], "merged_at": it["merged_at"], "html_url": it["html_url"], "head": head}),
             )
         };
         all.map(short).collect()

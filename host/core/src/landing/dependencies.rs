@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use towline_proto::transfer::Commit;
+
 use crate::prelude::*;
 
 /// The nearest of the task's dependencies whose work its branch lacks. One that changed nothing, or worked on
@@ -58,9 +60,32 @@ pub(super) fn judge(cx: &Cx, task: &TaskRecord) -> Result<Verdict> {
                 dep.name(),
                 task.id
             ),
+            _ if let Some(pull) = LANDINGS.get(cx.tx, &dep.id)?.and_then(|it| it.pull?.opened) => {
+                format!("It builds on {}, and goes on by itself once #{} is merged", dep.name(), pull.number)
+            }
             _ => format!("It builds on {}, which has not landed", dep.name()),
         };
         return Ok(Verdict::Held(Hold::new(HoldReason::Dependency, message)));
     }
     Ok(if deps.is_empty() { Verdict::Ready } else { Verdict::Waits })
+}
+
+/// The dependencies that landed on the other side: through a pull request if this task is for the user's own branch, and
+/// on that branch if it `is_pull`. Each has the commit that it became.
+pub(super) fn landed_apart(cx: &Cx, task: &TaskRecord, is_pull: bool) -> Result<Vec<(TaskRecord, Commit)>> {
+    let Some(own) = ORIGINS.get(cx.tx, &task.id)? else { return Ok(Vec::new()) };
+    let became = |dep: TaskRecord| {
+        let landed = dep
+            .landed()
+            .filter(|it| it.on.repo == own.repo && it.merged.is_some() != is_pull && it.from != it.commit)?;
+        let commit = landed
+            .merged
+            .as_ref()
+            .map_or(Ok(landed.commit.clone()), |it| it.commit.clone().try_into())
+            .ok()?;
+        Some((dep, commit))
+    };
+    let deps =
+        task.deps.iter().filter_map(|id| TASKS.get(cx.tx, id).transpose()).collect::<Result<Vec<_>>>()?;
+    Ok(deps.into_iter().filter_map(became).collect())
 }

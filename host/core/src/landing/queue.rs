@@ -117,7 +117,7 @@ pub(crate) fn ask(
     asker.environment =
         environments::hold(cx, caller, &holder(&task.id), std::slice::from_ref(&caller.machine))?;
     // Another clone may have a task of the same name.
-    let head = format!("{BRANCH_PREFIX}{}-{:06x}", task.name(), cx.random() >> 104);
+    let head = format!("{BRANCH_PREFIX}{}-{:.6}", task.name(), &task.id.as_str()[TaskId::PREFIX.len()..]);
     let pull = earlier
         .as_ref()
         .and_then(|it| it.pull.clone())
@@ -204,7 +204,7 @@ pub(crate) fn remedy(task: &TaskRecord, reason: HoldReason, is_pull: bool) -> St
             format!("revise {name} TEXT")
         }
         HoldReason::NotDone => format!("retry {name}"),
-        HoldReason::Review => format!("verdict approve --task {name}"),
+        HoldReason::Review => format!("diff {name}"),
         _ if is_pull => format!("land {name} --pr"),
         _ => format!("land {name}"),
     }

@@ -44,6 +44,7 @@ pub(super) fn follow(cx: &mut Cx, id: &TaskId) -> Result<()> {
         return match ending(cx, &reviewer)? {
             _ if standing != Some(Unapproved::Underway(reviewer.id.clone())) => dismiss(cx, &task),
             Some(why) => {
+                RESULTS.put(cx.tx, &reviewer.id, &json!({"body": one_line(&why, 2000)}).to_string());
                 dismiss(cx, &task)?;
                 give_up(cx, &task, format!("Its reviewer gave no verdict: {why}"))
             }
@@ -104,14 +105,14 @@ fn finish(cx: &mut Cx, id: &TaskId, verdict: Option<ReviewVerdict>) -> Result<()
 
 fn give_up(cx: &mut Cx, task: &TaskRecord, why: String) -> Result<()> {
     let Some(result) = task.result(cx)? else { return Ok(()) };
-    let why = one_line(&why, 2000);
+    let why = clipped(&why, 8000);
     ReviewRecord { failure: Some((result.commit, why.clone())), ..reviews::of(cx, &task.id)? }
         .save(cx, task)?;
     // A landing tells of its own hold.
     if LANDINGS.get(cx.tx, &task.id)?.is_some() {
         return Ok(());
     }
-    let body = format!("{why}\nNext: towline {}", super::queue::remedy(task, HoldReason::Review, false));
+    let body = format!("{}\n{}", messages::quoted(&why), reviews::choices(task));
     let notice = Notice::new("review_held", format!("A person must decide on {}", task.name()), body);
     let (draft, run) = (notice.draft(&machines::host(cx)?), RUNS.linked(cx.tx, &task.run)?);
     messages::post(cx, draft, recipients::run(&run)).map(drop)
@@ -164,7 +165,13 @@ pub(crate) fn start(cx: &mut Cx, asker: &Caller, task: &TaskRecord, agent: &str)
     drop(queue::record(cx, &caller, &reviewer, how, &machines)?);
     let data = json!({"taskId": task.id, "reviewer": reviewer.id, "agent": agent});
     events::log(cx, &caller, EventKind::ReviewStarted, Some(&task.run), data)?;
-    ReviewRecord { reviewer: Some(reviewer.id.clone()), failure: None, ..review }.save(cx, task)?;
+    ReviewRecord {
+        agent: Some(agent.to_owned()),
+        reviewer: Some(reviewer.id.clone()),
+        failure: None,
+        ..review
+    }
+    .save(cx, task)?;
     Ok(reviewer)
 }
 
@@ -244,7 +251,7 @@ pub(crate) fn conclude(
         given.by,
         block_quote(&given.text)
     );
-    let review = reviews::of(cx, &task.id)?;
+    let (review, asked) = (reviews::of(cx, &task.id)?, given.text.clone());
     let refusals = if is_agent && !is_approval { review.refusals + 1 } else { 0 };
     ReviewRecord { reviewer: None, latest: Some(given), refusals, failure: None, ..review }.save(cx, task)?;
     if is_approval {
@@ -254,8 +261,7 @@ pub(crate) fn conclude(
         return send_back(cx, caller, task, text);
     }
     if refusals >= MOST_ROUNDS {
-        let Some(Unapproved::Undecided(why)) = reviews::unapproved(cx, task)? else { return Ok(()) };
-        return give_up(cx, task, why.rsplit_once('\n').map_or(&*why, |(cause, _)| cause).to_owned());
+        return give_up(cx, task, format!("Its reviewer has asked for changes {MOST_ROUNDS} times\n{asked}"));
     }
     cx.keep();
     let Err(error) = asker.recall(cx).and_then(|asker| send_back(cx, &asker, task, text)) else {

@@ -4,7 +4,7 @@ use towline_proto::forge::ChecksState;
 use towline_proto::landing::{LandingAnswer, LandingCheck, LandingQuery, Merge, Proposal};
 use towline_proto::transfer::{Commit, RepoFolder};
 
-use super::{message, queue, repair};
+use super::{dependencies, message, queue, repair};
 use crate::auth::{access, lookup};
 use crate::prelude::*;
 use crate::records::machines;
@@ -95,6 +95,10 @@ pub(super) fn question(cx: &Cx, landing: &Landing, is_repeat: bool) -> Result<Qu
                 Some(pull) => message::of_round(cx, &task, pull)?,
                 None => message::of(cx, &task)?,
             },
+            needs: dependencies::landed_apart(cx, &task, pull.is_some())?
+                .into_iter()
+                .map(|(_, it)| it)
+                .collect(),
             pull,
             keep_commits: options.keep_commits.then(|| bases.collect()),
             check: check.map(|it| it.command),
@@ -197,6 +201,19 @@ pub(super) fn hear(
         (S::Queued, Ok(A::Conflict { tip, files })) => {
             let hold = Hold::new(Why::Conflict, format!("It conflicts with {branch} in {}", listed(&files)));
             return repair::begin(cx, landing, hold, tip, None);
+        }
+        (S::Queued, Ok(A::Lacks { commit })) => {
+            let (task, is_pull) = (TASKS.linked(cx.tx, &landing.task)?, landing.pull.is_some());
+            let dep =
+                dependencies::landed_apart(cx, &task, is_pull)?.into_iter().find(|(_, it)| *it == commit);
+            let (whose, step) = if is_pull { ("the remote's", "Push") } else { ("your", "Pull") };
+            let message = format!(
+                "It builds on {}, which {whose} {branch} does not have as {commit:.8}\n{step} that first. If it is there as \
+                 another commit: towline task-update --id {} --deps []",
+                dep.as_ref().map_or("a task", |(dep, _)| dep.name()),
+                task.id
+            );
+            Err(Hold::new(Why::Dependency, message))
         }
         (S::Queued, Ok(A::ScriptsChanged { files })) => Err(Hold::new(
             Why::CheckChanged,

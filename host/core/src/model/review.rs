@@ -8,7 +8,7 @@ use towline_proto::work::Change;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct ReviewRecord {
-    /// From its plan or from `review`. Without one, its repository's counts.
+    /// From its plan or its first review. Until then, its repository's counts.
     pub(crate) agent: Option<String>,
     /// The task of the reviewer that is at work.
     pub(crate) reviewer: Option<TaskId>,

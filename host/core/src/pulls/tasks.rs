@@ -29,9 +29,10 @@ pub(super) fn question(cx: &Cx, id: &TaskId) -> Result<LandingQuery> {
     let landing = LANDINGS.linked(cx.tx, id)?;
     let (branch, PullRecord { head, opened, seen, .. }) =
         (landing.branch(), landing.pull.clone().unwrap_or_default());
+    let known = opened.as_ref().map(|it| it.number);
     let Some(pull) = opened.filter(|_| landing.stage != LandingStage::Opening) else {
         let (title, body) = description::of(cx, &TASKS.linked(cx.tx, id)?, &landing)?;
-        return Ok(LandingQuery::Forge { branch, query: ForgeQuery::Open { head, title, body } });
+        return Ok(LandingQuery::Forge { branch, query: ForgeQuery::Open { head, known, title, body } });
     };
     let is_for_worker = landing.stage == LandingStage::Open;
     let asked =

@@ -32,7 +32,7 @@ impl Flow for Land {
                     .into_iter()
                     .filter(|it| it.status == TaskStatus::Completed);
                 for dep in deps {
-                    next.extend((!has_pull(cx, &dep)?).then_some((dep, false)));
+                    next.extend((!is_for_pull(cx, &dep)?).then_some((dep, false)));
                 }
             }
             all.entry(task.seq).or_insert((task, false)).1 |= is_named;
@@ -89,15 +89,15 @@ impl Flow for Land {
     }
 }
 
-fn has_pull(cx: &Cx, task: &TaskRecord) -> Result<bool> {
-    Ok(LANDINGS.get(cx.tx, &task.id)?.is_some_and(|it| it.is_published()))
+fn is_for_pull(cx: &Cx, task: &TaskRecord) -> Result<bool> {
+    Ok(LANDINGS.get(cx.tx, &task.id)?.is_some_and(|it| it.options.pr))
 }
 
 fn chosen(call: &Land, cx: &Cx, caller: &Caller) -> Result<Vec<TaskRecord>> {
     let is_done = |task: &TaskRecord| {
         let is_repair =
             LANDINGS.get(cx.tx, &task.id)?.is_some_and(|it| matches!(it.stage, LandingStage::Repairing(..)));
-        let is_meant = call.pr || !has_pull(cx, task)?;
+        let is_meant = call.pr || !is_for_pull(cx, task)?;
         Ok(is_meant
             && (is_repair || task.result(cx)?.is_some())
             && lookup::steered_run(cx, caller, task).is_ok())

@@ -34,12 +34,6 @@ impl Flow for RepoSet {
         if self.effect() == Effect::Change {
             change(self, cx, caller, &mut repo)?;
             change_budget(self, cx, caller)?;
-            // What waits for a review may no longer need one.
-            for task in
-                if self.reviewer.is_some() { names::listed(cx, caller, Phase::Open)? } else { Vec::new() }
-            {
-                REVIEWS.get(cx.tx, &task.id)?.map_or(Ok(()), |review| review.save(cx, &task))?;
-            }
         }
         let budget = RUN_BUDGETS.find(cx.tx, caller.project())?.unwrap_or_default();
         Ok(Step::Done(RepoSetReply { repo: repo.view(&caller.machine), defaults: repo.defaults, budget }))

@@ -73,7 +73,6 @@ impl Flow for Review {
                 }
                 reviewing::dismiss(cx, &task)?;
                 let mut review = reviews::of(cx, &task.id)?;
-                review.agent = review.agent.filter(|_| is_usual).or((!is_usual).then(|| agent.clone()));
                 review
                     .latest
                     .take_if(|it| it.commit == result.commit && it.verdict == ReviewVerdict::Approve);

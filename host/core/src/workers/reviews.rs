@@ -67,9 +67,15 @@ pub(crate) fn unapproved(cx: &Cx, task: &TaskRecord) -> Result<Option<Unapproved
         _ if verdict.is_some() => format!("Its worker made none of the changes that were asked for\n{asked}"),
         _ => return Ok(Some(Unapproved::Due(agent))),
     };
-    Ok(Some(Unapproved::Undecided(format!(
-        "{why}\nRead its diff. Then approve it yourself, revise it, or review it again"
-    ))))
+    Ok(Some(Unapproved::Undecided(format!("{why}\n{}", choices(task)))))
+}
+
+/// What a person can do about a task that is undecided.
+pub(crate) fn choices(task: &TaskRecord) -> String {
+    let name = task.name();
+    format!(
+        "Read its diff, and then run one of:\n  towline verdict approve --task {name}\n  towline revise {name} TEXT\n  towline review {name}"
+    )
 }
 
 /// A dependency whose result may still be sent back, so that nothing should start from it yet.

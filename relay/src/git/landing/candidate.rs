@@ -19,6 +19,13 @@ impl Session<'_> {
 
     pub(super) async fn candidate_on(&self, target: Target, merge: &Merge) -> Result<LandingAnswer> {
         let (git, tip) = (&target.git, target.tip.clone());
+        for commit in &merge.needs {
+            if git.commit(commit.as_str()).await?.is_none()
+                || !git.is_ancestor(commit.as_str(), tip.as_str()).await?
+            {
+                return Ok(LandingAnswer::Lacks { commit: commit.clone() });
+            }
+        }
         let (apart, filters) = tokio::try_join!(self.apart(git, &tip), self.filters(git, Occasion::Plain))?;
         let ours = merges::after(&apart, &tip, merge.base.as_ref()).await?;
         let merged = merges::trees(&apart, &ours, &merge.result).await?;

@@ -348,3 +348,41 @@ fn a_mention_ends_in_a_pull_request_that_closes_its_issue_and_a_merge_costs_no_r
     bench.github.state().merge(8, "ana");
     bench.coordinator(1, 2).hears("merge by ana on acme/widgets#8");
 }
+
+#[test]
+#[ignore = "needs tests/install-openapi"]
+fn nothing_lands_on_a_side_that_lacks_its_dependency_and_a_retry_keeps_its_pull_request() {
+    let (_world, github, repo) = set_up();
+    let waits = |name: &str, words: &str| {
+        wait_until(words, || listed(&repo, name)["detail"].as_str().is_some_and(|it| it.contains(words)))
+    };
+    repo.ok(doing("first", "--pr --wait", "touch one"));
+    repo.ok("drop first");
+    repo.ok("retry first --wait");
+    assert_eq!((repo.ok("land first --pr").at("opened.0.number"), made(&github)), (&json!(1), 1));
+
+    repo.ok(doing("second", "--after first --land", "cp one two"));
+    waits("second", "once #1 is merged");
+    github.state().squash(1);
+    waits("second", "which your main does not have");
+    git(&repo, "pull -q origin main");
+    repo.ok("land second");
+
+    repo.ok(doing("third", "--pr", "cp two three"));
+    until_state(&repo, "third", "in_review");
+    github.state().close(2);
+    until_state(&repo, "third", "dropped");
+    repo.ok("retry third --wait");
+    assert_eq!(repo.ok("land third --pr").at("opened.0.number"), 3);
+
+    let go = repo.user_home().join("go").display().to_string();
+    repo.ok(doing("fourth", "--land", &format!("until [ -e {go} ]; do sleep 0.02; done; touch four")));
+    repo.ok(doing("fifth", "--after fourth --pr", "cp four five"));
+    fs::write(go, "").unwrap();
+    waits("fifth", "which the remote's main does not have");
+    assert_eq!(
+        repo.ok("land --all")["landed"],
+        json!([]),
+        "a task that is meant for a pull request stays off the branch"
+    );
+}

@@ -141,3 +141,16 @@ fn a_laptop_that_accepts_no_work_runs_the_reviewer_that_was_set_on_it() {
     assert_eq!(done(&repo, "fix", "--land", AUTHOR)["state"], "landed");
     assert_eq!(git(&repo, "show HEAD:work"), "line\nline");
 }
+
+#[test]
+fn removing_a_repositorys_reviewer_lands_nothing_that_it_has_turned_down() {
+    let world = World::new();
+    let repo = with_critic(&world);
+    repo.ok("repo set --reviewer critic");
+    world.write("host/judge", "towline verdict changes --body Never");
+    repo.json(doing("fix", "--land --wait", "touch work")).exits(1);
+    repo.ok("repo set --reviewer ''");
+    assert!(held(&repo, "fix", "review").text("message").contains("made none of the changes"));
+    assert_eq!(done(&repo, "other", "--land", "touch other")["state"], "landed");
+    assert_eq!(subjects(&repo), ["other", "one"]);
+}
