@@ -73,7 +73,7 @@ pub(crate) enum Awaiting {
     },
     Answer {
         machine: MachineId,
-        query: Query,
+        query: Box<Query>,
         /// Without it, the wait lasts as long as the link.
         patience: Option<Duration>,
     },
@@ -94,7 +94,7 @@ impl<R> Step<R> {
     pub(crate) fn ask(machine: MachineId, query: Query) -> Self {
         Self::Later {
             progress: Progress::Begun,
-            awaiting: Awaiting::Answer { machine, query, patience: None },
+            awaiting: Awaiting::Answer { machine, query: query.into(), patience: None },
         }
     }
 

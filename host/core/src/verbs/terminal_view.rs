@@ -57,8 +57,11 @@ impl TerminalPage {
             let launches =
                 self.launches.iter().filter(|(_, on)| *on == machine).map(|(id, _)| id.clone()).collect();
             self.asked.push(machine.clone());
-            let awaiting =
-                Awaiting::Answer { machine, query: Query::LastOutput { launches }, patience: Some(PATIENCE) };
+            let awaiting = Awaiting::Answer {
+                machine,
+                query: Query::LastOutput { launches }.into(),
+                patience: Some(PATIENCE),
+            };
             return Ok(Step::Later { progress: Progress::Listing(self.into()), awaiting });
         }
         let mut terminals = Vec::new();
