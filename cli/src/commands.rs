@@ -17,6 +17,7 @@ mod gates;
 mod github;
 pub(crate) mod homes;
 pub(crate) mod host;
+mod hosting;
 pub(crate) mod join;
 mod landing;
 mod listing;

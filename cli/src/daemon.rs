@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 use towline_proto::local::{RelayStatus, Request, Response};
-use towline_proto::{Code, Error, HostId, MachineKind, Name, Result};
+use towline_proto::{Code, Error, HostId, Name, Result};
 use towline_relay::Home;
 use towline_relay::client::{self, IfDown};
 
@@ -30,6 +30,8 @@ struct Runtime {
     reachable: bool,
     runtime_id: Option<HostId>,
     pid: Option<u32>,
+    /// The machine that is the host, while it is in reach.
+    machine: Option<Name>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -43,25 +45,30 @@ struct Relay {
 impl Presence {
     pub(crate) fn new(home: Option<&Home>, relay: Option<&RelayStatus>) -> Self {
         let pid = relay.and_then(|relay| relay.host_pid);
+        let hosts_elsewhere = relay.and_then(|relay| Some(*relay.host_machine.as_ref()? != relay.machine));
+        let is_remote = hosts_elsewhere.unwrap_or_else(|| home.is_some_and(|home| !home.is_host()));
         Self {
             runtime: Runtime {
                 state: if pid.is_some() { "ready" } else { "not_running" },
                 reachable: pid.is_some(),
                 runtime_id: home.map(|home| home.host.clone()),
                 pid,
+                machine: relay.and_then(|relay| relay.host_machine.clone()),
             },
-            relay: relay.filter(|relay| relay.kind != MachineKind::Host).map(|relay| Relay {
+            relay: relay.filter(|_| is_remote).map(|relay| Relay {
                 pid: relay.pid,
                 machine: relay.machine.clone(),
                 queued: relay.queued,
             }),
             home: home.map(|home| home.path.display().to_string()),
-            is_remote: home.is_some_and(|home| !home.is_host()),
+            is_remote,
         }
     }
 
     pub(crate) fn render(&self, page: &mut Page) {
-        let pid = self.runtime.pid.map(|pid| format!("The host is ready, as pid {pid}"));
+        let moved = self.runtime.machine.as_ref().filter(|name| name.as_str() != "host");
+        let place = moved.map(|name| format!(" on {name}")).unwrap_or_default();
+        let pid = self.runtime.pid.map(|pid| format!("The host is ready{place}, as pid {pid}"));
         page.line(match (&pid, &self.relay) {
             (Some(ready), _) => ready,
             (None, Some(_)) => "The host is out of reach; it links again by itself",

@@ -40,7 +40,9 @@ fn main() -> ExitCode {
     if let Some((first, rest)) = args.split_first()
         && first == "relay"
     {
-        return towline_relay::relay_command(rest.to_vec(), &dashboard::SERVICE);
+        return towline_relay::relay_command(rest.to_vec(), |home| {
+            towline_host::run(home, &dashboard::SERVICE)
+        });
     }
     let unparsed = || {
         let json = args.iter().take_while(|arg| *arg != "--").any(|arg| arg == "--json");

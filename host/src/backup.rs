@@ -17,7 +17,7 @@ use towline_store::Snapshot;
 pub use self::restore::restore;
 use crate::engine::Engine;
 
-const OWN_BACKUPS: &str = "backups";
+pub(crate) const OWN_BACKUPS: &str = "backups";
 const EXTENSION: &str = "towline-backup";
 
 /// Starts the core's upkeep now and then, for as long as the host runs.

@@ -4,6 +4,7 @@ mod reading;
 
 use serde_json::json;
 use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 
 use crate::engine::Engine;
 use towline_core::{GithubRequest, GithubResponse, Input, Post};
@@ -13,9 +14,9 @@ use towline_relay::forge::{Cache, Client, text};
 pub(crate) struct GithubQueue(mpsc::UnboundedSender<GithubRequest>);
 
 impl GithubQueue {
-    pub(crate) fn start(engine: Engine) -> Self {
+    pub(crate) fn start(engine: Engine, tasks: &mut JoinSet<()>) -> Self {
         let (requests, inbox) = mpsc::unbounded_channel();
-        tokio::spawn(serve(engine, inbox));
+        tasks.spawn(async move { engine.while_host(serve(&engine, inbox)).await });
         Self(requests)
     }
 
@@ -24,7 +25,7 @@ impl GithubQueue {
     }
 }
 
-async fn serve(engine: Engine, mut inbox: mpsc::UnboundedReceiver<GithubRequest>) {
+async fn serve(engine: &Engine, mut inbox: mpsc::UnboundedReceiver<GithubRequest>) {
     let mut client = Client::new("", None);
     let mut caches = std::collections::BTreeMap::<_, Cache>::new();
     while let Some(request) = inbox.recv().await {

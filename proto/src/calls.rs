@@ -16,6 +16,7 @@ mod chats;
 mod explain;
 mod gates;
 mod github;
+mod hosting;
 mod inspecting;
 mod landing;
 mod listing;
@@ -37,8 +38,8 @@ mod worktrees;
 pub use crate::records::{Confinement, Warning};
 pub use {
     actors::*, alerts::*, answering::*, assigning::*, backups::*, call::*, chats::*, explain::*, gates::*,
-    github::*, inspecting::*, landing::*, listing::*, live_view::*, machines::*, mail::*, plans::*,
-    repo_defaults::*, reviews::*, runs::*, status::*, steering::*, tasks::*, team::*, terminals::*,
+    github::*, hosting::*, inspecting::*, landing::*, listing::*, live_view::*, machines::*, mail::*,
+    plans::*, repo_defaults::*, reviews::*, runs::*, status::*, steering::*, tasks::*, team::*, terminals::*,
     workers::*, worktrees::*,
 };
 
@@ -120,6 +121,9 @@ macro_rules! with_verbs {
             MachineShare = "machine share", Change, MachineShareReply, Machines;
             HostBackup = "host backup", Repeatable, BackupReply, Machines;
             HostVerify = "host verify", Read, VerifyReply, Machines;
+            HostMove = "host move", Repeatable, HostingReply, Machines;
+            HostStore = "host store", Repeatable, StoreReply, Machines;
+            HostStandby = "host standby", Repeatable, HostingReply, Machines;
             HostStop = "host stop", Repeatable, HostStopReply, Machines;
 
             TeamListen = "team listen", Change, TeamListenReply, Team;

@@ -23,6 +23,7 @@ pub struct Config {
     pub notify: Vec<Target>,
     pub backups: Backups,
     pub retention: Retention,
+    pub store: StoreConfig,
 }
 
 impl Default for Config {
@@ -36,6 +37,7 @@ impl Default for Config {
             notify: Vec::new(),
             backups: Backups::default(),
             retention: Retention::default(),
+            store: StoreConfig::default(),
         }
     }
 }
@@ -74,4 +76,11 @@ impl Default for Retention {
         const DAYS: NonZeroU32 = NonZeroU32::new(90).unwrap();
         Self { mail_days: DAYS, event_days: DAYS, output_days: const { NonZeroU32::new(30).unwrap() } }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct StoreConfig {
+    /// Holds the database's URL. A relative path starts at the home.
+    pub url_file: Option<String>,
 }

@@ -66,7 +66,7 @@ impl GithubConfig {
 pub struct RepoConfig {
     pub name: RepoName,
     pub agent: String,
-    /// The host's own if none.
+    /// The first host's if none.
     pub machine: Option<String>,
     pub path: String,
     /// Its coordinators may open pull requests.

@@ -18,6 +18,7 @@ pub mod files;
 pub mod forge;
 pub mod git;
 pub mod github;
+pub mod hosting;
 mod id;
 pub mod landing;
 pub mod limits;

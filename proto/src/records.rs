@@ -335,6 +335,12 @@ shapes! {
         pub state: LinkState,
         pub rtt_ms: Option<f64>,
         pub trusted: bool,
+        /// Whether it is the host now. The kind `host` stays with the machine that was the first.
+        #[serde(default)]
+        pub is_host: bool,
+        /// Whether it may take over from a host that has died.
+        #[serde(default)]
+        pub is_standby: bool,
         pub max_workers: Option<u32>,
         /// The orders that it has yet to carry out.
         #[serde(default)]

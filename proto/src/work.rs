@@ -197,6 +197,10 @@ pub enum Query {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         environment: Option<crate::EnvironmentId>,
     },
+    /// [`Answer::Hosting`]. It is for the part of the daemon that can become the host.
+    Hosting { request: serde_json::Value },
+    /// [`Answer::Done`]. Every address at which a joined machine may find the host.
+    Addresses { addresses: Vec<String> },
     /// [`Answer::Done`]; then the relay stops its launches and ends. Unless `force`, it refuses
     /// while calls are queued. With `purge` it deletes its home.
     Retire {
@@ -217,6 +221,7 @@ pub enum Answer {
     Idle { idle: bool },
     LastOutput { times: Vec<(LaunchId, crate::Time)> },
     Health { checks: Vec<Check> },
+    Hosting { reply: serde_json::Value },
     Visual { html: String },
     Travel { answer: TransferAnswer },
     Landing { answer: LandingAnswer },

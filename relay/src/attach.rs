@@ -2,11 +2,14 @@
 
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
+use std::path::Path;
 use std::sync::mpsc;
 use std::time::{Duration, Instant, SystemTime};
 use std::{fs, thread};
 
-use towline_proto::{Code, Error, Result, Time};
+use towline_proto::link::Hello;
+use towline_proto::local::Request;
+use towline_proto::{Code, Error, Result, Time, codec};
 
 use crate::client::starter::{Starter, unavailable};
 use crate::{Home, client, launch, os, outbox};
@@ -27,10 +30,11 @@ pub(crate) fn prepare(wanted: &Home) -> Result<Home> {
         .any(|name| !name.contains("towline") && !name.starts_with(".upload.") && name != "installed");
     // A purge deletes the whole home, so it is never made around somebody's own `bin`.
     let home = wanted.make(if foreign_binaries { &[] } else { &["bin"] })?;
-    if home.host == wanted.host && !home.is_host() && home.name == wanted.name {
+    if home.host == wanted.host && !home.is_first_host() && home.name == wanted.name {
         return Ok(home);
     }
-    let owner = format!("{} of {}", if home.is_host() { "the host" } else { home.name.as_str() }, home.host);
+    let owner =
+        format!("{} of {}", if home.is_first_host() { "the host" } else { home.name.as_str() }, home.host);
     Err(Error::new(Code::InvalidHome, format!("{} is the home of {owner}", home.path.display()))
         .next("Give this machine a folder of its own with --remote-home"))
 }
@@ -44,12 +48,36 @@ pub(crate) fn connect(wanted: &Home) -> Result<os::Socket> {
     } else if home.is_held() && home.holder_is_another_binary() {
         end_daemon(&home)?;
     }
-    let mut starter = Starter::new(wanted, None);
+    reach(wanted, &home.link_socket())
+}
+
+/// A connection on which another machine can ask this one to be its host. It never makes a home.
+pub(crate) fn approach(wanted: &Home) -> Result<os::Socket> {
+    let home = Home::open(&wanted.path)?;
+    if home != *wanted {
+        return Err(Error::new(
+            Code::InvalidHome,
+            format!("{} is another machine's home", home.path.display()),
+        ));
+    }
+    if home.is_held() && home.holder_is_another_binary() {
+        end_daemon(&home)?;
+    }
+    let opening = [codec::encode(&Hello::new(Ok(&())))?, codec::encode(&Request::Approach)?].concat();
+    let mut socket = reach(&home, &home.socket())?;
+    socket
+        .write_all(&opening)
+        .map(|()| socket)
+        .map_err(|cause| unavailable(&home, &format!("went away: {cause}")))
+}
+
+fn reach(home: &Home, socket: &Path) -> Result<os::Socket> {
+    let mut starter = Starter::new(home, None);
     loop {
-        match os::connect(&home.link_socket()) {
+        match os::connect(socket) {
             Ok(socket) => return Ok(socket),
             Err(cause) if client::is_absence(&cause) => starter.nudge()?,
-            Err(cause) => return Err(unavailable(&home, &format!("cannot be reached: {cause}"))),
+            Err(cause) => return Err(unavailable(home, &format!("cannot be reached: {cause}"))),
         }
     }
 }

@@ -99,7 +99,7 @@ fn unless_missing(removed: io::Result<()>) -> io::Result<()> {
     removed.or_else(|cause| if cause.kind() == ErrorKind::NotFound { Ok(()) } else { Err(cause) })
 }
 
-pub(crate) fn remove_copy(file: &Path) -> io::Result<()> {
+pub fn remove_copy(file: &Path) -> io::Result<()> {
     unless_missing(fs::remove_file(copy_of(file)))
 }
 

@@ -10,7 +10,7 @@ use towline_proto::{HostId, MachineId, MachineKind, Name, codec};
 
 use crate::confinement::sandbox::Sandbox;
 use crate::prelude::*;
-use crate::{Dashboard, Home, Relay, attach, launch, watchdog};
+use crate::{Home, attach, launch, watchdog};
 
 /// Commands that Towline runs for itself
 #[derive(Parser)]
@@ -27,6 +27,8 @@ enum Command {
     },
     /// Join stdin and stdout to this machine's relay, as the host's link
     Attach(Wanted),
+    /// Join stdin and stdout to this machine's daemon, for a machine that looks for its host
+    Approach(Wanted),
     /// Make a relay's home and print its path
     Home(Wanted),
     /// Run until stdin has ended and so has every launch, which keeps a WSL distro up
@@ -95,14 +97,14 @@ impl Wanted {
     }
 }
 
-/// `args` are those after `relay`.
-pub fn relay_command(args: Vec<OsString>, dashboard: &'static dyn Dashboard) -> ExitCode {
+/// `args` are those after `relay`. `serve` runs a home's daemon, which may become the host.
+pub fn relay_command(args: Vec<OsString>, serve: fn(Home) -> Result<()>) -> ExitCode {
     let result = match Command::parse_from(args) {
         Command::Keep { folder } => return launch::keep(&folder),
         Command::Hook { folder, wait } => return launch::hook(&folder, wait),
         Command::Confine { sandbox, command } => Err(sandbox.enter(&command)),
-        Command::Run { home, json: false } => run(&home, dashboard),
-        Command::Run { home, json: true } => run(&home, dashboard).inspect_err(|error| {
+        Command::Run { home, json: false } => run(&home, serve),
+        Command::Run { home, json: true } => run(&home, serve).inspect_err(|error| {
             let _ = writeln!(io::stdout(), "{:#}", serde_json::json!({"ok": false, "error": error}));
         }),
         Command::Keepalive { home } => Home::open(&home)
@@ -111,11 +113,8 @@ pub fn relay_command(args: Vec<OsString>, dashboard: &'static dyn Dashboard) -> 
         Command::Home(wanted) => wanted.home().and_then(|wanted| attach::prepare(&wanted)).and_then(|home| {
             writeln!(io::stdout(), "{}", home.path.display()).map_err(Error::io("cannot print"))
         }),
-        Command::Attach(wanted) => wanted
-            .home()
-            .and_then(|wanted| attach::connect(&wanted))
-            .and_then(|socket| attach::bridge(socket).map_err(Error::io("cannot bridge the link")))
-            .inspect_err(refuse_in_band),
+        Command::Attach(wanted) => bridge(wanted, attach::connect),
+        Command::Approach(wanted) => bridge(wanted, attach::approach),
     };
     result.map_or_else(
         |error| {
@@ -126,26 +125,25 @@ pub fn relay_command(args: Vec<OsString>, dashboard: &'static dyn Dashboard) -> 
     )
 }
 
+fn bridge(wanted: Wanted, connect: fn(&Home) -> Result<crate::os::Socket>) -> Result<()> {
+    let socket = wanted.home().and_then(|wanted| connect(&wanted));
+    socket
+        .and_then(|socket| attach::bridge(socket).map_err(Error::io("cannot bridge the link")))
+        .inspect_err(refuse_in_band)
+}
+
 /// Some transports lose stderr or the exit status.
 fn refuse_in_band(error: &Error) {
     let frame = codec::encode(&Hello::<RelayHello>::new(Err(error))).unwrap_or_default();
     let _ = io::stdout().write_all(&frame).and_then(|()| io::stdout().flush());
 }
 
-fn run(path: &Path, dashboard: &'static dyn Dashboard) -> Result<()> {
+fn run(path: &Path, serve: fn(Home) -> Result<()>) -> Result<()> {
     let home = Home::open(path)?;
-    if home.is_host() {
+    if home.is_first_host() {
         let message = format!("{} is a host's home, not a relay's", home.path.display());
         return Err(Error::new(Code::InvalidHome, message).next("towline host run"));
     }
     crate::os::keep_heap_small();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(Error::io("cannot start the runtime"))?;
-    let result = runtime.block_on(async {
-        let relay = Relay::start(home, dashboard).await?;
-        relay.stop_requested().await;
-        relay.close().await
-    });
-    runtime.shutdown_background();
-    result
+    serve(home)
 }

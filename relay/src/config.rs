@@ -20,7 +20,12 @@ impl Home {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),
             read => read.map_err(Error::io(format_args!("cannot read {}", file.display())))?,
         };
-        let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
+        Self::parse_config(&bytes, &file)
+    }
+
+    /// `file` is what to call it in an error.
+    pub fn parse_config(bytes: &[u8], file: &std::path::Path) -> Result<Config> {
+        let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
         if malformed {
             let message = format!("{} is not valid {}", file.display(), encoding.name());
             return Err(Error::new(Code::InvalidConfig, message).next("Save it as UTF-8"));

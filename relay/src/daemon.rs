@@ -30,8 +30,10 @@ use towline_proto::work::Event;
 use towline_proto::{Error, MachineKind, Result};
 
 use self::consent::Consent;
+pub use self::redial::Dial;
 use self::sockets::Listener;
 use self::spool::Spools;
+pub use self::state::ForHost;
 use self::state::{Daemon, OWN_PATIENCE, PATIENCE};
 use self::uplink::UplinkDriver;
 use crate::launch::state::{Launches, Report};
@@ -53,7 +55,10 @@ pub struct Relay {
 impl Relay {
     /// Takes the home's lock, naming the holder if there is one, starts the log, adopts the
     /// keepers and listens. Calls that come before the first link wait briefly for it.
-    pub async fn start(home: Home, dashboard: &'static dyn Dashboard) -> Result<Self> {
+    pub async fn start(
+        home: Home,
+        dashboard: &'static dyn Dashboard,
+    ) -> Result<(Self, mpsc::UnboundedReceiver<ForHost>)> {
         let lock = home.lock()?;
         log::start(&home);
         os::raise_file_limit();
@@ -73,8 +78,8 @@ impl Relay {
             let text = "The folder `launches` was missing\nThe processes that ran there are now unverifiable. They can still be stopped.";
             damage::tell(&home.path, text, None);
         }
-        let patience = if home.is_host() { OWN_PATIENCE } else { PATIENCE };
-        let uplink = Uplink::new(SystemTime::now().into(), incarnation, records, patience);
+        let (hosts, (for_host, to_host)) = (home.is_host(), mpsc::unbounded_channel());
+        let uplink = Uplink::new(SystemTime::now().into(), incarnation, records, patience(hosts));
         let (reporter, reports) = mpsc::unbounded_channel();
         let (orders, ordered) = mpsc::unbounded_channel();
         let daemon = Arc::new(Daemon {
@@ -92,10 +97,14 @@ impl Relay {
             marks,
             incarnation,
             started: Instant::now(),
+            unlinked_at: Mutex::new(Instant::now()),
             orders,
             link_task: Mutex::default(),
             greeted: watch::Sender::new(false),
             in_touch: watch::Sender::new(false),
+            hosts: watch::Sender::new(hosts),
+            for_host,
+            host_machine: Mutex::default(),
             barred: AtomicBool::new(false),
             dashboard,
             stopping: watch::Sender::new(false),
@@ -112,14 +121,14 @@ impl Relay {
         tasks.spawn(upkeep::sweep(daemon.clone()));
         tasks.spawn(orders::obey_all(daemon.clone(), ordered));
         tasks.spawn(sockets::serve_calls(daemon.clone(), Listener::at(&daemon, daemon.home.socket())?));
-        if !daemon.home.is_host() {
+        if !daemon.home.is_first_host() {
             tasks.spawn(sockets::serve_links(
                 daemon.clone(),
                 Listener::at(&daemon, daemon.home.link_socket())?,
             ));
         }
         if let Some((membership, key)) = membership {
-            tasks.spawn(redial::keep_linked(daemon.clone(), membership, key));
+            tasks.spawn(redial::keep_joined(daemon.clone(), membership, key));
         }
         if let Err(error) = dashboard.resume(&daemon.home) {
             tracing::warn!("{error}");
@@ -130,7 +139,26 @@ impl Relay {
             stopping.send_replace(true);
         });
         tracing::info!(pid = std::process::id(), incarnation, build = towline_proto::BUILD, "started");
-        Ok(Self { daemon, tasks })
+        Ok((Self { daemon, tasks }, to_host))
+    }
+
+    /// Says whether the host is in this process from now on.
+    pub fn set_hosting(&self, hosts: bool) {
+        self.daemon.hosts.send_replace(hosts);
+        self.daemon.greeted.send_if_modified(|greeted| hosts && std::mem::take(greeted));
+        self.daemon.uplink.with(|uplink, _| uplink.set_patience(patience(hosts)));
+    }
+
+    /// Whenever there is no link, tries all that `dials` gives, and takes the first to get through.
+    pub async fn keep_linked(&self, dials: impl FnMut() -> Vec<Dial>) {
+        redial::keep_linked(&self.daemon, dials).await;
+    }
+
+    /// While there is no link, gives callers this as the reason.
+    pub fn explain_outage(&self, reason: &Error) {
+        if !*self.daemon.in_touch.borrow() {
+            redial::tell_callers(&self.daemon, reason);
+        }
     }
 
     /// Talks to the host over `stream`, in place of any older link.
@@ -179,6 +207,10 @@ impl Relay {
         locked(&daemon.lock).take();
         failure.map_or(Ok(()), Err)
     }
+}
+
+fn patience(hosts: bool) -> Duration {
+    if hosts { OWN_PATIENCE } else { PATIENCE }
 }
 
 async fn forward_reports(daemon: Arc<Daemon>, spools: Spools, mut reports: mpsc::UnboundedReceiver<Report>) {

@@ -83,7 +83,8 @@ pub fn save(home: &Home, id: &EnvironmentId) -> Result<bool> {
     if tempfile::tempfile_in(&folder).is_err_and(|cause| os::is_denial(&cause)) {
         return Ok(false);
     }
-    let own = Environment { variables: std::env::vars_os().collect(), umask: os::umask() };
+    let variables = std::env::vars_os().filter(|(name, _)| name != crate::variables::DATABASE_URL).collect();
+    let own = Environment { variables, umask: os::umask() };
     offer_ssh_agent(&home.path, &own.variables);
     own.write(&file(&home.path, id, SAVED)?).map(|()| true)
 }
@@ -131,12 +132,12 @@ pub(crate) fn delete_all(home: &Path) {
 }
 
 /// An agent that was killed leaves its socket behind.
-pub(crate) fn is_live(socket: &Path) -> bool {
+pub fn is_live(socket: &Path) -> bool {
     cfg!(unix) && os::connect(socket).is_ok()
 }
 
 /// The home's link, if an agent is behind it.
-pub(crate) fn ssh_agent(home: &Path) -> Option<PathBuf> {
+pub fn ssh_agent(home: &Path) -> Option<PathBuf> {
     Some(home.join(SSH_AGENT)).filter(|link| is_live(link))
 }
 

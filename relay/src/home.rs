@@ -1,5 +1,6 @@
 //! The folder of one host or one relay, and the names of what is in it.
 
+mod hosting;
 pub(super) mod identity;
 mod lock;
 mod mount;
@@ -87,10 +88,6 @@ impl Home {
         writeln!(draft)?;
         draft.as_file().sync_all()?;
         Ok(draft)
-    }
-
-    pub fn is_host(&self) -> bool {
-        self.kind == MachineKind::Host
     }
 
     /// Whether the host installs its relay, and starts it again after a crash.

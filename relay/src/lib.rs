@@ -37,7 +37,7 @@ mod watchdog;
 pub mod wire;
 
 pub use command::relay_command;
-pub use daemon::Relay;
+pub use daemon::{Dial, ForHost, Relay};
 pub use dashboard::Dashboard;
 pub use git::{is_checkout, sha256};
 pub use home::identity::Home;

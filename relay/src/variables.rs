@@ -6,6 +6,8 @@ pub const HOME: &str = "TOWLINE_HOME";
 pub const BACKGROUND: &str = "TOWLINE_IN_BACKGROUND";
 /// The level of the log of a host or relay, which is read when it starts.
 pub const LOG: &str = "TOWLINE_LOG";
+/// Read by `host store postgres`, and passed on to no process.
+pub const DATABASE_URL: &str = "TOWLINE_DATABASE_URL";
 pub const SESSION: &str = "TOWLINE_AGENT_SESSION_ID";
 /// Set beside a session id. Alone, it shows that the id was lost on the way.
 pub const SESSION_MARKER: &str = "TOWLINE_STRUCTURED_SESSION";

@@ -45,7 +45,7 @@ pub fn write(file: &Path, value: &impl Serialize) -> Result<()> {
     replace(file, &serde_json::to_vec(value).map_err(Error::io("cannot write JSON"))?)
 }
 
-pub(crate) fn replace(file: &Path, bytes: &[u8]) -> Result<()> {
+pub fn replace(file: &Path, bytes: &[u8]) -> Result<()> {
     let replace = || {
         let folder = file.parent().ok_or(io::ErrorKind::InvalidInput)?;
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;

@@ -1,4 +1,4 @@
-//! Bringing back a host, or a joined relay, that ended without being asked to. A relay that the host
+//! Bringing back a host, a standby or a joined relay that ended without being asked to. Any other relay that the host
 //! dials needs none, and neither does a daemon that a service manager runs.
 //!
 //! The watchdog is a process that sleeps on a pipe from its daemon, and so wakes only when that has gone.

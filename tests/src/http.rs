@@ -81,6 +81,19 @@ pub fn behind_tls(url: &str) -> (String, String) {
         io::copy(&mut inner, &mut secured)
     };
     std::thread::spawn(move || listener.incoming().flatten().for_each(|stream| drop(pass_on(stream))));
-    let encoded = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, made.cert.der());
-    (origin, format!("-----BEGIN CERTIFICATE-----\n{encoded}\n-----END CERTIFICATE-----\n"))
+    (origin, pem("CERTIFICATE", made.cert.der()))
+}
+
+fn pem(label: &str, der: &[u8]) -> String {
+    let encoded = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, der);
+    let lines = String::from_iter(
+        encoded.as_bytes().chunks(64).map(|line| format!("{}\n", String::from_utf8_lossy(line))),
+    );
+    format!("-----BEGIN {label}-----\n{lines}-----END {label}-----\n")
+}
+
+/// A new one for `localhost` that signs itself, and its key, both as PEM.
+pub fn certificate() -> (String, String) {
+    let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    (pem("CERTIFICATE", made.cert.der()), pem("PRIVATE KEY", &made.signing_key.serialize_der()))
 }

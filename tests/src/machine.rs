@@ -84,6 +84,11 @@ impl Machine {
         });
     }
 
+    /// Breaks the link, and lets a new one connect at once.
+    pub fn reset(&self) {
+        self.signal_pumps(Signal::KILL);
+    }
+
     /// Makes the link half-open: nothing passes, neither end is told, and no new one connects.
     pub fn freeze(&self) {
         fs::write(self.link.join("cut"), "").unwrap();

@@ -8,7 +8,7 @@ use crate::Sshd;
 
 /// A network between the host and an [`Sshd`] that fails when it is told to.
 pub struct Proxy {
-    port: u16,
+    pub port: u16,
     state: Arc<Mutex<State>>,
 }
 
@@ -39,9 +39,15 @@ struct Connection {
 impl Proxy {
     /// Points the client's config of `server` at a new proxy.
     pub fn before(server: &Sshd) -> Self {
+        let proxy = Self::to(server.port);
+        server.connect_with(&format!("Port {}\nHostKeyAlias [127.0.0.1]:{}", proxy.port, server.port));
+        proxy
+    }
+
+    /// In front of any port of loopback.
+    pub fn to(target: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").expect("a loopback port");
-        let (port, target) = (listener.local_addr().unwrap().port(), server.port);
-        server.connect_with(&format!("Port {port}\nHostKeyAlias [127.0.0.1]:{target}"));
+        let port = listener.local_addr().unwrap().port();
         let state = Arc::<Mutex<State>>::default();
         let shared = state.clone();
         thread::spawn(move || {

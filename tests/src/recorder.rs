@@ -46,7 +46,15 @@ fn answer(stream: &mut UnixStream, home: &Home, requests: &Mutex<Vec<Request>>) 
         // Asked before `status` makes its call, and on nobody's behalf.
         Request::Status => {
             let (machine, kind) = (home.name.clone(), home.kind);
-            let status = RelayStatus { pid: 0, machine, kind, queued: 0, running: 0, host_pid: Some(0) };
+            let status = RelayStatus {
+                pid: 0,
+                machine,
+                kind,
+                queued: 0,
+                running: 0,
+                host_pid: Some(0),
+                host_machine: None,
+            };
             Response::Status(Json::new(&status))
         }
         _ => Response::Done(Err(Json::new(&Error::new(Code::Other(Recorder::CODE.into()), "noted")))),

@@ -43,7 +43,7 @@ impl Client {
     /// but never a host that somebody stopped.
     pub(crate) fn waiter(&self) -> Self {
         let crashed = || self.home.socket().exists() && !self.home.is_held();
-        let restart = !self.home.is_host() || crashed();
+        let restart = !(self.home.is_host() || self.home.is_first_host()) || crashed();
         Self { if_down: if restart { IfDown::Start } else { IfDown::Fail }, resumed: true, ..self.clone() }
     }
 

@@ -33,7 +33,7 @@ impl Command for Doctor {
         let caller = invocation.caller()?;
         let mut report = DoctorReport { checks: vec![on_path()], machines: Vec::new() };
         let examined = Home::find_or_make().and_then(|home| {
-            report.checks.extend(home.is_host().then(|| relays(&home)));
+            report.checks.extend(home.is_first_host().then(|| relays(&home)));
             // A host that runs has its old settings, and would refuse to start with these.
             if let Err(mistake) = home.config() {
                 report.checks.push(failure("config", mistake));

@@ -21,12 +21,12 @@ impl Command for Start {
     fn run(self, invocation: &Invocation) -> Result<u8> {
         let home = Home::find_or_make()?;
         // A host links its own relay once its store is open. Elsewhere it can only be waited for.
-        let deadline = Deadline::after(if home.is_host() { 60_000 } else { 5000 });
+        let deadline = Deadline::after(if home.may_host() { 60_000 } else { 5000 });
         let relay = loop {
             match daemon::relay_status(&home, IfDown::Start)? {
                 Some(relay) if relay.host_pid.is_some() => break relay,
                 _ if deadline.left_ms() > 0 => thread::sleep(Duration::from_millis(5)),
-                _ if home.is_host() => {
+                _ if home.may_host() => {
                     let error = Error::new(Code::RuntimeUnavailable, "the host has started but is not ready");
                     return Err(error.next(format!("Read {}", home.log_file().display())));
                 }

@@ -1,5 +1,6 @@
 use std::path::MAIN_SEPARATOR;
 
+use towline_proto::MachineKind;
 use towline_proto::records::{Check, LinkState, Machine};
 use towline_relay::{Home, client};
 
@@ -10,7 +11,12 @@ use crate::verb::Ids;
 
 fn rights(machine: &Machine) -> String {
     let cap = machine.max_workers.map(|most| format!(", cap {most}")).unwrap_or_default();
-    format!("{}{cap}", if machine.trusted { "trusted" } else { "confined" })
+    let role = match machine {
+        Machine { is_host: true, kind, .. } if *kind != MachineKind::Host => ", the host",
+        Machine { is_standby: true, .. } => ", a standby",
+        _ => "",
+    };
+    format!("{}{role}{cap}", if machine.trusted { "trusted" } else { "confined" })
 }
 
 pub(crate) fn table(machines: &[Machine], page: &mut Page) {
@@ -168,7 +174,13 @@ pub(crate) fn stop_host(
 ) -> Result<HostStopReply> {
     let client = Client::new(caller, home.clone());
     if !home.is_host() {
-        return client.call(call, id)?.reply();
+        let reply = client.call(call, id).and_then(|answer| answer.reply());
+        // This daemon would start the host again, or take its place.
+        if home.is_first_host() || (call.all && reply.is_ok() && home.may_host()) {
+            let is_refused = reply.as_ref().is_err_and(|error| error.code != Code::LinkDown);
+            (!is_refused).then(|| client::stop(home, call.all)).transpose()?;
+        }
+        return reply;
     }
     let pid = home.holder();
     match client.starting_nothing().call(call, id) {
@@ -181,7 +193,7 @@ pub(crate) fn stop_host(
             Ok(HostStopReply { stopped: false, pid })
         }
         // The core can answer nothing more, but its relay can still end the process.
-        Err(error) if error.code == Code::StoreFailed => {
+        Err(error) if matches!(error.code, Code::StoreFailed | Code::LinkDown) => {
             client::stop(home, call.all).map(|pid| HostStopReply { stopped: true, pid })
         }
         Err(error) => Err(error),

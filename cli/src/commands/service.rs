@@ -31,7 +31,7 @@ impl Command for Service {
 
     fn run(self, invocation: &Invocation) -> Result<u8> {
         let home =
-            Home::find()?.filter(Home::is_host).map_or_else(Home::host_folder, |home| Ok(home.path))?;
+            Home::find()?.filter(Home::may_host).map_or_else(Home::host_folder, |home| Ok(home.path))?;
         let program = std::env::current_exe().map_err(Error::io("cannot find this program"))?;
         // The host runs ssh and gh from it, and a service manager's own is bare.
         let path = std::env::var("PATH").unwrap_or_default();

@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
+use towline_proto::Name;
 use towline_proto::records::{LinkState, Machine};
-use towline_proto::{MachineKind, Name};
 use towline_relay::{Home, client};
 
 use super::machines::stop_host;
@@ -86,7 +86,11 @@ impl Command for Uninstall {
 
 fn action(home: Option<&Home>) -> String {
     let Some(home) = home else { return "delete the skills and commands that Towline has installed".into() };
-    let also = if home.is_host() { ", with every run, message and linked relay" } else { "" };
+    let also = match (home.is_host(), home.is_first_host()) {
+        (true, _) => ", with every run, message and linked relay",
+        (false, true) => ", but not the host, which has moved and can be uninstalled on its own machine",
+        (false, false) => "",
+    };
     format!("stop every worker and delete {}{also}", home.path.display())
 }
 
@@ -95,7 +99,7 @@ fn remove_machines(caller: &Caller, home: &Home, reply: &mut UninstallReply) -> 
     let (mut machines, mut list) = (Vec::new(), MachineList::default());
     loop {
         let page = client.call(&list, &RequestId::fresh())?.reply()?;
-        machines.extend(page.machines.into_iter().filter(|machine| machine.kind != MachineKind::Host));
+        machines.extend(page.machines.into_iter().filter(|machine| machine.name != home.name));
         list.cursor = page.next_cursor;
         if list.cursor.is_none() {
             break;

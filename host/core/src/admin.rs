@@ -1,6 +1,7 @@
 //! Looking after the record as a whole: who may join, deletion, retention, restores, checks and repairs.
 
 pub(crate) mod deletion;
+pub(crate) mod hosting;
 pub(crate) mod listener;
 pub(crate) mod migrate;
 pub(crate) mod reconstruct;

@@ -3,10 +3,11 @@
 mod cx;
 mod effects;
 mod github;
+mod hosting;
 mod io;
 mod listener;
 mod memory;
 
 pub(crate) use self::cx::*;
 pub(crate) use self::effects::*;
-pub use self::{github::*, io::*, listener::*};
+pub use self::{github::*, hosting::*, io::*, listener::*};

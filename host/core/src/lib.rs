@@ -26,15 +26,17 @@ mod verbs;
 mod work;
 mod workers;
 
+pub use admin::hosting::is_standby;
 pub use admin::repair::repair;
 pub use admin::verify::verify;
 pub use context::{
-    Bound, DialCaller, GithubRequest, GithubResponse, Input, LinkId, ListenerInput, ListenerOutput,
-    NotifyFailure, Output, Peer, Poll, Polled, Post, Setup, SnapshotJob, Subject, Ticket,
+    Bound, DialCaller, Examination, Examined, GithubRequest, GithubResponse, HostingJob, Input, LinkId,
+    ListenerInput, ListenerOutput, NotifyFailure, Output, Peer, Poll, Polled, Post, Roster, Setup,
+    SnapshotJob, Subject, Ticket,
 };
 pub use kv::Tx;
-pub use model::{Issue, Route, Transport};
-pub use runtime::{Core, begin_epoch};
+pub use model::Issue;
+pub use runtime::{Core, Loss, begin_epoch};
 pub use workers::recorded::PlanValues;
 
 /// The record that holds the epoch. A writer commits only while it is unchanged.

@@ -17,8 +17,8 @@ mod spending;
 mod text;
 mod work;
 
+pub use self::github::*;
 pub(crate) use self::{
-    actor::*, alert::*, call::*, dispatch::*, host::*, landing::*, launch::*, mail::*, repo::*, review::*,
-    round::*, spending::*, text::*, work::*,
+    actor::*, alert::*, call::*, dispatch::*, host::*, landing::*, launch::*, machine::*, mail::*, repo::*,
+    review::*, round::*, spending::*, text::*, work::*,
 };
-pub use self::{github::*, machine::*};

@@ -4,6 +4,7 @@ pub(crate) use serde_json::{Value, json};
 pub(crate) use towline_proto::budget::Pause;
 pub(crate) use towline_proto::calls::*;
 pub(crate) use towline_proto::forge::{ForgeFailure, Remark, RemarkKind};
+pub(crate) use towline_proto::hosting::{Route, Transport};
 pub(crate) use towline_proto::records::*;
 pub(crate) use towline_proto::{
     Actor, ActorKind, Address, Code, DeliveryId, DispatchId, EnvironmentId, Error, GateId, LaunchId,

@@ -6,4 +6,4 @@ mod launch_events;
 mod outbox;
 pub(crate) mod running;
 
-pub use inputs::{Core, begin_epoch};
+pub use inputs::{Core, Loss, begin_epoch};

@@ -120,6 +120,7 @@ tables! {
     SEQ = "seq", Only => Seq, [Forever];
     LAST_SWEEP = "swept", Only => Time, [Forever];
     RESTORE = "restore", Only => Restore, [Forever];
+    HOSTING = "hosting", Only => HostingRecord, [Forever];
     LISTENER = "door", Only => ListenerSettings, [Managed];
 
     MACHINES = "machine" hot, MachineId => MachineRecord, [With(Owner::Machine)],

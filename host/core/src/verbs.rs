@@ -13,6 +13,7 @@ mod explain;
 mod fetch;
 mod gates;
 mod github;
+mod hosting;
 mod inspecting;
 mod landing;
 mod listing;

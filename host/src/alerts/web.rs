@@ -15,7 +15,7 @@ use towline_relay::Home;
 use towline_relay::http::{builder, is_loopback, root_cause};
 
 /// In the home. It signs for the webhooks that have no secret of their own.
-const SECRET_FILE: &str = "webhook-secret";
+pub(crate) const SECRET_FILE: &str = "webhook-secret";
 /// Standard Webhooks writes a key in base64 after this.
 const SECRET_PREFIX: &str = "whsec_";
 
@@ -28,6 +28,17 @@ fn value(setting: Option<&Setting>) -> Result<Option<String>, String> {
             value => Ok(Some(value.to_owned())),
         },
     }
+}
+
+/// Any answer of its server will do. The path is left out, since it may be all that a post needs.
+pub(super) async fn examine(target: &Target) -> Result<(), String> {
+    let unset = |_| "the variable that its table names is not set there".to_owned();
+    value(target.credential.as_ref()).map_err(unset)?;
+    let url = value(target.url.as_ref()).map_err(unset)?.unwrap_or_default();
+    let url: Url = url.parse().map_err(|cause| format!("its URL cannot be read: {cause}"))?;
+    let client = builder(&url).redirect(redirect::Policy::none()).build().map_err(root_cause)?;
+    let answer = client.head(url.origin().ascii_serialization()).send().await;
+    answer.map(drop).map_err(|error| format!("it cannot be reached: {}", root_cause(error)))
 }
 
 pub(super) async fn post(

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::SystemTime;
 
-use towline_core::{FENCE_KEY, Setup, Tx};
+use towline_core::{FENCE_KEY, Loss, Setup, Tx};
 use towline_proto::calls::RestoreReply;
 use towline_proto::config::Config;
 use towline_proto::store::Batch;
@@ -68,10 +68,19 @@ fn fill_store(file: &Path, home: Home, by: Name) -> Result<RestoreReply> {
     let mut seed = [0; 32];
     getrandom::fill(&mut seed).map_err(Error::io("cannot get random bytes"))?;
     let pid = std::process::id();
-    let setup = Setup { host: home.host, machine: home.machine, pid, seed, config: Config::default() };
+    let setup = Setup {
+        host: home.host.clone(),
+        machine: home.machine.clone(),
+        pid,
+        seed,
+        config: Config::default(),
+    };
     let mut tx = Tx::new(&store);
-    let reply = towline_core::begin_epoch(&mut tx, SystemTime::now().into(), setup, by)?;
+    let reply = towline_core::begin_epoch(&mut tx, SystemTime::now().into(), setup, by, Loss::Backup)?;
     let batch = tx.finish()?;
     commit(&mut store, batch)?;
+    if !home.is_first_host() {
+        home.save_hosting(&home.as_host(reply.epoch))?;
+    }
     Ok(RestoreReply { records, ..reply })
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
-use towline_core::Route;
+use towline_proto::hosting::Route;
 use towline_proto::link::Note;
 use towline_proto::{Code, Error, MachineId, Result};
 use towline_relay::Home;
@@ -27,6 +27,19 @@ pub(super) struct Bootstrap<'a> {
     mark: String,
     /// The first answer, once it has come.
     greeting: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    /// To be that machine's host, or to carry its link there.
+    Attach,
+    /// To find the host there.
+    Approach,
+}
+
+/// Whether the route was given on this machine. On any other, its names may lead somewhere else.
+pub(super) fn is_own(home: &Home, route: &Route) -> bool {
+    route.added_from.as_ref().map_or(home.is_first_host(), |machine| *machine == home.machine)
 }
 
 /// Why a step got no answer.
@@ -76,15 +89,45 @@ impl<'a> Bootstrap<'a> {
         error
     }
 
+    /// Fails, once greeted, unless the relay has been installed there before.
+    pub(super) fn require_relay(&self) -> Result<()> {
+        if self.read_greeting()?.1.is_empty() {
+            let message = format!(
+                "from {}, the way to {} leads to a machine without its relay",
+                self.home.name, self.route.name
+            );
+            return Err(Error::new(Code::LinkDown, message));
+        }
+        Ok(())
+    }
+
+    /// Whether what is installed is one of these, or cannot be compared with them.
+    async fn has_any(&mut self, offer: &Offer) -> Result<bool> {
+        let sum = self.ask("checksum", "reading the relay").await?;
+        Ok(sum.is_empty()
+            || offer.0.is_empty()
+            || offer.0.iter().any(|binary| sum.starts_with(&binary.sha256)))
+    }
+
     /// Installs if need be and attaches, once greeted. Also gives the relay's home.
-    pub(super) async fn finish(mut self, prompter: &Prompter<'_>) -> Result<(Shell, String)> {
+    pub(super) async fn finish(
+        mut self,
+        prompter: &Prompter<'_>,
+        purpose: Purpose,
+    ) -> Result<(Shell, String)> {
         let (target, installed) = self.read_greeting()?;
+        let is_own = is_own(self.home, self.route);
+        if !is_own || purpose == Purpose::Approach {
+            self.require_relay()?;
+        }
         let (home, chosen) = (self.home.path.clone(), self.route.relay_binary.clone());
         let gathered =
             tokio::task::spawn_blocking(move || (Offer::gather(&home, &target, chosen.as_deref()), target));
         let (offer, target) = gathered.await.map_err(Error::io("cannot read the relay's binary"))?;
         match offer {
             Ok(offer) if offer.id() == installed => {}
+            // Each machine has another offer, and none is to undo the others' installs for that alone.
+            Ok(offer) if !is_own && (purpose == Purpose::Approach || self.has_any(&offer).await?) => {}
             Ok(offer) => self.install(offer, &target, prompter).await?,
             // The file given to `machine add` need not be kept for ever.
             Err(error) if !installed.is_empty() => {
@@ -93,8 +136,9 @@ impl<'a> Bootstrap<'a> {
             Err(error) => return Err(error),
         }
         prompter.step("Starting the relay");
-        let attach = if tracing::enabled!(tracing::Level::DEBUG) { "attach debug" } else { "attach" };
-        let answer = self.ask(attach, "starting the relay").await?;
+        let command = if purpose == Purpose::Attach { "attach" } else { "approach" };
+        let level = if tracing::enabled!(tracing::Level::DEBUG) { " debug" } else { "" };
+        let answer = self.ask(&format!("attach {command}{level}"), "starting the relay").await?;
         let folder = answer.strip_prefix("attaching ").and_then(|rest| rest.strip_suffix('/'));
         match timeout(PATIENCE, self.shell.output.has_more()).await {
             Ok(true) => Ok((self.shell, folder.unwrap_or_default().to_owned())),

@@ -26,8 +26,12 @@ probe() {
     tl_bin=$tl_home/bin
     tl_upload=$tl_bin/.upload.$$
     tl_installed=
-    if [ -x "$tl_bin/towline" ] && [ -s "$tl_bin/towline" ] && [ -r "$tl_bin/installed" ]; then
-        read -r tl_installed <"$tl_bin/installed"
+    if [ -x "$tl_bin/towline" ] && [ -s "$tl_bin/towline" ]; then
+        if [ -r "$tl_bin/installed" ]; then
+            read -r tl_installed <"$tl_bin/installed"
+        elif [ -r "$tl_home/hosting.json" ]; then
+            tl_installed=restored
+        fi
     fi
     say found "$(uname -s 2>/dev/null)/$(uname -m 2>/dev/null)/$tl_installed"
 }
@@ -163,11 +167,14 @@ publish() {
 # Says where a WSL distro has drive C, which wsl.conf can change.
 drive_c() { say "$(wslpath -u "C:\\" 2>/dev/null </dev/null)"; }
 
-# [LEVEL]: a relay that this starts logs at that level.
+# Says the SHA-256 of what is installed, if this machine has a tool for it.
+checksum() { say "$({ sha256sum || shasum -a 256; } <"$tl_bin/towline" 2>/dev/null)"; }
+
+# COMMAND [LEVEL]: a relay that this starts logs at that level.
 attach() {
-    [ $# = 0 ] || export TOWLINE_LOG="$1"
+    [ $# = 1 ] || export TOWLINE_LOG="$2"
     PATH=$tl_path
     say attaching "$tl_home/"
-    exec "$tl_bin/towline" relay attach --home "$tl_home" --host "$tl_host" --machine "$tl_machine" \
+    exec "$tl_bin/towline" relay "$1" --home "$tl_home" --host "$tl_host" --machine "$tl_machine" \
         --name "$tl_name" --kind "$tl_kind"
 }

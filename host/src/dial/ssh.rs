@@ -11,8 +11,8 @@ pub(super) mod target;
 
 use std::path::PathBuf;
 
-use towline_core::Route;
 use towline_proto::calls::SshClient;
+use towline_proto::hosting::Route;
 use towline_proto::{Error, Result};
 use towline_relay::Home;
 

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use encoding_rs::UTF_16LE;
 use tokio::process::Command;
 use tokio::time::timeout;
-use towline_core::Route;
+use towline_proto::hosting::Route;
 use towline_proto::{Code, Error, Result};
 use towline_relay::{Home, Keepalive};
 
@@ -41,7 +41,7 @@ pub(super) async fn dial(
     shell.output.encoding = UTF_16LE;
     let mut greeted = Bootstrap::begin(shell, home, route).await?.greet().await?;
     let drive_c = greeted.ask("drive_c", "looking for the Windows drives").await?;
-    let (mut shell, folder) = greeted.finish(prompter).await?;
+    let (mut shell, folder) = greeted.finish(prompter, super::bootstrap::Purpose::Attach).await?;
 
     let keepalive = exec(&distro, &[&format!("{folder}/bin/towline"), "relay", "anchor", "--home", &folder]);
     shell.keepalive = Some(Keepalive::start(keepalive.into_std()).map_err(cannot_run)?);

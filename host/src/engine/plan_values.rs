@@ -9,6 +9,7 @@ use towline_relay::{Home, checked, damage};
 
 use towline_core::PlanValues;
 
+pub(crate) const FILE: &str = "plan-env.json";
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -18,7 +19,7 @@ struct Stored<V> {
 }
 
 fn file(home: &Home) -> PathBuf {
-    home.path.join("plan-env.json")
+    home.path.join(FILE)
 }
 
 /// A task whose values are lost is not started, and its coordinator is told why.

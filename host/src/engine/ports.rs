@@ -8,7 +8,7 @@ use towline_core::{Input, LinkId, Output, SnapshotJob, Ticket};
 use towline_proto::codec::Json;
 use towline_proto::link::{Down, HostHello, Outcome};
 use towline_proto::{Error, MachineId, Result, limits};
-use towline_store::{Snapshot, Store};
+use towline_store::{Fault, Snapshot, Store};
 
 /// The longest JSON that leaves room for the rest of its frame.
 const LONGEST_OUTCOME: usize = limits::FRAME - 64;
@@ -66,6 +66,13 @@ pub(crate) struct Outgoing {
     size: usize,
     #[serde(skip)]
     backlog: watch::Sender<usize>,
+}
+
+impl Outgoing {
+    /// For a sender that waits for each answer, and so cannot flood.
+    pub(super) fn uncounted(message: Down) -> Self {
+        Self { message, size: 0, backlog: watch::Sender::new(0) }
+    }
 }
 
 impl Drop for Outgoing {
@@ -134,6 +141,10 @@ impl Ports {
                     self.tickets.extend(ticket);
                     self.request(Request::Job { ticket, job, store: store.snapshot() });
                 }
+                Output::Hosting { ticket, .. } => {
+                    self.tickets.insert(ticket);
+                    self.request(Request::Other(output));
+                }
                 Output::Stop => stop = true,
                 _ => self.request(Request::Other(output)),
             }
@@ -167,8 +178,29 @@ pub(crate) enum Request {
     },
     /// A new core has opened. It knows nothing of earlier dials, and asks for its own.
     Reopened,
-    /// One that is for the dialler, the listener, GitHub or an alert's target.
+    /// One that is for the dialler, the listener, GitHub, an alert's target or the role.
     Other(Output),
-    /// The engine cannot go on, and has stopped.
-    Fail(Error),
+    /// The engine has ended, though nobody asked it to stop.
+    End(Ending),
+}
+
+pub(crate) enum Ending {
+    Stopped,
+    /// The role or the record is elsewhere now.
+    Moved,
+    /// Another writer has the store.
+    Replaced(Error),
+    /// The database is out of reach.
+    Away(Error),
+    Failed(Error),
+}
+
+impl From<Fault> for Ending {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Fenced(error) => Self::Replaced(error),
+            Fault::Away(error) => Self::Away(error),
+            other => Self::Failed(other.into_error()),
+        }
+    }
 }

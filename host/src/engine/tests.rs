@@ -29,6 +29,10 @@ fn hello() -> Hello<RelayHello> {
     }))
 }
 
+fn engine(messages: Sender<Message>) -> Engine {
+    Engine { messages, questions: Questions::default(), lease: None }
+}
+
 /// Lets every task run until it has nothing left to do.
 async fn settle() {
     for _ in 0..5000 {
@@ -48,14 +52,14 @@ impl Bench {
         let ((messages, inbox), (ours, mut relay)) = (std::sync::mpsc::channel(), duplex(1 << 20));
         wire::write(&mut relay, &hello()).await.unwrap();
         tokio::spawn(async move {
-            let link = Link::greet(&Engine(messages), &"machine_1".into(), Box::new(ours)).await.unwrap();
+            let link = Link::greet(&engine(messages), &"machine_1".into(), Box::new(ours)).await.unwrap();
             link.serve(Heartbeat::Unwatched, drop).await
         });
         settle().await;
         let Ok(Message::Link { link, port, .. }) = inbox.try_recv() else { panic!("no hello came") };
         let mut ports = Ports::new(mpsc::unbounded_channel().0);
         ports.add(link, port);
-        let hello = Ok(HostHello { host: "host_1".into(), pid: 1, epoch: 1, outbox_mark: 0 });
+        let hello = Ok(HostHello { host: "host_1".into(), machine: None, pid: 1, epoch: 1, outbox_mark: 0 });
         let home = tempfile::tempdir().unwrap();
         ports.release(
             vec![Output::Welcome { link, hello }],
@@ -122,7 +126,7 @@ async fn a_bad_hello_is_refused_before_the_core_sees_it() {
         let ((messages, inbox), (ours, mut relay)) = (std::sync::mpsc::channel(), duplex(4096));
         relay.write_all(&bytes).await.and(relay.shutdown().await).unwrap();
         let refusal =
-            Link::greet(&Engine(messages), &"machine_1".into(), Box::new(ours)).await.err().unwrap();
+            Link::greet(&engine(messages), &"machine_1".into(), Box::new(ours)).await.err().unwrap();
         assert!(refusal.code == code && refusal.message.contains(reason), "{refusal}");
         assert!(!inbox.try_iter().any(|message| matches!(message, Message::Link { .. })));
     }

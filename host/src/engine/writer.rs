@@ -6,18 +6,21 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
-use towline_core::{Core, FENCE_KEY, Input, LinkId, Output, Setup, Tx};
+use towline_core::{Core, FENCE_KEY, Input, LinkId, Loss, Output, Setup, Tx};
+use towline_proto::calls::RestoreReply;
 use towline_proto::codec::Json;
 use towline_proto::config::Config;
 use towline_proto::link::{Down, Item, RelayHello, Up};
+use towline_proto::store::Batch;
 use towline_proto::work::Event;
-use towline_proto::{Code, Error, Result};
+use towline_proto::{Code, Error, Name, Result};
 use towline_relay::{Home, damage};
-use towline_store::{Embedded, Fault, Fence, Store};
+use towline_store::{Embedded, Fault, Fence, Postgres, Store};
 
 use super::clock::{Clock, now};
 use super::plan_values;
-use super::ports::{Port, Ports, Request};
+use super::ports::{Ending, Port, Ports, Request};
+use super::tracking::{Changes, Step};
 
 const GROUP_INPUTS: usize = 1024;
 const GROUP_BYTES: usize = 16 << 20;
@@ -70,11 +73,22 @@ pub(super) struct Writer {
     is_searching: bool,
     /// The outbox entry that was found that way. Its relay would send it for ever.
     poison: Option<Item>,
+    /// Set while the store is being copied.
+    changes: Option<Changes>,
+    /// A database is never opened again here: the daemon has to take it anew, and may find another host there.
+    has_database: bool,
 }
 
 impl Writer {
-    pub(super) fn open(home: Home, requests: mpsc::UnboundedSender<Request>) -> Result<Self> {
-        let config = home.config()?;
+    pub(super) fn open(
+        home: Home,
+        mut database: Option<Postgres>,
+        requests: mpsc::UnboundedSender<Request>,
+    ) -> Result<Self, Fault> {
+        let config = home.config().map_err(Fault::Clean)?;
+        if let Some(database) = database.as_mut().filter(|database| database.is_behind()) {
+            accept_rollback(database, &home, &config)?;
+        }
         let state =
             State::Failed { cause: Error::new(Code::StoreFailed, "the host is starting"), retry: None };
         let mut writer = Self {
@@ -82,15 +96,17 @@ impl Writer {
             config,
             config_read: None,
             state,
-            store: None,
+            has_database: database.is_some(),
+            store: database.map(|database| Box::new(database) as _),
             ports: Ports::new(requests),
             pause: FIRST_PAUSE,
             last_failure: Instant::now(),
             clock: Clock::read(),
             is_searching: false,
             poison: None,
+            changes: None,
         };
-        let (core, outputs) = writer.reopen().map_err(Fault::into_error)?;
+        let (core, outputs) = writer.reopen()?;
         writer.begin(core, outputs);
         Ok(writer)
     }
@@ -114,20 +130,63 @@ impl Writer {
                 Err(RecvTimeoutError::Disconnected) => return,
                 received => received.ok(),
             };
-            let (group, stop) = self.gather(first.into_iter().chain(inbox.try_iter()));
-            if self.serve(group) || stop {
+            let (group, last) = self.gather(first.into_iter().chain(inbox.try_iter()));
+            let is_over = self.serve(group)
+                || match last {
+                    Some(Message::Track(step)) => self.track(step, inbox),
+                    last => last.is_some(),
+                };
+            if is_over {
                 return;
             }
         }
     }
 
-    /// The next group, and whether it is the last.
-    fn gather(&mut self, messages: impl Iterator<Item = Message>) -> (Vec<Input>, bool) {
+    /// A step that finds no changes noted is dropped, which tells its sender that the copy has failed. True if the
+    /// engine is to end.
+    fn track(&mut self, step: Step, inbox: &Receiver<Message>) -> bool {
+        match (step, &mut self.changes, &mut self.store) {
+            (Step::Begin(wanted, reply), _, Some(store)) if matches!(self.state, State::Serving(_)) => {
+                self.changes = Some(Changes { wanted, batch: Batch::new() });
+                _ = reply.send(store.snapshot());
+            }
+            (Step::Changes(reply), Some(changes), _) => _ = reply.send(std::mem::take(&mut changes.batch)),
+            (Step::Pause(reply, ended), Some(changes), _) => {
+                _ = reply.send(std::mem::take(&mut changes.batch));
+                if ended.recv().is_ok() {
+                    self.turn_away(inbox);
+                    return true;
+                }
+            }
+            _ => {}
+        }
+        false
+    }
+
+    /// Tells the callers that waited through a move that nothing was done for them.
+    fn turn_away(&mut self, inbox: &Receiver<Message>) {
+        let cause = Error::new(Code::LinkDown, "the host is moving; the call was not applied")
+            .next("Try again in a moment");
+        let mut ending = Ending::Moved;
+        for message in inbox.try_iter() {
+            match message {
+                Message::Input(Input::Up { link, message: Up::Call { id, .. } }, _) => {
+                    self.ports.send(link, Down::Reply { id, outcome: Err(Json::new(&cause)) });
+                }
+                Message::Fail(error) => ending = Ending::Failed(error),
+                _ => {}
+            }
+        }
+        self.ports.request(Request::End(ending));
+    }
+
+    /// The next group, and the message that cut it short, if any.
+    fn gather(&mut self, messages: impl Iterator<Item = Message>) -> (Vec<Input>, Option<Message>) {
         let (mut group, mut bytes) = (Vec::new(), 0);
         self.is_searching &= self.last_failure.elapsed() < CALM;
         for message in messages.take(if self.is_searching { 1 } else { GROUP_INPUTS }) {
             match message {
-                Message::Stop => return (group, true),
+                Message::Stop | Message::Fail(_) | Message::Track(_) => return (group, Some(message)),
                 Message::Link { link, hello, mut port } => match &self.state {
                     State::Failed { cause, .. } => port.answer(Err(cause.clone())),
                     State::Serving(_) => {
@@ -145,7 +204,7 @@ impl Writer {
                 break;
             }
         }
-        (group, false)
+        (group, None)
     }
 
     /// Replaces the entry that no group survives with word of its loss.
@@ -182,8 +241,7 @@ impl Writer {
         }
         let (State::Serving((core, fence)), Some(store)) = (&mut self.state, self.store.as_deref_mut())
         else {
-            self.recover();
-            return false;
+            return self.recover();
         };
         let calls: Vec<_> = (group.iter())
             .filter_map(|input| match input {
@@ -198,7 +256,9 @@ impl Writer {
         if group.iter().any(|input| matches!(input, Input::Upkeep)) {
             store.upkeep();
         }
-        let committed = transact(store, fence, |tx, outputs| {
+        self.changes.take_if(|changes| changes.wanted.strong_count() == 0);
+        let changes = self.changes.as_mut().map(|changes| &mut changes.batch);
+        let committed = transact(store, fence, changes, |tx, outputs| {
             let now = now();
             group.into_iter().for_each(|input| core.handle(tx, now, input, outputs));
             if core.deadline().is_some_and(|deadline| deadline <= now) {
@@ -219,24 +279,23 @@ impl Writer {
                 Fault::Clean(cause)
             }
         };
-        let is_gone = matches!(fault, Fault::Gone(_) | Fault::Fenced(_));
+        let is_unknown = matches!(fault, Fault::Away(_) | Fault::Fenced(_));
+        let ending = (is_unknown || matches!(fault, Fault::Gone(_))).then(|| fault.clone().into());
         let cause = self.fail(fault);
-        // Outbox entries get no answer: unsettled, they stay with their relays.
-        for (link, id) in calls {
+        // Outbox entries get no answer: unsettled, they stay with their relays. Nor does a call that the database may
+        // have applied, whose relay then says how to repeat it.
+        for (link, id) in calls.into_iter().filter(|_| !is_unknown) {
             self.ports.send(link, Down::Reply { id, outcome: Err(Json::new(&cause)) });
         }
         self.ports.close_all(&cause);
-        if is_gone {
-            self.ports.request(Request::Fail(cause));
-        }
-        is_gone
+        ending.map(|ending| self.ports.request(Request::End(ending))).is_some()
     }
 
     /// Drops the core. Gives what to tell the callers whose group failed.
     fn fail(&mut self, fault: Fault) -> Error {
         self.pause =
             if self.last_failure.elapsed() > CALM { FIRST_PAUSE } else { LONGEST_PAUSE.min(self.pause * 2) };
-        self.last_failure = Instant::now();
+        (self.last_failure, self.changes) = (Instant::now(), None);
         let retry = Some(self.last_failure + self.pause);
         if !matches!(fault, Fault::Clean(_)) {
             // sled panics if its last sync fails.
@@ -244,7 +303,8 @@ impl Writer {
         }
         let (cause, retry) = match fault {
             Fault::Clean(cause) | Fault::Full(cause) => (cause, retry),
-            Fault::Gone(cause) | Fault::Fenced(cause) => (cause, None),
+            Fault::Gone(cause) | Fault::Fenced(cause) | Fault::Away(cause) => (cause, None),
+            Fault::Broken(cause) if self.has_database => (cause, retry),
             Fault::Broken(cause) => {
                 (cause.next("Check the host's disk, then run `towline host stop` there"), None)
             }
@@ -258,9 +318,10 @@ impl Writer {
         cause
     }
 
-    fn recover(&mut self) {
+    /// True if the engine is to end.
+    fn recover(&mut self) -> bool {
         if !matches!(self.state, State::Failed { retry: Some(retry), .. } if retry <= Instant::now()) {
-            return;
+            return false;
         }
         match self.reopen() {
             Ok((core, outputs)) => {
@@ -268,8 +329,13 @@ impl Writer {
                 self.ports.request(Request::Reopened);
                 self.begin(core, outputs);
             }
+            Err(fault) if self.has_database => {
+                self.ports.request(Request::End(fault.into()));
+                return true;
+            }
             Err(fault) => _ = self.fail(fault),
         }
+        false
     }
 
     /// Mends whatever damage it meets.
@@ -281,6 +347,9 @@ impl Writer {
             let open = if is_damaged { Embedded::open_after_damage } else { Embedded::open };
             let store = match &mut self.store {
                 Some(store) => &mut **store,
+                None if self.has_database => {
+                    return Err(Fault::Away(Error::new(Code::StoreFailed, "the database was closed")));
+                }
                 closed => &mut **closed.insert(Box::new(open(&self.home.path).map_err(Fault::Clean)?)),
             };
             store.check_room().map_err(Fault::Clean)?;
@@ -297,14 +366,40 @@ impl Writer {
     }
 }
 
+fn setup(home: &Home, config: &Config) -> Result<Setup> {
+    let mut seed = [0; 32];
+    getrandom::fill(&mut seed).map_err(Error::io("cannot get random bytes"))?;
+    let (host, machine) = (home.host.clone(), home.machine.clone());
+    Ok(Setup { host, machine, pid: std::process::id(), seed, config: config.clone() })
+}
+
+/// Treats a database that has lost commits as a backup that was restored.
+fn accept_rollback(store: &mut dyn Store, home: &Home, config: &Config) -> Result<(), Fault> {
+    let mut fence = fence(store)?;
+    let begun = transact(store, &mut fence, None, |tx, _| {
+        towline_core::begin_epoch(tx, now(), setup(home, config)?, Name::nearest("admin"), Loss::Rollback)
+    });
+    let (RestoreReply { held_orders, .. }, _) = begun.map_err(|failure| match failure {
+        Failure::Store(fault) => fault,
+        Failure::Rules(cause, _) => Fault::Clean(cause),
+    })?;
+    let text = format!(
+        "The database has lost commits, so the host goes on as after a restore\nThe last calls before that may be \
+         missing, and members who were revoked then are members again. Orders that were not sent: {held_orders}. \
+         For what it finds out later: towline inbox --from admin"
+    );
+    damage::tell(&home.path, &text, None);
+    Ok(())
+}
+
+fn fence(store: &dyn Store) -> Result<Fence, Fault> {
+    Fence::read(store, FENCE_KEY).map_err(|cause| store.check().err().unwrap_or(Fault::Clean(cause)))
+}
+
 fn open_core(store: &mut dyn Store, home: &Home, config: &Config) -> Result<(Opened, Vec<Output>), Failure> {
-    let mut fence = Fence::read(store, FENCE_KEY).map_err(Fault::Clean)?;
-    let (core, outputs) = transact(store, &mut fence, |tx, outputs| {
-        let mut seed = [0; 32];
-        getrandom::fill(&mut seed).map_err(Error::io("cannot get random bytes"))?;
-        let (host, machine) = (home.host.clone(), home.machine.clone());
-        let setup = Setup { host, machine, pid: std::process::id(), seed, config: config.clone() };
-        let mut core = Box::new(Core::open(tx, now(), setup, outputs)?);
+    let mut fence = fence(store)?;
+    let (core, outputs) = transact(store, &mut fence, None, |tx, outputs| {
+        let mut core = Box::new(Core::open(tx, now(), setup(home, config)?, outputs)?);
         core.restore_plan_values(plan_values::load(home));
         Ok(core)
     })?;
@@ -317,7 +412,7 @@ fn repair(store: &mut dyn Store, home: &Home, key: &str) -> bool {
     let aside = bytes.and_then(|bytes| damage::set_aside(&home.path, key, &bytes));
     let repaired =
         Fence::read(store, FENCE_KEY).map_err(|cause| Fault::Clean(cause).into()).and_then(|mut fence| {
-            transact(store, &mut fence, |tx, _| {
+            transact(store, &mut fence, None, |tx, _| {
                 towline_core::repair(tx, now(), &home.host, &home.machine, key)
             })
         });
@@ -332,6 +427,7 @@ fn repair(store: &mut dyn Store, home: &Home, key: &str) -> bool {
 fn transact<T>(
     store: &mut dyn Store,
     fence: &mut Fence,
+    changes: Option<&mut Batch>,
     rules: impl FnOnce(&mut Tx, &mut Vec<Output>) -> Result<T>,
 ) -> Result<(T, Vec<Output>), Failure> {
     store.check()?;
@@ -340,7 +436,10 @@ fn transact<T>(
     let damaged = tx.damaged_key();
     let ruled =
         ruled.unwrap_or_else(|panic| Err(bug("a rule", panic))).and_then(|value| Ok((value, tx.finish()?)));
-    let (value, batch) = ruled.map_err(|cause| Failure::Rules(cause, damaged))?;
+    // A store that has gone away is no fault of any input or record.
+    let (value, batch) = ruled
+        .map_err(|cause| store.check().map_or_else(Failure::Store, |()| Failure::Rules(cause, damaged)))?;
+    changes.into_iter().for_each(|changes| changes.extend(batch.clone()));
     let next = fence.after(&batch);
     catch_unwind(AssertUnwindSafe(|| store.commit(fence, batch))).unwrap_or_else(|panic| {
         let mut error = bug("the store", panic);
@@ -364,6 +463,9 @@ pub(crate) enum Message {
         hello: RelayHello,
         port: Port,
     },
+    Track(Step),
+    /// Follows a pause that cannot be ended safely.
+    Fail(Error),
     Stop,
 }
 
@@ -384,7 +486,7 @@ mod tests {
         ];
         for (mishap, reason) in mishaps {
             let mut fence = Fence::read(&store, FENCE_KEY).unwrap();
-            let ended = transact(&mut store, &mut fence, |tx, outputs| {
+            let ended = transact(&mut store, &mut fence, None, |tx, outputs| {
                 tx.put("number".into(), &1);
                 outputs.push(Output::Stop);
                 mishap(tx);

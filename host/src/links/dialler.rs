@@ -1,14 +1,14 @@
 //! A supervisor for each machine that the core wants linked.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use towline_core::Ticket;
 use towline_proto::MachineId;
 use towline_relay::Home;
 
-use super::supervisor::{Assignment, Caller, supervise};
+use super::supervisor::{Assignment, Caller, Unreached, supervise};
 use crate::engine::Engine;
 use crate::engine::ports::Request;
 use towline_core::Output;
@@ -20,11 +20,24 @@ pub(crate) struct Dialler {
     machines: HashMap<MachineId, mpsc::UnboundedSender<Assignment>>,
     keyboards: HashMap<Ticket, mpsc::UnboundedSender<String>>,
     tasks: JoinSet<()>,
+    unreached: Unreached,
 }
 
 impl Dialler {
     pub(crate) fn new(home: Home, engine: Engine) -> Self {
-        Self { home, engine, machines: HashMap::new(), keyboards: HashMap::new(), tasks: JoinSet::new() }
+        Self {
+            home,
+            engine,
+            machines: HashMap::new(),
+            keyboards: HashMap::new(),
+            tasks: JoinSet::new(),
+            unreached: Unreached::default(),
+        }
+    }
+
+    /// The machines whose last dial failed.
+    pub(crate) fn unreached(&self) -> watch::Receiver<BTreeSet<MachineId>> {
+        self.unreached.subscribe()
     }
 
     pub(crate) fn obey(&mut self, request: Request) {
@@ -39,7 +52,12 @@ impl Dialler {
                 });
                 let supervisor = self.machines.entry(route.machine.clone()).or_insert_with(|| {
                     let (sender, assignments) = mpsc::unbounded_channel();
-                    self.tasks.spawn(supervise(self.home.clone(), self.engine.clone(), assignments));
+                    self.tasks.spawn(supervise(
+                        self.home.clone(),
+                        self.engine.clone(),
+                        self.unreached.clone(),
+                        assignments,
+                    ));
                     sender
                 });
                 _ = supervisor.send(Assignment { route, caller });
@@ -49,7 +67,7 @@ impl Dialler {
             }
             Request::Other(Output::Typed { ticket, text: None }) => _ = self.keyboards.remove(&ticket),
             Request::Other(Output::HangUp { machine }) => _ = self.machines.remove(&machine),
-            Request::Other(_) | Request::Job { .. } | Request::Fail(_) => {}
+            Request::Other(_) | Request::Job { .. } | Request::End(_) => {}
             Request::Reopened => self.machines.clear(),
         }
     }

@@ -38,6 +38,7 @@ struct Seat {
 
 impl Drop for Seat {
     fn drop(&mut self) {
+        self.engine.questions.close(self.link);
         self.engine.submit(Input::Unlinked { link: self.link });
     }
 }
@@ -56,6 +57,7 @@ impl Link {
         let (welcome, welcomed) = oneshot::channel();
         let (sender, outgoing) = mpsc::unbounded_channel();
         let (counter, backlog) = watch::channel(0);
+        let way_out = sender.downgrade();
         let port =
             Port { machine: machine.clone(), welcome: Some(welcome), outgoing: sender, backlog: counter };
         let answer = async {
@@ -66,6 +68,7 @@ impl Link {
 
         let written = patiently(wire::write(&mut stream, &Hello::<HostHello>::new(answer.as_ref()))).await;
         answer.and(written)?;
+        engine.questions.open(machine.clone(), seat.link, way_out);
         Ok(Self { stream, seat, outgoing, backlog, window: Self::window() })
     }
 
@@ -87,6 +90,7 @@ impl Link {
             while let Some(heard) = heard.recv().await {
                 match heard {
                     Heard::Message(message) => {
+                        let Some(message) = engine.questions.hear(link, message) else { continue };
                         _ = backlog.wait_for(|backlog| *backlog < LONGEST_BACKLOG).await;
                         let share = size_of_text(&message).clamp(SMALLEST_SHARE, WINDOW) as u32;
                         if let Ok(share) = window.clone().acquire_many_owned(share).await {

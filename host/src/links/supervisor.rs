@@ -3,7 +3,7 @@
 //! Nothing waits on a connection that may be black-holed: a silent link is kept while a new one is
 //! dialled, and a hanging attempt is kept while the next one starts. The first to be welcomed wins.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::future::pending;
 use std::pin::{Pin, pin};
 use std::time::Duration;
@@ -11,22 +11,25 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep_until, timeout};
-use towline_core::{DialCaller, Input, Route, Ticket};
+use towline_core::{DialCaller, Input, Ticket};
+use towline_proto::hosting::Route;
 use towline_proto::link::{Backoff, Note};
 use towline_proto::records::LinkState;
-use towline_proto::{Code, Error, Result};
+use towline_proto::{Code, Error, MachineId, Result};
 use towline_relay::Home;
 use towline_relay::wire::Heartbeat;
 
 use super::Link;
-use crate::dial::dial;
 use crate::dial::prompter::DialWatcher;
 use crate::dial::shell::Dialled;
+use crate::dial::{Purpose, dial, needs_person};
 use crate::engine::Engine;
 
 const MOST_ATTEMPTS: usize = 3;
 /// How long a link may take to flush once its machine is hung up on.
 const FAREWELL: Duration = Duration::from_secs(2);
+
+pub(super) type Unreached = watch::Sender<BTreeSet<MachineId>>;
 
 pub(super) struct Assignment {
     pub(super) route: Route,
@@ -93,7 +96,7 @@ async fn connect(
     route: &Route,
     attendant: Option<&mut DialWatcher>,
 ) -> Result<Link> {
-    let Dialled { stream, drives } = dial(home, route, attendant).await?;
+    let Dialled { stream, drives } = engine.while_host(dial(home, route, attendant, Purpose::Attach)).await?;
     if let Some(folder) = drives {
         engine.submit(Input::Drives { machine: route.machine.clone(), folder });
     }
@@ -104,12 +107,14 @@ async fn connect(
 pub(super) async fn supervise(
     home: Home,
     engine: Engine,
+    unreached: Unreached,
     mut assignments: mpsc::UnboundedReceiver<Assignment>,
 ) {
     let Some(first) = assignments.recv().await else { return };
     let mut supervisor = Supervisor {
         home,
         engine,
+        unreached,
         route: first.route.clone(),
         link: None,
         attempts: Attempts::default(),
@@ -143,6 +148,7 @@ pub(super) async fn supervise(
 struct Supervisor {
     home: Home,
     engine: Engine,
+    unreached: Unreached,
     route: Route,
     link: Option<Current>,
     attempts: Attempts,
@@ -172,6 +178,7 @@ impl Supervisor {
 
     fn adopt(&mut self, link: Link) {
         tracing::info!(machine = %self.route.name, "linked");
+        self.unreached.send_if_modified(|machines| machines.remove(&self.route.machine));
         self.stop_dialling();
         self.last_error = None;
         let (silence, silent) = watch::channel(false);
@@ -186,6 +193,7 @@ impl Supervisor {
             tracing::warn!(machine = %self.route.name, "cannot link: {:?}", error.message);
         }
         let working = self.link.as_ref().is_some_and(|link| !*link.silent.borrow());
+        self.unreached.send_if_modified(|machines| !working && machines.insert(self.route.machine.clone()));
         self.last_error = (!working).then_some(error);
         if working || state == LinkState::NeedsLogin {
             return self.stop_dialling();
@@ -201,6 +209,7 @@ impl Supervisor {
             }
             Change::Recovery if self.attempts.attended => return,
             Change::Recovery => {
+                self.unreached.send_if_modified(|machines| machines.remove(&self.route.machine));
                 self.last_error = None;
                 return self.stop_dialling();
             }
@@ -227,10 +236,7 @@ impl Supervisor {
 }
 
 fn state_after(error: &Error) -> LinkState {
-    match error.code {
-        Code::LoginFailed | Code::HostKeyUnknown | Code::HostKeyMismatch => LinkState::NeedsLogin,
-        _ => LinkState::Offline,
-    }
+    if needs_person(error) { LinkState::NeedsLogin } else { LinkState::Offline }
 }
 
 fn report(engine: &Engine, route: &Route, state: LinkState, error: Option<&Error>) {

@@ -23,11 +23,12 @@ use towline_proto::Result;
 use towline_proto::store::{Batch, Direction, Entries, Source, overlaid};
 use towline_relay::{damage, is_at};
 
-use self::folder::{Folder, Mark, ROOM_TO_OPEN};
+use self::folder::{Folder, ROOM_TO_OPEN};
 use self::journal::Journal;
 use self::packs::{COMMITS, Packs, open_sled, sled_batch};
 use self::recovery::Recovery;
 use self::snapshot::Snapshots;
+use crate::mark::Mark;
 use crate::store::{Fault, Fence, Snapshot, Store};
 
 /// sled rewrites whole pages, so a batch can take several times its size.
@@ -63,6 +64,9 @@ impl Damage {
 }
 
 impl Embedded {
+    /// What it keeps in a home. Without the rest, the last of them keeps an empty store from being made there.
+    pub const FILES: [&str; 3] = ["store", folder::RECOVERY, "store.mark"];
+
     /// Makes the store if `home` has never had one, and rebuilds one that is damaged. The caller holds the
     /// home's lock.
     pub fn open(home: &Path) -> Result<Self> {

@@ -1,10 +1,13 @@
-//! Where the host keeps its record. Each back end is a [`Store`]: [`Embedded`] on sled, and [`Memory`]
+//! Where the host keeps its record. Each back end is a [`Store`]: [`Embedded`] on sled, [`Postgres`], and [`Memory`]
 //! for tests. One suite, `tests/conformance.rs`, holds them all to the same contract.
 
 mod embedded;
+mod mark;
 mod memory;
+mod postgres;
 mod store;
 
 pub use embedded::Embedded;
 pub use memory::Memory;
+pub use postgres::{Candidate, Database, Head, LAPSE, Lease, Postgres};
 pub use store::{Fault, Fence, Snapshot, Store};

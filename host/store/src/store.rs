@@ -57,15 +57,12 @@ impl Fence {
         if Self::read(store, self.key).map_err(Fault::Clean)?.record == self.record {
             return Ok(());
         }
-        Err(Fault::Fenced(Error::new(
-            Code::StoreFailed,
-            "another host has taken the store over, so this one ends",
-        )))
+        Err(Fault::fenced())
     }
 }
 
 /// Why a commit failed, by what it takes to go on.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Fault {
     /// Nothing was written, and the store is sound.
     Clean(Error),
@@ -75,17 +72,33 @@ pub enum Fault {
     Broken(Error),
     /// The store's files have been deleted or replaced.
     Gone(Error),
-    /// Another writer has taken the store over, and nothing was written.
+    /// Another writer has taken the store over, and this one can write nothing more.
     Fenced(Error),
+    /// The database is out of reach, or has lost commits. It must be taken anew.
+    Away(Error),
 }
 
 impl Fault {
-    pub fn into_error(self) -> Error {
+    pub(crate) fn fenced() -> Self {
+        Self::Fenced(Error::new(Code::StoreFailed, "another host has taken the store over"))
+    }
+
+    pub(crate) fn with_unknown_effects(mut self) -> Self {
+        self.error().data.effects_applied = None;
+        self
+    }
+
+    fn error(&mut self) -> &mut Error {
         let (Self::Clean(error)
         | Self::Full(error)
         | Self::Broken(error)
         | Self::Gone(error)
-        | Self::Fenced(error)) = self;
+        | Self::Fenced(error)
+        | Self::Away(error)) = self;
         error
+    }
+
+    pub fn into_error(mut self) -> Error {
+        self.error().clone()
     }
 }

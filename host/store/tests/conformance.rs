@@ -35,6 +35,57 @@ impl Backend for Embedded {
     }
 }
 
+/// With the server that it is in.
+#[cfg(unix)]
+struct Served(towline_store::Postgres, towline_test_postgres::Postgres);
+
+#[cfg(unix)]
+mod served {
+    use towline_proto::store::Entries;
+    use towline_store::{Candidate, Database, Snapshot};
+
+    use super::*;
+
+    fn candidate(server: &towline_test_postgres::Postgres, folder: &Path) -> Candidate {
+        Candidate::connect(Database::parse(&server.url()).unwrap(), folder, "host".into(), "machine".into())
+            .unwrap()
+    }
+
+    impl Backend for Served {
+        fn open(folder: &Path) -> Self {
+            let server = towline_test_postgres::Postgres::start();
+            Self(candidate(&server, folder).create().unwrap(), server)
+        }
+
+        fn reopen(self, folder: &Path) -> Self {
+            let Self(_, server) = self;
+            let mut candidate = candidate(&server, folder);
+            let head = candidate.look().unwrap();
+            Self(candidate.take(&head).unwrap().unwrap(), server)
+        }
+    }
+
+    impl Store for Served {
+        fn commit(&mut self, fence: &Fence, batch: Batch) -> Result<(), Fault> {
+            self.0.commit(fence, batch)
+        }
+
+        fn snapshot(&mut self) -> Snapshot {
+            self.0.snapshot()
+        }
+    }
+
+    impl Source for Served {
+        fn get(&self, key: &str) -> std::io::Result<Option<Vec<u8>>> {
+            self.0.get(key)
+        }
+
+        fn range(&self, low: &str, high: &str, direction: Direction, limit: usize) -> Entries {
+            self.0.range(low, high, direction, limit)
+        }
+    }
+}
+
 fn batch(writes: &[(&str, Option<&str>)]) -> Batch {
     writes.iter().map(|(key, value)| (key.to_string(), value.map(Vec::from))).collect()
 }
@@ -88,6 +139,41 @@ fn random_commits_read_back_as_from_a_map_across_restarts<S: Backend>(folder: &P
     }
 }
 
+fn any_mix_of_short_reads_and_writes_agrees_with_a_map<S: Backend>(folder: &Path) {
+    let (mut store, mut model, mut random) =
+        (S::open(folder), Memory::default(), fastrand::Rng::with_seed(2));
+    let all = Batch::from_iter((0..2500).map(|key| (format!("k/{key}"), Some(vec![1]))));
+    commit(&mut store, all.clone());
+    model.apply(all);
+    for round in 0..3000 {
+        if round % 300 == 0 {
+            store = store.reopen(folder);
+        }
+        let [key, other] = [(); 2].map(|()| format!("k/{}", random.u16(..3000)));
+        let direction = if random.bool() { Direction::Ascending } else { Direction::Descending };
+        let limit = if round % 100 == 99 { 1500 } else { random.usize(..40) };
+        match random.u8(..10) {
+            0 => {
+                let write = Batch::from([(key, random.bool().then(|| vec![round as u8]))]);
+                commit(&mut store, write.clone());
+                model.apply(write);
+            }
+            1..5 => assert_eq!(store.get(&key).unwrap(), model.get(&key).unwrap(), "round {round}"),
+            _ => {
+                let read = |source: &dyn Source| {
+                    source.range(
+                        key.as_str().min(&other),
+                        &format!("{}~", key.as_str().max(&other)),
+                        direction,
+                        limit,
+                    )
+                };
+                assert!(read(&store).unwrap() == read(&model).unwrap(), "round {round}");
+            }
+        }
+    }
+}
+
 fn a_snapshot_on_another_thread_sees_whole_commits_and_no_later_one<S: Backend>(folder: &Path) {
     let mut store = S::open(folder);
     let round = |n: u8| {
@@ -128,18 +214,20 @@ fn a_writer_that_has_been_taken_over_commits_nothing<S: Backend>(folder: &Path) 
 }
 
 macro_rules! conforms {
-    ($module:ident: $store:ty) => {
-        conforms!($module: $store;
+    ($module:ident: $store:ty, $attribute:meta) => {
+        conforms!($module: $store, $attribute;
             a_range_leaves_out_its_ends_and_is_ordered_by_bytes,
             any_bytes_under_the_longest_key_come_back_whole,
             random_commits_read_back_as_from_a_map_across_restarts,
+            any_mix_of_short_reads_and_writes_agrees_with_a_map,
             a_snapshot_on_another_thread_sees_whole_commits_and_no_later_one,
             a_writer_that_has_been_taken_over_commits_nothing
         );
     };
-    ($module:ident: $store:ty; $($test:ident),*) => {
+    ($module:ident: $store:ty, $attribute:meta; $($test:ident),*) => {
         mod $module {$(
             #[test]
+            #[$attribute]
             fn $test() {
                 super::$test::<$store>(tempfile::tempdir().unwrap().path());
             }
@@ -147,5 +235,7 @@ macro_rules! conforms {
     };
 }
 
-conforms!(memory: towline_store::Memory);
-conforms!(embedded: towline_store::Embedded);
+conforms!(memory: towline_store::Memory, cfg(test));
+conforms!(embedded: towline_store::Embedded, cfg(test));
+#[cfg(unix)]
+conforms!(postgres: super::Served, ignore = "needs PostgreSQL");

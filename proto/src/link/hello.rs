@@ -81,7 +81,10 @@ shapes! {
     pub struct HostHello {
         pub host: HostId,
         pub pid: u32,
-        /// Raised by a restore. A relay refuses a host with an older one.
+        /// Its machine, unless that is the first host.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub machine: Option<crate::Name>,
+        /// Raised by a restore, and whenever the role moves. A relay refuses a host with an older one.
         pub epoch: u64,
         /// The last entry of the relay's outbox that the host has settled.
         pub outbox_mark: u64,

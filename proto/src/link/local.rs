@@ -45,6 +45,8 @@ pub enum Request {
     },
     /// From `towline dashboard`, for the server that lives in the relay's process.
     Dashboard(Json<Value>),
+    /// From a machine that dials its host. After the greeting, the connection is that machine's.
+    Approach,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -72,5 +74,8 @@ shapes! {
         pub running: u64,
         /// The host's process, while the link is up.
         pub host_pid: Option<u32>,
+        /// The host's machine, while the link is up.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub host_machine: Option<Name>,
     }
 }

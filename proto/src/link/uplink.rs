@@ -212,6 +212,10 @@ impl Uplink {
         self.lose_touch(now, Link::Down(refusal));
     }
 
+    pub fn set_patience(&mut self, patience: Duration) {
+        self.patience = patience;
+    }
+
     /// No link will follow the last, so nothing is held for one.
     pub fn handle_closing(&mut self) {
         self.fail_unsent(Time::from_millis(u64::MAX));

@@ -64,7 +64,7 @@ impl<'a> Starter<'a> {
     fn spawn(&self) -> io::Result<(Child, File)> {
         let binary = self.binary.clone().filter(|binary| binary.is_file());
         let mut command = Command::new(binary.map_or_else(env::current_exe, Ok)?);
-        if self.home.is_host() {
+        if self.home.is_first_host() {
             command.args(["host", "run", "--json"]);
         } else {
             command.args(["relay", "run", "--json", "--home"]).arg(&self.home.path);
@@ -96,7 +96,8 @@ impl Drop for Starter<'_> {
 
 fn is_identity(name: &str) -> bool {
     use variables::*;
-    [SESSION, SESSION_MARKER, TERMINAL, LAUNCH, ACTOR, CLI_COMMAND, BRIEF_FILE, SPOOL].contains(&name)
+    [SESSION, SESSION_MARKER, TERMINAL, LAUNCH, ACTOR, CLI_COMMAND, BRIEF_FILE, SPOOL, DATABASE_URL]
+        .contains(&name)
         || CONVERSATIONS.iter().any(|(conversation, _)| *conversation == name)
 }
 

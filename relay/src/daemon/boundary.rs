@@ -13,6 +13,8 @@ use super::state::{Claimed, Daemon};
 /// A host redials a relay that has just started within about this long.
 const FIRST_LINK: Duration = Duration::from_secs(2);
 const OWN_RELINK: Duration = Duration::from_secs(1);
+/// For a first host that has handed the role on, and so has to log in before each link.
+pub(super) const OWN_DIAL: Duration = Duration::from_secs(10);
 
 /// The caller as the kernel knows it.
 #[derive(Clone, Copy, Default)]
@@ -55,7 +57,7 @@ impl Daemon {
             Outage::Queue | Outage::Fail => Outage::Hold { ms: grace },
         };
         let context = match context.parse() {
-            Ok(context) if outage == Outage::Queue && self.home.kind != MachineKind::Host => {
+            Ok(context) if outage == Outage::Queue && !self.hosts() => {
                 Json::new(&Context { queued_at: Some(SystemTime::now().into()), ..context })
             }
             _ => context,
@@ -69,12 +71,24 @@ impl Daemon {
         Stamped { envelope, outage, actor, report }
     }
 
+    /// Keeps the first host's calls from being answered as queued while its link is being made.
+    pub(super) async fn await_own_link(&self, outage: Outage) {
+        if outage == Outage::Queue && self.home.is_first_host() && !*self.greeted.borrow() {
+            let _ = tokio::time::timeout(self.grace(), self.greeted.subscribe().wait_for(|greeted| *greeted))
+                .await;
+        }
+    }
+
     /// How long a call waits for a link that is about to be made or refused.
     fn grace(&self) -> Duration {
         if *self.greeted.borrow() {
             return Duration::ZERO;
         }
-        let least = if self.home.is_host() { OWN_RELINK } else { Duration::ZERO };
+        let least = match (self.hosts(), self.home.is_first_host()) {
+            (true, _) => OWN_RELINK,
+            (false, true) => OWN_DIAL.saturating_sub(crate::locked(&self.unlinked_at).elapsed()),
+            (false, false) => Duration::ZERO,
+        };
         FIRST_LINK.saturating_sub(self.started.elapsed()).max(least)
     }
 }

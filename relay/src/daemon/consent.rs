@@ -216,6 +216,9 @@ impl Consent {
             Query::Landing { query } => self.grants.allow_landing(query)?,
             Query::Files { query } => self.grants.allow_diff(query, &self.worktrees()?)?,
             Query::Retire { purge, .. } => !purge,
+            Query::Hosting { .. } => false,
+            // Whoever answers there must still prove the pinned key.
+            Query::Addresses { .. } => true,
             // A visual is part of a transcript.
             Query::Visual { .. } => true,
             Query::Read { .. } | Query::Watch { .. } | Query::Idle { .. } => true,

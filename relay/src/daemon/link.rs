@@ -43,8 +43,10 @@ async fn run(daemon: Arc<Daemon>, link: LinkNumber, mut stream: Box<dyn Stream>)
     let (outgoing, to_send) = mpsc::unbounded_channel();
     let (incoming, mut heard) = mpsc::channel(256);
     daemon.uplink.linked(link, &host, file, outgoing);
+    *locked(&daemon.host_machine) = host.machine.or_else(|| "host".parse().ok());
     daemon.greeted.send_replace(true);
-    let pulse = if daemon.home.is_host() { Heartbeat::Unwatched } else { Heartbeat::Watched };
+    daemon.in_touch.send_replace(true);
+    let pulse = if daemon.hosts() { Heartbeat::Unwatched } else { Heartbeat::Watched };
     let mut queries = JoinSet::new();
     let listen = async {
         while let Some(heard) = heard.recv().await {
@@ -54,9 +56,10 @@ async fn run(daemon: Arc<Daemon>, link: LinkNumber, mut stream: Box<dyn Stream>)
     };
     let (reason, ()) = tokio::join!(wire::drive(stream, pulse, to_send, incoming), listen);
     tracing::info!("unlinked: {reason}");
+    *locked(&daemon.unlinked_at) = tokio::time::Instant::now();
     daemon.uplink.unlinked(link, None);
-    if daemon.home.is_host() {
-        // The host links its own relay again at once, if only to say why it cannot serve.
+    if daemon.hosts() || daemon.home.is_first_host() {
+        // This daemon links again at once, or else says why it cannot.
         daemon.greeted.send_replace(false);
     }
     daemon.in_touch.send_replace(false);
@@ -82,10 +85,10 @@ async fn greet(daemon: &Daemon, stream: &mut Box<dyn Stream>) -> Result<(HostHel
     }
     if host.epoch < marks.epoch {
         let message = format!(
-            "the host is at epoch {}, but this relay has met its restored copy at epoch {}",
+            "the host is at epoch {}, but this relay has met a newer one at epoch {}",
             host.epoch, marks.epoch
         );
-        return Err(Error::forbidden(message).next("Stop the older host, and use the restored one"));
+        return Err(Error::forbidden(message).next("Stop the older host, and use the newer one"));
     }
     // The host's mark is from a later incarnation only if this home was rolled back.
     let (epoch, spent) = (host.epoch, (host.outbox_mark >> 32) as u32);

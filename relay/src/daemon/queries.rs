@@ -1,5 +1,6 @@
 //! Answering the host's queries.
 
+use towline_proto::MachineKind;
 use towline_proto::codec::Json;
 use towline_proto::git::GitQuery;
 use towline_proto::landing::LandingQuery;
@@ -7,10 +8,11 @@ use towline_proto::link::Up;
 use towline_proto::work::{Answer, Query};
 
 use super::health;
-use super::state::Daemon;
+use super::state::{Daemon, ForHost};
 use super::uplink::LinkNumber;
 use crate::launch::{self, visuals};
 use crate::prelude::*;
+use crate::team::Membership;
 
 /// How long a retired relay waits for the host to hang up.
 const FAREWELL: Duration = Duration::from_secs(10);
@@ -42,6 +44,10 @@ pub(super) async fn answer(daemon: Arc<Daemon>, link: LinkNumber, id: u64, query
             }
             Err(refusal) => Err(refusal),
         },
+        Ok(Query::Hosting { request }) => pass_to_host(&daemon, request).await,
+        Ok(Query::Addresses { addresses }) => {
+            Membership::learn(&daemon.home.path, addresses).map(|()| Answer::Done)
+        }
         Ok(Query::Health) => {
             Ok(Answer::Health { checks: health::checks(&daemon, Default::default(), None).await })
         }
@@ -74,8 +80,17 @@ pub(super) async fn answer(daemon: Arc<Daemon>, link: LinkNumber, id: u64, query
     send(&answer);
 }
 
+async fn pass_to_host(daemon: &Daemon, request: serde_json::Value) -> Result<Answer> {
+    if daemon.home.kind == MachineKind::Team {
+        return Err(Error::forbidden("a joined machine cannot be the host"));
+    }
+    let (reply, replied) = tokio::sync::oneshot::channel();
+    let _ = daemon.for_host.send(ForHost::Request(request, reply));
+    Ok(Answer::Hosting { reply: replied.await.map_err(Error::io("the relay is ending"))?? })
+}
+
 fn may_retire(daemon: &Daemon, force: bool, purge: bool) -> Result<()> {
-    if purge && daemon.home.is_host() {
+    if purge && daemon.hosts() {
         return Err(Error::forbidden("the host's own relay cannot be purged"));
     }
     match daemon.status().queued {

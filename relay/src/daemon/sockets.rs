@@ -13,7 +13,7 @@ use towline_proto::{Claim, limits};
 
 use super::boundary::Peer;
 use super::link;
-use super::state::Daemon;
+use super::state::{Daemon, ForHost};
 use crate::os::{self, AsyncListener, AsyncSocket};
 use crate::prelude::*;
 use crate::wire;
@@ -69,6 +69,7 @@ pub(crate) async fn serve_links(daemon: Arc<Daemon>, mut listener: Listener) {
     loop {
         let socket = listener.accept().await;
         match admit(&socket).and_then(|peer| Ok((peer.pid, daemon.launches.restriction(peer.pid)?))) {
+            Ok(_) if daemon.hosts() => tracing::warn!("refused a link from another host"),
             Ok((pid, None)) => {
                 pid.inspect(|pid| daemon.launches.note_link(*pid));
                 link::replace(&daemon, Box::new(socket));
@@ -80,11 +81,9 @@ pub(crate) async fn serve_links(daemon: Arc<Daemon>, mut listener: Listener) {
 }
 
 pub(crate) async fn serve_calls(daemon: Arc<Daemon>, mut listener: Listener) {
-    if daemon.home.is_host() {
-        // If the store does not open, whoever started the host has had no greeting, and so knows
-        // that its call was never taken.
-        let _ = daemon.greeted.subscribe().wait_for(|greeted| *greeted).await;
-    }
+    // If the store does not open, whoever started the host has had no greeting, and so knows
+    // that its call was never taken.
+    daemon.opened().await;
     loop {
         let socket = listener.accept().await;
         let (daemon, serving) = (daemon.clone(), daemon.serving.subscribe());
@@ -111,6 +110,9 @@ fn restrict(mut request: Request, restriction: Option<Claim>) -> Result<Request>
         }
         (Request::Dashboard(_), Some(_)) => {
             return Err(Error::forbidden("a restricted agent cannot open the dashboard"));
+        }
+        (Request::Approach, Some(_)) => {
+            return Err(Error::forbidden("a restricted agent cannot link a machine"));
         }
         _ => {}
     }
@@ -140,6 +142,11 @@ async fn serve(daemon: &Arc<Daemon>, socket: AsyncSocket) -> Result<()> {
         .await?;
     let response = match opening? {
         (peer, Request::Call(call)) => return converse(daemon, *call, peer, from, to).await,
+        (peer, Request::Approach) => {
+            peer.pid.inspect(|pid| daemon.launches.note_link(*pid));
+            let _ = daemon.for_host.send(ForHost::Approach(Box::new(tokio::io::join(from, to))));
+            return Ok(());
+        }
         (_, Request::Status) => Response::Status(Json::new(&daemon.status())),
         (_, Request::Typed(_)) => Response::Done(Err(Json::new(&Error::invalid("nothing was asked")))),
         (_, Request::Dashboard(request)) => {
@@ -166,6 +173,7 @@ async fn converse(
     mut from: impl AsyncRead + Unpin,
     mut to: impl tokio::io::AsyncWrite + Unpin,
 ) -> Result<()> {
+    daemon.await_own_link(call.outage).await;
     let mut call = daemon.place(daemon.stamp(call, peer));
     loop {
         let mut reading = pin!(wire::read(&mut from, limits::HELLO));

@@ -4,14 +4,15 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 
-use tokio::sync::{mpsc, watch};
+use serde_json::Value;
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use towline_proto::codec::Json;
 use towline_proto::link::Envelope;
 use towline_proto::local::RelayStatus;
 use towline_proto::work::{Event, Order};
-use towline_proto::{Actor, DispatchId, LaunchId, Time};
+use towline_proto::{Actor, DispatchId, LaunchId, Name, Time};
 
 use super::consent::Consent;
 use super::ordering;
@@ -22,6 +23,7 @@ use crate::launch::state::Launches;
 use crate::outbox::Marks;
 use crate::prelude::*;
 use crate::watchdog::Watchdog;
+use crate::wire::Stream;
 use crate::{Dashboard, Home, locked};
 
 /// How long a call waits for the host before it is answered as queued. The host's own relay has no
@@ -47,15 +49,22 @@ pub(crate) struct Daemon {
     pub(super) marks: Marks,
     pub(super) incarnation: u32,
     pub(super) started: Instant,
+    /// When the last link ended, or else when it started.
+    pub(super) unlinked_at: Mutex<Instant>,
     pub(super) orders: mpsc::UnboundedSender<Numbered>,
     pub(super) link_task: Mutex<Option<JoinHandle<()>>>,
-    /// Whether the host has answered a hello, even with a refusal: since the start or, in the host's
-    /// own relay, since the last link ended.
+    /// Whether the host has answered a hello, even with a refusal: since the start or, where this daemon
+    /// makes the link itself, since the last link ended.
     pub(super) greeted: watch::Sender<bool>,
     /// False while there is no link or it is silent, which is when a joined machine dials.
     pub(super) in_touch: watch::Sender<bool>,
     /// The host has revoked this machine, so nothing that is queued would ever be applied.
     pub(super) barred: AtomicBool,
+    /// Whether the host is in this process.
+    pub(super) hosts: watch::Sender<bool>,
+    pub(super) for_host: mpsc::UnboundedSender<ForHost>,
+    /// As the last link's hello gave it.
+    pub(super) host_machine: Mutex<Option<Name>>,
     /// Set on a joined machine that accepts no work.
     pub(super) consent: Option<Consent>,
     pub(super) dashboard: &'static dyn Dashboard,
@@ -64,7 +73,28 @@ pub(crate) struct Daemon {
     pub(super) serving: watch::Sender<()>,
 }
 
+/// What reaches a relay for the part of its daemon that can be the host.
+pub enum ForHost {
+    /// From the host, with the way to answer it.
+    Request(Value, oneshot::Sender<Result<Value>>),
+    /// From a machine that looks for its host.
+    Approach(Box<dyn Stream>),
+}
+
 impl Daemon {
+    pub(super) fn hosts(&self) -> bool {
+        *self.hosts.borrow()
+    }
+
+    /// Ends once a host in this process has opened its store, or at once if there is none.
+    pub(super) async fn opened(&self) {
+        let (mut greeted, mut hosts) = (self.greeted.subscribe(), self.hosts.subscribe());
+        tokio::select! {
+            _ = greeted.wait_for(|greeted| *greeted) => {}
+            _ = hosts.wait_for(|hosts| !hosts) => {}
+        }
+    }
+
     pub(super) fn fail(&self, why: Error) {
         tracing::error!("{} ends: {why}", self.home.daemon());
         locked(&self.failure).get_or_insert(why);
@@ -76,13 +106,15 @@ impl Daemon {
     }
 
     pub(super) fn status(&self) -> RelayStatus {
+        let host_pid = self.uplink.host_pid();
         RelayStatus {
             pid: std::process::id(),
             machine: self.home.name.clone(),
             kind: self.home.kind,
             queued: self.uplink.with(|uplink, _| uplink.queued().count() as u64),
             running: self.launches.running().len() as u64,
-            host_pid: self.uplink.host_pid(),
+            host_pid,
+            host_machine: host_pid.and_then(|_| locked(&self.host_machine).clone()),
         }
     }
 

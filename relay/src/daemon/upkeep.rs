@@ -17,10 +17,9 @@ pub(super) fn is_in_background() -> bool {
 }
 
 pub(super) async fn look_after(daemon: Arc<Daemon>, spools: Spools) {
-    if daemon.home.is_host() {
-        // One that cannot open its store has nothing to come back to.
-        let _ = daemon.greeted.subscribe().wait_for(|greeted| *greeted).await;
-    }
+    // A host that cannot open its store has nothing to come back to.
+    daemon.opened().await;
+    let mut hosts = daemon.hosts.subscribe();
     loop {
         if daemon.has_lost_its_lock() {
             let message = format!("{} or its lock has been deleted", daemon.home.path.display());
@@ -34,7 +33,13 @@ pub(super) async fn look_after(daemon: Arc<Daemon>, spools: Spools) {
             daemon.record(&Event::Damaged { text, launch }).await;
             let _ = std::fs::remove_file(file);
         }
-        if timeout(ROUND, damage::NOTED.notified()).await.is_err() {
+        let woken = async {
+            tokio::select! {
+                () = damage::NOTED.notified() => {}
+                _ = hosts.changed() => {}
+            }
+        };
+        if timeout(ROUND, woken).await.is_err() {
             daemon.rounds.send_replace(());
             spools.sweep_all().await;
         }
@@ -43,7 +48,8 @@ pub(super) async fn look_after(daemon: Arc<Daemon>, spools: Spools) {
 
 fn keep_watchdog(daemon: &Daemon) {
     let mut watchdog = locked(&daemon.watchdog);
-    if is_in_background() && !daemon.home.is_dialled() && watchdog.as_mut().is_none_or(Watchdog::has_ended) {
+    let is_unwatched = !daemon.home.is_dialled() || daemon.home.may_host();
+    if is_in_background() && is_unwatched && watchdog.as_mut().is_none_or(Watchdog::has_ended) {
         let started = Watchdog::start(&daemon.home);
         *watchdog = started.inspect_err(|cause| tracing::warn!("cannot start a watchdog: {cause}")).ok();
     }

@@ -135,7 +135,7 @@ fn find_in(state: &Path) -> Result<Option<Home>> {
     let homes = in_reach(state)?;
     // Of one host's homes, one made on this computer comes first, and then the host's own.
     let here = os::computer();
-    let rank = |(home, computer): &(Home, String)| (*computer == here, home.is_host());
+    let rank = |(home, computer): &(Home, String)| (*computer == here, home.is_first_host());
     let best = homes
         .iter()
         .filter(|one| !homes.iter().any(|other| other.0.host == one.0.host && rank(other) > rank(one)));

@@ -78,6 +78,7 @@ pub(super) fn without_identity(all: Variables) -> Variables {
 
 pub(super) fn is_identity(name: &str) -> bool {
     PREFIXES.iter().filter_map(|prefix| name.strip_prefix(prefix)).any(|rest| PERSONAL.contains(&rest))
+        || name == variables::DATABASE_URL
         || variables::CONVERSATIONS.iter().any(|(conversation, _)| *conversation == name)
 }
 

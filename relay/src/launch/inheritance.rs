@@ -125,7 +125,7 @@ impl Inheritance {
         let mut variables = without_identity(variables);
         variables.retain(|name, _| !INCIDENTAL.split_whitespace().any(|incidental| name == incidental));
         // A config with a mistake in it may have left an earlier one's `[github]` in force.
-        let config = self.home.is_host().then(|| self.home.config());
+        let config = self.home.may_host().then(|| self.home.config());
         if config.as_ref().is_some_and(|config| !config.as_ref().is_ok_and(|config| config.github.is_none()))
         {
             environments::remove_github_tokens(&mut variables);

@@ -96,9 +96,12 @@ impl Launches {
             Query::Installed { agents, environment } => {
                 self.installed_agents(agents, environment).await.map(|agents| Answer::Installed { agents })
             }
-            Query::Visual { .. } | Query::Health | Query::Agents { .. } | Query::Retire { .. } => {
-                Err(Error::invalid("that query is not about a launch"))
-            }
+            Query::Visual { .. }
+            | Query::Health
+            | Query::Agents { .. }
+            | Query::Retire { .. }
+            | Query::Hosting { .. }
+            | Query::Addresses { .. } => Err(Error::invalid("that query is not about a launch")),
         }
     }
 

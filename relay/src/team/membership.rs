@@ -11,6 +11,7 @@ use crate::prelude::*;
 use crate::{Home, checked, client, os, variables};
 
 const VERSION: u32 = 1;
+const MOST_ADDRESSES: usize = 16;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Membership {
@@ -18,9 +19,22 @@ pub(crate) struct Membership {
     pub(crate) address: String,
     pub(crate) host_key: Fingerprint,
     pub(crate) accepts_work: bool,
+    /// Those of the machines that the host may move to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) other_addresses: Vec<String>,
 }
 
 impl Membership {
+    pub(crate) fn learn(folder: &Path, mut addresses: Vec<String>) -> Result<()> {
+        let known = Self::open(folder)?;
+        addresses.retain(|address| *address != known.address);
+        addresses.truncate(MOST_ADDRESSES);
+        if addresses == known.other_addresses {
+            return Ok(());
+        }
+        checked::write(&folder.join(MEMBERSHIP), &Self { other_addresses: addresses, ..known })
+    }
+
     pub(crate) fn open(folder: &Path) -> Result<Self> {
         let file = folder.join(MEMBERSHIP);
         checked::read(&file, VERSION)?.ok_or_else(|| {
@@ -66,7 +80,7 @@ pub fn join(ticket: &JoinTicket, name: Option<Name>, accepts_work: bool) -> Resu
     let (address, host_key) = (ticket.address.clone(), ticket.key.clone());
     checked::write(
         &path.join(MEMBERSHIP),
-        &Membership { version: VERSION, address, host_key, accepts_work },
+        &Membership { version: VERSION, address, host_key, accepts_work, other_addresses: Vec::new() },
     )?;
     let Admission { host, machine, name, .. } = admission.clone();
     let home = Home { path, host, machine, name, kind: MachineKind::Team }.make(&[TEAM_KEY, MEMBERSHIP])?;

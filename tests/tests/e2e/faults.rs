@@ -10,6 +10,7 @@ mod gauges;
 mod log;
 mod mishaps;
 mod sabotage;
+mod takeovers;
 mod work;
 
 use std::collections::BTreeMap;
@@ -100,7 +101,7 @@ impl Campaign {
         })
     }
 
-    fn run(&self, fleet: &Fleet) -> BTreeMap<Kind, usize> {
+    fn run<T>(&self, fleet: &Fleet, inflict: impl FnOnce() -> T) -> T {
         fleet.lead().new_run();
         fleet.sites.iter().for_each(|site| _ = site.shell.named("clerk").new_run());
         let mut readers =
@@ -123,7 +124,7 @@ impl Campaign {
                     });
                 }
                 scope.spawn(|| println!("{}", self.play(|| gauges::watch(self, fleet))));
-                let struck = mishaps::inflict(self, fleet);
+                let struck = inflict();
                 self.enter(Stage::Ending);
                 struck
             })
@@ -149,13 +150,10 @@ fn as_root_nothing_acknowledged_is_lost_doubled_or_miscredited_whatever_fails() 
         || Vec::from_iter(fleet.sites.iter().map(|site| wait_for("a daemon", || gauges::read(site))));
     let before = at_rest();
 
-    let struck = campaign.run(&fleet);
-    let evidence = Evidence::gather(&fleet);
-    summarise(&evidence, &struck);
-    let findings = evidence.check();
-    assert!(findings.is_empty(), "{} findings: {:#?}", findings.len(), &findings[..findings.len().min(30)]);
+    let struck = campaign.run(&fleet, || mishaps::inflict(&campaign, &fleet));
+    println!("faults: {struck:?}");
+    let evidence = examine(&fleet);
     assert!(Kind::ALL.iter().all(|kind| struck.get(kind) > Some(&0)), "a kind of fault never struck");
-    fleet.lead().ok("host verify");
     let machines = fleet.lead().ok("team list")["members"][0].take();
     assert_eq!(machines.list("machines").iter().filter(|machine| machine["via"] == "quic").count(), 2);
 
@@ -175,7 +173,29 @@ fn as_root_nothing_acknowledged_is_lost_doubled_or_miscredited_whatever_fails() 
     sabotage::lose_a_queued_call(&campaign, &fleet);
 }
 
-fn summarise(evidence: &Evidence, struck: &BTreeMap<Kind, usize>) {
+#[test]
+#[ignore = "needs root, sshd, cc and PostgreSQL"]
+fn as_root_nothing_is_lost_doubled_or_miscredited_through_takeovers() {
+    let (campaign, fleet) = (Campaign::from_environment(), Fleet::new());
+    println!("TOWLINE_FAULT_SEED={} in {}", campaign.seed, fleet.world.root().display());
+    let count = std::env::var("TOWLINE_FAULT_TAKEOVERS").map_or(3, |text| text.parse().unwrap());
+    let database = takeovers::Database::under(&fleet);
+    println!("takeovers: {:.1?}", campaign.run(&fleet, || database.inflict(&campaign, &fleet, count)));
+    let moves = examine(&fleet).events.into_iter().filter(|event| event["kind"] == "host_moved");
+    assert!(moves.count() >= count);
+}
+
+/// Fails on any finding.
+fn examine(fleet: &Fleet) -> Evidence {
+    let evidence = Evidence::gather(fleet);
+    summarise(&evidence);
+    let findings = evidence.check();
+    assert!(findings.is_empty(), "{} findings: {:#?}", findings.len(), &findings[..findings.len().min(30)]);
+    fleet.lead().ok("host verify");
+    evidence
+}
+
+fn summarise(evidence: &Evidence) {
     let mut outcomes = BTreeMap::<_, usize>::new();
     for line in evidence.logs.iter().flatten() {
         if let Line::Tried { told, .. } = line {
@@ -184,6 +204,6 @@ fn summarise(evidence: &Evidence, struck: &BTreeMap<Kind, usize>) {
     }
     let Evidence { processes, messages, tasks, events, .. } = evidence;
     let [starts, messages, tasks, events] = [processes.len(), messages.len(), tasks.len(), events.len()];
-    println!("faults: {struck:?}\ncalls: {outcomes:?}");
+    println!("calls: {outcomes:?}");
     println!("{starts} starts, {messages} messages, {tasks} tasks, {events} events");
 }

@@ -23,6 +23,7 @@ mod frames;
 mod fuzz;
 mod github;
 mod homes;
+mod hosting;
 mod identity;
 mod install;
 mod keepers;

@@ -39,7 +39,13 @@ impl Link {
 
     fn welcomed(there: &Shell, epoch: u64) -> Self {
         let mut link = Self::to(there, "host_1", "machine_1");
-        link.write(&Hello::new(Ok(&HostHello { host: "host_1".into(), pid: 1, epoch, outbox_mark: 0 })));
+        link.write(&Hello::new(Ok(&HostHello {
+            host: "host_1".into(),
+            machine: None,
+            pid: 1,
+            epoch,
+            outbox_mark: 0,
+        })));
         link
     }
 

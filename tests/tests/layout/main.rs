@@ -13,7 +13,7 @@ const LAYOUT: [(&str, &str); 6] = [
     (
         "proto",
         "macros time id quoting error limits list codec store address claim budget github forge agents alerts config records transfer \
-         git files landing work calls link",
+         git files landing work calls hosting link",
     ),
     (
         "relay",
@@ -26,8 +26,8 @@ const LAYOUT: [(&str, &str); 6] = [
         "kv model tables context prelude records auth calls mail work transfer workers scheduler landing summary github pulls alerts admin \
          verbs runtime",
     ),
-    ("host/store", "store memory embedded"),
-    ("host", "engine dial links github alerts backup serve"),
+    ("host/store", "store mark memory embedded postgres"),
+    ("host", "engine dial links github alerts backup hosting serve"),
     ("cli", "os client output command args attach daemon verb prelude dashboard mcp demo commands registry"),
 ];
 

@@ -37,7 +37,7 @@ pub(crate) fn delete_machine(cx: &mut Cx, machine: &MachineRecord) -> Result<()>
     cx.host.effects.removed_machines.insert(machine.id.clone());
     cx.output(Output::HangUp { machine: machine.id.clone() });
     cx.changed(&machine.id);
-    Ok(())
+    super::hosting::forget(cx, &machine.id)
 }
 
 /// Deletes a run's tasks and dispatches, and the output of their workers that have ended.

@@ -209,15 +209,19 @@ impl Sources<'_, '_> {
 
     fn own_machine(&self) -> Result<Option<Value>> {
         let seq = self.entry(&MACHINES_BY_AGE, self.machine.as_str())?.as_deref().map_or(1, seq_in);
+        let entry = self.entry(&MACHINES_BY_NAME, self.machine.as_str())?;
+        let name = entry.as_deref().map_or("host", |key| part(key, 1));
+        let kind = if name == "host" { "host" } else { "ssh" };
         Ok(Some(json!({
-            "id": self.machine, "seq": seq, "name": "host", "kind": "host", "member": MemberId::first(), "trusted": true,
+            "id": self.machine, "seq": seq, "name": name, "kind": kind, "member": MemberId::first(), "trusted": true,
             "adding": false,
         })))
     }
 
-    /// After a restore, relays have met an epoch from the clock.
+    /// After a restore or a move, relays have met a later epoch than the first.
     fn identity(&self) -> Result<Value> {
-        let epoch = if self.tx.get_bytes(&RESTORE.key(Only))?.is_some() { self.now.millis() } else { 1 };
+        let has = |key: String| self.tx.get_bytes(&key).map(|record| record.is_some());
+        let epoch = if has(RESTORE.key(Only))? || has(HOSTING.key(Only))? { self.now.millis() } else { 1 };
         Ok(json!({"format": FORMAT, "host": self.host, "epoch": epoch}))
     }
 

@@ -84,7 +84,7 @@ fn takes_no_work(MachineRecord { name, .. }: &MachineRecord) -> Error {
 pub(crate) fn own_machine(cx: &Cx, caller: &Caller, name: &Name, doing: &str) -> Result<MachineRecord> {
     require_person(caller, &format!("{doing} a machine"))?;
     let machine = visible_machine(cx, caller, name.as_str())?;
-    if machine.kind == MachineKind::Host {
+    if machine.id == cx.host.setup.machine {
         return Err(Error::forbidden(format!("nobody can {doing} the host's own machine")));
     }
     if !acts_for(caller, &machine.member) {

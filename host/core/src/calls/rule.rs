@@ -64,6 +64,7 @@ pub(crate) enum Step<R> {
 
 pub(crate) enum Awaiting {
     Job(SnapshotJob),
+    Hosting(Box<HostingJob>),
     /// A change to any of `topics`, until `patience` after the call began. A caller has one wait
     /// `for_mail` at a time.
     Change {

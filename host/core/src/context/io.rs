@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use towline_proto::alerts::{Notification, Target};
 use towline_proto::config::Config;
+use towline_proto::hosting::Route;
 use towline_proto::link::{Down, HostHello, Note, RelayHello, Up};
 use towline_proto::records::LinkState;
 use towline_proto::{HostId, MachineId, Result};
 
 use super::github::{GithubRequest, GithubResponse};
+use super::hosting::{HostingJob, Roster};
 use super::listener::{ListenerInput, ListenerOutput};
-use crate::model::Route;
 
 /// What a core needs to know beside its store.
 pub struct Setup {
@@ -134,6 +135,12 @@ pub enum Output {
         ticket: Option<Ticket>,
         job: SnapshotJob,
     },
+    /// Ends in [`Input::JobDone`].
+    Hosting {
+        ticket: Ticket,
+        job: Box<HostingJob>,
+    },
+    Roster(Roster),
     /// Flush the links and end the host.
     Stop,
 }

@@ -46,7 +46,11 @@ pub(crate) fn pulls(cx: &Cx, repo: &RepoName) -> Result<Vec<u64>> {
 
 pub(crate) fn plan(cx: &mut Cx, repo: &RepoConfig) -> Result<Planned> {
     let host = host(cx)?;
-    launching::plan_for_host(cx, &host, repo.machine.as_deref(), &repo.agent, &repo.path)
+    // Its path was written for the first host, wherever the role is now.
+    let first = crate::records::machines::named(cx, "host")?
+        .filter(|it| it.kind == MachineKind::Host && it.id != cx.host.setup.machine);
+    let machine = repo.machine.as_deref().or(first.as_ref().map(|it| it.name.as_str()));
+    launching::plan_for_host(cx, &host, machine, &repo.agent, &repo.path)
 }
 
 /// Makes the run, orders its coordinator and acknowledges the request.

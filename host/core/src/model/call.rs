@@ -45,8 +45,10 @@ pub(crate) enum Progress {
     Sent(MessageId),
     /// The alerts of `notify test`, by their ids.
     Testing(Vec<(String, TestedTarget)>),
-    /// `machine doctor` has asked about agents too.
+    /// `machine doctor` has asked about agents too, or a machine is being asked whether it can be the host.
     Examining,
+    /// A new standby is being told so, and these were its checks.
+    Announcing(Vec<towline_proto::records::Check>),
     /// The machine that `do` is to use is being asked which agents it has.
     Choosing(Box<Checkout>),
     /// A task is being started, and this is what its caller is to hear besides.

@@ -1,11 +1,12 @@
 //! Machines, how they are reached, and the members of a team who own them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
-use towline_proto::calls::{MemberRole, SshClient};
+use towline_proto::calls::MemberRole;
+use towline_proto::hosting::Route;
 use towline_proto::link::Fingerprint;
 use towline_proto::{MachineId, MachineKind, Name, Origin, Time};
 
@@ -19,46 +20,20 @@ pub(crate) struct ListenerSettings {
     pub(crate) key: Fingerprint,
 }
 
+/// There is none until another machine than the first has been chosen to be the host.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct HostingRecord {
+    /// The one that last opened the store.
+    pub(crate) machine: MachineId,
+    pub(crate) standbys: BTreeSet<MachineId>,
+    /// Where other machines listen when they are the host.
+    pub(crate) listeners: BTreeMap<MachineId, ListenerSettings>,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct KeyHolder {
     pub(crate) machine: MachineId,
     pub(crate) name: Name,
-}
-
-/// How to reach a machine. It is stored: a new field needs a default.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Route {
-    pub machine: MachineId,
-    pub name: Name,
-    pub transport: Transport,
-    pub remote_home: Option<String>,
-    pub relay_binary: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Transport {
-    Ssh {
-        destination: String,
-        config: Option<String>,
-        client: SshClient,
-        /// The agent's socket at the last `machine add` or `machine connect`.
-        agent: Option<String>,
-    },
-    Command(Vec<String>),
-    Wsl {
-        distro: String,
-    },
-}
-
-impl Transport {
-    pub fn kind(&self) -> MachineKind {
-        match self {
-            Self::Ssh { .. } => MachineKind::Ssh,
-            Self::Command(_) => MachineKind::Command,
-            Self::Wsl { .. } => MachineKind::Wsl,
-        }
-    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -84,9 +84,9 @@ pub(crate) fn require(cx: &Cx, machine: &MachineId) -> Result<LinkId> {
         return Err(Error::new(Code::MachineNotFound, "its machine has been removed"));
     };
     let (name, (state, cause)) = (&machine.name, machine.state(cx));
-    let step = match machine.joined {
-        Some(_) => format!("It dials in by itself once any towline command has run on {name}"),
-        None => format!("towline machine connect {name}"),
+    let step = match machine.route {
+        None => format!("It dials in by itself once any towline command has run on {name}"),
+        Some(_) => format!("towline machine connect {name}"),
     };
     let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
     Err(Error::new(Code::LinkDown, format!("the machine {name} is {state}{cause}")).next(step))
@@ -96,7 +96,9 @@ impl MachineRecord {
     pub(crate) fn state(&self, cx: &Cx) -> (LinkState, Option<String>) {
         match cx.memory::<Links>().state(&self.id) {
             // The host can only wait for it.
-            (LinkState::Connecting, _) if self.joined.is_some() => (LinkState::Offline, None),
+            (LinkState::Connecting, _) if self.route.is_none() && self.id != cx.host.setup.machine => {
+                (LinkState::Offline, None)
+            }
             state => state,
         }
     }

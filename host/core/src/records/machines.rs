@@ -8,12 +8,19 @@ impl MachineRecord {
     pub(crate) fn view(&self, cx: &Cx) -> Machine {
         let (state, last_error) = self.state(cx);
         let rtt_ms = cx.memory::<Links>().round_trip(&self.id).map(|time| time.as_micros() as f64 / 1000.0);
+        let is_host = self.id == cx.host.setup.machine;
         Machine {
             name: self.name.clone(),
             kind: self.kind,
             state,
             rtt_ms,
             trusted: self.trusted,
+            is_host,
+            // A failed read is the transaction's to tell.
+            is_standby: !is_host
+                && HOSTING
+                    .get(cx.tx, Only)
+                    .is_ok_and(|it| it.is_some_and(|it| it.standbys.contains(&self.id))),
             max_workers: self.max_workers,
             waiting_orders: orders::count(cx, &self.id),
             last_error,

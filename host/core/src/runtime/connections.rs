@@ -9,7 +9,7 @@ use crate::calls::{Waits, Wakeup};
 use crate::landing;
 use crate::prelude::*;
 use crate::records::links::OpenLink;
-use crate::records::{Links, events, launches, orders};
+use crate::records::{Links, events, launches, machines, orders};
 use crate::transfer::driver;
 
 pub(crate) fn welcome(cx: &mut Cx, link: LinkId, machine: &MachineId, hello: &RelayHello) -> Result<()> {
@@ -29,8 +29,15 @@ pub(crate) fn welcome(cx: &mut Cx, link: LinkId, machine: &MachineId, hello: &Re
     hang_up(cx, &machine.id)?;
     let outbox = digest(&[&hello.outbox]);
     let outbox_mark = outbox::meet_outbox(cx, &machine, &outbox)?;
-    let setup = &cx.host.setup;
-    let ours = HostHello { host: setup.host.clone(), pid: setup.pid, epoch: cx.host.epoch, outbox_mark };
+    let (setup, own) = (&cx.host.setup, machines::host(cx)?);
+    let moved_to = (own.kind != MachineKind::Host).then_some(own.name);
+    let ours = HostHello {
+        host: setup.host.clone(),
+        machine: moved_to,
+        pid: setup.pid,
+        epoch: cx.host.epoch,
+        outbox_mark,
+    };
     cx.output(Output::Welcome { link, hello: Ok(ours) });
 
     let links = cx.memory_mut::<Links>();
@@ -57,8 +64,7 @@ fn admit(cx: &Cx, machine: &MachineId, hello: &RelayHello) -> Result<MachineReco
         return Err(Error::new(Code::InvalidHome, message).next("Give each machine its own --remote-home"));
     }
     if hello.epoch > cx.host.epoch {
-        let message =
-            "this relay has served a newer restore of the host, so this host's store is out of date";
+        let message = "this relay has served a newer host, so this host's store is out of date";
         return Err(Error::new(Code::VersionMismatch, message));
     }
     Ok(machine)

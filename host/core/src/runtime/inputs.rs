@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{connections, running};
 use crate::admin::retention::{self, Sweep};
-use crate::admin::{deletion, listener, migrate, restore};
+use crate::admin::{deletion, hosting, listener, migrate, restore};
 use crate::alerts::sending::{self, Senders};
 use crate::calls::{Waits, Wakeup, waits};
 use crate::github::polling;
@@ -50,7 +50,9 @@ impl Core {
             migrate::from_format(&mut cx, identity.format)?;
             IDENTITY.put(cx.tx, Only, &Identity { format: FORMAT, ..identity.clone() });
         }
+        hosting::take_over(&mut cx)?;
         dial_all(&mut cx)?;
+        hosting::publish(&mut cx)?;
         listener::reopen(&mut cx)?;
         driver::reopen(&mut cx)?;
         polling::configure(&mut cx)?;
@@ -157,6 +159,9 @@ impl Core {
 /// All that an input sets off, in the same commit.
 fn follow_through(cx: &mut Cx) -> Result<()> {
     loop {
+        if !cx.host.effects.changed_machines.is_empty() {
+            hosting::publish(cx)?;
+        }
         while let Some(machine) = cx.host.effects.removed_machines.pop_first() {
             if MACHINES.get(cx.tx, &machine)?.is_none() {
                 cx.memory_mut::<Links>().dialling.remove(&machine);
@@ -176,8 +181,17 @@ fn follow_through(cx: &mut Cx) -> Result<()> {
     }
 }
 
-/// Makes a store that was filled from a backup fit to serve.
-pub fn begin_epoch(tx: &mut Tx, now: Time, setup: Setup, by: Name) -> Result<RestoreReply> {
+/// How a store has come to lack commits that were acknowledged.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Loss {
+    /// It was filled from a backup, in a new home.
+    Backup,
+    /// Its database went back by itself. The host's home and its standbys are as they were.
+    Rollback,
+}
+
+/// Makes such a store fit to serve.
+pub fn begin_epoch(tx: &mut Tx, now: Time, setup: Setup, by: Name, loss: Loss) -> Result<RestoreReply> {
     let mut never_sent = Vec::new();
     let mut core = Core::open(tx, now, setup, &mut never_sent)?;
     let cx = &mut Cx::new(tx, now, &mut core.host, &mut never_sent);
@@ -187,6 +201,10 @@ pub fn begin_epoch(tx: &mut Tx, now: Time, setup: Setup, by: Name) -> Result<Res
     IDENTITY.put(cx.tx, Only, &identity);
     members::void_invitations(cx, |_| true)?;
 
+    for standby in hosting::record(cx)?.standbys.iter().filter(|_| loss == Loss::Backup) {
+        hosting::forget(cx, standby)?;
+    }
+
     let mut reply = RestoreReply { epoch: identity.epoch, ..RestoreReply::default() };
     for machine in machines::all(cx)? {
         for order in orders::hold(cx, &machine.id, identity.epoch)? {
@@ -194,7 +212,9 @@ pub fn begin_epoch(tx: &mut Tx, now: Time, setup: Setup, by: Name) -> Result<Res
             restore::take_back(cx, order)?;
         }
         if machine.id == cx.host.setup.machine {
-            OUTBOX_MARKS.within(&machine.id).clear(cx.tx)?;
+            if loss == Loss::Backup {
+                OUTBOX_MARKS.within(&machine.id).clear(cx.tx)?;
+            }
             let fresh = ActorRecord::new(Actor::Name(by.clone()), &machine, now);
             let mut actor = ACTORS.get(cx.tx, &fresh.id)?.unwrap_or(fresh);
             actor.save(cx)?;
@@ -232,7 +252,7 @@ fn dial_all(cx: &mut Cx) -> Result<()> {
     for machine in machines::all(cx)? {
         if machine.adding {
             deletion::delete_machine(cx, &machine)?;
-        } else if let Some(route) = machine.route {
+        } else if let Some(route) = machine.route.filter(|_| machine.id != cx.host.setup.machine) {
             cx.output(Output::Dial { route, dial_caller: None });
         }
     }

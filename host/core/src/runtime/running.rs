@@ -345,6 +345,10 @@ fn parking(cx: &mut Cx, job: &Job, awaiting: Awaiting) -> Result<Parking> {
             cx.output(Output::Job { ticket: Some(ticket), job });
             Parking::Job
         }
+        Awaiting::Hosting(job) => {
+            cx.output(Output::Hosting { ticket, job });
+            Parking::Job
+        }
         Awaiting::Dial { route, accept_new_host_key } => {
             let interactive = job.caller.context.interactive;
             let dial_caller = Some(DialCaller { ticket, interactive, accept_new_host_key });

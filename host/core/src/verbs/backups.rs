@@ -19,7 +19,7 @@ fn step<R: DeserializeOwned>(wakeup: Wakeup, job: SnapshotJob) -> Result<Step<R>
 impl Flow for HostBackup {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         access::require_admin(caller, "back the host up")?;
-        if caller.machine.kind != MachineKind::Host {
+        if caller.machine.id != cx.host.setup.machine {
             return Err(Error::forbidden(
                 "a backup holds the host's keys, so it is made only on the host's machine",
             ));

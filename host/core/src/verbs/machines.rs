@@ -4,7 +4,7 @@ use towline_proto::BUILD;
 use towline_proto::work::{Answer, Query};
 
 use super::processes::STOP_PATIENCE_MS;
-use crate::admin::deletion;
+use crate::admin::{deletion, hosting};
 use crate::auth::{Caller, access, agents};
 use crate::calls::{Awaiting, Flow, Next, Rule, Step, Wakeup};
 use crate::prelude::*;
@@ -17,18 +17,23 @@ fn log(cx: &mut Cx, caller: &Caller, kind: EventKind, machine: &MachineRecord) -
     events::log(cx, caller, kind, None, json!({"machine": machine.name}))
 }
 
-fn transport(call: &MachineAdd, caller: &Caller) -> Result<Transport> {
+fn transport(cx: &Cx, call: &MachineAdd, caller: &Caller) -> Result<Transport> {
     match (&call.ssh, &call.wsl, call.command.is_empty()) {
         (Some(destination), None, true) => Ok(Transport::Ssh {
             destination: destination.clone(),
             config: call.ssh_config.clone(),
             client: call.ssh_client.unwrap_or(SshClient::Auto),
-            agent: caller.context.ssh_agent.clone().filter(|_| caller.machine.kind == MachineKind::Host),
+            agent: caller.context.ssh_agent.clone().filter(|_| caller.machine.id == cx.host.setup.machine),
         }),
         (None, Some(distro), true) => Ok(Transport::Wsl { distro: distro.clone() }),
         (None, None, false) => Ok(Transport::Command(call.command.clone())),
         _ => Err(Error::invalid("give one of --ssh DEST, --wsl DISTRO or a command after --")),
     }
+}
+
+/// The host's machine, as a route names it.
+fn as_adder(cx: &Cx) -> Result<Option<MachineId>> {
+    machines::host(cx).map(|host| (host.kind != MachineKind::Host).then_some(host.id))
 }
 
 impl Flow for MachineAdd {
@@ -37,7 +42,7 @@ impl Flow for MachineAdd {
         if size(self) > 64 * limits::SUBJECT {
             return Err(Error::invalid("a machine's settings are limited to 64 KiB"));
         }
-        let (name, transport) = (self.name.clone(), transport(self, caller)?);
+        let (name, transport) = (self.name.clone(), transport(cx, self, caller)?);
         if machines::named(cx, name.as_str())?.is_some() {
             return Err(Error::new(Code::MachineExists, format!("there is already a machine named {name}"))
                 .next(format!("towline machine connect {name}")));
@@ -48,7 +53,15 @@ impl Flow for MachineAdd {
             _ => self.remote_home.clone(),
         };
         let relay_binary = self.relay_binary.clone();
-        let route = Route { machine: id.clone(), name: name.clone(), transport, remote_home, relay_binary };
+        let added_from = as_adder(cx)?;
+        let route = Route {
+            machine: id.clone(),
+            name: name.clone(),
+            transport,
+            remote_home,
+            relay_binary,
+            added_from,
+        };
         let machine = MachineRecord {
             id,
             seq: cx.next_seq()?,
@@ -117,8 +130,8 @@ impl Flow for MachineConnect {
         let Some(route) = machine.route.as_mut().filter(|_| idle) else {
             return Ok(Step::Done(MachineReply { machine: machine.view(cx) }));
         };
-        if let (Transport::Ssh { agent, .. }, MachineKind::Host) = (&mut route.transport, caller.machine.kind)
-        {
+        let has_its_agent = caller.machine.id == cx.host.setup.machine && route.added_from == as_adder(cx)?;
+        if let (Transport::Ssh { agent, .. }, true) = (&mut route.transport, has_its_agent) {
             *agent = caller.context.ssh_agent.clone().or(agent.take());
         }
         let awaiting = Awaiting::Dial { route: route.clone(), accept_new_host_key: self.accept_new_host_key };
@@ -226,6 +239,11 @@ fn set_trust(cx: &mut Cx, caller: &Caller, name: &Name, trusted: bool) -> Result
     let (doing, event) =
         if trusted { ("trust", EventKind::MachineTrusted) } else { ("confine", EventKind::MachineConfined) };
     let machine = MachineRecord { trusted, ..access::own_machine(cx, caller, name, doing)? };
+    if !trusted && (machine.kind == MachineKind::Host || hosting::is_standby(cx.tx, &machine.id)?) {
+        return Err(Error::forbidden(format!(
+            "{name} can reach the host's record, so it cannot be confined"
+        )));
+    }
     if !trusted && machine.joined.is_some() && machine.id == caller.machine.id {
         return Err(Error::forbidden(
             "a joined machine cannot confine itself, since only your other machines could undo it",
@@ -295,8 +313,9 @@ impl Flow for HostStop {
                 awaiting: Awaiting::Change { topics, patience, for_mail: false },
             });
         }
+        let spared = [&caller.machine.id, &cx.host.setup.machine];
         let dialled =
-            online.into_iter().filter(|machine| machine.route.is_some() && machine.id != caller.machine.id);
+            online.into_iter().filter(|machine| machine.joined.is_none() && !spared.contains(&&machine.id));
         if let Some(next) = dialled.map(|machine| machine.id).filter(|id| Some(id) > retired).min() {
             return Ok(Step::ask(
                 next.clone(),

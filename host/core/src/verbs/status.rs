@@ -173,5 +173,6 @@ fn warnings_for(cx: &Cx, caller: &Caller) -> Result<Vec<Warning>> {
                 (is_current && is_theirs && cx.now.since(at) < SHOWN_FOR).then_some(warning)
             })
         })?;
-    Ok(config.into_iter().chain(sending::warnings(cx, caller)?).chain(page.items).collect())
+    let standbys = if access::is_admin(caller) { crate::admin::hosting::warnings(cx)? } else { Vec::new() };
+    Ok(config.into_iter().chain(standbys).chain(sending::warnings(cx, caller)?).chain(page.items).collect())
 }

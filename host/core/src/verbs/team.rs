@@ -17,8 +17,7 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const LONGEST_TICKET_DAYS: u32 = 30;
 const TICKETS_PER_MEMBER: usize = 32;
 
-/// None for `--off`.
-fn listen_address(call: &TeamListen) -> Result<Option<SocketAddr>> {
+pub(super) fn require_dialable(advertise: Option<&str>) -> Result<()> {
     let is_dialable = |text: &str| {
         let (name, port) = text.rsplit_once(':').unwrap_or_default();
         let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
@@ -26,17 +25,27 @@ fn listen_address(call: &TeamListen) -> Result<Option<SocketAddr>> {
             plain && (1..=253).contains(&name.len()) && port.parse::<u16>().is_ok_and(|port| port > 0);
         text.parse::<SocketAddr>().map_or(named, |it| !it.ip().is_unspecified() && it.port() > 0)
     };
-    if call.advertise.as_deref().is_some_and(|text| !is_dialable(text)) {
+    if advertise.is_some_and(|text| !is_dialable(text)) {
         return Err(Error::invalid(
             "--advertise takes a name or address with a port, such as tow.example.com:7420",
         ));
     }
+    Ok(())
+}
+
+pub(super) fn listen_address(text: &str) -> Result<SocketAddr> {
+    text.parse().map_err(|_| {
+        let text = clipped(text, 80);
+        Error::invalid(format!("{text:?} is not an IP address with a port, such as 0.0.0.0:7420"))
+    })
+}
+
+/// None for `--off`.
+fn wanted_address(call: &TeamListen) -> Result<Option<SocketAddr>> {
+    require_dialable(call.advertise.as_deref())?;
     match (&call.address, call.off) {
         (None, true) if call.advertise.is_none() => Ok(None),
-        (Some(text), false) => text.parse().map(Some).map_err(|_| {
-            let text = clipped(text, 80);
-            Error::invalid(format!("{text:?} is not an IP address with a port, such as 0.0.0.0:7420"))
-        }),
+        (Some(text), false) => listen_address(text).map(Some),
         _ => Err(Error::invalid("give either an address, such as 0.0.0.0:7420, or --off")),
     }
 }
@@ -44,7 +53,7 @@ fn listen_address(call: &TeamListen) -> Result<Option<SocketAddr>> {
 impl Flow for TeamListen {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         access::require_admin(caller, "change where the host listens")?;
-        let address = listen_address(self)?;
+        let address = wanted_address(self)?;
         listener::listen(cx, address);
         match address {
             Some(_) => Ok(Step::watch(TOPIC, 60_000)),
@@ -53,7 +62,7 @@ impl Flow for TeamListen {
     }
 
     fn resume(&self, cx: &mut Cx, caller: &Caller, _: &Progress, wakeup: Wakeup) -> Next<Self> {
-        let address = listen_address(self)?;
+        let address = wanted_address(self)?;
         let result =
             match cx.memory::<Listener>().listened.clone().filter(|(asked, _)| Some(*asked) == address) {
                 _ if wakeup.is_timeout() => {
@@ -83,6 +92,7 @@ fn listening(
     settings: Option<ListenerSettings>,
 ) -> Result<Step<TeamListenReply>> {
     listener::save(cx, settings.as_ref());
+    crate::admin::hosting::publish(cx)?;
     MemberRecord::first().save(cx);
     let data = json!({"address": settings.map(|it| it.address)});
     events::log(cx, caller, EventKind::TeamListening, None, data)?;

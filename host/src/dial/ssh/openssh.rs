@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
-use towline_core::Route;
+use towline_proto::hosting::Route;
 use towline_proto::{Code, Error, Result};
 use towline_relay::Home;
 

@@ -4,18 +4,19 @@
 //! outside its folder counts the commits, and a spare copy undoes an opening that falls short of it.
 
 use std::fs::{self, File};
-use std::io::{self, Seek, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use towline_proto::{Code, Error, Result, Time};
 use towline_relay::{damage, sync_path as sync};
 
+use crate::mark::Mark;
+
 /// The folder of the recovery copy, in the home.
 pub(super) const RECOVERY: &str = "recovery";
 const VERSION: u32 = 1;
 const FORMAT_LEAD: &str = "towline-store ";
-const MARK_LEAD: &str = "towline-store-mark 1 ";
 /// A larger store is opened without a spare copy, which would hold up every start.
 const LARGEST_SPARE: u64 = 512 << 20;
 /// The free space that opening takes, and that a full disk must regain.
@@ -35,9 +36,7 @@ impl Folder {
     /// How many commits the store is known to have had. None if it has no mark, as a new one has none.
     pub(super) fn known(&self) -> Result<Option<u64>> {
         let Some(text) = self.text_of(&self.mark)? else { return Ok(None) };
-        // Version 1 wrote no checksum.
-        let commits = number_after(MARK_LEAD, &text)
-            .filter(|commits| text == Mark::text(*commits) || text.lines().count() == 1);
+        let commits = Mark::parse(&text);
         if commits.is_none() {
             damage::set_aside(&self.home, "store.mark", text.as_bytes());
         }
@@ -152,20 +151,6 @@ impl Folder {
             .next(format!(
                 "Or delete {mark} to go on with what can be read; to start empty, also move the store away"
             ))
-    }
-}
-
-/// The count of commits. It is written after each sync and never synced, so it can lag but not lead.
-pub(super) struct Mark(File);
-
-impl Mark {
-    pub(super) fn set(&mut self, commits: u64) -> io::Result<()> {
-        self.0.rewind()?;
-        self.0.write_all(Self::text(commits).as_bytes())
-    }
-
-    fn text(commits: u64) -> String {
-        format!("{MARK_LEAD}{commits:020}\n{:08x}\n", crc32fast::hash(&commits.to_be_bytes()))
     }
 }
 

@@ -41,6 +41,7 @@ impl Daemon {
         reply.causes.push(Hindrance { text, root: true, ..Hindrance::default() });
         reply.next.push(match self.home.kind {
             MachineKind::Team => Remedy::new("If the host is down, on its machine", "host start"),
+            MachineKind::Host => Remedy::new("See why", "host start"),
             _ => Remedy::new("On the host's machine", format!("machine connect {}", quoted(name.as_str()))),
         });
         Some(reply)

@@ -87,6 +87,7 @@ fn the_relay_itself_refuses_a_host_that_orders_work_anyway() {
         host.0.set_read_timeout(Some(LIMIT)).unwrap();
         let relay = host.read::<Hello<RelayHello>>().open("the relay").unwrap();
         host.write(&Hello::new(Ok(&HostHello {
+            machine: None,
             host: relay.host,
             pid: 1,
             epoch: relay.epoch,

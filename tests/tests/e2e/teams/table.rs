@@ -126,6 +126,9 @@ machine set     | {"name":"owner","maxWorkers":1}                   | Oo
 machine set     | {"name":"host","unlimited":true}                  | HT
 host backup     | {"file":"/x"}                                     | H
 host verify     | {}                                                | AHT
+host move       | {"name":"host"}                                   | HT
+host standby    | {"name":"host","off":true}                        | HT
+host store      | {}                                                | AHT
 host stop       | {}                                                | AHT
 team listen     | {"off":true}                                      | AHT
 team invite     | {"name":"new"}                                    | AHT
