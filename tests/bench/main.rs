@@ -5,6 +5,7 @@ mod crowd;
 mod flood;
 mod gauges;
 mod history;
+mod hosting;
 mod idle;
 mod landing;
 mod peers;
@@ -22,7 +23,7 @@ use table::Table;
 
 type Row = fn(&Setup, &mut Table);
 
-const ROWS: [(&str, Row); 12] = [
+const ROWS: [(&str, Row); 14] = [
     ("floors", timing::floors),
     ("calls", peers::calls),
     ("wake", peers::wake),
@@ -35,6 +36,8 @@ const ROWS: [(&str, Row); 12] = [
     ("idle", idle::rest),
     ("landing", landing::day),
     ("ls", landing::listing),
+    ("postgres", hosting::postgres),
+    ("moves", hosting::moves),
 ];
 
 /// Not /tmp, which may be in memory and so never sync.

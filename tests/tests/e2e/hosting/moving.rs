@@ -65,7 +65,8 @@ fn a_plan_finishes_on_two_ssh_boxes_while_the_laptop_is_frozen_and_lands_when_it
     );
     let run = repo.ok(["plan", "apply", &world.write("plan.toml", plan)]).text("runId");
     wait_until("the first task to run, and the base to have been sent", || {
-        listed(&repo, "a")["state"] == "working" && repo.ok("events --kind base_arrived").list("events").len() == 2
+        listed(&repo, "a")["state"] == "working"
+            && repo.ok("events --kind base_arrived").list("events").len() == 2
     });
 
     let laptop = processes::mentioning(&format!("TOWLINE_HOME={}", world.home().display()));
