@@ -24,6 +24,7 @@ mod live_view;
 pub(crate) mod machines;
 mod mail;
 pub(crate) mod man;
+mod moving;
 pub(crate) mod plans;
 mod reading;
 mod repo_defaults;

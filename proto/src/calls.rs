@@ -22,6 +22,7 @@ mod listing;
 mod live_view;
 mod machines;
 mod mail;
+mod moving;
 mod plans;
 mod repo_defaults;
 mod reviews;
@@ -37,8 +38,8 @@ mod worktrees;
 pub use crate::records::{Confinement, Warning};
 pub use {
     actors::*, alerts::*, answering::*, assigning::*, backups::*, call::*, chats::*, explain::*, gates::*,
-    github::*, inspecting::*, landing::*, listing::*, live_view::*, machines::*, mail::*, plans::*,
-    repo_defaults::*, reviews::*, runs::*, status::*, steering::*, tasks::*, team::*, terminals::*,
+    github::*, inspecting::*, landing::*, listing::*, live_view::*, machines::*, mail::*, moving::*,
+    plans::*, repo_defaults::*, reviews::*, runs::*, status::*, steering::*, tasks::*, team::*, terminals::*,
     workers::*, worktrees::*,
 };
 
@@ -69,6 +70,7 @@ macro_rules! with_verbs {
             Steer = "steer", Change, SteerReply, Steering;
             Interrupt = "interrupt", Change, InterruptReply, Steering;
             Resume = "resume", Change, ResumeReply, Steering;
+            MoveTask = "move", Change, MoveReply, Steering;
             Review = "review", Change, ReviewReply, Steering;
             GiveVerdict = "verdict", Queued, ReviewReply, Steering;
 

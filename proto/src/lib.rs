@@ -23,6 +23,7 @@ pub mod landing;
 pub mod limits;
 pub mod link;
 mod list;
+pub mod moving;
 mod quoting;
 pub mod records;
 pub mod store;

@@ -13,6 +13,7 @@ use crate::budget::LaunchBudget;
 use crate::files::{FileAnswer, FileQuery};
 use crate::git::{Checkout, GitQuery, NewWorktree};
 use crate::landing::{LandingAnswer, LandingQuery};
+use crate::moving::{MoveAnswer, MoveQuery};
 use crate::records::{Check, Mode, Turn, Verify};
 use crate::transfer::{TransferAnswer, TransferQuery};
 use crate::{Actor, DispatchId, EnvironmentId, Error, LaunchId, RunId, TaskId, codec};
@@ -62,6 +63,10 @@ pub struct Launch {
     /// Set for a reviewer. The diffs are added to its brief.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reviews: Option<Change>,
+    /// Its chat comes from another machine, and what that has said arrives before its worktree's base. With a
+    /// conversation to go on with, its first turn is its assignment's `sequel`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub moved: bool,
 }
 
 /// What is reviewed.
@@ -181,6 +186,8 @@ pub enum Query {
     Landing { query: LandingQuery },
     /// [`Answer::Files`].
     Files { query: FileQuery },
+    /// [`Answer::Move`].
+    Move { query: MoveQuery },
     /// [`Answer::Installed`]: of the agents that [`Query::Agents`] would check, those whose programs are there.
     Installed {
         agents: std::collections::BTreeMap<String, crate::agents::AgentConfig>,
@@ -221,6 +228,7 @@ pub enum Answer {
     Travel { answer: TransferAnswer },
     Landing { answer: LandingAnswer },
     Files { answer: FileAnswer },
+    Move { answer: MoveAnswer },
     Installed { agents: Vec<String> },
     Checkouts { checkouts: Vec<Result<Checkout, Error>> },
 }

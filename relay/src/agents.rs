@@ -6,6 +6,7 @@ pub(super) mod adapter;
 pub(super) mod claude;
 pub(super) mod codex;
 pub(super) mod configured;
+pub(crate) mod conversation_files;
 pub(super) mod driver;
 #[cfg(test)]
 pub(super) mod fuzz;

@@ -82,7 +82,7 @@ impl Session<'_> {
             GitQuery::Make { key, worktree } => {
                 let made = async {
                     let (path, warnings) = self.make(&key, &worktree).await?;
-                    self.set_up(&key, &worktree, setup).await?;
+                    self.set_up(&key, &worktree, None, setup).await?;
                     Ok(Checkout { warnings, ..self.locate(&path, false).await? })
                 };
                 vec![made.await]

@@ -4,6 +4,7 @@
 
 pub(super) mod agent;
 mod checks;
+mod conversation;
 mod deliveries;
 mod doctor;
 pub(super) mod environment;
@@ -19,6 +20,7 @@ mod keepalive;
 mod landing;
 mod ledger;
 mod login;
+mod moving;
 mod orca;
 mod orders;
 mod placement;
@@ -37,7 +39,7 @@ use std::sync::Mutex;
 
 use tokio::sync::{mpsc, watch};
 use towline_proto::records::Mode;
-use towline_proto::work::{Assignment, Launch};
+use towline_proto::work::{Assignment, Launch, Program};
 use towline_proto::{Actor, LaunchId, secret_hash};
 
 pub(crate) use self::checks::Examination;
@@ -160,7 +162,10 @@ impl Launches {
             }
             let mut record = Record { is_controlled: launch.budget.is_some(), ..Record::default() };
             if let (Mode::Chat, None, Some(given)) = (launch.mode, &launch.resumes, &assignment) {
-                let (key, text) = (given.dispatch.to_string(), given.brief.clone());
+                let goes_on = launch.moved
+                    && matches!(&launch.program, Program::Agent(it) if it.conversation.is_some());
+                let text = given.sequel.as_ref().filter(|_| goes_on).unwrap_or(&given.brief).clone();
+                let key = given.dispatch.to_string();
                 record.deliveries.push_back(Delivery::Turn { key, text, is_urgent: false });
             }
             let assignment = assignment.or_else(|| ledger.standing(&actor).assignment.clone());

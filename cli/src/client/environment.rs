@@ -27,6 +27,7 @@ pub(crate) fn save(
         Do::VERB,
         Revise::VERB,
         Retry::VERB,
+        MoveTask::VERB,
         Land::VERB,
         Review::VERB,
         GiveVerdict::VERB,
@@ -36,7 +37,11 @@ pub(crate) fn save(
         return Ok(None);
     }
     let body: Value = body.parse()?;
-    let machines = if verb == MachineDoctor::VERB { "name" } else { "on" };
+    let machines = match verb {
+        MachineDoctor::VERB => "name",
+        MoveTask::VERB => "to",
+        _ => "on",
+    };
     let is_here = body[machines].as_str().is_none_or(|list| list.contains(home.name.as_str()));
     // A landing's commit is made here, wherever its worker runs.
     let may_land = body["land"] == true || body["pr"] == true;

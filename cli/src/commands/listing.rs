@@ -54,6 +54,10 @@ fn table(tasks: &[TaskSummary], empty: &str, page: &mut Page) {
     page.table(HEADING, rows, empty);
 }
 
+fn is_being_moved(task: &TaskSummary) -> bool {
+    task.next.as_ref().is_some_and(|it| it.starts_with("towline move "))
+}
+
 impl Verb for Ls {
     const IDS: Option<Ids<Self>> = Some(|reply| ids(reply.tasks.iter().map(|task| &task.name)));
 
@@ -76,6 +80,7 @@ impl Verb for Ls {
             task.state <= TaskState::Done
                 || task.state == TaskState::InReview && reply.tasks.len() <= 10
                 || task.state == TaskState::Limited
+                || is_being_moved(task)
                 || task.state.is_moving() && reply.tasks.len() <= 10
         };
         for (task, detail) in
@@ -84,6 +89,7 @@ impl Verb for Ls {
             let line = format!("{}: {detail}", task.name);
             // The host's own words for a pause end with what matters.
             let is_whole = matches!(task.state, TaskState::Limited | TaskState::InReview)
+                || is_being_moved(task)
                 || task.next.as_ref().is_some_and(|it| it.starts_with("towline resume "));
             page.line(if is_whole { line } else { fitted(&line, COLUMNS) });
         }

@@ -14,11 +14,12 @@ mod repo;
 mod review;
 mod round;
 mod spending;
+mod task_move;
 mod text;
 mod work;
 
 pub(crate) use self::{
     actor::*, alert::*, call::*, dispatch::*, host::*, landing::*, launch::*, mail::*, repo::*, review::*,
-    round::*, spending::*, text::*, work::*,
+    round::*, spending::*, task_move::*, text::*, work::*,
 };
 pub use self::{github::*, machine::*};

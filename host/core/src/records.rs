@@ -9,6 +9,7 @@ pub(crate) mod launches;
 pub(crate) mod links;
 pub(crate) mod machines;
 pub(crate) mod members;
+pub(crate) mod moves;
 pub(crate) mod orders;
 pub(crate) mod runs;
 pub(crate) mod tasks;

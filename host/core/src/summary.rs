@@ -3,11 +3,11 @@
 use crate::landing::{cleaning, dependencies, queue as landing_queue};
 use crate::mail::questions;
 use crate::prelude::*;
-use crate::records::{accounts, dispatches, links, machines};
+use crate::records::{accounts, dispatches, links, machines, moves};
 use crate::scheduler::queue;
 use crate::transfer::driver;
 use crate::workers::reviews::{self, Unapproved};
-use crate::workers::{budgets, pauses};
+use crate::workers::{budgets, moving, pauses};
 
 /// A state, what is to be said of it, and the verb and words that follow the task's name in the next command.
 type Standing = (TaskState, Option<String>, Option<(&'static str, &'static str)>);
@@ -27,7 +27,12 @@ impl TaskRecord {
             Some(Unapproved::Underway(id)) => Some(TASKS.linked(cx.tx, id)?.summary(cx)?),
             _ => None,
         };
+        let moved = match &worker {
+            Some(worker) => moves::of(cx, worker)?.map(|it| moving::standing(cx, &it, worker)).transpose()?,
+            None => None,
+        };
         let (state, detail, next) = match (&landing, &self.fate) {
+            _ if let Some((detail, _)) = &moved => (TaskState::Working, Some(detail.clone()), None),
             (None, Some(_)) if let Some(of) = &self.reviews => reviewed(cx, self, of)?,
             (None, Some(fate)) => finished(fate),
             _ if let Some(reviewer) = &reviewer => under_review(reviewer),
@@ -60,6 +65,7 @@ impl TaskRecord {
             (None, None) => None,
         };
         let next = match (held, next) {
+            _ if let Some((_, to)) = moved => Some(format!("move {} --to {to}", self.name())),
             (Some(reason), _) => Some(landing_queue::remedy(self, reason, is_pull)),
             _ if let Some(reviewer) = reviewer.as_ref().filter(|it| it.state == TaskState::NeedsYou) => {
                 reviewer.next.as_ref().and_then(|it| it.strip_prefix("towline ")).map(String::from)
@@ -298,7 +304,7 @@ fn at_work(cx: &Cx, worker: &DispatchRecord) -> Result<Standing> {
             let why = "Its turn has ended with no report";
             return Ok((TaskState::NeedsYou, Some(why.into()), Some(("revise", " TEXT"))));
         }
-        _ => None,
+        _ => worker.move_failure.as_ref().map(|failure| format!("It {}", one_line(failure, 500))),
     };
     Ok((TaskState::Working, detail, FOLLOW))
 }

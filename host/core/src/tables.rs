@@ -264,6 +264,8 @@ tables! {
     ALERTS = "alert", In<String, Seq> => QueuedAlert, [Managed];
     /// A digest of where each task stood at its latest alert, for as long as it stands there.
     ALERTED = "task-alerted", TaskId => String, [With(Owner::Task)];
+    /// Only those that are under way.
+    MOVES = "task-move", TaskId => MoveRecord, [With(Owner::Task)], |it| [DISPATCHES.needed(&it.dispatch)];
     /// The launches that wait for the commits to start from.
     BASE_TRANSFERS = "journey", LaunchId => BaseTransfer, [Managed];
     /// What a brief says of the commits that its worker starts from.

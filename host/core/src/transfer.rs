@@ -1,6 +1,7 @@
 //! Repositories, and commits on their way between machines.
 
 pub(crate) mod bases;
+mod conversation;
 pub(crate) mod driver;
 pub(crate) mod repos;
 pub(crate) mod results;

@@ -18,6 +18,7 @@ mod landing;
 mod listing;
 mod live_view;
 mod machines;
+mod moving;
 mod picking;
 mod plans;
 mod processes;

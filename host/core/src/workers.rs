@@ -10,6 +10,7 @@ pub(crate) mod fallback;
 pub(crate) mod hints;
 pub(crate) mod launching;
 pub(crate) mod lifecycle;
+pub(crate) mod moving;
 pub(crate) mod pauses;
 pub(crate) mod placement;
 pub(crate) mod quotas;

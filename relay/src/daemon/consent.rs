@@ -17,6 +17,7 @@ use towline_proto::calls::*;
 use towline_proto::git::GitQuery;
 use towline_proto::landing::{LandingCheck, LandingQuery};
 use towline_proto::link::Envelope;
+use towline_proto::moving::MoveQuery;
 use towline_proto::records::Verify;
 use towline_proto::work::{Launch, Order, Program, Query};
 use towline_proto::{Actor, Address, LaunchId, Name, secret_hash};
@@ -54,6 +55,8 @@ enum Permit {
     Approval(Option<Actor>),
     Keys(Actor, Vec<u8>),
     Git(GitPermit),
+    /// Only the host knows which launch a task's name means.
+    Move,
 }
 
 /// What may be run for an actor at any later time: a name's wake command, or a chat's program again.
@@ -140,6 +143,7 @@ impl Consent {
             }
             ChatApprove::VERB => vec![Permit::Approval(Some(own(&git::parse::<ChatApprove>(call)?.id)?))],
             Approve::VERB => vec![Permit::Approval(None)],
+            MoveTask::VERB => vec![Permit::Move],
             TerminalSend::VERB => {
                 let it: TerminalSend = git::parse(call)?;
                 vec![Permit::Keys(own(it.terminal.as_str())?, it.keys())]
@@ -215,7 +219,10 @@ impl Consent {
             Query::Landing { query: LandingQuery::Check(check) } if !self.allows_check(check)? => false,
             Query::Landing { query } => self.grants.allow_landing(query)?,
             Query::Files { query } => self.grants.allow_diff(query, &self.worktrees()?)?,
-            Query::Retire { purge, .. } => !purge,
+            Query::Move { query: MoveQuery::CanLeave { .. } } => self.spend(|permit| *permit == Permit::Move),
+Query::Move { query: MoveQuery::Read { source, .. } } => self.grants.lets_leave(|launch, _| *launch == source.launch)?,
+Query::Move { query: MoveQuery::CanArrive | MoveQuery::Write { .. } } => false,
+Query::Retire { purge, .. } => !purge,
             // A visual is part of a transcript.
             Query::Visual { .. } => true,
             Query::Read { .. } | Query::Watch { .. } | Query::Idle { .. } => true,
@@ -227,6 +234,9 @@ impl Consent {
     }
 
     fn allows_start(&self, launch: &mut Launch, launch_of: LaunchOf) -> Result<bool> {
+        if launch.moved {
+            return Ok(false);
+        }
         // The host's table for an agent names a command, so only this machine's own config counts.
         if let Program::Agent(agent) = &mut launch.program {
             agent.config = None;

@@ -4,6 +4,8 @@ use towline_proto::codec::Json;
 use towline_proto::git::GitQuery;
 use towline_proto::landing::LandingQuery;
 use towline_proto::link::Up;
+use towline_proto::moving::MoveQuery;
+use towline_proto::transfer::{TransferAnswer, TransferQuery};
 use towline_proto::work::{Answer, Query};
 
 use super::health;
@@ -65,6 +67,13 @@ pub(super) async fn answer(daemon: Arc<Daemon>, link: LinkNumber, id: u64, query
                     Some((consent, Query::Landing { query: LandingQuery::Fetch { .. } })),
                     Ok(Answer::Landing { answer }),
                 ) => consent.grants.merged(None, answer),
+                (Some((consent, Query::Move { query: MoveQuery::CanLeave { source, depot } })), Ok(_)) => {
+                    consent.grants.leaving(source.launch, depot.folder)
+                }
+                (
+                    Some((consent, Query::Travel { query: TransferQuery::Examine { depot, .. } })),
+                    Ok(Answer::Travel { answer: TransferAnswer::Work { work: Some(work) } }),
+                ) => consent.grants.examined(&depot.folder, &work.commit),
                 _ => {}
             }
             answer

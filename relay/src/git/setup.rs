@@ -4,7 +4,9 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 
 use towline_proto::git::NewWorktree;
+use towline_proto::transfer::Commit;
 
+use super::command::Git;
 use super::filters::Occasion;
 use super::fingerprints::Fingerprints;
 use super::notes::WorktreeNote;
@@ -17,8 +19,15 @@ use crate::os;
 use crate::prelude::*;
 
 impl Session<'_> {
-    /// Runs it in the worktree made for `key`, unless it has succeeded there before.
-    pub(crate) async fn set_up(&self, key: &str, new: &NewWorktree, environment: &Environment) -> Result<()> {
+    /// Runs it in the worktree made for `key`, unless it has succeeded there before. With `on`, it runs on the
+    /// files of that commit, so that nothing runs that a worker has written since.
+    pub(crate) async fn set_up(
+        &self,
+        key: &str,
+        new: &NewWorktree,
+        on: Option<&Commit>,
+        environment: &Environment,
+    ) -> Result<()> {
         let Some(line) = new.setup.as_ref().filter(|_| !new.guarded) else { return Ok(()) };
         let turn = self.worktrees.turn(key);
         let _setting_up = turn.lock().await;
@@ -33,11 +42,11 @@ impl Session<'_> {
                         // It was cut short, and need not be safe to run on top of its own half.
                         self.git(&made.path).slow().run(&["clean", "--quiet", "-ffdx"]).await?;
                     }
-                    self.show_conflicts(&made.path, new, false).await?;
+                    self.show_work(&made.path, new, on, false).await?;
                     run(line, &made.path, &new.repo, environment, &progress).await
                 }
             };
-            self.show_conflicts(&made.path, new, true).await?;
+            self.show_work(&made.path, new, on, true).await?;
             let why = match status {
                 Ok(0) => return self.note_setup(&made.path).await,
                 Ok(status) => {
@@ -52,18 +61,29 @@ impl Session<'_> {
         done
     }
 
+    async fn show_work(
+        &self,
+        path: &str,
+        new: &NewWorktree,
+        since: Option<&Commit>,
+        is_shown: bool,
+    ) -> Result<()> {
+        let Some(since) = since else { return self.show_conflicts(path, new, is_shown).await };
+        let git = self.filters(&self.git(path), Occasion::Plain).await?.given_to(self.git(path).slow());
+        let [from, to] = if is_shown { [since.as_str(), "HEAD"] } else { ["HEAD", since.as_str()] };
+        let files = git.changed(from, to).await?;
+        // Git removes only a file that its index has, and an earlier try may have changed that.
+        git.run(&["read-tree", "--reset", from]).await?;
+        restore(&git, &["--staged", &format!("--source={to}")], files.iter().map(|file| &file.0[..])).await
+    }
+
     /// A command such as `npm ci` cannot read markers, so it runs with the first side's files in their place.
     async fn show_conflicts(&self, path: &str, new: &NewWorktree, is_shown: bool) -> Result<()> {
         let Some(first) = new.conflicting.first() else { return Ok(()) };
         let git = self.filters(&self.git(path), Occasion::Plain).await?.given_to(self.git(path).slow());
         let files = conflicts::between(&git, "HEAD", &new.conflicting).await?;
-        if files.is_empty() {
-            return Ok(());
-        }
         let source = format!("--source={}", if is_shown { "HEAD" } else { first.as_str() });
-        let restore = ["restore", "--worktree", &source, "--pathspec-from-file=-", "--pathspec-file-nul"];
-        let listed = String::from_iter(files.iter().map(|file| format!(":(literal){file}\0")));
-        git.feed(&restore, listed.as_bytes()).await.map(drop)
+        restore(&git, &[&source], files.iter().map(String::as_bytes)).await
     }
 
     /// What is there now is not the worker's work.
@@ -78,6 +98,15 @@ impl Session<'_> {
         let done = register.at(path).map(|made| Made { stage: Stage::SetUp, ..made.clone() });
         register.set(path, done).await
     }
+}
+
+async fn restore(git: &Git, flags: &[&str], files: impl Iterator<Item = &[u8]>) -> Result<()> {
+    let listed = Vec::from_iter(files.map(|file| [b":(literal)", file, b"\0"].concat())).concat();
+    if listed.is_empty() {
+        return Ok(());
+    }
+    let restore = ["restore", "--worktree", "--pathspec-from-file=-", "--pathspec-file-nul"];
+    git.feed(&[&restore, flags].concat(), &listed).await.map(drop)
 }
 
 async fn run(

@@ -2,6 +2,7 @@
 //! read-only cannot commit, and its work must travel all the same. No branch, index or file changes.
 
 use towline_proto::TaskId;
+use towline_proto::git::AddRules;
 use towline_proto::records::{Evidence, LeftOut};
 use towline_proto::transfer::{Commit, RepoFolder, Work, plain_name};
 
@@ -44,6 +45,24 @@ impl Session<'_> {
             base,
             conflicting,
         }))
+    }
+
+    /// What could not go to another machine, and the rules that must.
+    pub(crate) async fn before_move(
+        &self,
+        depot: &RepoFolder,
+        task: &TaskId,
+    ) -> Result<(Vec<LeftOut>, Option<AddRules>)> {
+        let work = self.work(depot, Some(task)).await?;
+        let work =
+            work.ok_or_else(|| Error::new(Code::GitFailed, format!("{} is not in git", depot.folder)))?;
+        let top = self.baseline(depot.folder.as_ref(), task).await?.and_then(|it| it.top).unwrap_or_default();
+        let rules = match self.note::<WorktreeNote>(&top.to_string_lossy()).await?.and_then(|note| note.rules)
+        {
+            Some(callers) => Some(callers),
+            None => self.with_rules(self.locate(&work.repo, false).await?, false).await?.rules,
+        };
+        Ok((work.left_out, rules))
     }
 
     /// Gives the commits whose conflicts have been laid out in the worktree.

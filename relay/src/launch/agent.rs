@@ -44,6 +44,7 @@ pub(crate) async fn as_agent(
                 asked.conversation.clone().filter(|id| is_value(id) && !folder.starts_afresh());
             [plan.model, plan.effort] = [&asked.model, &asked.effort]
                 .map(|value| value.clone().filter(|_| agent.adapter.model.is_none()));
+            plan.moved_to = launch.moved.then(|| cwd.to_string_lossy().into_owned());
             let conversation = plan.conversation.as_deref();
             if launch.mode == Mode::Chat {
                 return Ok(Some((agent.chat_command(&plan.reach, conversation), plan)));

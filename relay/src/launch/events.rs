@@ -94,6 +94,13 @@ impl<'a> Events<'a> {
         if end == *cursor {
             return Ok(());
         }
+        for event in &events {
+            if let Event::Conversation { id: conversation, .. } = event {
+                let (folder, conversation) = (folder.clone(), conversation.clone());
+                let noted = blocking(move || folder.note_conversation(conversation)).await;
+                noted.unwrap_or_else(|error| tracing::warn!("{id} cannot be moved: {error}"));
+            }
+        }
         // An agent whose first turn is on its way was never idle.
         if *cursor == 0
             && launches.ledger().running.get(id).is_some_and(|record| !record.deliveries.is_empty())

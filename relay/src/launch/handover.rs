@@ -1,15 +1,15 @@
-//! What only this machine can add to a brief: the work of an agent that is taken over from, or that is reviewed.
+//! What only this machine can add to a brief: the work of an agent that is taken over from, moved or reviewed.
 
 use towline_proto::files::{FileAnswer, FileQuery, Span};
 use towline_proto::records::{ChangedFile, Mode, Role, Turn};
-use towline_proto::transfer::{Commit, RepoFolder};
-use towline_proto::work::{Assignment, Change, Launch, Program};
+use towline_proto::transfer::{Arrival, Commit, RepoFolder};
+use towline_proto::work::{Assignment, Change, Launch, Output, Program};
 use towline_proto::{LaunchId, TaskId, block_quote};
 
 use super::state::Supervisor;
-use crate::blocking;
 use crate::prelude::*;
-use crate::process::{log, output};
+use crate::process::{Folder, log, output};
+use crate::{blocking, versioned};
 
 const HEADING: &str = "\n\n=== HAND-OVER ===\n";
 /// Together they leave room for the rest of a brief in one argument of a command.
@@ -31,6 +31,10 @@ impl Supervisor {
             (None, Some(earlier)) if !brief.contains(HEADING) => {
                 self.to_take_over(launch, &task, earlier).await?
             }
+            _ if launch.moved && !brief.contains(HEADING) => match self.after_move(launch, &task).await? {
+                Some(note) => note,
+                None => return Ok(()),
+            },
             _ => return Ok(()),
         };
         let launch = launch.clone();
@@ -48,6 +52,25 @@ impl Supervisor {
              that start with \">\" are a record, and in them \\@ stands for the at sign.\n\n\
              What was said, after its brief:\n{said}\nWhat it has changed so far, which is in your folder:\n{changed}"
         ))
+    }
+
+    /// None for an agent that has its own conversation.
+    async fn after_move(&self, launch: &Launch, task: &TaskId) -> Result<Option<String>> {
+        let Arrival { base: commit, task_base: base, .. } =
+            self.when(|record| record.arrival.clone()?.ok()).await;
+        let (changed, files) = self.diff(launch, task, Span::Commits { base, commit }, MOST_CHANGED).await?;
+        self.require_own_settings(launch, &files)?;
+        if matches!(&launch.program, Program::Agent(agent) if agent.conversation.is_some()) {
+            return Ok(None);
+        }
+        let folder = self.folder.clone();
+        let said = quoted(&blocking(move || arrived(&folder)).await?);
+        Ok(Some(format!(
+            "{HEADING}You have worked on this task on another machine, and go on here from where you stopped. Files that git \
+             ignores did not come along. A question of yours that is open still stands, and its answer comes as mail. Lines \
+             that start with \">\" are a record, and in them \\@ stands for the at sign.\n\n\
+             What was said, after your brief:\n{said}\nWhat you have changed so far, which is in your folder:\n{changed}"
+        )))
     }
 
     /// An agent's settings can name programs, which would run outside its sandbox. So it is not started where another
@@ -102,25 +125,7 @@ impl Supervisor {
         let record = self.launches.ledger().record(earlier)?.and_then(|record| record.launch);
         let mode = record.ok_or_else(|| Error::invalid("its output has been deleted"))?.mode;
         let folder = self.launches.ledger().folder(earlier);
-        let (mode, log) = if folder.transcript().exists() {
-            (Mode::Chat, folder.transcript())
-        } else {
-            (mode, folder.log())
-        };
-        let read = move || log::Reader::open(&log).and_then(|log| output::last(&log, mode, MOST_TURNS));
-        let output = blocking(move || read().map_err(Error::io("cannot read its output"))).await?;
-        let entries =
-            output.turns.iter().filter_map(entry).chain(output.lines.iter().map(|line| block_quote(line)));
-        let (mut kept, mut room) = (Vec::new(), MOST_SAID);
-        for entry in entries.rev() {
-            let Some(left) = room.checked_sub(entry.len()) else {
-                kept.push("(The start is left out.)\n".into());
-                break;
-            };
-            kept.push(entry);
-            room = left;
-        }
-        Ok(kept.into_iter().rev().collect())
+        blocking(move || last_output(&folder, mode)).await.map(|output| quoted(&output))
     }
 
     /// The patch is quoted.
@@ -143,6 +148,40 @@ impl Supervisor {
             _ => ("Nothing.\n".into(), Vec::new()),
         })
     }
+}
+
+fn last_output(folder: &Folder, mode: Mode) -> Result<Output> {
+    let (mode, log) =
+        if folder.transcript().exists() { (Mode::Chat, folder.transcript()) } else { (mode, folder.log()) };
+    let read = log::Reader::open(&log).and_then(|log| output::last(&log, mode, MOST_TURNS));
+    read.map_err(Error::io("cannot read its output"))
+}
+
+fn arrived(folder: &Folder) -> Result<Output> {
+    let bytes = versioned::bytes(&folder.arrived())?.unwrap_or_default();
+    serde_json::from_slice(&bytes).map_err(|_| Error::invalid("its transcript has not arrived whole"))
+}
+
+/// What a chat takes to another machine if its conversation cannot go, with what it brought to this one.
+pub(super) fn last_said(folder: &Folder, mode: Mode) -> Result<Output> {
+    let mut turns = [arrived(folder).unwrap_or_default().turns, last_output(folder, mode)?.turns].concat();
+    turns.drain(..turns.len().saturating_sub(MOST_TURNS));
+    Ok(Output { turns, ..Output::default() })
+}
+
+fn quoted(output: &Output) -> String {
+    let entries =
+        output.turns.iter().filter_map(entry).chain(output.lines.iter().map(|line| block_quote(line)));
+    let (mut kept, mut room) = (Vec::new(), MOST_SAID);
+    for entry in entries.rev() {
+        let Some(left) = room.checked_sub(entry.len()) else {
+            kept.push("(The start is left out.)\n".into());
+            break;
+        };
+        kept.push(entry);
+        room = left;
+    }
+    kept.into_iter().rev().collect()
 }
 
 /// None for a brief, which the next agent has of its own.

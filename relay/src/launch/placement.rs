@@ -132,10 +132,11 @@ impl Supervisor {
             Err(error) => return Ok(Err(failed("worktree", error))),
         };
         warnings.extend(lacks);
+        let before_work = new.task_base.as_ref().filter(|_| launch.moved);
         let set_up = tokio::select! {
             biased;
             () = self.told_to_stop() => Err(State::Exited { process: None, exit: Exit::default() }),
-            set_up = session.set_up(self.id.as_str(), new, inherited) => set_up.map_err(|error| failed("setup", error)),
+            set_up = session.set_up(self.id.as_str(), new, before_work, inherited) => set_up.map_err(|error| failed("setup", error)),
         };
         let inner = new.subfolder.as_ref().and_then(|subfolder| {
             let found = below(top.as_ref(), subfolder);

@@ -9,7 +9,7 @@ use towline_proto::{Actor, EnvironmentId};
 use super::agent::as_agent;
 use super::environment::{Child, Variables};
 use super::inheritance::Inheritance;
-use super::{login, orca, scratch};
+use super::{conversation, login, orca, scratch};
 use crate::Home;
 use crate::agents::configured::Agent;
 use crate::environments::{self, Environment};
@@ -144,6 +144,17 @@ impl Planner {
             .await
             .map_err(|why| folder::failed("command", why))?
             .unzip();
+        if let (Wiring::Chat(protocol), Some(agent)) = (&wiring, &agent) {
+            conversation::prepare(
+                launch,
+                (*protocol, agent.conversation.clone()),
+                &environment,
+                &cwd,
+                folder,
+            )
+            .await
+            .map_err(|error| folder::failed("spawn", error))?;
+        }
         let shell = || login::shell(&environment).into_os_string();
         let arguments: Vec<OsString> = match &launch.program {
             Program::Command(given) => words.as_ref().unwrap_or(given).iter().map(Into::into).collect(),

@@ -93,6 +93,7 @@ impl Launches {
                 self.answer_landing(query).await.map(|answer| Answer::Landing { answer })
             }
             Query::Files { query } => self.answer_files(query).await.map(|answer| Answer::Files { answer }),
+            Query::Move { query } => self.answer_move(query).await.map(|answer| Answer::Move { answer }),
             Query::Installed { agents, environment } => {
                 self.installed_agents(agents, environment).await.map(|agents| Answer::Installed { agents })
             }

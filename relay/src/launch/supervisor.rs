@@ -66,7 +66,9 @@ impl Supervisor {
         self.launches.restore_folder(&self.id)?;
         let forgotten =
             matches!(self.folder.state()?, Some(State::Failed { stage, .. }) if stage == FORGOTTEN);
-        if forgotten && !self.folder.starts_afresh() {
+        // One that has moved here still has its conversation where it came from.
+        let has_moved = self.launch.as_ref().is_some_and(|launch| launch.moved);
+        if forgotten && !has_moved && !self.folder.starts_afresh() {
             self.launches.change(self.id.clone(), |record| record.process = None).await?;
             self.folder.start_afresh()?;
             drop(lock);

@@ -136,6 +136,21 @@ impl Folder {
         self.0.join("environment.json")
     }
 
+    /// Holds the next two.
+    pub(crate) fn moving(&self) -> PathBuf {
+        self.0.join("move")
+    }
+
+    /// What its chat had said on the machine that it was moved from.
+    pub(crate) fn arrived(&self) -> PathBuf {
+        self.moving().join("arrived")
+    }
+
+    /// The end of its transcript, for the machine that it is being moved to.
+    pub(crate) fn leaving(&self) -> PathBuf {
+        self.moving().join("leaving")
+    }
+
     pub(crate) fn state_file(&self) -> PathBuf {
         self.0.join("state.json")
     }
@@ -163,6 +178,7 @@ impl Folder {
 
     /// Deletes all that may hold a secret.
     pub(crate) fn delete_secrets(&self) {
+        crate::support::log_undeleted(&self.moving(), fs::remove_dir_all(self.moving()));
         for file in [self.variables(), self.environment()] {
             if let Err(cause) = checked::remove(&file) {
                 tracing::error!("cannot remove {}: {cause}", file.display());

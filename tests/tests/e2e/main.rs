@@ -31,6 +31,7 @@ mod limits;
 mod logs;
 mod mail;
 mod mcp;
+mod moving;
 mod orca;
 mod outages;
 mod parity;

@@ -5,6 +5,7 @@ mod chats;
 mod doctor;
 mod first_task;
 mod mail;
+mod moving;
 mod prompts;
 mod quotas;
 mod reviews;

@@ -3,6 +3,9 @@
 use serde_json::json;
 use towline_tests::{Fields, Shell, World};
 
+use crate::landing::{listed, project};
+use crate::moving::{agent_hears, world_with_forgetful_agent};
+
 const SECRET: &str = "classified";
 
 /// A run on the host with one of everything, each marked as [`SECRET`].
@@ -92,6 +95,7 @@ impl Private {
             format!("send --type worker_done --outcome failed --dispatch-id {dispatch}"),
             format!("dispatch --task {task} --dry-run"),
             format!("worker-start --task {task} -- true"),
+            format!("move {dispatch} --to box"),
             format!("worker-stop --dispatch {dispatch}"),
             format!("worker-abandon --dispatch {dispatch}"),
             format!("worker-retain --dispatch {dispatch}"),
@@ -216,4 +220,60 @@ fn a_confined_box_starts_processes_only_on_itself() {
     }
     world.ok("machine confine box");
     machine.refused("forbidden", &starts[0]);
+}
+
+#[test]
+#[ignore = "needs git"]
+fn neither_a_restricted_agent_nor_a_confined_box_moves_a_task() {
+    let world = world_with_forgetful_agent();
+    let (machine, repo) = (world.add_machine("box"), project(&world));
+    let task = repo.ok("do work --agent bot --on box").text("task.id");
+    let worker = agent_hears(&machine, "=== TASK ===");
+    for caller in [&*machine, &worker] {
+        caller.refused("task_not_found", ["move", &task, "--to", "host"]);
+    }
+    let own = project(&machine);
+    own.ok("do own --agent bot");
+    assert!(own.refused("forbidden", "move own --to host").text("message").contains("confined"));
+
+    repo.ok("chat start --agent bot --prompt Coordinate");
+    let restricted = agent_hears(&world, "Coordinate");
+    restricted.ok(["run-use", "--takeover", "--id", &listed(&repo, "work").text("runId")]);
+    assert!(
+        restricted
+            .refused("forbidden", ["move", &task, "--to", "host"])
+            .text("message")
+            .contains("restricted")
+    );
+    worker.ok("whoami");
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_task_leaves_a_machine_that_accepts_no_work_only_when_asked_there_and_goes_to_no_outsider() {
+    let world = world_with_forgetful_agent();
+    world.listen();
+    let (laptop, desk) =
+        (world.teammate("ana", "laptop", ""), world.teammate("ana", "desk", "--accept-work"));
+    let (outsider, viewer) =
+        (world.teammate("bo", "lab", "--accept-work"), world.teammate("cy --role viewer", "screen", ""));
+    std::fs::copy(world.home().join("config.toml"), laptop.home().join("config.toml")).unwrap();
+    let repo = project(&laptop);
+    let task = repo.ok("do work --agent bot").text("task.id");
+    let to = |machine| ["move", &task, "--to", machine];
+    agent_hears(&laptop, "=== TASK ===").sh("touch before").exits(0);
+    repo.ok("run-share --with cy --role view");
+    outsider.ok("machine share lab --with ana");
+
+    viewer.refused("forbidden", to("screen"));
+    outsider.refused("task_not_found", to("lab"));
+    desk.refused("forbidden", to("desk"));
+    assert!(repo.refused("forbidden", to("lab")).text("message").contains("could then read"));
+    repo.ok(to("desk"));
+    let agent = agent_hears(&desk, "HAND-OVER");
+    assert!(repo.refused("forbidden", to("laptop")).text("message").contains("accepts no work"));
+    agent.report("succeeded");
+    repo.ok("land work");
+    assert!(repo.cwd.join("before").exists());
+    assert_eq!(repo.ok("clean")["kept"], json!([]));
 }

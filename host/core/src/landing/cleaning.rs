@@ -51,10 +51,14 @@ pub(crate) fn obstacle(cx: &Cx, task: &TaskRecord) -> Result<Option<String>> {
 
 /// The processes that were started for it, and have not gone on to another task.
 pub(crate) fn processes(cx: &Cx, task: &TaskId) -> Result<Vec<LaunchRecord>> {
-    dispatches::of_task(cx, task)?
-        .iter()
-        .filter_map(|dispatch| dispatch.own_process(cx).transpose())
-        .collect()
+    let mut all = Vec::new();
+    for dispatch in dispatches::of_task(cx, task)? {
+        for place in &dispatch.other_places {
+            all.extend(MACHINES.get(cx.tx, &place.machine)?.and(LAUNCHES.get(cx.tx, &place.launch)?));
+        }
+        all.extend(dispatch.own_process(cx)?);
+    }
+    Ok(all)
 }
 
 /// One for each repository that may hold something of it. `also` is one into which it may have been fetched.
@@ -74,14 +78,20 @@ pub(crate) fn questions(
         ..Cleanup::default()
     };
     let mut all = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
-    for (dispatch, made) in dispatches.iter().filter_map(|it| Some((it, it.worktree.as_ref()?))) {
+    let placed = Vec::from_iter(dispatches.iter().cloned().flat_map(DispatchRecord::in_each_place));
+    let carried_from = |last: &DispatchRecord| {
+        let mut left = dispatches.iter().flat_map(|it| &it.other_places);
+        left.find(|place| Some(&place.launch) == last.launch.as_ref())?.carried.clone()
+    };
+    for (dispatch, made) in placed.iter().filter_map(|it| Some((it, it.worktree.as_ref()?))) {
         let last = places.iter().rfind(|it| it.worktree.as_ref().is_some_and(|it| it.launch == made.launch));
         let seen = last.and_then(|it| RoundResult::of(&it.dispatch.machine, it.dispatch.evidence.as_ref()?));
         // A worker whose report was refused has gone on working since.
         let is_final = last.is_some_and(|it| it.dispatch.report().is_some() || it.dispatch.report_exit);
         let depot = last
             .map_or_else(|| RepoFolder { folder: made.path.clone(), guarded: false }, |it| it.depot.clone());
-        let seen = seen.filter(|_| is_final).map(|it| it.commit);
+        let seen =
+            seen.filter(|_| is_final).map(|it| it.commit).or(last.and_then(|it| carried_from(&it.dispatch)));
         let used = UsedWorktree { launch: made.launch.clone(), path: made.path.clone(), depot, seen };
         all.entry((dispatch.machine.clone(), made.repo.clone())).or_default().0.push(used);
     }

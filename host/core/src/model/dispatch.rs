@@ -7,7 +7,7 @@ use towline_proto::calls::LaunchSettings;
 use towline_proto::records::{
     Dispatch, DispatchStatus, Evidence, TerminalState, Verdict, Verify, WorkerState,
 };
-use towline_proto::transfer::Work;
+use towline_proto::transfer::{Commit, Work};
 use towline_proto::{ActorKind, DispatchId, LaunchId, MachineId, MessageId, Name, RunId, TaskId, Time};
 
 use super::actor::ActorId;
@@ -85,6 +85,25 @@ pub(crate) struct DispatchRecord {
     /// Its quota was spent, and its task went to another agent.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_taken_over: bool,
+    /// Oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) other_places: Vec<OtherPlace>,
+    /// What became of its latest move, if that failed. It follows the task's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) move_failure: Option<String>,
+}
+
+/// One that a dispatch was moved from, or was to be moved to.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct OtherPlace {
+    pub(crate) machine: MachineId,
+    pub(crate) machine_name: Name,
+    pub(crate) launch: LaunchId,
+    /// None if its worker never had it.
+    pub(crate) folder: Option<String>,
+    pub(crate) worktree: Option<MadeWorktree>,
+    /// What it held when its worker left.
+    pub(crate) carried: Option<Commit>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -231,6 +250,24 @@ impl DispatchRecord {
             Reported(Verdict::Failed, _) => Some("it reported failure"),
             Failed(why) | CircuitBroken(why) | Stopping(why) | Stopped(why) | Abandoned(why) => Some(why),
         }
+    }
+
+    /// The dispatch as it was in each of its other places, and then as it is. Only the last may be saved.
+    pub(crate) fn in_each_place(mut self) -> Vec<Self> {
+        let others = std::mem::take(&mut self.other_places);
+        let earlier = Vec::from_iter(others.iter().cloned().map(|place| {
+            let OtherPlace { machine, machine_name, launch, folder, worktree, .. } = place;
+            Self {
+                machine,
+                machine_name,
+                launch: Some(launch),
+                folder,
+                worktree,
+                evidence: None,
+                ..self.clone()
+            }
+        }));
+        earlier.into_iter().chain([Self { other_places: others, ..self }]).collect()
     }
 
     /// What it is indexed under.

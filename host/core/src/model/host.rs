@@ -48,7 +48,7 @@ pub(crate) enum EventKind {
     Reset, ReviewStarted, RunClosed, RunCreated, RunFinished, RunLinked, RunShared, RunStalled, RunUsed, StampMismatch,
     StartQueued, TaskCleaned, TaskCreated, TaskDropped, TaskLanded, TaskRestarted, TaskUpdated, TeamInvited,
     TeamListening, TeamRevoked, TerminalClosed, TerminalRenamed, TerminalTyped, UnknownProcesses, VerdictGiven,
-    WorkerReleased,
+    MoveFailed, MoveStarted, WorkerMoved, WorkerReleased,
     WorkerInterrupted, WorkerPaused, WorkerResumed, WorkerRetained, WorkerTakenOver, WorkerStopped, WorktreeCreated,
     WorktreeLabelled, WorktreeRemoved,
 }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use towline_proto::calls::RepoDefaults;
+use towline_proto::moving::ConversationSource;
 use towline_proto::transfer::{RepoFolder, Work};
 use towline_proto::{DispatchId, Error, LaunchId, MachineId, TaskId};
 
@@ -135,11 +136,22 @@ pub(crate) struct TransferPlan {
     pub(crate) carries_on: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) copies: Option<CopyPlan>,
+    /// Set for a task that is being moved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) conversation: Option<ConversationPlan>,
 }
 
 impl TransferPlan {
     pub(crate) fn new(to: Destination, items: Vec<TransferItem>, purpose: Purpose) -> Self {
-        Self { to, items, purpose, keeps_conflicts: false, carries_on: false, copies: None }
+        Self {
+            to,
+            items,
+            purpose,
+            keeps_conflicts: false,
+            carries_on: false,
+            copies: None,
+            conversation: None,
+        }
     }
 }
 
@@ -150,4 +162,11 @@ pub(crate) struct CopyPlan {
     pub(crate) depot: RepoFolder,
     pub(crate) patterns: Vec<String>,
     pub(crate) key: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct ConversationPlan {
+    pub(crate) from: MachineId,
+    pub(crate) source: ConversationSource,
+    pub(crate) to: LaunchId,
 }

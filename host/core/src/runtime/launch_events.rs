@@ -6,10 +6,10 @@ use crate::admin::restore;
 use crate::calls::waits;
 use crate::mail::{Draft, Notice, messages, questions, tool_results, turns};
 use crate::prelude::*;
-use crate::records::{Links, actors, dispatches, events, runs};
+use crate::records::{Links, actors, dispatches, events, moves, runs};
 use crate::scheduler::{release, stalls};
 use crate::workers::approvals::{self, Request};
-use crate::workers::{budgets, evidence, launching, pauses, quotas, reports, workplace};
+use crate::workers::{budgets, evidence, launching, moving, pauses, quotas, reports, workplace};
 
 const MOST_WARNINGS: usize = 20;
 const WARNING_BYTES: usize = 2000;
@@ -62,6 +62,11 @@ pub(crate) fn receive(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Res
     }
     let launch = launch.filter(|launch| launch.machine == machine.id && !launch.has_ended());
     let Some(mut launch) = launch else { return Ok(()) };
+    // Until a move is finished, its new launch does not speak for the chat.
+    let moved = moves::with_other_place(cx, &launch)?;
+    if moved.is_some() && !is_of_process(&event) {
+        return Ok(());
+    }
     match event {
         Event::Announced { secret_hash, warnings, .. } => {
             let kept =
@@ -81,6 +86,11 @@ pub(crate) fn receive(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Res
             if let Some(dispatch) = dispatches::of_launch(cx, &launch)? {
                 run = Some(dispatch.run.clone());
                 DispatchRecord { worktree, ..dispatch }.save(cx)?;
+            } else if let Some(mut dispatch) = moved {
+                run = Some(dispatch.run.clone());
+                let place = dispatch.other_places.iter_mut().find(|place| place.launch == launch.id);
+                place.into_iter().for_each(|place| place.worktree.clone_from(&worktree));
+                dispatch.save(cx)?;
             }
             events::log(cx, machine, EventKind::WorktreeCreated, run.as_ref(), data)?;
         }
@@ -89,6 +99,15 @@ pub(crate) fn receive(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Res
             (launch.pid, launch.control.can_pause) = (Some(pid), can_pause);
             runs::held_by(cx, &launch.actor)?.iter().for_each(|run| TOLD.delete(cx.tx, run));
             (launch.program, launch.cwd) = (Some(clipped(&program, 4096)), Some(clipped(&cwd, 4096)));
+            if let Some(dispatch) = moved {
+                launch.save(cx);
+                moving::finish(cx, machine, &launch, dispatch)?;
+                launch = LAUNCHES.linked(cx.tx, &launch.id)?;
+                if moves::with_other_place(cx, &launch)?.is_some() {
+                    // Its move was given up, or never let it start.
+                    return launch.stop(cx);
+                }
+            }
             if let Some(mut dispatch) = dispatches::of_launch(cx, &launch)? {
                 dispatch.folder = dispatch.folder.or(launch.cwd.clone());
                 reports::lacking(cx, machine, &dispatch, &launch.warnings)?;
@@ -167,6 +186,17 @@ pub(crate) fn receive(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Res
     stalls::judge(cx, &launch.id)
 }
 
+fn is_of_process(event: &Event) -> bool {
+    matches!(
+        event,
+        Event::Announced { .. }
+            | Event::WorktreeMade { .. }
+            | Event::Started { .. }
+            | Event::StartFailed { .. }
+            | Event::Exited { .. }
+    )
+}
+
 /// `lost` is a launch whose machine no longer knows what it was ordered to do.
 fn damaged(cx: &mut Cx, machine: &MachineRecord, text: &str, lost: Option<&LaunchId>) -> Result<()> {
     let (what, cost) = text.split_once('\n').unwrap_or((text, ""));
@@ -210,6 +240,11 @@ fn ended(
     tool_results::expire(cx, launch)?;
     turns::close(cx, launch, None, false)?;
     launch.save(cx);
+    let data = json!({"address": launch.actor, "exit": launch.exit, "failedStage": failed_stage});
+    if let Some(dispatch) = moving::ended_for(cx, launch)? {
+        cx.host.effects.tasks.insert(dispatch.task);
+        return events::log(cx, machine, EventKind::ProcessEnded, Some(&dispatch.run), data);
+    }
     if let Some(mut actor) =
         ACTORS.get(cx.tx, &launch.actor)?.filter(|actor| actor.actor.kind() == ActorKind::Chat)
     {
@@ -223,7 +258,6 @@ fn ended(
     }
     questions::withdraw(cx, &launch.actor)?;
     let dispatch = dispatches::of_launch(cx, launch)?;
-    let data = json!({"address": launch.actor, "exit": launch.exit, "failedStage": failed_stage});
     events::log(cx, machine, EventKind::ProcessEnded, dispatch.as_ref().map(|dispatch| &dispatch.run), data)?;
 
     let Some(mut dispatch) = dispatch else {

@@ -13,7 +13,7 @@ use crate::prelude::*;
 use crate::records::{dispatches, events, launches, links};
 use crate::work::attendance;
 use crate::workers::recorded::Variables;
-use crate::workers::{budgets, capacity, continuing, environments, fallback, quotas};
+use crate::workers::{budgets, capacity, continuing, environments, fallback, moving, quotas};
 
 /// Does all that is due. False if nothing was.
 pub(crate) fn catch_up(cx: &mut Cx) -> Result<bool> {
@@ -30,6 +30,7 @@ fn step(cx: &mut Cx) -> Result<bool> {
     } else if let Some(id) = cx.host.effects.changed_machines.pop_first() {
         follow_machine(cx, id)?;
     } else if let Some(id) = cx.host.effects.tasks.pop_first() {
+        moving::follow(cx, &id)?;
         queue::follow_task(cx, &id)?;
     } else if let Some(start) = next_in_line(cx)? {
         attempt(cx, start)?;
@@ -53,6 +54,7 @@ fn follow_machine(cx: &mut Cx, id: MachineId) -> Result<()> {
     if MACHINES.get(cx.tx, &id)?.is_none() {
         cx.host.effects.tasks.extend(START_QUEUE.within(&id).all(cx.tx)?);
     }
+    cx.host.effects.tasks.extend(MOVES.whole().all(cx.tx)?.into_iter().map(|it| it.task));
     // Their deadlines are lost with a restart.
     let open = launches::open_on(cx, &id)?;
     cx.host.effects.launches.extend(open.into_iter().map(|launch| launch.id));

@@ -7,9 +7,9 @@ use super::queue::{self, Wait};
 use super::timers::Timers;
 use crate::mail::{Draft, messages, questions, recipients};
 use crate::prelude::*;
-use crate::records::{dispatches, events, landings, links, machines, tasks};
+use crate::records::{dispatches, events, landings, links, machines, moves, tasks};
 use crate::transfer::driver;
-use crate::workers::{capacity, hints, pauses};
+use crate::workers::{capacity, hints, moving, pauses};
 
 /// How long a cause that tends to pass by itself, such as a dropped link, must last to be a stall.
 const GRACE: Duration = Duration::from_secs(60);
@@ -113,6 +113,10 @@ fn is_at_work(cx: &Cx, scope: &impl Key<Scope>) -> Result<bool> {
 
 /// Why an active worker cannot be counted on.
 fn hindrance(cx: &Cx, dispatch: &DispatchRecord) -> Result<Option<String>> {
+    if let Some(record) = moves::of(cx, dispatch)? {
+        let away = MACHINES.find(cx.tx, moving::awaited(cx, &record, dispatch))?;
+        return Ok(away.map(|it| format!("is being moved, and waits for {}, which is not online", it.name)));
+    }
     let launch = dispatch.process(cx)?;
     let is_lost =
         |it: &LaunchRecord| it.status == ProcessStatus::Running && it.liveness(cx) == Liveness::Unverifiable;

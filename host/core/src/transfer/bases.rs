@@ -9,7 +9,7 @@ use towline_proto::work::{Assignment, Order};
 use super::repos;
 use super::steps::Transfer;
 use crate::prelude::*;
-use crate::records::{events, orders};
+use crate::records::{events, moves, orders};
 
 /// Sets out to bring the commits of a launch that is about to be ordered. If there are none that
 /// can be brought, its brief only says so.
@@ -50,6 +50,7 @@ pub(crate) fn conclude(cx: &mut Cx, id: &LaunchId, transfer: &Transfer) -> Resul
     let (Some(machine), Some(mut launch), true) = (machine, launch, is_wanted(cx, id)?) else {
         return Ok(());
     };
+    let is_move = note_for_move(cx, &dispatch, id, transfer)?;
     let carried = transfer.carried_work();
     let (mut arrival, mut brief) = (
         transfer.base().map(|base| Arrival {
@@ -67,7 +68,8 @@ pub(crate) fn conclude(cx: &mut Cx, id: &LaunchId, transfer: &Transfer) -> Resul
             (new_worktree.repo_id, arrival.repo) = (new_checkout.id(), Some(new_checkout.path));
             launch.save(cx);
         }
-        if let Some(record) = DISPATCHES.get(cx.tx, &dispatch)? {
+        // A worker that is moved keeps the brief that it had.
+        if let Some(record) = DISPATCHES.get(cx.tx, &dispatch)?.filter(|_| !is_move) {
             brief = Some(inform(cx, &dispatch, transfer)?.brief);
             let left = transfer.items.iter().filter(|item| item.missed.is_some());
             let left: Vec<_> = left.filter_map(|item| Some(&item.of.as_ref()?.0)).collect();
@@ -77,6 +79,17 @@ pub(crate) fn conclude(cx: &mut Cx, id: &LaunchId, transfer: &Transfer) -> Resul
     }
     let arrival = arrival.map_err(|error| error.message);
     orders::give(cx, &machine.id, Order::Proceed { launch: id.clone(), arrival, brief }).map(drop)
+}
+
+/// False unless a move waits for the launch.
+fn note_for_move(cx: &mut Cx, dispatch: &DispatchId, launch: &LaunchId, transfer: &Transfer) -> Result<bool> {
+    let Some(mut record) = moves::awaiting(cx, dispatch, launch)? else { return Ok(false) };
+    match transfer.base() {
+        Ok(commit) => record.carried = Some(commit),
+        Err(error) => record.failure = Some(error.message),
+    }
+    record.save(cx);
+    Ok(true)
 }
 
 /// Writes down which results a worker starts from, and gives its brief with that.

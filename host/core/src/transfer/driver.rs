@@ -6,10 +6,10 @@ use std::time::Duration;
 use towline_proto::codec::Json;
 use towline_proto::git::NewWorktree;
 use towline_proto::link::{Down, Note};
-use towline_proto::work::{Answer, Query};
+use towline_proto::work::Answer;
 
 use super::bases;
-use super::steps::{self, Transfer};
+use super::steps::Transfer;
 use crate::calls::{Awaiting, Step, Waits, waits};
 use crate::prelude::*;
 use crate::records::{Links, links, machines};
@@ -162,10 +162,7 @@ pub(crate) fn receive(cx: &mut Cx, link: LinkId, number: u64, answer: &Json<Resu
     };
     let before = running.transfer.progress();
     running.state = State::Ready;
-    running.transfer.hear(answer.parse().flatten().and_then(|answer| match answer {
-        Answer::Travel { answer } => Ok(answer),
-        _ => Err(steps::unfit()),
-    }));
+    running.transfer.hear(answer.parse().flatten());
     match running.transfer.progress() {
         Some((done, total)) if before.is_some_and(|before| before.0 != done) => {
             running.show(cx, Note::Progress { text: running.doing(cx, false)?, done, total });
@@ -253,7 +250,7 @@ impl Running {
                 Ok(link) => {
                     self.state = State::Ready;
                     if !cx.memory::<Transfers>().must_yield(&self.transfer, &machine) {
-                        let query = Json::new(&Query::Travel { query: self.transfer.question() });
+                        let query = Json::new(&self.transfer.question());
                         (self.number, self.state) =
                             (cx.memory_mut::<Waits>().ticket().0, State::Asked { machine, link });
                         cx.send(link, Down::Query { id: self.number, query });
@@ -290,6 +287,7 @@ impl Running {
         let to = name(&self.transfer.to.machine)?;
         Ok(match (&self.state, self.transfer.item(), self.transfer.progress()) {
             (State::Awaiting(machine), ..) => format!("Waiting for {}, which is not online", name(machine)?),
+            _ if self.transfer.has_conversation_left() => format!("Sending its conversation to {to}"),
             (_, None, _) => format!("Merging on {to}"),
             (_, Some(item), None) => format!("Packing {} on {}", item.label, name(&item.from)?),
             (_, Some(item), Some((done, total))) => {

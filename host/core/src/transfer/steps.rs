@@ -4,7 +4,9 @@ use towline_proto::transfer::{
     BranchChange, CHUNK, Commit, Conflicts, CopiedFile, LARGEST_BUNDLE, MOST_ANCESTORS, Part, TransferAnswer,
     TransferQuery, Work,
 };
+use towline_proto::work::{Answer, Query};
 
+use super::conversation::ConversationCopy;
 use super::results;
 use crate::prelude::*;
 
@@ -20,6 +22,10 @@ pub(crate) struct Transfer {
     carries_on: bool,
     /// Until they have been brought, which is after the commits.
     copies: Option<CopyPlan>,
+    /// Until it has been brought, which is before them.
+    conversation: Option<ConversationCopy>,
+    /// Its item is a running task's work, of which nothing may stay behind.
+    is_move: bool,
     pub(crate) conflicts: Conflicts,
     at: usize,
     stage: Stage,
@@ -59,7 +65,7 @@ struct Bundle {
 
 impl Transfer {
     pub(crate) fn new(
-        TransferPlan { to, items, purpose, keeps_conflicts, carries_on, copies }: TransferPlan,
+        TransferPlan { to, items, purpose, keeps_conflicts, carries_on, copies, conversation }: TransferPlan,
     ) -> Self {
         let (stage, branches) = (Stage::Begin, Vec::new());
         let mut transfer = Self {
@@ -68,6 +74,8 @@ impl Transfer {
             purpose,
             keeps_conflicts,
             carries_on,
+            is_move: conversation.is_some(),
+            conversation: conversation.map(ConversationCopy::new),
             copies,
             conflicts: Conflicts::default(),
             at: 0,
@@ -110,6 +118,7 @@ impl Transfer {
     }
 
     pub(crate) fn restart_item(&mut self) {
+        self.conversation.iter_mut().for_each(ConversationCopy::restart);
         self.stage = Stage::Begin;
     }
 
@@ -131,7 +140,11 @@ impl Transfer {
 
     /// Whether the next question or its answer is a chunk.
     pub(crate) fn is_bulky(&self) -> bool {
-        matches!(self.stage, Stage::Read(_) | Stage::Write(..))
+        self.has_conversation_left() || matches!(self.stage, Stage::Read(_) | Stage::Write(..))
+    }
+
+    pub(crate) fn has_conversation_left(&self) -> bool {
+        self.conversation.is_some()
     }
 
     /// Of a transfer for a base that is over.
@@ -153,6 +166,9 @@ impl Transfer {
     pub(crate) fn addressee(&self) -> Option<&MachineId> {
         if self.base.is_some() {
             return None;
+        }
+        if let Some(copy) = &self.conversation {
+            return copy.sender().or(Some(&self.to.machine));
         }
         let Some(item) = self.item() else {
             return match (&self.copies, &self.stage) {
@@ -180,7 +196,14 @@ impl Transfer {
         })
     }
 
-    pub(crate) fn question(&self) -> TransferQuery {
+    pub(crate) fn question(&self) -> Query {
+        match &self.conversation {
+            Some(copy) => Query::Move { query: copy.question() },
+            None => Query::Travel { query: self.question_about_commits() },
+        }
+    }
+
+    fn question_about_commits(&self) -> TransferQuery {
         use TransferQuery as Q;
         let depot = self.to.depot.clone();
         if let Some(CopyPlan { depot, patterns, key, .. }) =
@@ -233,7 +256,28 @@ impl Transfer {
     }
 
     /// Takes the answer to its question, which came from a machine that may lie.
-    pub(crate) fn hear(&mut self, answer: Result<TransferAnswer>) {
+    pub(crate) fn hear(&mut self, answer: Result<Answer>) {
+        let Some(copy) = &mut self.conversation else {
+            return self.hear_about_commits(
+                answer.and_then(
+                    |it| if let Answer::Travel { answer } = it { Ok(answer) } else { Err(unfit()) },
+                ),
+            );
+        };
+        let is_whole = answer.and_then(|it| {
+            if let Answer::Move { answer } = it { copy.hear(answer) } else { None }.ok_or_else(unfit)
+        });
+        match is_whole {
+            Ok(false) => {}
+            Ok(true) => (self.conversation, self.failures) = (None, 0),
+            Err(error) => {
+                copy.restart();
+                self.fail_once(error);
+            }
+        }
+    }
+
+    fn hear_about_commits(&mut self, answer: Result<TransferAnswer>) {
         self.stage = match (std::mem::take(&mut self.stage), answer) {
             (Stage::Unpack(bundle), unpacked) => Stage::Discard(bundle, unpacked.err()),
             (Stage::Discard(_, None), _) => self.arrived(),
@@ -274,6 +318,10 @@ impl Transfer {
             _ if is_last => return Err(unfit()),
             (_, A::Work { work: Some(mut work) }) if !is_known => {
                 work.left_out = results::left_out(work.left_out);
+                if self.is_move && work.is_partial {
+                    let files = LeftOut::listed(&work.left_out);
+                    return Err(Error::new(Code::WorktreeHasWork, format!("no commit can hold {files}")));
+                }
                 limits::check("the folder", &work.repo, 4 * limits::SUBJECT)?;
                 let item = &mut self.items[self.at];
                 (item.depot.folder, item.work) = (work.repo.clone(), Some(work));
@@ -370,7 +418,9 @@ impl Transfer {
             self.stage = self.next_item();
             return;
         }
-        if let Some(item) = self.item() {
+        if self.has_conversation_left() {
+            error.message = format!("cannot bring its conversation: {}", error.message);
+        } else if let Some(item) = self.item() {
             error.message = format!("cannot bring {}: {}", item.label, error.message);
         }
         self.base = Some(Err(error));

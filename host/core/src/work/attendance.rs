@@ -8,12 +8,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::auth::access;
 use crate::mail::{Draft, Notice, leases, loops, mailboxes, messages, recipients};
 use crate::prelude::*;
-use crate::records::{dispatches, launches, runs, tasks};
+use crate::records::{dispatches, launches, moves, runs, tasks};
 
 const MOST_LISTED: usize = 20;
 
 fn is_present(cx: &Cx, actor: &ActorRecord) -> Result<bool> {
-    Ok(actor.actor.kind() == ActorKind::Name || launches::of(cx, actor)?.is_some_and(|it| !it.has_ended()))
+    Ok(actor.actor.kind() == ActorKind::Name
+        || launches::of(cx, actor)?.is_some_and(|it| !it.has_ended())
+        || moves::is_moving(cx, actor)?)
 }
 
 /// Whether the next mail starts it again.

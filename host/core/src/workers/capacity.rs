@@ -3,10 +3,13 @@
 use crate::prelude::*;
 use crate::records::dispatches;
 
-/// A worker that is being released keeps its slot until its process has ended.
+/// A worker that is being released keeps its slot until its process has ended. One that is being moved has a slot on
+/// both machines.
 pub(crate) fn taken(cx: &Cx, machine: &MachineId) -> Result<u64> {
     let counts = dispatches::counts(cx, machine)?;
-    Ok([TerminalState::Active, TerminalState::ReleasePending].iter().filter_map(|it| counts.get(it)).sum())
+    let own: u64 =
+        [TerminalState::Active, TerminalState::ReleasePending].iter().filter_map(|it| counts.get(it)).sum();
+    Ok(own + MOVES.whole().all(cx.tx)?.iter().filter(|it| it.to == *machine).count() as u64)
 }
 
 pub(crate) fn has_room(machine: &MachineRecord, load: u64) -> bool {

@@ -8,7 +8,7 @@ use super::{budgets, environments};
 use crate::auth::{Caller, access, agents};
 use crate::mail::{loops, turns};
 use crate::prelude::*;
-use crate::records::{Cause, dispatches, events, launches, links, machines, orders};
+use crate::records::{Cause, dispatches, events, launches, links, machines, moves, orders};
 use crate::transfer::{bases, worktrees};
 
 /// What a caller asks to have started.
@@ -123,7 +123,7 @@ pub(crate) fn plan_for_host(
     })
 }
 
-fn bare(cx: &Cx, id: LaunchId, actor: Actor, mode: Mode, program: Program) -> Launch {
+pub(super) fn bare(cx: &Cx, id: LaunchId, actor: Actor, mode: Mode, program: Program) -> Launch {
     Launch {
         id,
         actor,
@@ -142,6 +142,7 @@ fn bare(cx: &Cx, id: LaunchId, actor: Actor, mode: Mode, program: Program) -> La
         budget: None,
         takes_over: None,
         reviews: None,
+        moved: false,
     }
 }
 
@@ -186,23 +187,31 @@ impl Planned {
         }
         let run = assignment.as_ref().map(|assignment| assignment.run.clone());
         launch.assignment = assignment;
-        let mut stored = launch.clone();
-        stored.env.iter_mut().for_each(|variable| variable.value = None);
-        if path.is_some() {
-            launch.env.insert(0, Variable { name: "PATH".into(), value: path });
-        }
-        let sent = Order::Start(Box::new(launch));
-        if size(&sent) > limits::FRAME - limits::SUBJECT {
-            let limit = limits::spelled(limits::FRAME);
-            return Err(Error::invalid(format!(
-                "the command, environment and brief are together over {limit}"
-            )));
-        }
-        orders::give_as(cx, &actor.machine, Order::Start(Box::new(stored)), Some(sent))?;
+        give_start(cx, &actor.machine, launch, path)?;
         let data = json!({"address": actor.address(), "machine": actor.machine_name});
         events::log(cx, cause, EventKind::ProcessOrdered, run.as_ref(), data)?;
         Ok(id)
     }
+}
+
+/// The values of its variables are sent, and not stored.
+pub(super) fn give_start(
+    cx: &mut Cx,
+    machine: &MachineId,
+    mut launch: Launch,
+    path: Option<String>,
+) -> Result<()> {
+    let mut stored = launch.clone();
+    stored.env.iter_mut().for_each(|variable| variable.value = None);
+    if path.is_some() {
+        launch.env.insert(0, Variable { name: "PATH".into(), value: path });
+    }
+    let sent = Order::Start(Box::new(launch));
+    if size(&sent) > limits::FRAME - limits::SUBJECT {
+        let limit = limits::spelled(limits::FRAME);
+        return Err(Error::invalid(format!("the command, environment and brief are together over {limit}")));
+    }
+    orders::give_as(cx, machine, Order::Start(Box::new(stored)), Some(sent)).map(drop)
 }
 
 /// Starts a chat whose process has ended again, under the same address. `id` is for a launch that
@@ -236,6 +245,10 @@ pub(crate) fn resume_for(
 }
 
 fn next_launch(cx: &mut Cx, actor: &mut ActorRecord, mode: Mode, id: Option<LaunchId>) -> Result<Launch> {
+    if moves::is_moving(cx, actor)? {
+        let message = format!("{} is being moved to another machine", actor.address());
+        return Err(Error::new(Code::ActorBusy, message).next("Send it mail, which follows it"));
+    }
     let id = id.unwrap_or_else(|| LaunchId::mint(cx.random()));
     let earlier = launches::of(cx, actor)?;
     let (mut program, cwd) = CHAT_PROGRAMS.linked(cx.tx, &actor.id)?;
@@ -285,7 +298,7 @@ pub(crate) fn mail_came(cx: &mut Cx, id: &ActorId) -> Result<()> {
     let Some(mut actor) = ACTORS.get(cx.tx, id)? else { return Ok(()) };
     let Some(mut launch) = launches::of(cx, &actor)? else { return Ok(()) };
     if launch.has_ended() && actor.agent.is_some() && actor.actor.kind() == ActorKind::Chat {
-        if access::may_resume(cx, &actor)? {
+        if access::may_resume(cx, &actor)? && !moves::is_moving(cx, &actor)? {
             resume(cx, &mut actor, Mode::Chat, None)?;
         }
         return Ok(());

@@ -195,6 +195,8 @@ pub(crate) fn open(
         kept: None,
         asker: None,
         is_taken_over: false,
+        other_places: Vec::new(),
+        move_failure: None,
     };
     dispatch.save(cx)?;
     task.dispatch = Some(dispatch.id.clone());

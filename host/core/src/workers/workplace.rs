@@ -31,10 +31,10 @@ impl Workplace {
     }
 }
 
-/// One for each dispatch whose process has run, oldest first.
+/// One for each place in which a dispatch's process has run, oldest first.
 pub(crate) fn all(cx: &Cx, task: &TaskId) -> Result<Vec<Workplace>> {
     let (mut places, mut made) = (Vec::new(), Vec::new());
-    for dispatch in dispatches::of_task(cx, task)? {
+    for dispatch in dispatches::of_task(cx, task)?.into_iter().flat_map(DispatchRecord::in_each_place) {
         made.extend(dispatch.worktree.clone().map(|it| (dispatch.machine.clone(), it)));
         let folder = match &dispatch.folder {
             Some(folder) => Some(folder.clone()),

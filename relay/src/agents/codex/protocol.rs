@@ -64,7 +64,14 @@ impl Codex {
             // With a sandbox named here and not by a flag, Codex would mark the folder trusted in its config.
             ("initialize", None) => {
                 let thread = match &self.plan.conversation {
-                    Some(id) => request("thread/resume", json!({"threadId": id, "excludeTurns": true})),
+                    Some(id) => {
+                        let mut params = json!({"threadId": id, "excludeTurns": true});
+                        // Otherwise it would work in, and could write to, the folders that its file names.
+                        if let Some(cwd) = &self.plan.moved_to {
+                            (params["cwd"], params["runtimeWorkspaceRoots"]) = (json!(cwd), json!([cwd]));
+                        }
+                        request("thread/resume", params)
+                    }
                     None => request("thread/start", json!({"experimentalRawEvents": true})),
                 };
                 vec![Signal::Send(json!({"method": "initialized"})), thread]

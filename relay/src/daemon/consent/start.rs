@@ -68,6 +68,7 @@ impl Start {
             budget: _,
             takes_over: _,
             reviews: _,
+            moved: _,
             worktree,
             environment,
         } = launch;

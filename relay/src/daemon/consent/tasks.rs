@@ -114,6 +114,7 @@ impl Allowance {
             budget: _,
             takes_over: _,
             reviews: _,
+            moved: _,
             resumes: _,
             env_is_whole: _,
             program,

@@ -241,3 +241,32 @@ fn the_worker_of_a_do_has_only_what_calls_here_gave() {
         assert!(!worker(other.clone()), "{other}");
     }
 }
+
+#[test]
+fn one_move_that_was_asked_for_lets_one_launch_leave_and_none_arrive() {
+    let home = tempfile::tempdir().unwrap();
+    let consent = consent(home.path());
+    let allows = |kind: &str, query: Value| {
+        let query: Query = serde_json::from_value(json!({"kind": kind, "query": query})).unwrap();
+        consent.judge_query(&query, &launch_of).is_ok()
+    };
+    let depot = |folder: &str| json!({"folder": folder, "guarded": true});
+    let leave = || {
+        allows("move", json!({"kind": "can_leave", "source": {"launch": "launch_2"}, "depot": depot("/w")}))
+    };
+    let read =
+        |launch: &str| allows("move", json!({"kind": "read", "source": {"launch": launch}, "offset": 0}));
+    let examine = |folder: &str| allows("travel", json!({"kind": "examine", "depot": depot(folder)}));
+    assert!(!leave() && !read("launch_2") && !examine("/w"));
+
+    consent.ask("move", json!({"to": "box"}));
+    assert!(leave() && !leave());
+    consent.grants.leaving("launch_2".into(), "/w".into());
+    assert!(read("launch_2") && examine("/w"));
+    assert!(!read("launch_1") && !examine("/srv/a") && !allows("move", json!({"kind": "can_arrive"})));
+
+    consent.ask("exec", json!({"command": ["make"]}));
+    assert!(
+        consent.judge(start(json!({"moved": true}))).is_none() && consent.judge(start(json!({}))).is_some()
+    );
+}

@@ -14,7 +14,7 @@ use towline_proto::landing::{LandingAnswer, LandingQuery};
 use towline_proto::link::{Context, Envelope};
 use towline_proto::records::Evidence;
 use towline_proto::transfer::{Commit, TransferQuery, base_tasks};
-use towline_proto::{TaskId, Time, secret_hash};
+use towline_proto::{LaunchId, TaskId, Time, secret_hash};
 
 use crate::prelude::*;
 use crate::{locked, versioned};
@@ -54,6 +54,8 @@ pub(crate) enum Grant {
     Diff,
     /// `clean` was run here.
     Clean,
+    /// `move` was run here, and the host has named this launch, which works in this folder.
+    Leave { launch: LaunchId, cwd: String },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -113,7 +115,7 @@ impl Grant {
     fn lasts(&self) -> Duration {
         match self {
             Self::Diff | Self::Clean => DAY / 24,
-            Self::Fetch { .. } => DAY,
+            Self::Fetch { .. } | Self::Leave { .. } => DAY,
             Self::Land { .. } | Self::Merged { .. } => 7 * DAY,
             Self::Lasting { .. } | Self::Copy { .. } => 365 * DAY,
             Self::Receive { .. } | Self::Send { .. } | Self::SendResult { .. } => 7 * DAY,
@@ -164,6 +166,21 @@ impl Grants {
         self.add(Vec::from_iter(commit.map(|commit| Grant::Reported { task, commit })));
     }
 
+    pub(in crate::daemon) fn leaving(&self, launch: LaunchId, cwd: String) {
+        self.add(vec![Grant::Leave { launch, cwd }]);
+    }
+
+    /// The host has been told what a worker's folder holds. That may be sent if the worker is being moved.
+    pub(in crate::daemon) fn examined(&self, folder: &str, commit: &Commit) {
+        if self.lets_leave(|_, cwd| cwd == folder).unwrap_or(false) {
+            self.add(vec![Grant::Send { commit: commit.clone() }]);
+        }
+    }
+
+    pub(super) fn lets_leave(&self, fits: impl Fn(&LaunchId, &str) -> bool) -> Result<bool> {
+        Ok(self.current()?.iter().any(|it| matches!(it, Grant::Leave { launch, cwd } if fits(launch, cwd))))
+    }
+
     pub(super) fn add(&self, new: Vec<Grant>) {
         if new.is_empty() {
             return;
@@ -207,7 +224,7 @@ impl Grants {
             Q::Merge { depot, furnish, .. } => !furnish && receives(&depot.folder),
             Q::Branch { depot, .. } => fetches(&depot.folder),
             // It tells only a commit's id, which `worktree list` does too, and changes no branch.
-            Q::Examine { .. } => grants.iter().any(|grant| matches!(grant, Grant::Fetch { .. })),
+            Q::Examine { depot, .. } => grants.iter().any(|grant| matches!(grant, Grant::Fetch { .. })) || self.lets_leave(|_, cwd| cwd == depot.folder)?,
             // There is a file only if its packing was allowed.
             Q::Read { .. } | Q::Discard { .. } => true,
             Q::Gather { depot, patterns } => grants.iter().any(|grant| {

@@ -15,6 +15,9 @@ pub(crate) struct AgentPlan {
     pub(crate) conversation: Option<String>,
     pub(crate) model: Option<String>,
     pub(crate) effort: Option<String>,
+    /// Its folder, if its conversation names those of another machine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) moved_to: Option<String>,
     /// Set unless it is driven over its pipes.
     pub(crate) terminal: Option<TerminalPlan>,
 }

@@ -42,6 +42,9 @@ interrupt       | {"task":"$chat"}                                  | Oot
 resume          | {"task":"$dispatch"}                              | OoK
 resume          | {"run":"$run"}                                    | OoK
 resume          | {"run":"$run","maxTime":"1h"}                     | OoK
+move            | {"task":"$dispatch","to":"second"}                | Oo
+move            | {"task":"$dispatch","to":"owner"}                 | Oo
+move            | {"task":"$dispatch","to":"partner"}               |
 review          | {"task":"$dispatch"}                              | OoK
 verdict         | {"task":"$dispatch","verdict":"approve"}          | OoK
 notify test     | {}                                                | *-VtCc
