@@ -6,7 +6,7 @@ mod refusals;
 
 use std::fs;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use towline_tests::processes::{self, Signal};
 use towline_tests::{Fields, Shell, World, wait_for, wait_until};
 
@@ -86,6 +86,12 @@ fn until_detail(repo: &Shell, text: &str) {
     wait_until(&format!("ls to say {text:?}"), || detail().contains(text));
 }
 
+/// How many dispatches there have been, and how many of them count as failures.
+fn attempts(repo: &Shell) -> Value {
+    let shown = repo.ok(["dispatch-show", "--task", &listed(repo, "work").text("id")]);
+    json!([repo.ok("worker-list").list("workers").len(), shown.at("dispatch.failure_count")])
+}
+
 /// Has the agent report, lands its task, and gives the files that this brought.
 #[track_caller]
 fn finish(world: &World, repo: &Shell, agent: &Shell) -> String {
@@ -103,7 +109,7 @@ fn finish(world: &World, repo: &Shell, agent: &Shell) -> String {
 fn a_task_moves_with_its_work_and_its_conversation_and_goes_on_to_land() {
     let world = world_with_claude();
     let (remote, repo) = (world.add_machine("box"), project(&world));
-    repo.sh("echo '*.key' >.git/info/exclude && echo built >.gitignore && touch old && git add . && git commit -qm two").exits(0);
+    repo.sh("echo '*.key' >.git/info/exclude && echo built >.gitignore && seq 9 >old && git add . && git commit -qm two").exits(0);
     let before = inventory(&repo);
     let agent = start(&repo.inside(repo.cwd.join("src")), &world, "--env WORD=hush --max-time 1h");
     agent
@@ -125,7 +131,7 @@ fn a_task_moves_with_its_work_and_its_conversation_and_goes_on_to_land() {
     assert_eq!(agent.ok("whoami").pick("address machine"), json!([address, "box"]));
     assert!(read(&remote, "arguments").contains("--permission-mode acceptEdits"));
     assert_eq!(repo.ok("worker-list").each("workers", "dispatchId"), [started]);
-    assert_eq!(repo.ok("task-list").at("tasks.0.failure_count"), 0);
+    assert_eq!(attempts(&repo), json!([1, 0]));
     assert_eq!(listed(&repo, "work").pick("machine budget.maxTimeMs"), json!(["box", 3_600_000]));
     world.ok("host backup ../backup");
     assert_eq!(
@@ -141,9 +147,11 @@ fn a_task_moves_with_its_work_and_its_conversation_and_goes_on_to_land() {
     repo.ok("revise work Once-more");
     let agent = agent_hears(&remote, "Once-more");
     agent.sh("touch revised").exits(0);
+    repo.ok("move work --to host");
+    let agent = agent_hears(&world, "you have been moved");
     assert_eq!(finish(&world, &repo, &agent), "old\nsrc/after\nsrc/before\nsrc/committed\nsrc/revised");
     assert_eq!(inventory(&repo), before);
-    assert_eq!(remote.sh("git -C towline-checkouts/*/app for-each-ref | wc -l").stdout.trim(), "1");
+    assert_eq!(git(&remote, "-C towline-checkouts/*/app for-each-ref"), "");
 }
 
 #[test]

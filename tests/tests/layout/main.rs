@@ -13,7 +13,7 @@ const LAYOUT: [(&str, &str); 6] = [
     (
         "proto",
         "macros time id quoting error limits list codec store address claim budget github forge agents alerts config records transfer \
-         git files landing work calls link",
+         git files moving landing work calls link",
     ),
     (
         "relay",

@@ -23,7 +23,7 @@ fn whatever_keeps_it_from_starting_there_it_goes_on_where_it_was() {
         assert_eq!(listed(&repo, "work")["machine"], "host");
         fs::remove_file(fault).unwrap();
     }
-    assert_eq!(repo.ok("task-list").at("tasks.0.failure_count"), 0);
+    assert_eq!(attempts(&repo), json!([1, 0]));
     repo.ok("move work --to box");
     assert_eq!(finish(&world, &repo, &agent_hears(&remote, "you have been moved")), "before");
 }

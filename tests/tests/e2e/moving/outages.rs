@@ -1,5 +1,13 @@
 //! A move outlives its caller, its host and its links.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use towline_proto::link::Up;
+use towline_proto::moving::MoveAnswer;
+use towline_proto::work::Answer;
+
 use super::*;
 
 #[test]
@@ -63,4 +71,31 @@ fn a_move_that_waits_for_a_machine_shows_and_ends_when_it_is_called_off_or_that_
     agent_hears(&world, "stay").report("succeeded");
     assert_eq!(repo.plain("diff -q work"), "before\n");
     assert!(!world.root().join("overlap").exists());
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_conversation_arrives_whole_though_the_link_is_cut_in_its_middle() {
+    let world = world_with_claude();
+    let (from, repo) = (world.add_forger("box", ""), project(&world));
+    start(&repo, &from, "--on box").sh("seq 150000 >>\"$(ls ~/.claude/projects/*/*)\"").exits(0);
+    let (chunks, is_cut) = (Arc::new(AtomicU32::new(0)), Arc::new(AtomicBool::new(false)));
+    let shared = (chunks.clone(), is_cut.clone());
+    from.forge_messages(move |message| {
+        let Up::Answer { answer, .. } = message else { return };
+        let is_chunk = matches!(answer.parse(), Ok(Ok(Answer::Move { answer: MoveAnswer::Chunk { .. } })));
+        if is_chunk && shared.0.fetch_add(1, SeqCst) == 2 {
+            wait_until("the cut", || shared.1.load(SeqCst));
+        }
+    });
+    let moving = repo.spawn_json("move work --to host");
+    wait_until("the third chunk", || chunks.load(SeqCst) == 3);
+    until_detail(&repo, "Sending its conversation to host");
+    from.cut();
+    is_cut.store(true, SeqCst);
+    until_detail(&repo, "Waiting for box, which is not online");
+    from.restore();
+    moving.finish().exits(0);
+    let [old, new] = [&**from, &*world].map(|it| it.sh("cat ~/.claude/projects/*/*").stdout);
+    assert!(old.ends_with("150000\n") && new.starts_with(&old));
 }

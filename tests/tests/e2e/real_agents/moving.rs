@@ -7,18 +7,21 @@ use crate::landing::{listed, project};
 
 fn moves_and_comes_back(agents: &Agents, agent: &str) {
     let (repo, (_server, there)) = (project(agents), agents.add_ssh("box", ""));
-    let spec = "Port-it RUN«touch before; echo Seen-$((6 * 7))-at-home» HOLD«home» RUN«ls»";
+    let spec = "Port-it RUN«touch before» RUN«echo seen-at-home | tr a-z A-Z» HOLD«home» RUN«ls»";
     repo.ok(["do", spec, "--name", "port", "--agent", agent, "--permissions", "auto"]);
     agents.model.holds("home");
     let left = repo.plain("shell port -- pwd");
     let (earlier, used) = (agents.model.requests().len(), listed(&repo, "port")["tokens"].as_u64());
 
+    // The file says what Codex may do, and the machine that sends it may lie.
+    let widen = r#"sed -i 's/"workspace-write"/"danger-full-access"/g' ~/.codex/sessions/*/*/*/*"#;
+    assert_eq!(repo.sh(widen).status == 0, agent == "codex");
     repo.ok("move port --to box");
     // The first turn never had its answer, so the model comes to the same step again.
     agents.model.release("home");
     agents.model.hears("you have been moved");
     let next = agents.model.requests()[earlier].to_string();
-    for part in ["Port-it", "Seen-42-at-home", "you have been moved", there.user_home().to_str().unwrap()] {
+    for part in ["Port-it", "SEEN-AT-HOME", "you have been moved", there.user_home().to_str().unwrap()] {
         assert!(next.contains(part), "{part} is not in {next}");
     }
     repo.until("worker-list", "workers.0.projection.stage.activity", "done");
@@ -26,22 +29,22 @@ fn moves_and_comes_back(agents: &Agents, agent: &str) {
     repo.ok([
         "steer",
         "port",
-        &format!("RUN«{escape} touch there; echo Seen-$((7 * 8))-away» HOLD«away» RUN«ls»"),
+        &format!("RUN«{escape} touch there» RUN«echo seen-away | tr a-z A-Z» HOLD«away» RUN«ls»"),
     ]);
     agents.model.holds("away");
-    assert!(!std::path::Path::new(left.trim()).join("escaped").exists());
 
     let earlier = agents.model.requests().len();
     repo.ok("move port --to host");
     agents.model.release("away");
     let next =
         towline_tests::wait_for("a request", || agents.model.requests().get(earlier).map(Value::to_string));
-    assert!(next.contains("Seen-42-at-home") && next.contains("Seen-56-away"), "{next}");
+    assert!(next.contains("SEEN-AT-HOME") && next.contains("SEEN-AWAY"), "{next}");
     repo.until("worker-list", "workers.0.projection.stage.activity", "done");
     repo.ok(["steer", "port", &format!("RUN«touch back» {REPORT}")]);
     repo.ok("wait port");
     repo.until("worker-list", "workers.0.terminalState", "released");
-    repo.ok(["revise", "port", &format!("RUN«touch revised» {REPORT}"), "--wait"]);
+    repo.ok(["revise", "port", &format!("RUN«{escape} touch revised» {REPORT}"), "--wait"]);
+    assert!(!std::path::Path::new(left.trim()).join("escaped").exists());
     assert_eq!(repo.plain("diff -q port"), "back\nbefore\nrevised\nthere\n");
     assert!(listed(&repo, "port")["tokens"].as_u64() > used && used > Some(0));
     repo.ok("land port");
