@@ -30,6 +30,9 @@ fn step(cx: &mut Cx) -> Result<bool> {
     } else if let Some(id) = cx.host.effects.changed_machines.pop_first() {
         follow_machine(cx, id)?;
     } else if let Some(id) = cx.host.effects.tasks.pop_first() {
+        if cx.memory::<Timers>().paused_until.is_some() {
+            moving::cancel(cx, &id, "every worker was stopped")?;
+        }
         moving::follow(cx, &id)?;
         queue::follow_task(cx, &id)?;
     } else if let Some(start) = next_in_line(cx)? {

@@ -5,10 +5,10 @@ use crate::auth::{Caller, agents};
 use crate::calls::{Flow, Next, Rule, Step, Wakeup};
 use crate::mail::{leases, loops};
 use crate::prelude::*;
-use crate::records::{events, links, orders};
+use crate::records::{dispatches, events, links, orders};
 use crate::workers::launching::{self, Wanted};
 use crate::workers::placement::search::Flags;
-use crate::workers::{approvals, placement};
+use crate::workers::{approvals, moving, placement};
 
 fn find(cx: &Cx, caller: &Caller, id: &str) -> Result<Process> {
     Process::at(cx, caller, id, ActorKind::Chat)
@@ -40,6 +40,9 @@ fn shown(cx: &Cx, step: Step<Process>) -> Result<Step<ChatReply>> {
 /// Orders a chat's stop.
 fn close(cx: &mut Cx, caller: &Caller, mut process: Process) -> Result<Progress> {
     process.launch.stop(cx)?;
+    if let Some(dispatch) = dispatches::of_launch(cx, &process.launch)? {
+        moving::cancel(cx, &dispatch.task, "its chat was closed")?;
+    }
     events::log(cx, caller, EventKind::ChatClosed, None, json!({"address": process.actor.address()}))?;
     Ok(Progress::Launch(process.launch.id))
 }

@@ -92,6 +92,12 @@ pub(crate) fn follow(cx: &mut Cx, task: &TaskId) -> Result<()> {
     go_back(cx, record, actor, &why)
 }
 
+/// Somebody wants the task's process ended, so a move of it is to start no other. The task is set aside.
+pub(crate) fn cancel(cx: &mut Cx, task: &TaskId, why: &str) -> Result<()> {
+    let dispatch = DISPATCHES.find(cx.tx, MOVES.get(cx.tx, task)?.map(|it| it.dispatch))?;
+    dispatch.map_or(Ok(()), |mut dispatch| dispatch.cancel(cx, why))
+}
+
 /// Starts the chat again where it was.
 fn go_back(cx: &mut Cx, record: MoveRecord, mut actor: ActorRecord, why: &str) -> Result<()> {
     let dispatch = give_up(cx, record, why)?;

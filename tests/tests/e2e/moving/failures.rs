@@ -63,3 +63,22 @@ fn a_task_that_is_dropped_on_its_way_starts_nowhere_and_is_cleaned_on_both_machi
     assert_eq!(world.sh("ls -d ../*/towline-worktrees/*/*; wc -l <../pids").stdout, "1\n");
     assert_eq!(git(&repo, "show $(git for-each-ref --format='%(refname)' refs/towline):before"), "work");
 }
+
+#[test]
+#[ignore = "needs git"]
+fn a_worker_that_is_closed_or_stopped_on_its_way_is_not_started_again() {
+    for (line, event) in [("chat rm CHAT", "chat_closed"), ("host stop --all", "host_stopped")] {
+        let world = world_with_forgetful_agent();
+        let (_remote, repo) = (world.add_machine("box"), project(&world));
+        let address = start(&repo, &world, "").ok("whoami").text("address");
+        let release = hold_keeper(&world);
+        let _moving = repo.spawn("move work --to box");
+        until_detail(&repo, "Its process is ending");
+        let ending = repo.spawn(line.replace("CHAT", &address));
+        wait_until(event, || repo.plain("events --cursor 0").contains(event));
+        release();
+        ending.finish().exits(0);
+        assert_eq!(listed(&repo, "work").pick("state next"), json!(["needs_you", "towline retry work"]));
+        assert_eq!(read(&world, "../pids").lines().count(), 1);
+    }
+}
