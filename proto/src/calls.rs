@@ -23,6 +23,7 @@ mod listing;
 mod live_view;
 mod machines;
 mod mail;
+mod moving;
 mod plans;
 mod repo_defaults;
 mod reviews;
@@ -39,8 +40,8 @@ pub use crate::records::{Confinement, Warning};
 pub use {
     actors::*, alerts::*, answering::*, assigning::*, backups::*, call::*, chats::*, explain::*, gates::*,
     github::*, hosting::*, inspecting::*, landing::*, listing::*, live_view::*, machines::*, mail::*,
-    plans::*, repo_defaults::*, reviews::*, runs::*, status::*, steering::*, tasks::*, team::*, terminals::*,
-    workers::*, worktrees::*,
+    moving::*, plans::*, repo_defaults::*, reviews::*, runs::*, status::*, steering::*, tasks::*, team::*,
+    terminals::*, workers::*, worktrees::*,
 };
 
 /// Calls `$each! { Type = "words", Effect, Reply, Topic; … }` with the table of verbs. The topic is its
@@ -70,6 +71,7 @@ macro_rules! with_verbs {
             Steer = "steer", Change, SteerReply, Steering;
             Interrupt = "interrupt", Change, InterruptReply, Steering;
             Resume = "resume", Change, ResumeReply, Steering;
+            MoveTask = "move", Change, MoveReply, Steering;
             Review = "review", Change, ReviewReply, Steering;
             GiveVerdict = "verdict", Queued, ReviewReply, Steering;
 

@@ -14,11 +14,12 @@ mod repo;
 mod review;
 mod round;
 mod spending;
+mod task_move;
 mod text;
 mod work;
 
 pub use self::github::*;
 pub(crate) use self::{
     actor::*, alert::*, call::*, dispatch::*, host::*, landing::*, launch::*, machine::*, mail::*, repo::*,
-    review::*, round::*, spending::*, text::*, work::*,
+    review::*, round::*, spending::*, task_move::*, text::*, work::*,
 };

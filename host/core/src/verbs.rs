@@ -19,6 +19,7 @@ mod landing;
 mod listing;
 mod live_view;
 mod machines;
+mod moving;
 mod picking;
 mod plans;
 mod processes;
