@@ -7,6 +7,7 @@ mod questions;
 #[cfg(test)]
 mod tests;
 mod tracking;
+mod transaction;
 mod writer;
 
 use std::future::{pending, poll_fn};

@@ -110,6 +110,7 @@ fn local_frames_keep_their_bytes() {
         Request::Status,
         Request::Stop { all: true },
         Request::Dashboard(json("{}")),
+        Request::Approach,
     ];
     check_enum("request", &requests);
     let responses = [

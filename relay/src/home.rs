@@ -182,6 +182,18 @@ mod tests {
     }
 
     #[test]
+    fn a_version_1_standby_knows_its_host_and_the_way_there() {
+        let home = Home::open(&crate::fixture("hosting/v1")).unwrap();
+        let known = home.hosting().unwrap().unwrap();
+        assert_eq!(
+            (known.epoch, known.name.as_str(), home.is_host(), home.may_host()),
+            (4, "spare", false, true)
+        );
+        let kinds = [known.candidates, known.forwarded].map(|routes| routes[0].transport.kind());
+        assert_eq!(kinds, [MachineKind::Ssh, MachineKind::Command]);
+    }
+
+    #[test]
     fn a_newer_home_is_refused() {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join(IDENTITY), r#"{"version":2}"#).unwrap();

@@ -28,9 +28,11 @@ pub(crate) struct Announcer {
     pub(crate) roster: watch::Sender<Option<Roster>>,
     /// The machines that the host fails to dial.
     unreached: watch::Receiver<BTreeSet<MachineId>>,
-    /// A hash of what each machine was last told, on which link, and how that ended.
-    told: Mutex<HashMap<MachineId, (LinkId, String, Result<()>)>>,
+    told: Mutex<HashMap<MachineId, Told>>,
 }
+
+/// The link on which a machine was last told, a hash of what it was told, and how that ended.
+type Told = (LinkId, String, Result<()>);
 
 impl Announcer {
     pub(crate) fn new(role: Role, engine: Engine, unreached: watch::Receiver<BTreeSet<MachineId>>) -> Self {

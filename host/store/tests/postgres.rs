@@ -116,3 +116,14 @@ fn a_record_is_never_overwritten_and_a_newer_format_is_refused() {
     );
     assert_eq!(keys(&server), "kept");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn tables_of_version_1_are_read_and_written() {
+    let (server, home) = (Server::start(), tempfile::tempdir().unwrap());
+    server.sql(include_str!("../../../tests/fixtures/postgres/v1.sql"));
+    let mut store = take(candidate(&server, home.path(), "a"));
+    assert_eq!(store.get("kept").unwrap().unwrap(), "\"é\"".as_bytes());
+    put(&mut store, "new").unwrap();
+    assert_eq!((keys(&server).as_str(), store.is_behind()), ("kept new", false));
+}

@@ -79,7 +79,7 @@ pub(crate) enum Awaiting {
         patience: Option<Duration>,
     },
     Dial {
-        route: Route,
+        route: Box<Route>,
         accept_new_host_key: bool,
     },
 }

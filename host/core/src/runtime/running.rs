@@ -352,7 +352,7 @@ fn parking(cx: &mut Cx, job: &Job, awaiting: Awaiting) -> Result<Parking> {
         Awaiting::Dial { route, accept_new_host_key } => {
             let interactive = job.caller.context.interactive;
             let dial_caller = Some(DialCaller { ticket, interactive, accept_new_host_key });
-            cx.output(Output::Dial { route, dial_caller });
+            cx.output(Output::Dial { route: *route, dial_caller });
             Parking::Dial
         }
     })

@@ -9,7 +9,7 @@ use towline_proto::work::{Assignment, Order};
 use super::repos;
 use super::steps::Transfer;
 use crate::prelude::*;
-use crate::records::{events, moves, orders};
+use crate::records::{events, links, machines, moves, orders};
 
 /// Sets out to bring the commits of a launch that is about to be ordered. If there are none that
 /// can be brought, its brief only says so.
@@ -40,6 +40,32 @@ pub(crate) fn stored(cx: &Cx, launch: &LaunchId) -> Result<Option<(Transfer, Str
 
 pub(crate) fn is_wanted(cx: &Cx, launch: &LaunchId) -> Result<bool> {
     Ok(LAUNCHES.get(cx.tx, launch)?.is_some_and(|launch| !launch.has_ended() && !launch.stop_ordered))
+}
+
+/// A checkout that may have been sent the commit for which a transfer waits on the machine `away`.
+///
+/// Only a commit that a trusted machine named as a base is looked for, and only on its member's machines.
+/// Otherwise a worker could report the id of somebody's commit, and have it brought.
+pub(crate) fn substitute(cx: &Cx, transfer: &Transfer, away: &MachineId) -> Result<Option<RepoRecord>> {
+    let Some(item) =
+        transfer.item().filter(|it| it.from == *away && it.of.is_none() && transfer.to.machine != *away)
+    else {
+        return Ok(None);
+    };
+    let source = MACHINES.get(cx.tx, away)?.filter(|it| it.trusted);
+    let Some((source, repo)) = source.zip(repos::at(cx, away, &item.depot.folder)?) else { return Ok(None) };
+    for MachineRecord { id, member, .. } in machines::all(cx)? {
+        let is_new = id != transfer.to.machine && !transfer.substitutes.contains(&id);
+        if is_new
+            && member == source.member
+            && links::is_online(cx, &id)
+            && let Some(checkout) =
+                repos::related(cx, &id, &repo)?.or(repos::matching(cx, &id, repo.origin.as_deref())?)
+        {
+            return Ok(Some(checkout));
+        }
+    }
+    Ok(None)
 }
 
 /// Lets the launch go on, or has it fail.

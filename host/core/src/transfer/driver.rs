@@ -235,7 +235,9 @@ impl Running {
                 return Ok(true);
             }
             State::Awaiting(machine)
-                if cx.memory::<Transfers>().away.contains_key(machine) && !is_late(cx, self) =>
+                if cx.memory::<Transfers>().away.contains_key(machine)
+                    && !is_late(cx, self)
+                    && bases::substitute(cx, &self.transfer, machine)?.is_none() =>
             {
                 return Ok(true);
             }
@@ -262,8 +264,13 @@ impl Running {
                     self.transfer.hear(Err(error));
                     continue;
                 }
+                Err(_) if self.transfer.return_to_source() => continue,
                 Err(error) => error,
             };
+            if let Some(checkout) = bases::substitute(cx, &self.transfer, &machine)? {
+                self.transfer.substitute(checkout);
+                continue;
+            }
             cx.host.memory.get_mut::<Transfers>().away.entry(machine.clone()).or_insert(cx.now);
             self.state = State::Awaiting(machine);
             if error.code == Code::LinkDown && !is_late(cx, self) {

@@ -1,8 +1,10 @@
 //! Bringing commits to one repository, one question at a time. No link, store or clock is used here.
 
+use std::mem::replace;
+
 use towline_proto::transfer::{
-    BranchChange, CHUNK, Commit, Conflicts, CopiedFile, LARGEST_BUNDLE, MOST_ANCESTORS, Part, TransferAnswer,
-    TransferQuery, Work,
+    BranchChange, CHUNK, Commit, Conflicts, CopiedFile, LARGEST_BUNDLE, MOST_ANCESTORS, Part, RepoFolder,
+    TransferAnswer, TransferQuery, Work,
 };
 use towline_proto::work::{Answer, Query};
 
@@ -32,6 +34,10 @@ pub(crate) struct Transfer {
     failures: u32,
     /// A bundle did not unpack, perhaps because the receiver's history has a gap.
     sends_all: bool,
+    /// The item's own source, while another machine is asked in its place.
+    away_source: Option<(MachineId, RepoFolder)>,
+    /// The machines that have been asked in its place.
+    pub(crate) substitutes: Vec<MachineId>,
     /// The bytes of bundles that it has passed on.
     pub(crate) carried: u64,
     /// By the place of their items.
@@ -82,6 +88,8 @@ impl Transfer {
             stage,
             failures: 0,
             sends_all: false,
+            away_source: None,
+            substitutes: Vec::new(),
             carried: 0,
             branches,
             base: None,
@@ -95,6 +103,8 @@ impl Transfer {
     }
 
     fn next_item(&mut self) -> Stage {
+        self.return_to_source();
+        self.substitutes.clear();
         (self.at, self.failures, self.sends_all) = (self.at + 1, 0, false);
         self.skip_missed();
         Stage::Begin
@@ -120,6 +130,24 @@ impl Transfer {
     pub(crate) fn restart_item(&mut self) {
         self.conversation.iter_mut().for_each(ConversationCopy::restart);
         self.stage = Stage::Begin;
+    }
+
+    /// Asks for the present item in another checkout. If that fails, its own source is awaited again.
+    pub(crate) fn substitute(&mut self, RepoRecord { machine, path, .. }: RepoRecord) {
+        let item = &mut self.items[self.at];
+        let depot = RepoFolder { folder: path, guarded: item.depot.guarded };
+        self.substitutes.push(machine.clone());
+        self.away_source = Some((replace(&mut item.from, machine), replace(&mut item.depot, depot)));
+        self.stage = Stage::Begin;
+    }
+
+    /// False if it was asking no substitute.
+    pub(crate) fn return_to_source(&mut self) -> bool {
+        let Some(source) = self.away_source.take() else { return false };
+        let item = &mut self.items[self.at];
+        (item.from, item.depot) = source;
+        self.stage = Stage::Begin;
+        true
     }
 
     /// The bytes that have arrived, and how many there are.
@@ -403,6 +431,9 @@ impl Transfer {
     }
 
     fn fail_once(&mut self, error: Error) -> Stage {
+        if self.return_to_source() {
+            return Stage::Begin;
+        }
         self.failures += 1;
         if self.failures >= TRIES || error.code == Code::Forbidden {
             self.give_up(error);

@@ -76,7 +76,7 @@ impl Flow for MachineAdd {
             max_workers: None,
         };
         machine.save(cx);
-        let awaiting = Awaiting::Dial { route, accept_new_host_key: self.accept_new_host_key };
+        let awaiting = Awaiting::Dial { route: route.into(), accept_new_host_key: self.accept_new_host_key };
         Ok(Step::Later { progress: Progress::Machine(machine.id), awaiting })
     }
 
@@ -134,7 +134,8 @@ impl Flow for MachineConnect {
         if let (Transport::Ssh { agent, .. }, true) = (&mut route.transport, has_its_agent) {
             *agent = caller.context.ssh_agent.clone().or(agent.take());
         }
-        let awaiting = Awaiting::Dial { route: route.clone(), accept_new_host_key: self.accept_new_host_key };
+        let awaiting =
+            Awaiting::Dial { route: route.clone().into(), accept_new_host_key: self.accept_new_host_key };
         machine.save(cx);
         Ok(Step::Later { progress: Progress::Begun, awaiting })
     }

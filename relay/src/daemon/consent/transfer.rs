@@ -220,11 +220,17 @@ impl Grants {
             Q::Holds { depot, .. }
             | Q::Known { depot, .. }
             | Q::Write { depot, .. }
-            | Q::Unpack { depot, .. } => fetches(&depot.folder) || receives(&depot.folder) || lands(&grants, &depot.folder, false) || pulls(&grants, &depot.folder, true),
+            | Q::Unpack { depot, .. } => {
+                let folder = &depot.folder;
+                fetches(folder) || receives(folder) || lands(&grants, folder, false) || pulls(&grants, folder, true)
+            }
             Q::Merge { depot, furnish, .. } => !furnish && receives(&depot.folder),
             Q::Branch { depot, .. } => fetches(&depot.folder),
             // It tells only a commit's id, which `worktree list` does too, and changes no branch.
-            Q::Examine { depot, .. } => grants.iter().any(|grant| matches!(grant, Grant::Fetch { .. })) || self.lets_leave(|_, cwd| cwd == depot.folder)?,
+            Q::Examine { depot, .. } => {
+                grants.iter().any(|grant| matches!(grant, Grant::Fetch { .. }))
+                    || self.lets_leave(|_, cwd| cwd == depot.folder)?
+            }
             // There is a file only if its packing was allowed.
             Q::Read { .. } | Q::Discard { .. } => true,
             Q::Gather { depot, patterns } => grants.iter().any(|grant| {

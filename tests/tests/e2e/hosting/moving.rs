@@ -57,21 +57,27 @@ fn a_plan_finishes_on_two_ssh_boxes_while_the_laptop_is_frozen_and_lands_when_it
             "tasks.{name} = {{ spec = 'Add {name}', on = ['{on}'], deps = [{deps}], command = {command} }}\n"
         )
     };
+    // So the second box has nothing while the laptop is awake, and must take the base from the first.
+    world.ok("machine set two --max-workers 0");
     let tasks =
-        [step("a", "one", ""), step("b", "two", "'a'"), step("c", "one", "'b'"), step("d", "two", "'a'")];
+        [step("a", "one", ""), step("b", "two", "'a'"), step("c", "one", "'b'"), step("d", "two", "")];
     let plan = format!(
         "version = 1\nname = 'p'\ndefaults = {{ land = true, report_exit = true }}\n{}",
         tasks.concat()
     );
     let run = repo.ok(["plan", "apply", &world.write("plan.toml", plan)]).text("runId");
-    wait_until("the first task to run, and the base to have been sent", || {
-        listed(&repo, "a")["state"] == "working"
-            && repo.ok("events --kind base_arrived").list("events").len() == 2
+    wait_until("the first task to run", || {
+        repo.ok("events --kind base_arrived").list("events").len() == 1
+            && listed(&repo, "a")["state"] == "working"
     });
 
     let laptop = processes::mentioning(&format!("TOWLINE_HOME={}", world.home().display()));
     assert!(laptop.contains(&daemon(&world).unwrap()));
     laptop.iter().for_each(|pid| processes::signal(*pid, Signal::STOP));
+    one.ok("machine set two --max-workers 2");
+    wait_until("the base to reach the second box", || {
+        one.ok("events --kind base_arrived").list("events").len() == 2
+    });
     world.write("go", "");
     wait_until("every task to be done", || {
         one.ok(format!("task-list --run {run}")).each("tasks", "status") == ["completed"; 4]
