@@ -32,6 +32,9 @@ struct Runtime {
     pid: Option<u32>,
     /// The machine that is the host, while it is in reach.
     machine: Option<Name>,
+    /// Why it is out of reach, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -54,6 +57,7 @@ impl Presence {
                 runtime_id: home.map(|home| home.host.clone()),
                 pid,
                 machine: relay.and_then(|relay| relay.host_machine.clone()),
+                reason: relay.and_then(|relay| relay.outage.clone()),
             },
             relay: relay.filter(|_| is_remote).map(|relay| Relay {
                 pid: relay.pid,
@@ -72,13 +76,15 @@ impl Presence {
         page.line(match (&pid, &self.relay) {
             (Some(ready), _) => ready,
             (None, Some(_)) => "The host is out of reach; it links again by itself",
+            (None, None) if self.runtime.reason.is_some() => "The host is not taking calls",
             (None, None) if self.is_remote => "This machine's relay is not running; the next call starts it",
             (None, None) => "The host is not running; the next call starts it",
         });
         let relay = self.relay.as_ref().map(|Relay { pid, machine, queued }| {
             format!("{machine}, as pid {pid}, with {}", counted(queued, "queued call"))
         });
-        page.fields([("Home", self.home.clone().unwrap_or_default()), ("Relay", relay.unwrap_or_default())]);
+        let fields = [("Reason", self.runtime.reason.clone()), ("Home", self.home.clone()), ("Relay", relay)];
+        page.fields(fields.map(|(name, value)| (name, value.unwrap_or_default())));
     }
 }
 

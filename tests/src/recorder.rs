@@ -54,6 +54,7 @@ fn answer(stream: &mut UnixStream, home: &Home, requests: &Mutex<Vec<Request>>) 
                 running: 0,
                 host_pid: Some(0),
                 host_machine: None,
+                outage: None,
             };
             Response::Status(Json::new(&status))
         }

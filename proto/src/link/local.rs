@@ -77,5 +77,8 @@ shapes! {
         /// The host's machine, while the link is up.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub host_machine: Option<Name>,
+        /// Why the link is down, if that is known.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub outage: Option<String>,
     }
 }

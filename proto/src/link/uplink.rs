@@ -212,6 +212,11 @@ impl Uplink {
         self.lose_touch(now, Link::Down(refusal));
     }
 
+    /// Why the link is down, if that is known.
+    pub fn refusal(&self) -> Option<&Error> {
+        if let Link::Down(refusal) = &self.link { refusal.as_ref() } else { None }
+    }
+
     pub fn set_patience(&mut self, patience: Duration) {
         self.patience = patience;
     }

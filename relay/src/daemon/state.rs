@@ -115,6 +115,7 @@ impl Daemon {
             running: self.launches.running().len() as u64,
             host_pid,
             host_machine: host_pid.and_then(|_| locked(&self.host_machine).clone()),
+            outage: self.uplink.with(|uplink, _| uplink.refusal().map(|it| it.message.clone())),
         }
     }
 

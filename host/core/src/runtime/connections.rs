@@ -64,7 +64,7 @@ fn admit(cx: &Cx, machine: &MachineId, hello: &RelayHello) -> Result<MachineReco
         return Err(Error::new(Code::InvalidHome, message).next("Give each machine its own --remote-home"));
     }
     if hello.epoch > cx.host.epoch {
-        let message = "this relay has served a newer host, so this host's store is out of date";
+        let message = "this relay has served the host since a later restore or move, so this host's store is out of date";
         return Err(Error::new(Code::VersionMismatch, message));
     }
     Ok(machine)

@@ -71,6 +71,7 @@ fn while_the_database_is_away_calls_fail_clearly_or_queue_and_all_recovers() {
     }
     let refusal = world.refused("link_down", "run-list");
     assert!(refusal.text("message").contains("cannot use the database"), "{refusal}");
+    assert!(world.plain("status").contains("cannot use the database"));
     assert_eq!(world.ok("host stop")["stopped"], true);
     assert_eq!(world.ok("send --to reader --subject 3")["queued"], true);
     assert!(waiting.is_running());
@@ -95,7 +96,10 @@ fn a_database_that_comes_back_with_fewer_commits_is_treated_as_a_restore() {
     server.fall_back();
     wait_until("a warning", || world.json("status").stdout.contains("The database has lost commits"));
     assert_eq!(world.ok("events --kind host_restored").list("events").len(), 1);
-    assert!(world.named("admin").take_mail()[0].text("subject").contains("box runs processes"));
+    let admin = world.named("admin");
+    wait_until("word of the unknown worker", || {
+        subjects(&admin).iter().any(|it| it.starts_with("box runs processes"))
+    });
     let worker = world.worker("--spec Work --on box");
     worker.report("succeeded");
     assert_eq!(world.ok(format!("task-list --run {run}")).each("tasks", "status"), ["completed"]);

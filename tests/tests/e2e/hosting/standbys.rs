@@ -45,8 +45,9 @@ fn a_standby_takes_over_unaided_and_every_kind_of_machine_follows() {
 
     let senders = [&**standby, &dialled, &joined];
     let sent = under_load(&senders, || {
+        let host = world.host_pid();
         network.refuse();
-        processes::kill(world.host_pid());
+        processes::kill(host);
         senders.iter().for_each(|shell| until_hosted_on(shell, "spare"));
     });
     // It can serve no more, but it finds the new host.
