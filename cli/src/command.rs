@@ -126,6 +126,13 @@ impl Invocation {
                 mistake.message
             ));
         }
+        if let Some(host) = caller.is_name().then(|| home.host_that_ignores_a_recent_edit()).flatten() {
+            let file = home.config_file();
+            self.console.warn(&format!(
+                "the host has moved to {host} and reads the config.toml there, so it does not see your change to {}",
+                file.display()
+            ));
+        }
         Ok(Client::new(caller, home))
     }
 }

@@ -19,7 +19,7 @@ use crate::engine::{Engine, Requests};
 use crate::github::GithubQueue;
 use crate::hosting::announcing::Announcer;
 use crate::hosting::jobs::Jobs;
-use crate::hosting::{Role, incoming, receiving, seeking, standby};
+use crate::hosting::{Role, database, incoming, receiving, seeking, standby};
 use crate::links::{Dialler, Link, TeamListener};
 use crate::{alerts, backup};
 
@@ -132,7 +132,12 @@ async fn host(role: &Role, relay: &Relay, engine: Engine, mut requests: Requests
     let mut own_link = pin!(link_own_relay(relay, &engine, &home.machine, &reopened));
     let mut stop_requested = pin!(relay.stop_requested());
     let mut upkeep = pin!(async {
-        tokio::join!(backup::keep_up(home, &engine), announcer.keep_announcing(), engine.watch_lease())
+        tokio::join!(
+            backup::keep_up(home, &engine),
+            announcer.keep_announcing(),
+            engine.watch_lease(),
+            database::keep_current(home, engine.lease())
+        )
     });
     let (mut stopping, mut ending) = (false, Ending::Stopped);
     loop {

@@ -1,6 +1,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 use towline_proto::Name;
+use towline_proto::calls::StoreKind;
 use towline_proto::records::{LinkState, Machine};
 use towline_relay::{Home, client};
 
@@ -51,6 +52,7 @@ impl Command for Uninstall {
         if !self.yes {
             Progress::confirm(&action(home.as_ref()))?;
         }
+        let keeps_record = home.as_ref().is_some_and(has_database);
         if let Some(home) = home {
             if home.is_host() {
                 remove_machines(&caller, &home, &mut reply)?;
@@ -76,6 +78,11 @@ impl Command for Uninstall {
             if reply.files.is_empty() && reply.removed.is_none() {
                 page.line("Nothing to remove");
             }
+            if keeps_record {
+                page.line(
+                    "Kept the record in PostgreSQL. To delete it: DROP TABLE towline_head, towline_records",
+                );
+            }
             for Kept { machine, path } in &reply.worktrees {
                 page.line(format!("Kept the worktree {path} on {machine}"));
             }
@@ -84,9 +91,14 @@ impl Command for Uninstall {
     }
 }
 
+fn has_database(home: &Home) -> bool {
+    home.is_host() && home.hosting().is_ok_and(|it| it.is_some_and(|it| it.store == StoreKind::Postgres))
+}
+
 fn action(home: Option<&Home>) -> String {
     let Some(home) = home else { return "delete the skills and commands that Towline has installed".into() };
     let also = match (home.is_host(), home.is_first_host()) {
+        (true, _) if has_database(home) => ", with every linked relay, but not the record in PostgreSQL",
         (true, _) => ", with every run, message and linked relay",
         (false, true) => ", but not the host, which has moved and can be uninstalled on its own machine",
         (false, false) => "",

@@ -98,7 +98,8 @@ impl Announcer {
                     .iter()
                     .filter(|it| it.added_from.is_none() && unreached.contains(&it.machine));
                 hosting.forwarded.extend(routes.cloned());
-            } else if !is_standby {
+            // An earlier host keeps them, to tell a first host that has slept through a move.
+            } else if !roster.trusted.contains(machine) {
                 hosting.candidates.clear();
             }
             Query::Hosting {

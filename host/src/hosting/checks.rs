@@ -27,7 +27,8 @@ pub(super) async fn examine(
     listen: Option<SocketAddr>,
 ) -> Result<Findings> {
     let config = Home::parse_config(&files::config(files), "the host's config.toml".as_ref())?;
-    let mut checks = Vec::new();
+    let place = format!("as the host it reads {}", home.config_file().display());
+    let mut checks = vec![check("config", Ok(place), "")];
     if let Some(saved) = files::contents(files, files::DATABASE_URL) {
         let (url, home) = (database::url_among(home, &config, Some(saved))?, home.clone());
         blocking(move || database::connect(&home, &url)?.look()).await.map_err(|error| {

@@ -1,15 +1,18 @@
 //! Where a home finds its database.
 
 use std::fs;
+use std::future::pending;
 use std::io::ErrorKind;
+use std::time::Duration;
 
 use towline_proto::calls::StoreKind;
 use towline_proto::config::Config;
 use towline_proto::{Code, Error, Result, Secret};
 use towline_relay::{Home, variables, versioned};
-use towline_store::{Candidate, Database};
+use towline_store::{Candidate, Database, Lease};
 
 use super::files::DATABASE_URL;
+use crate::engine::blocking;
 
 fn text(bytes: &[u8]) -> Secret {
     Secret(encoding_rs::UTF_8.decode(bytes).0.trim().into())
@@ -39,6 +42,33 @@ pub(super) fn url(home: &Home) -> Result<Secret> {
 /// It blocks.
 pub(super) fn connect(home: &Home, url: &Secret) -> Result<Candidate> {
     Candidate::connect(Database::parse(&url.0)?, &home.path, home.host.clone(), home.machine.clone())
+}
+
+/// Has a running host use the URL as it is now.
+pub(super) async fn reload(home: &Home, lease: Lease) -> Result<()> {
+    let url = url(home)?;
+    blocking(move || lease.redirect(Database::parse(&url.0)?)).await
+}
+
+/// Follows a URL that changes, such as for a new password. It never ends.
+pub(crate) async fn keep_current(home: &Home, lease: Option<Lease>) {
+    let Some(lease) = lease else { return pending().await };
+    let (mut in_use, mut last_error) = (None, None);
+    loop {
+        let now = url(home).ok();
+        if now != in_use {
+            let error = reload(home, lease.clone()).await.err();
+            match &error {
+                None => in_use = now,
+                Some(cause) if error != last_error => {
+                    tracing::warn!("the database's earlier URL stays in use: {cause}")
+                }
+                Some(_) => {}
+            }
+            last_error = error;
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
 }
 
 /// Keeps a URL in the home, for a host that is started with another environment. One that would not serve is refused.

@@ -76,6 +76,11 @@ pub(super) fn install(home: &Home, files: &Files) -> Result<()> {
     write(&home.path, files)
 }
 
+pub(super) fn remove_url(home: &Home) -> Result<()> {
+    let file = home.path.join(DATABASE_URL);
+    checked::remove(&file).map_err(Error::io(format_args!("cannot delete {}", file.display())))
+}
+
 /// Takes them from a machine that has no more part in the role.
 pub(super) fn uninstall(home: &Home) -> Result<()> {
     let own = home.path.join(OWN_CONFIG);

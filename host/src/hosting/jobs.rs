@@ -195,7 +195,8 @@ impl Job {
     async fn change_store(&self, store: StoreKind) -> Result<()> {
         let (Announcer { role, engine, .. }, held) = (&*self.announcer, self.held()?);
         if held.store == store {
-            return Ok(());
+            let Some(lease) = engine.lease() else { return Ok(()) };
+            return database::reload(&role.home, lease).await;
         }
         let home = role.home.clone();
         let Some(lease) = engine.lease() else {

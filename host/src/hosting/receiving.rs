@@ -97,9 +97,13 @@ async fn announced(role: &Role, hosting: Hosting, files: Option<Files>) -> Resul
         return Ok(());
     }
     files.iter().try_for_each(|files| files::install(&home, files))?;
-    let has_part = hosting.is_standby || home.is_first_host();
+    let is_standby = hosting.is_standby;
+    let has_part = is_standby || home.is_first_host();
     role.save(hosting)?;
     incoming::remove_replaced(&home)?;
+    if !is_standby {
+        files::remove_url(&home)?;
+    }
     if !has_part {
         files::uninstall(&home)?;
         incoming::remove(&home.path.join(OWN_BACKUPS))
@@ -123,7 +127,11 @@ pub(super) fn learn(role: &Role, theirs: Hosting) -> Result<()> {
     } else if known.is_none() {
         return Ok(());
     }
-    role.save(Hosting { is_standby: known.is_some_and(|known| known.is_standby), ..theirs })
+    // The new host may be out of this machine's reach, and may move back.
+    let (is_standby, mut candidates) =
+        known.map(|known| (known.is_standby, known.candidates)).unwrap_or_default();
+    candidates.retain(|ours| theirs.candidates.iter().all(|route| route.machine != ours.machine));
+    role.save(Hosting { is_standby, candidates: [theirs.candidates, candidates].concat(), ..theirs })
 }
 
 async fn receive(role: &Role, mut stream: Box<dyn Stream>) -> Result<()> {

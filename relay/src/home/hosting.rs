@@ -1,6 +1,7 @@
 //! What a home knows of who the host is. A home that has never seen the role move has no such file.
 
 use towline_proto::MachineKind;
+use towline_proto::Name;
 use towline_proto::calls::StoreKind;
 use towline_proto::hosting::Hosting;
 
@@ -51,6 +52,17 @@ impl Home {
     /// Whether this machine has the role, as far as it knows.
     pub fn is_host(&self) -> bool {
         self.hosting().map_or(self.is_first_host(), |it| it.is_some_and(|it| it.machine == self.machine))
+    }
+
+    /// The host's machine, if this one was the first and its config has been edited in the last minutes, since the move.
+    pub fn host_that_ignores_a_recent_edit(&self) -> Option<Name> {
+        let changed = |file: PathBuf| file.metadata().and_then(|it| it.modified()).ok();
+        let (noted, edited) = (changed(self.path.join(FILE))?, changed(self.config_file())?);
+        let is_recent =
+            edited > noted && edited.elapsed().is_ok_and(|age| age < Duration::from_secs(10 * 60));
+        let known = (is_recent && self.is_first_host()).then(|| self.hosting().ok())???;
+        // A standby's config is kept the same as the host's.
+        (known.machine != self.machine && !known.is_standby).then_some(known.name)
     }
 
     /// Whether it has the host's config and secrets, as the first host, the host or a standby.

@@ -57,6 +57,7 @@ pub(crate) fn publish(cx: &mut Cx) -> Result<()> {
         epoch: cx.host.epoch,
         first: all.iter().find(|machine| machine.kind == MachineKind::Host).map(|machine| machine.id.clone()),
         standbys,
+        trusted: all.iter().filter(|machine| machine.trusted).map(|machine| machine.id.clone()).collect(),
         joined: all
             .iter()
             .filter(|machine| machine.joined.is_some())

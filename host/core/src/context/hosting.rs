@@ -17,6 +17,7 @@ pub struct Roster {
     pub first: Option<MachineId>,
     pub routes: Vec<Route>,
     pub standbys: BTreeSet<MachineId>,
+    pub trusted: BTreeSet<MachineId>,
     pub joined: Vec<MachineId>,
     /// Where joined machines may find the host.
     pub addresses: Vec<String>,

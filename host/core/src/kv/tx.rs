@@ -133,7 +133,7 @@ impl<'a> Tx<'a> {
         let bounds = (Bound::Excluded(low.as_str()), Bound::Excluded(high.as_str()));
         let pending = self.writes.range::<str, _>(bounds);
         let entries = overlaid(self.source, pending, &low, &high, direction, limit);
-        entries.map_err(|cause| self.fail(prefix, cause))
+        entries.map_err(|cause| self.fail(if prefix.is_empty() { "the records" } else { prefix }, cause))
     }
 
     /// A record that may be damaged.

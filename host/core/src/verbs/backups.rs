@@ -22,7 +22,8 @@ impl Flow for HostBackup {
         if caller.machine.id != cx.host.setup.machine {
             return Err(Error::forbidden(
                 "a backup holds the host's keys, so it is made only on the host's machine",
-            ));
+            )
+            .next(format!("Run it on {}", crate::records::machines::host(cx)?.name)));
         }
         self.resume(cx, caller, &Progress::Begun, Wakeup::Changed)
     }

@@ -94,6 +94,17 @@ fn limits(cx: &Cx, candidate: &MachineRecord) -> Result<Vec<Check>> {
     for machine in machines::all(cx)? {
         let name = &machine.name;
         let (detail, remedy) = match machine.kind {
+            MachineKind::Host
+                if machine.id != candidate.id
+                    && !links::is_online(cx, &machine.id)
+                    && !hosting::is_standby(cx.tx, &candidate.id)? =>
+            {
+                let detail =
+                    format!("{name} is offline, so nobody knows whether it can log in to {}", candidate.name);
+                let remedy = Some(format!("Run any command on {name}, so that it links again"));
+                checks.push(Check { name: "login".into(), ok: false, detail, remedy });
+                continue;
+            }
             MachineKind::Host if machine.id != candidate.id => (
                 format!(
                     "while {name} is off, its own workers wait, and so do landing on its branches and sending its new commits"
@@ -156,10 +167,16 @@ impl Flow for HostMove {
                 }
                 let mut hosting = accept(cx, caller, &mut machine, &self.candidacy(), &examined)?;
                 // It takes a database over as a standby does, only without waiting.
-                hosting.standbys.extend((examined.store == StoreKind::Postgres).then(|| machine.id.clone()));
+                let is_added =
+                    examined.store == StoreKind::Postgres && hosting.standbys.insert(machine.id.clone());
                 hosting::save(cx, &hosting)?;
                 let MachineRecord { id, name, route, .. } = machine;
-                Ok(job(HostingJob::Move { machine: id, name, route }, Progress::Begun))
+                let progress = if is_added { Progress::Machine(id.clone()) } else { Progress::Begun };
+                Ok(job(HostingJob::Move { machine: id, name, route }, progress))
+            }
+            (Progress::Machine(added), Wakeup::JobDone(Err(error))) => {
+                hosting::forget(cx, added)?;
+                Ok(Step::Undone(error.with("host", machines::host(cx)?.name.as_str())))
             }
             (_, Wakeup::JobDone(Err(error))) => Err(error),
             _ => examine(cx, &machine, &self.candidacy(), false),
@@ -171,6 +188,7 @@ impl Flow for HostStandby {
     fn resume(&self, cx: &mut Cx, caller: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         let mut machine = named(cx, caller, &self.name, "choose a standby")?;
         match (progress, wakeup) {
+            (_, Wakeup::JobDone(_)) if self.off => reply(cx, &machine, Vec::new()),
             _ if self.off => {
                 if hosting::is_standby(cx.tx, &machine.id)? {
                     hosting::forget(cx, &machine.id)?;
@@ -181,6 +199,9 @@ impl Flow for HostStandby {
                         None,
                         json!({"machine": machine.name}),
                     )?;
+                    if machine.id != cx.host.setup.machine && links::is_online(cx, &machine.id) {
+                        return Ok(job(HostingJob::Announce(machine.id), Progress::Begun));
+                    }
                 }
                 reply(cx, &machine, Vec::new())
             }
@@ -225,6 +246,9 @@ impl Flow for HostStore {
                 let name = machines::name_of(cx, &other)?;
                 return Err(Error::invalid(format!("{name} is a standby, which needs PostgreSQL"))
                     .next(format!("towline host standby {name} --off")));
+            }
+            if self.store == Some(StoreKind::Embedded) {
+                hosting::forget(cx, &host.id)?;
             }
             Ok(job(HostingJob::Store(self.store), Progress::Begun))
         })

@@ -158,6 +158,11 @@ impl Flow for MachineRemove {
             );
         }
         let online = links::is_online(cx, &machine.id);
+        if online && !self.purge && hosting::is_standby(cx.tx, &machine.id)? {
+            let message = format!("{} is a standby, and would keep the database's password", self.name);
+            return Err(Error::new(Code::MachineBusy, message)
+                .next(format!("towline host standby {} --off", self.name)));
+        }
         if !self.force {
             let (running, active) =
                 (launches::open_on(cx, &machine.id)?.len(), dispatches::active(cx, &machine.id)?.len());

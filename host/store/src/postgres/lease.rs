@@ -31,7 +31,7 @@ impl Moment {
 
 #[derive(Clone)]
 pub struct Lease {
-    pub(super) database: Database,
+    database: Arc<Mutex<Database>>,
     pub(super) term: i64,
     /// When the last renewal was asked for. None once the lease has ended.
     renewed: Arc<Mutex<Option<Moment>>>,
@@ -40,7 +40,11 @@ pub struct Lease {
 impl Lease {
     /// It is renewed in the background until it ends, however long the writer spends on one group.
     pub(super) fn begin(database: Database, term: i64, asked: Moment) -> io::Result<Self> {
-        let lease = Self { database, term, renewed: Arc::new(Mutex::new(Some(asked))) };
+        let lease = Self {
+            database: Arc::new(Mutex::new(database)),
+            term,
+            renewed: Arc::new(Mutex::new(Some(asked))),
+        };
         let kept = lease.clone();
         std::thread::Builder::new().name("lease".into()).spawn(move || kept.keep())?;
         Ok(lease)
@@ -53,7 +57,8 @@ impl Lease {
             if self.renewed().is_none() {
                 return;
             }
-            let Ok(mut connection) = open.take().map_or_else(|| Connection::open(&self.database), Ok) else {
+            let Ok(mut connection) = open.take().map_or_else(|| Connection::open(&self.database()), Ok)
+            else {
                 continue;
             };
             let asked = Moment::now();
@@ -66,6 +71,20 @@ impl Lease {
                 Err(_) => {}
             }
         }
+    }
+
+    pub(super) fn database(&self) -> Database {
+        self.database.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Makes every later connection to `database`, if that leads to this very term, as it does with a new password.
+    pub fn redirect(&self, database: Database) -> Result<()> {
+        let renewed = Connection::open(&database).and_then(|mut it| it.query(RENEW, &[&self.term]));
+        if renewed.map_err(away)?.is_empty() {
+            return Err(away("its URL now leads to another database"));
+        }
+        *self.database.lock().unwrap_or_else(PoisonError::into_inner) = database;
+        Ok(())
     }
 
     fn renewed(&self) -> MutexGuard<'_, Option<Moment>> {
@@ -90,7 +109,7 @@ impl Lease {
     }
 
     fn change(&self, statement: &'static str, values: Values) -> Result<()> {
-        match Connection::open(&self.database)
+        match Connection::open(&self.database())
             .and_then(|mut it| it.query(statement, values))
             .map_err(away)?
             .len()
@@ -114,7 +133,7 @@ impl Lease {
     /// Deletes the tables of a record that has been [withdrawn](Self::withdraw).
     pub fn delete_record(&self) -> Result<()> {
         self.withdraw()?;
-        Connection::open(&self.database)
+        Connection::open(&self.database())
             .and_then(|mut it| it.run("DROP TABLE towline_head, towline_records"))
             .map_err(away)
     }

@@ -58,7 +58,7 @@ impl Session {
             tracing::warn!("the database did not answer: {cause}");
             let since = Instant::now();
             self.connection = loop {
-                match Connection::open(&self.lease.database) {
+                match Connection::open(&self.lease.database()) {
                     Ok(connection) => break connection,
                     Err(_) if since.elapsed() < RECONNECTING => std::thread::sleep(PAUSE),
                     Err(cause) => return Err(Fault::Away(away(cause))),
@@ -142,7 +142,7 @@ impl Store for Postgres {
     }
 
     fn snapshot(&mut self) -> Snapshot {
-        Box::new(Reader::new(Frozen::begin(&self.reader.queries.get_mut().lease.database)))
+        Box::new(Reader::new(Frozen::begin(&self.reader.queries.get_mut().lease.database())))
     }
 
     /// A host that was frozen or cut off must not answer from what it remembers.

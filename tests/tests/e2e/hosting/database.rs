@@ -58,6 +58,29 @@ fn a_live_record_moves_to_postgres_and_back_whole_and_the_password_goes_nowhere(
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_new_password_is_taken_up_and_leaves_a_laptop_that_is_no_standby() {
+    let (world, server) = (World::new(), Postgres::start());
+    let remote = world.add_machine_with("box", "--trust");
+    on_postgres(&world, &server.url());
+    let change = |password: &str| {
+        server.sql(&format!("ALTER USER towline PASSWORD '{password}'"));
+        server.url().replace(DATABASE_PASSWORD, password)
+    };
+    on_postgres(&world, &change("second"));
+    world.ok("host verify");
+
+    world.write("host/towline/url", change("third"));
+    world.write("host/towline/config.toml", "[store]\nurl_file = 'url'\n");
+    wait_until("the file to be read", || world.json("host verify").status == 0);
+    remote.wait_online();
+    world.ok("host move box");
+    wait_until("the URL to leave the laptop", || !world.home().join("database-url").exists());
+    let program = world.running(towline_tests::binary()).with("TOWLINE_HOME", remote.home());
+    assert!(program.plain("uninstall --yes").contains("Kept the record in PostgreSQL"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn while_the_database_is_away_calls_fail_clearly_or_queue_and_all_recovers() {
     let (world, mut server) = (World::new(), Postgres::start());
     let remote = world.add_machine("box");

@@ -123,6 +123,27 @@ fn a_machine_that_the_new_host_cannot_reach_is_linked_through_the_laptop() {
 }
 
 #[test]
+fn a_laptop_that_slept_through_a_second_move_finds_the_host() {
+    let world = World::new();
+    let [one, two] = ["one", "two"].map(|name| world.add_machine_with(name, "--trust"));
+    let moved = world.ok("host move one");
+    assert!(moved.to_string().contains(one.home().join("config.toml").to_str().unwrap()), "{moved:#}");
+    world.until("machine list", "machines.2.state", "online");
+    wait_until("an edit of the laptop's config to be warned of", || {
+        world.write("host/towline/config.toml", "max_depth = 3\n");
+        world.run("run-list").stderr.contains("the host has moved to one")
+    });
+    processes::signal(daemon(&world).unwrap(), Signal::TERM);
+    one.until("machine list", "machines.0.state", "offline");
+
+    assert!(one.refused("invalid_argument", "host move two").text("message").contains("host is offline"));
+    one.ok("host move two --force");
+    until_hosted_on(&two, "two");
+    wait_until("the earlier host to have been told", || !one.home().join("store").exists());
+    until_hosted_on(&world, "two");
+}
+
+#[test]
 fn what_the_new_host_lacks_is_named_before_anything_moves() {
     let (world, receiver) = (World::new(), Receiver::start());
     let remote = world.add_machine_with("box", "--trust");

@@ -61,13 +61,13 @@ fn a_standby_takes_over_unaided_and_every_kind_of_machine_follows() {
     network.clear();
     world.ok("host move host");
     senders.iter().for_each(|shell| until_hosted_on(shell, "host"));
+    world.refused("machine_busy", "machine remove spare");
     world.ok("host standby spare --off");
-    wait_until("the secrets to leave it", || {
-        ["database-url", "team-key.json", "config.toml"]
-            .iter()
-            .all(|name| !standby.home().join(name).exists())
-    });
+    for name in ["database-url", "team-key.json", "config.toml"] {
+        assert!(!standby.home().join(name).exists(), "{name}");
+    }
     world.ok("host store embedded");
+    assert!(!world.plain("machine list").contains("standby"));
 }
 
 #[test]
