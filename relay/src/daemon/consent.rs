@@ -220,8 +220,10 @@ impl Consent {
             Query::Landing { query } => self.grants.allow_landing(query)?,
             Query::Files { query } => self.grants.allow_diff(query, &self.worktrees()?)?,
             Query::Move { query: MoveQuery::CanLeave { .. } } => self.spend(|permit| *permit == Permit::Move),
-Query::Move { query: MoveQuery::Read { source, .. } } => self.grants.lets_leave(|launch, _| *launch == source.launch)?,
-Query::Move { query: MoveQuery::CanArrive | MoveQuery::Write { .. } } => false,
+            Query::Move { query: MoveQuery::Read { source, .. } } => {
+                self.grants.lets_leave(|launch, _| *launch == source.launch)?
+            }
+            Query::Move { query: MoveQuery::CanArrive | MoveQuery::Write { .. } } => false,
             Query::Retire { purge, .. } => !purge,
             Query::Hosting { .. } => false,
             // Whoever answers there must still prove the pinned key.
