@@ -6,13 +6,8 @@ use towline_proto::config::Config;
 use towline_proto::{Code, Error, Result};
 
 use crate::Home;
-use crate::file_names::CONFIG;
 
 impl Home {
-    pub fn config_file(&self) -> std::path::PathBuf {
-        self.path.join(CONFIG)
-    }
-
     /// The defaults if there is no file.
     pub fn config(&self) -> Result<Config> {
         let file = self.config_file();
@@ -46,7 +41,7 @@ mod tests {
 
     fn read(bytes: &[u8]) -> Result<u32> {
         let folder = tempfile::tempdir().unwrap();
-        fs::write(folder.path().join(CONFIG), bytes).unwrap();
+        fs::write(folder.path().join(crate::file_names::CONFIG), bytes).unwrap();
         Home::make_host(folder.path())?.config().map(|config| config.max_depth.get())
     }
 

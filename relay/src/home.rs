@@ -18,6 +18,10 @@ use crate::file_names::{CONFIG, IDENTITY, MEMBERSHIP, TEAM_KEY};
 use crate::{checked, os};
 
 impl Home {
+    pub fn config_file(&self) -> PathBuf {
+        self.path.join(CONFIG)
+    }
+
     /// The home in this folder.
     pub fn open(path: &Path) -> Result<Self> {
         Self::open_if_made(path)?.ok_or_else(|| not_a_home(path))
