@@ -6,7 +6,7 @@ mod context;
 mod deadline;
 mod environment;
 mod following;
-mod project;
+pub(crate) mod project;
 mod tool;
 mod waits;
 

@@ -37,6 +37,7 @@ pub(crate) mod service;
 pub(crate) mod skills;
 mod status;
 mod steering;
+mod task_history;
 mod tasks;
 mod team;
 mod terminals;

@@ -26,6 +26,7 @@ use towline_relay::client::{self, IfDown};
 
 pub(crate) use self::service::SERVICE;
 use self::site::{Action, DashboardReply};
+use crate::client::project;
 use crate::command::{Command, Invocation};
 use crate::output::Format;
 
@@ -64,7 +65,12 @@ impl Command for Dashboard {
         }
         let name = invocation.client()?.call(&Whoami {}, &invocation.request)?.reply()?.address;
         let home = Home::find_or_make()?;
-        let reply = ask(&home, &Action::Link { name: name.clone(), listen: self.listen })?;
+        let here = std::env::current_dir().ok().filter(|folder| project::of(folder).is_some());
+        let folder = here.and_then(|folder| folder.into_os_string().into_string().ok());
+        // A daemon from before an upgrade knows no folder.
+        let link = |folder| ask(&home, &Action::Link { name: name.clone(), listen: self.listen, folder });
+        let reply = link(folder)
+            .or_else(|error| if error.code == Code::InvalidArgument { link(None) } else { Err(error) })?;
         let url = reply.url.as_deref().unwrap_or_default();
         console.print(&json!(reply), |page| {
             page.line(url);

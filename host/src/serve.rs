@@ -150,8 +150,11 @@ async fn host(role: &Role, relay: &Relay, engine: Engine, mut requests: Requests
                 Some(Request::End(why)) => ending = why,
                 Some(Request::Other(Output::Listener(order))) => listener.obey(order),
                 Some(Request::Other(Output::Github(request))) => github.obey(request),
-                Some(Request::Other(Output::Notify { target, notification })) => {
-                    tasks.spawn(alerts::send(home.clone(), engine.clone(), target, notification));
+                Some(Request::Other(Output::Notify { target, mut notification })) => {
+                    // Another member's pages are served by their own relay.
+                    let own = || relay.dashboard_address().filter(|_| target.member.is_none());
+                    target.dashboard.clone().or_else(own).iter().for_each(|it| notification.link_to(it));
+                    tasks.spawn(alerts::send(home.clone(), engine.clone(), *target, notification));
                 }
                 Some(Request::Other(Output::Roster(roster))) => {
                     announcer.roster.send_if_modified(|last| last.replace(roster.clone()) != Some(roster));

@@ -35,6 +35,8 @@ pub struct Target {
     pub on: Vec<AlertKind>,
     /// Whose runs it hears of. With none, those of the owner of the host's machine.
     pub member: Option<Name>,
+    /// The address of the dashboard that its alerts link to.
+    pub dashboard: Option<String>,
 }
 
 /// A secret that is in the file, or in a variable of the host's.
@@ -58,6 +60,7 @@ struct Table {
     command: Vec<String>,
     on: Option<Vec<AlertKind>>,
     member: Option<Name>,
+    dashboard: Option<String>,
 }
 
 /// No message quotes the value.
@@ -83,6 +86,7 @@ impl TryFrom<Table> for Target {
         let token = setting("token", table.token, table.token_env)?;
         let secret = setting("secret", table.secret, table.secret_env)?;
         let is_web = |url: &str| ["https://", "http://"].iter().any(|it| url.to_lowercase().starts_with(it));
+        let dashboard = table.dashboard.map(|url| url.trim().trim_end_matches('/').to_owned());
         let fault = match &url {
             Some(_) if is_command => "takes no url",
             None if !is_command => "needs url or url_env",
@@ -91,13 +95,27 @@ impl TryFrom<Table> for Target {
             _ if !is_command && !table.command.is_empty() => "takes no command",
             _ if token.is_some() && kind != TargetKind::Ntfy => "takes no token",
             _ if secret.is_some() && kind != TargetKind::Webhook => "takes no secret",
+            _ if dashboard
+                .as_ref()
+                .is_some_and(|url| !is_web(url) || !url.chars().all(|it| it.is_ascii_graphic())) =>
+            {
+                "needs a dashboard such as http://127.0.0.1:7420"
+            }
             _ => "",
         };
         if !fault.is_empty() {
             return Err(format!("a [[notify]] of the kind {kind} {fault}"));
         }
         let on = table.on.unwrap_or(vec![AlertKind::NeedsYou, AlertKind::Failed, AlertKind::RunFinished]);
-        Ok(Self { kind, url, credential: token.or(secret), command: table.command, on, member: table.member })
+        Ok(Self {
+            kind,
+            url,
+            credential: token.or(secret),
+            command: table.command,
+            on,
+            member: table.member,
+            dashboard,
+        })
     }
 }
 
@@ -118,6 +136,24 @@ pub struct Notification {
     /// The first few alerts, as lines.
     pub text: String,
     pub alerts: Vec<Alert>,
+    /// The page for the first alert, if a dashboard is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+}
+
+impl Notification {
+    /// Gives each alert its page of the dashboard at `address`, and ends the text with the first.
+    pub fn link_to(&mut self, address: &str) {
+        for alert in &mut self.alerts {
+            alert.url = Some(match (&alert.task_id, &alert.run_id) {
+                (Some(task), _) => format!("{address}/task/{task}"),
+                (None, Some(run)) => format!("{address}/run/{run}"),
+                (None, None) => format!("{address}/overview"),
+            });
+        }
+        self.url = self.alerts.first().and_then(|alert| alert.url.clone());
+        self.text.extend(self.url.iter().map(|url| format!("\n{url}")));
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -134,4 +170,7 @@ pub struct Alert {
     pub detail: Option<String>,
     /// The command to run.
     pub next: Option<String>,
+    /// Its page, if a dashboard is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
 }

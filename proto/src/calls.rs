@@ -30,6 +30,7 @@ mod reviews;
 mod runs;
 mod status;
 mod steering;
+mod task_history;
 mod tasks;
 mod team;
 mod terminals;
@@ -40,8 +41,8 @@ pub use crate::records::{Confinement, Warning};
 pub use {
     actors::*, alerts::*, answering::*, assigning::*, backups::*, call::*, chats::*, explain::*, gates::*,
     github::*, hosting::*, inspecting::*, landing::*, listing::*, live_view::*, machines::*, mail::*,
-    moving::*, plans::*, repo_defaults::*, reviews::*, runs::*, status::*, steering::*, tasks::*, team::*,
-    terminals::*, workers::*, worktrees::*,
+    moving::*, plans::*, repo_defaults::*, reviews::*, runs::*, status::*, steering::*, task_history::*,
+    tasks::*, team::*, terminals::*, workers::*, worktrees::*,
 };
 
 /// Calls `$each! { Type = "words", Effect, Reply, Topic; … }` with the table of verbs. The topic is its
@@ -84,6 +85,7 @@ macro_rules! with_verbs {
             RunLink = "run-link", Change, RunLinkReply, Runs;
             TaskCreate = "task-create", Change, TaskReply, Runs;
             TaskList = "task-list", Read, TaskListReply, Runs;
+            TaskShow = "task-show", Read, TaskShowReply, Runs;
             TaskUpdate = "task-update", Change, TaskReply, Runs;
             PlanApply = "plan apply", Change, PlanReply, Runs;
             GateCreate = "gate-create", Change, GateReply, Runs;

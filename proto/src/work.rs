@@ -163,6 +163,9 @@ pub enum Query {
         /// The lines are to be those that a terminal shows now, if it has a screen.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         screen: bool,
+        /// The wait also ends once the reply that is being written has another length than this.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        written: Option<u64>,
     },
     /// [`Answer::LastOutput`].
     LastOutput { launches: Vec<LaunchId> },
@@ -253,6 +256,9 @@ pub struct Output {
     pub is_screen: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_output_at: Option<crate::Time>,
+    /// The start of the reply that follows `cursor`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub unfinished: String,
 }
 
 shapes! {
@@ -264,5 +270,8 @@ shapes! {
         pub cursor: u64,
         /// Set once the process has ended and nothing follows `cursor`.
         pub exit: Option<Exit>,
+        /// Of the screen that `bytes` redraw, if its keeper says.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub size: Option<Size>,
     }
 }

@@ -154,6 +154,10 @@ impl Relay {
         redial::keep_linked(&self.daemon, dials).await;
     }
 
+    pub fn dashboard_address(&self) -> Option<String> {
+        self.daemon.dashboard.address()
+    }
+
     /// While there is no link, gives callers this as the reason.
     pub fn explain_outage(&self, reason: &Error) {
         if !*self.daemon.in_touch.borrow() {

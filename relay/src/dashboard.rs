@@ -11,6 +11,9 @@ pub trait Dashboard: Sync {
     /// A request of `towline dashboard`, from a process that belongs to no restricted launch.
     fn obey(&self, home: &Home, request: Value) -> Result<Value>;
 
+    /// Such as `http://127.0.0.1:7420`, while it listens.
+    fn address(&self) -> Option<String>;
+
     /// Frees its port for the next relay.
     fn close(&self);
 }

@@ -19,7 +19,7 @@ mod denials;
 mod tools;
 
 use std::collections::{HashMap, HashSet};
-use std::io;
+use std::io::{self, Write};
 use std::net::TcpStream;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
@@ -45,6 +45,7 @@ struct State {
     released: HashSet<String>,
     denials: HashMap<Api, Denial>,
     used_percent: Option<u32>,
+    pauses_replies: bool,
     /// The steps that no real model could have taken.
     faults: Vec<String>,
 }
@@ -76,6 +77,11 @@ impl Model {
 
     pub fn release(&self, name: &str) {
         self.state.lock().unwrap().released.insert(name.to_owned());
+    }
+
+    /// From now on a reply stays unfinished after its words, until `release("reply")`.
+    pub fn pause_replies(&self) {
+        self.state.lock().unwrap().pauses_replies = true;
     }
 
     pub fn faults(&self) -> Vec<String> {
@@ -128,6 +134,13 @@ fn serve(state: &Mutex<State>, request: Request, stream: &TcpStream) -> io::Resu
         Some(kind) => format!("event: {kind}\ndata: {data}\n\n"),
         None => format!("data: {data}\n\n"),
     };
+    if is_turn && matches!(step, Step::Say) && state.lock().unwrap().pauses_replies {
+        let ([words, rest], mut stream) = (api.paused_reply(&body, number), stream);
+        let head = "HTTP/1.1 200 \r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n";
+        write!(stream, "{head}{}", String::from_iter(words.iter().map(event)))?;
+        hold(state, "reply");
+        return write!(stream, "{}", String::from_iter(rest.iter().map(event)));
+    }
     let window =
         used_percent.map(|used| denials::window(api, used, SystemTime::now() + Duration::from_secs(3600)));
     respond(
@@ -136,6 +149,13 @@ fn serve(state: &Mutex<State>, request: Request, stream: &TcpStream) -> io::Resu
         "text/event-stream",
         api.answer(&body, step, number).iter().map(event).collect(),
     )
+}
+
+fn hold(state: &Mutex<State>, name: &str) {
+    state.lock().unwrap().held.insert(name.to_owned());
+    while !state.lock().unwrap().released.contains(name) {
+        std::thread::sleep(Duration::from_millis(20));
+    }
 }
 
 fn steps(items: &[Item]) -> impl Iterator<Item = (&'static str, &str)> {
@@ -168,10 +188,7 @@ fn next_step(state: &Mutex<State>, items: &[Item], offer: &Offer) -> Step {
         };
         let step = match word {
             "HOLD" => {
-                state.lock().unwrap().held.insert(argument.to_owned());
-                while !state.lock().unwrap().released.contains(argument) {
-                    std::thread::sleep(Duration::from_millis(20));
-                }
+                hold(state, argument);
                 continue;
             }
             "UNTIL" if items.iter().any(gives_it) => continue,

@@ -1,6 +1,7 @@
 //! Making one call.
 
 use std::marker::PhantomData;
+use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::Deserialize;
@@ -16,7 +17,7 @@ use towline_relay::client::{self, Hangup, IfDown};
 
 use super::caller::Caller;
 use super::tool::AgentTool;
-use super::{context, environment};
+use super::{context, environment, project};
 
 /// What makes a repeated change count once.
 #[derive(Clone, Debug)]
@@ -103,18 +104,32 @@ pub(crate) struct Client {
     pub(super) resumed: bool,
     pub(super) hangup: Hangup,
     pub(super) tool: Option<AgentTool>,
+    /// Where a browser's calls are made.
+    pub(super) folder: Option<PathBuf>,
 }
 
 impl Client {
     /// Its calls start the host or relay if that is down.
     pub(crate) fn new(caller: Caller, home: Home) -> Self {
-        let tool = AgentTool::shell();
-        Self { caller, home, if_down: IfDown::Start, resumed: false, hangup: Hangup::default(), tool }
+        let tool = AgentTool::shell().filter(|_| !caller.is_signed_in());
+        Self {
+            caller,
+            home,
+            if_down: IfDown::Start,
+            resumed: false,
+            hangup: Hangup::default(),
+            tool,
+            folder: None,
+        }
     }
 
     /// Its results go to a model through `tool`.
     pub(crate) fn through(self, tool: AgentTool) -> Self {
         Self { tool: Some(tool), ..self }
+    }
+
+    pub(crate) fn inside(self, folder: Option<PathBuf>) -> Self {
+        Self { folder, ..self }
     }
 
     pub(crate) fn starting_nothing(self) -> Self {
@@ -173,7 +188,10 @@ impl Client {
         on_note: &mut dyn FnMut(Note) -> Option<String>,
     ) -> Result<Value> {
         if self.caller.is_signed_in() {
-            return self.deliver(call, id, outage, Context { project: None, ..context }, on_note);
+            let text = |path: PathBuf| path.to_string_lossy().into_owned();
+            let (cwd, project) =
+                (self.folder.clone().map(text), self.folder.as_deref().and_then(project::of).map(text));
+            return self.deliver(call, id, outage, Context { cwd, project, ..context }, on_note);
         }
         let verb = call.verb;
         let environment = environment::save(verb, &call.body, self.caller.claim(), &id.text, &self.home)?;

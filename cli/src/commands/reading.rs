@@ -94,7 +94,7 @@ reading! {
 impl Verb for Logs {
     fn render(&self, reply: &WorkerReadReply, page: &mut Page) {
         let (cursor, dispatch) = (self.cursor.clone(), reply.dispatch_id.clone());
-        WorkerRead { dispatch, cursor, limit: self.limit, follow: self.follow, source: None }
+        WorkerRead { dispatch, cursor, limit: self.limit, follow: self.follow, source: None, written: None }
             .render(reply, page);
     }
 

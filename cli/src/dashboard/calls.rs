@@ -1,5 +1,7 @@
 //! The verbs that the page may call. The host judges each as it would the command.
 
+use std::path::{Path, PathBuf};
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 use towline_proto::calls::*;
@@ -16,10 +18,13 @@ struct Asked {
     arguments: Value,
     /// The retry key of a change.
     key: Option<String>,
+    /// The folder of this machine that the call is made in.
+    folder: Option<PathBuf>,
 }
 
-pub(super) fn make(client: &Client, body: &[u8]) -> Result<Value> {
+pub(super) fn make(client: Client, body: &[u8]) -> Result<Value> {
     let asked: Asked = serde_json::from_slice(body).map_err(|cause| Error::invalid(cause.to_string()))?;
+    let client = &client.inside(asked.folder.as_deref().map(real_folder).transpose()?);
     macro_rules! one_of {
         ($($call:ident),*) => {
             match asked.verb.as_str() {
@@ -29,13 +34,14 @@ pub(super) fn make(client: &Client, body: &[u8]) -> Result<Value> {
         };
     }
     let mut result = one_of! {
-        Changes, Status, Pending, Explain, Events, RunList, RunShow, TaskList, WorkerList, WorkerShow, WorkerRead,
-        ChatList, ChatRead, ChatVisual, TerminalList, TerminalRead,
+        Changes, Status, Pending, Explain, Events, RunList, RunShow, TaskList, TaskShow, Ls, Diff, RepoList,
+        WorkerList, WorkerShow, WorkerRead, ChatList, ChatRead, ChatVisual, TerminalList, TerminalRead,
+        Do, Revise, Land, Retry, DropTask, Steer, Interrupt, Resume,
         Reply, GateResolve, ChatApprove, ChatDeny, RunUse, CommentIssue, CommentPr,
-        ChatSend, TerminalSend, WorkerStop, ChatClose, TerminalClose
+        ChatSend, TerminalSend, TerminalAttach, WorkerStop, ChatClose, TerminalClose
     }?;
-    for turn in result.pointer_mut("/transcript/messages").and_then(Value::as_array_mut).into_iter().flatten()
-    {
+    let Some(said) = result.get_mut("transcript").filter(|it| it.is_object()) else { return Ok(result) };
+    for turn in said["messages"].as_array_mut().into_iter().flatten() {
         let text = turn["text"].as_str().unwrap_or_default();
         turn["parts"] = match turn["role"].as_str() {
             Some("assistant") => json!(transcript::reply(text)),
@@ -43,7 +49,15 @@ pub(super) fn make(client: &Client, body: &[u8]) -> Result<Value> {
             _ => continue,
         };
     }
+    said["unfinishedHtml"] = json!(said["unfinished"].as_str().map(transcript::html));
     Ok(result)
+}
+
+fn real_folder(folder: &Path) -> Result<PathBuf> {
+    if !folder.is_absolute() {
+        return Err(Error::invalid(format!("{:?} is not a whole path, from the root", folder.display())));
+    }
+    towline_relay::real_path(folder).map_err(Error::io(format!("cannot find {}", folder.display())))
 }
 
 fn typed<C: Checked>(client: &Client, Asked { arguments, key, .. }: Asked) -> Result<Value> {

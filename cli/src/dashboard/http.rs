@@ -47,8 +47,13 @@ pub(super) fn router(site: Arc<Site>) -> Router {
     Router::new()
         .route("/", get(page))
         .route("/enter/{link}", get(enter))
-        .route("/assets/{name}", get(asset))
+        .route("/overview", get(async || onward("overview")))
+        .route("/task/{id}", get(async |Path(id): Path<String>| onward(&format!("task/{id}"))))
+        .route("/run/{id}", get(async |Path(id): Path<String>| onward(&format!("run/{id}"))))
+        .route("/terminal", get(async || assets::terminal()))
+        .route("/assets/{*name}", get(asset))
         .route("/frame", get(async || assets::frame()))
+        .route("/probe", get(async || assets::probe()))
         .route("/api/call", post(call))
         .route("/api/session", post(session))
         .route("/api/sign-out", post(sign_out))
@@ -166,6 +171,14 @@ async fn enter(State(site): Shared, Path(link): Path<String>, headers: HeaderMap
     }
 }
 
+/// For a link from another site, such as an alert's, with which a strict cookie is not sent.
+fn onward(view: &str) -> Response {
+    if !view.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/_-".contains(&byte)) {
+        return StatusCode::NOT_FOUND.into_response();
+    }
+    ([(header::REFRESH, format!("0; url=/#/{view}"))], assets::entering()).into_response()
+}
+
 async fn blocking(work: impl FnOnce() -> Result<Value> + Send + 'static) -> Json<Value> {
     let done = tokio::task::spawn_blocking(work).await;
     document(done.map_err(Error::io("the dashboard's work was cut short")).flatten())
@@ -184,15 +197,19 @@ async fn call(State(site): Shared, visitor: Visitor, body: axum::body::Bytes) ->
     let line = Line(Hangup::default());
     let client = Client::new(Caller::signed_in(visitor.name), site.home.clone());
     let client = client.starting_nothing().waiting_until(line.0.clone());
-    blocking(move || calls::make(&client, &body)).await
+    blocking(move || calls::make(client, &body)).await
 }
 
 async fn session(State(site): Shared, visitor: Visitor) -> Json<Value> {
-    blocking(move || Ok(json!({"name": visitor.name, "relay": relay_status(&site.home, IfDown::Fail)?})))
-        .await
+    let folder = site.passes().folder_of(&visitor.cookie, now());
+    blocking(move || {
+        Ok(json!({"name": visitor.name, "folder": folder, "relay": relay_status(&site.home, IfDown::Fail)?}))
+    })
+    .await
 }
 
-async fn sign_out(State(site): Shared, visitor: Visitor) -> Response {
-    let outcome = site.passes().sign_out(&visitor.cookie);
+/// The cookie is enough, since a browser that signed out while the server was away has thrown its key away.
+async fn sign_out(State(site): Shared, headers: HeaderMap) -> Response {
+    let outcome = cookie(&site, &headers).map_or(Ok(()), |cookie| site.passes().sign_out(&cookie));
     ([set_cookie(&site, "", 0)], document(outcome.map(|()| json!({})))).into_response()
 }

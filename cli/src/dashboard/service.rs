@@ -61,7 +61,13 @@ impl Service {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn link(&self, home: &Home, name: String, listen: Option<SocketAddr>) -> Result<DashboardReply> {
+    fn link(
+        &self,
+        home: &Home,
+        name: String,
+        folder: Option<String>,
+        listen: Option<SocketAddr>,
+    ) -> Result<DashboardReply> {
         let mut slot = self.server();
         let is_there = |server: &Server| listen.is_none_or(|wanted| wanted == server.site.passes().address);
         let server = match slot.take() {
@@ -81,19 +87,23 @@ impl Service {
             }
         };
         let mut passes = slot.insert(server).site.passes();
-        let (link, mut reached) = (passes.invite(name, site::now())?, passes.address);
-        if reached.ip().is_unspecified() {
-            reached.set_ip(if reached.is_ipv4() {
-                Ipv4Addr::LOCALHOST.into()
-            } else {
-                Ipv6Addr::LOCALHOST.into()
-            });
-        }
+        let link = passes.invite(name, folder, site::now())?;
         Ok(DashboardReply {
-            url: Some(format!("http://{reached}/enter/{link}")),
+            url: Some(format!("{}/enter/{link}", origin(passes.address))),
             listening: Some(passes.address),
         })
     }
+}
+
+fn origin(mut address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    format!("http://{address}")
 }
 
 impl towline_relay::Dashboard for Service {
@@ -112,7 +122,7 @@ impl towline_relay::Dashboard for Service {
         let action = serde_json::from_value(request)
             .map_err(|cause| Error::invalid(format!("bad request for the dashboard: {cause}")))?;
         Ok(json!(match action {
-            Action::Link { name, listen } => self.link(home, name, listen)?,
+            Action::Link { name, listen, folder } => self.link(home, name, folder, listen)?,
             Action::Stop => {
                 let mut slot = self.server();
                 slot.take().into_iter().for_each(Server::end);
@@ -120,6 +130,10 @@ impl towline_relay::Dashboard for Service {
                 Sessions::delete(&home.path).map(|()| DashboardReply::default())?
             }
         }))
+    }
+
+    fn address(&self) -> Option<String> {
+        self.server().as_ref().map(|server| origin(server.site.passes().address))
     }
 
     fn close(&self) {

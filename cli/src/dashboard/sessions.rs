@@ -37,6 +37,9 @@ struct Session {
     key: Option<String>,
     /// Whom its calls act as.
     name: String,
+    /// Where its link was asked for, which is offered for new tasks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    folder: Option<String>,
     expires: Time,
 }
 
@@ -94,20 +97,20 @@ impl Sessions {
     }
 
     /// Gives a new link's secret.
-    pub(super) fn invite(&mut self, name: String, now: Time) -> Result<String> {
+    pub(super) fn invite(&mut self, name: String, folder: Option<String>, now: Time) -> Result<String> {
         let link = secret()?;
-        let pass = Session { hash: secret_hash(&link), key: None, name, expires: now + LINK_LIFE };
+        let pass = Session { hash: secret_hash(&link), key: None, name, folder, expires: now + LINK_LIFE };
         self.change(|passes| add(&mut passes.links, pass, now)).map(|()| link)
     }
 
     /// Spends a link. None if it is unknown, used or too old.
     pub(super) fn trade(&mut self, link: &str, now: Time) -> Result<Option<Secrets>> {
-        let Some(Session { hash: spent, name, .. }) = find(&self.links, link, now).cloned() else {
+        let Some(Session { hash: spent, name, folder, .. }) = find(&self.links, link, now).cloned() else {
             return Ok(None);
         };
         let Secrets { cookie, key } = Secrets { cookie: secret()?, key: secret()? };
         let hash = secret_hash(&cookie);
-        let pass = Session { hash, key: Some(secret_hash(&key)), name, expires: now + BROWSER_LIFE };
+        let pass = Session { hash, key: Some(secret_hash(&key)), name, folder, expires: now + BROWSER_LIFE };
         self.change(|passes| {
             passes.links.retain(|link| link.hash != spent);
             add(&mut passes.browsers, pass, now);
@@ -123,6 +126,10 @@ impl Sessions {
     pub(super) fn name_of(&self, cookie: &str, key: &str, now: Time) -> Option<String> {
         let pass = find(&self.browsers, cookie, now)?;
         (pass.key == Some(secret_hash(key))).then(|| pass.name.clone())
+    }
+
+    pub(super) fn folder_of(&self, cookie: &str, now: Time) -> Option<String> {
+        find(&self.browsers, cookie, now)?.folder.clone()
     }
 
     pub(super) fn sign_out(&mut self, cookie: &str) -> Result<()> {
@@ -147,7 +154,7 @@ mod tests {
     fn links_and_browsers_run_out() {
         let (home, start) = (tempfile::tempdir().unwrap(), Time::default());
         let mut passes = Sessions::new(home.path(), "127.0.0.1:1".parse().unwrap());
-        let link = passes.invite("lead".into(), start).unwrap();
+        let link = passes.invite("lead".into(), None, start).unwrap();
         assert!(passes.trade(&link, start + LINK_LIFE).unwrap().is_none());
         let Secrets { cookie, key } = passes.trade(&link, start).unwrap().unwrap();
         assert!(passes.name_of(&cookie, &key, start + LINK_LIFE).is_some());

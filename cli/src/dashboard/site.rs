@@ -17,7 +17,13 @@ use super::sessions::Sessions;
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 pub(crate) enum Action {
-    Link { name: String, listen: Option<SocketAddr> },
+    Link {
+        name: String,
+        listen: Option<SocketAddr>,
+        /// Where it was asked for, if that is in a repository.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        folder: Option<String>,
+    },
     Stop,
 }
 

@@ -116,7 +116,7 @@ impl Tool {
         let schema = (self.schema)(settings.into_generator()).to_value();
 
         let mut properties = schema["properties"].as_object().cloned().unwrap_or_default();
-        properties.shift_remove(FOLLOW);
+        properties.retain(|name, _| ![FOLLOW, "written"].contains(&name.as_str()));
         if let Some(env) = properties.get_mut("env") {
             env["description"] = "Variables to set, each as NAME=value".into();
         }

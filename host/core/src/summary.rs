@@ -49,6 +49,7 @@ impl TaskRecord {
         let merged = self.landed().and_then(|it| it.merged.as_ref());
         let pull_request =
             merged.map(|it| it.pull.clone()).or(landing.as_ref().and_then(|it| it.pull.as_ref()?.view()));
+        let place = landing.as_ref().map(|it| QueuePlace { branch: it.to.branch.clone(), order: it.seq.0 });
         let held = match (landing.map(|it| it.stage), unapproved) {
             (_, Some(Unapproved::Undecided(_))) => Some(HoldReason::Review),
             (Some(LandingStage::Held(hold, _)), _) if reviewer.is_none() => Some(hold.reason),
@@ -115,6 +116,7 @@ impl TaskRecord {
             reviewer: reviewer.map(|it| TaskName { id: it.id, name: it.name }),
             verdict,
             pull_request,
+            landing: place,
             commit: merged.map(|it| it.commit.clone()).or(self.landed().map(|it| it.commit.to_string())),
             push_error: self.landed().and_then(|it| it.push_error.clone()),
         })

@@ -206,6 +206,8 @@ tables! {
     ORIGINS = "task-origin", TaskId => TaskOrigin, [With(Owner::Task)];
     /// By their numbers, from 1.
     ROUNDS = "task-round", In<TaskId, Seq> => Round, [Under(Owner::Task)];
+    /// Those that its workers sent, or that were sent in their names. The mail itself may be gone.
+    ESCALATIONS = "task-escalation", In<TaskId, Seq> => (DispatchId, MessageId), [Under(Owner::Task)];
     FEEDBACK = "task-feedback", TaskId => Vec<Feedback>, [With(Owner::Task)];
     LANDINGS = "landing", TaskId => Landing, [With(Owner::Task)],
         |it| [

@@ -36,6 +36,7 @@ mod starting;
 mod starts;
 mod status;
 mod steering;
+mod task_history;
 mod tasks;
 mod team;
 mod terminal_view;

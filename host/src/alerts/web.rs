@@ -77,7 +77,10 @@ pub(super) async fn post(
     }
 }
 
-fn ntfy(request: RequestBuilder, Notification { title, text, alerts, .. }: &Notification) -> RequestBuilder {
+fn ntfy(
+    request: RequestBuilder,
+    Notification { title, text, alerts, url, .. }: &Notification,
+) -> RequestBuilder {
     // ntfy decodes RFC 2047 in every header.
     let title = match title.is_ascii() && !title.contains("=?") {
         true => title.clone(),
@@ -85,7 +88,8 @@ fn ntfy(request: RequestBuilder, Notification { title, text, alerts, .. }: &Noti
     };
     let is_pressing =
         alerts.iter().any(|alert| matches!(alert.kind, AlertKind::NeedsYou | AlertKind::Failed));
-    request
+    url.iter()
+        .fold(request, |request, url| request.header("X-Click", url))
         .header("X-Title", title)
         .header("X-Priority", if is_pressing { "high" } else { "default" })
         .body(text.clone())

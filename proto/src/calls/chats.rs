@@ -65,6 +65,9 @@ arguments! {
         #[arg(long)]
         #[serde(default)]
         pub follow: bool,
+        /// With `follow`: also give the reply that is being written, once it has another length in bytes than this
+        #[arg(skip)]
+        pub written: Option<u64>,
     }
 
     /// List chats, newest first

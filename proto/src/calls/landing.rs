@@ -35,6 +35,9 @@ arguments! {
         #[arg(long)]
         #[serde(default)]
         pub pr: bool,
+        /// Refuse unless the task's result is still the commit whose id starts with this
+        #[arg(long)]
+        pub commit: Option<String>,
         /// Set a variable again, if the host has restarted since it was given
         #[arg(long, value_name = "K=V")]
         #[serde(default)]

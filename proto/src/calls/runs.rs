@@ -41,6 +41,9 @@ arguments! {
     /// List the runs that you can see, newest first
     #[command(after_help = "Example:\n  towline run-list --limit 5")]
     pub struct RunList {
+        /// Only those with this text in their objective, outcome or id
+        #[arg(long, value_name = "TEXT")]
+        pub search: Option<String>,
         /// At most this many
         #[arg(long)]
         pub limit: Option<u32>,

@@ -77,6 +77,12 @@ shapes! {
         /// How many are active, listed or not.
         #[serde(default)]
         pub worker_count: usize,
+        /// The active workers on each machine, whoever's they are.
+        #[serde(default)]
+        pub machine_workers: BTreeMap<Name, u64>,
+        /// The caller is on a viewer's machine, and can change nothing.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub is_viewer: bool,
         /// How many questions, gates, permission prompts and GitHub comments wait for an answer.
         pub pending: usize,
         /// The oldest of those.
@@ -116,6 +122,9 @@ shapes! {
         pub approvals: Vec<Approval>,
         #[serde(default)]
         pub comments: Vec<HeldComment>,
+        /// Those that the caller may see but not answer, by their ids, or for a comment by its run's.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub read_only: Vec<String>,
         pub count: usize,
         pub next_cursor: Option<String>,
     }

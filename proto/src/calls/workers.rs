@@ -176,6 +176,10 @@ arguments! {
         /// The run [default: your current one, or else all that you can see]
         #[arg(long)]
         pub run: Option<RunId>,
+        /// Those of all your runs, and of the open runs that are shared with you
+        #[arg(long, conflicts_with = "run")]
+        #[serde(default)]
+        pub all: bool,
         /// Only those whose process is in this state
         #[arg(long)]
         pub terminal_state: Option<TerminalState>,
@@ -210,6 +214,9 @@ arguments! {
         #[arg(long)]
         #[serde(default)]
         pub follow: bool,
+        /// With `follow`: also give the reply that is being written, once it has another length in bytes than this
+        #[arg(skip)]
+        pub written: Option<u64>,
     }
 
     /// End a worker's whole process tree
@@ -367,6 +374,12 @@ shapes! {
         /// Null unless it runs in a terminal that the caller may type into.
         pub terminal: Option<Terminal>,
         pub observation: Option<Observation>,
+        /// Whether the caller may steer and stop it.
+        #[serde(default)]
+        pub can_steer: bool,
+        /// Whether the caller may give its chat turns, or its terminal keys.
+        #[serde(default)]
+        pub can_drive: bool,
     }
 
     pub struct Observation {
@@ -408,6 +421,9 @@ shapes! {
 
     pub struct Transcript {
         pub messages: Vec<Turn>,
+        /// The start of the reply that comes next, if `written` was given.
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        pub unfinished: String,
     }
 
     pub struct WorkerStateReply {

@@ -107,6 +107,15 @@ shapes! {
         pub verdict: Option<ReviewVerdict>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub pull_request: Option<PullRequest>,
+        /// Set from when its landing is asked for until it has landed.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub landing: Option<QueuePlace>,
+    }
+
+    pub struct QueuePlace {
+        pub branch: String,
+        /// In a branch's queue, the lower goes first.
+        pub order: u64,
     }
 
     pub struct PullRequest {

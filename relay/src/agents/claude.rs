@@ -37,7 +37,12 @@ pub(crate) const ADAPTER: Adapter = Adapter {
     server: None,
     chat: |conversation| {
         let pipes = words(["--print", "--input-format=stream-json", "--output-format=stream-json"]);
-        let detail = words(["--verbose", "--replay-user-messages", "--permission-prompt-tool=stdio"]);
+        let detail = words([
+            "--verbose",
+            "--replay-user-messages",
+            "--include-partial-messages",
+            "--permission-prompt-tool=stdio",
+        ]);
         [pipes, detail, conversation.map(|id| words(["--resume", id])).unwrap_or_default()].concat()
     },
     driver: |plan, process| {

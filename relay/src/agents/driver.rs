@@ -61,6 +61,8 @@ pub(crate) enum Signal {
     /// Type this into its terminal.
     Press(&'static str),
     Record(Role, String),
+    /// A piece of the reply that a [`Signal::Record`] is to give whole.
+    Writes(String),
     /// It is ready for its first turn, or is back from being away.
     Up,
     /// It is at a terminal and cannot be reached just now.

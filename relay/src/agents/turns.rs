@@ -101,6 +101,8 @@ pub(crate) struct Turns {
     seen: Option<Seen>,
     /// It is being ended, so the end of its turn starts no other and is no news.
     stopping: bool,
+    /// The start of the reply that it is writing. It is shown to those who follow, and never stored.
+    pub(crate) unfinished: String,
     actions: Vec<Action>,
 }
 
@@ -127,6 +129,7 @@ impl Turns {
             prompted: 0,
             seen: None,
             stopping: false,
+            unfinished: String::new(),
             actions: Vec::new(),
         };
         let signals = turns.protocol.open();
@@ -304,7 +307,14 @@ impl Turns {
     }
 
     fn act_on(&mut self, signal: Signal) {
+        if matches!(signal, Signal::Record(Role::Assistant, _) | Signal::Ended(_) | Signal::Away) {
+            self.unfinished.clear();
+        }
         match (signal, &self.phase) {
+            (Signal::Writes(text), _) => {
+                let room = limits::OUTPUT_PAGE.saturating_sub(self.unfinished.len());
+                self.unfinished += &text[..text.floor_char_boundary(room)];
+            }
             (Signal::Send(message), _) => self.actions.push(Action::Send(message)),
             (Signal::Press(keys), _) => self.actions.push(Action::Press(keys)),
             (Signal::Record(_, text), _) if text.is_empty() && self.phase == Phase::Busy => {}

@@ -83,6 +83,11 @@ impl Screen {
         [enter, &screen.state_formatted()].concat()
     }
 
+    pub(super) fn size(&self) -> Size {
+        let (rows, cols) = self.parser.screen().size();
+        Size { rows, cols }
+    }
+
     pub(super) fn text(&self) -> String {
         self.parser.screen().contents()
     }

@@ -63,7 +63,7 @@ impl Keeper {
 
     fn answer(self: &Arc<Self>, request: Request) -> Reply {
         match request {
-            Request::Await { cursor, wait_ms, attached } => {
+            Request::Await { cursor, wait_ms, attached, written } => {
                 let (mut limit, resized) =
                     (Duration::from_millis(wait_ms.min(u32::MAX.into())), self.held().resized);
                 if attached && resized.is_some() {
@@ -73,16 +73,22 @@ impl Keeper {
                     self.held().reader = Some(Reader { cursor, until: Instant::now() + limit });
                     self.changed.notify_all();
                 }
-                let mut held = self.wait_while(limit, |held| {
+                let end = |held: &Held| {
                     let transcript = held.agent.as_ref().and_then(|agent| agent.transcript_end());
+                    transcript.filter(|_| !attached).unwrap_or(held.logs.output.end())
+                };
+                let mut held = self.wait_while(limit, |held| {
                     let is_resized = attached && resized.is_none() && held.resized.is_some();
-                    transcript.filter(|_| !attached).unwrap_or(held.logs.output.end()) <= cursor
-                        && !is_resized
+                    let has_written = written
+                        .zip(held.turns())
+                        .is_some_and(|(known, it)| known != it.unfinished.len() as u64);
+                    end(held) <= cursor && !is_resized && !has_written
                 });
                 if attached {
                     held.reader = Some(Reader { cursor, until: Instant::now() });
                 }
-                Reply::Done
+                let text = written.and(held.turns()).map(|turns| turns.unfinished.clone());
+                text.map_or(Reply::Done, |text| Reply::Writing { text, cursor: end(&held) })
             }
             Request::Screen => {
                 let held = self.held();
@@ -90,7 +96,8 @@ impl Keeper {
                 // An agent draws all over the screen without taking it.
                 let mut plain_rows = Some(screen.rows());
                 let rows = plain_rows.take_if(|_| held.agent.is_some() || screen.is_taken());
-                Reply::Screen { redraw: screen.redraw(), rows, plain_rows, cursor: held.logs.output.end() }
+                let (cursor, size) = (held.logs.output.end(), Some(screen.size()));
+                Reply::Screen { redraw: screen.redraw(), rows, plain_rows, cursor, size }
             }
             Request::Idle { wait_ms } => {
                 Reply::Idle { idle: self.falls_idle(Duration::from_millis(wait_ms)) }

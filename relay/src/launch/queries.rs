@@ -60,9 +60,9 @@ impl Launches {
     /// Those about launches and repositories.
     pub(crate) async fn answer(&self, query: Query) -> Result<Answer> {
         match query {
-            Query::Read { launch, cursor, limit, wait_ms, until, screen } => {
+            Query::Read { launch, cursor, limit, wait_ms, until, screen, written } => {
                 let subject = Subject { until, wants_screen: screen, ..self.subject(&launch)? };
-                let output = subject.read(cursor, limit as usize, wait_ms).await?;
+                let output = subject.read(cursor, limit as usize, wait_ms, written).await?;
                 Ok(Answer::Output(Output {
                     last_output_at: log::last_written(&subject.folder.log()),
                     ..output
@@ -163,18 +163,38 @@ impl Subject<'_> {
         blocking(move || page().map_err(Error::io("cannot read the output"))).await
     }
 
-    async fn read(&self, cursor: Option<u64>, limit: usize, wait_ms: u64) -> Result<Output> {
+    async fn read(
+        &self,
+        cursor: Option<u64>,
+        limit: usize,
+        wait_ms: u64,
+        written: Option<u64>,
+    ) -> Result<Output> {
         // A chat in its terminal view is read as turns still, with its screen beside them.
         let is_view = self.folder.transcript().exists();
         let (mode, log) =
             if is_view { (Mode::Chat, self.folder.transcript()) } else { (self.mode, self.folder.log()) };
         let (mut output, ended) = match cursor {
             Some(cursor) => {
+                let mut reply = None;
                 if wait_ms > 0 && self.until.is_none() {
-                    self.ask_for(wait_ms, |wait_ms| Request::Await { cursor, wait_ms, attached: false })
+                    reply = self
+                        .ask_for(wait_ms, |wait_ms| Request::Await {
+                            cursor,
+                            wait_ms,
+                            attached: false,
+                            written,
+                        })
                         .await?;
                 }
-                self.page(log, move |log| output::after(log, mode, cursor, limit, wait_ms > 0)).await?
+                let (mut output, ended) =
+                    self.page(log, move |log| output::after(log, mode, cursor, limit, wait_ms > 0)).await?;
+                if let Some(Reply::Writing { text, cursor }) = reply
+                    && cursor == output.cursor
+                {
+                    output.unfinished = text;
+                }
+                (output, ended)
             }
             None => {
                 let screen = self.ask_for(0, |_| Request::Screen).await?;
@@ -204,12 +224,18 @@ impl Subject<'_> {
     async fn watch(&self, cursor: Option<u64>, wait_ms: u64) -> Result<Bytes> {
         let reply = match cursor {
             Some(cursor) => {
-                self.ask_for(wait_ms, |wait_ms| Request::Await { cursor, wait_ms, attached: true }).await?
+                self.ask_for(wait_ms, |wait_ms| Request::Await {
+                    cursor,
+                    wait_ms,
+                    attached: true,
+                    written: None,
+                })
+                .await?
             }
             None => self.ask_for(0, |_| Request::Screen).await?,
         };
-        if let Some(Reply::Screen { redraw, cursor, .. }) = reply {
-            return Ok(Bytes { bytes: redraw, cursor, exit: None });
+        if let Some(Reply::Screen { redraw, cursor, size, .. }) = reply {
+            return Ok(Bytes { bytes: redraw, cursor, exit: None, size });
         }
         const PAGE: u64 = limits::OUTPUT_PAGE as u64;
         let read = move |log: &log::Reader| {
@@ -218,7 +244,12 @@ impl Subject<'_> {
             log.read(from, from + PAGE).map(|bytes| (from + bytes.len() as u64, bytes))
         };
         let ((cursor, bytes), ended) = self.page(self.folder.log(), read).await?;
-        Ok(Bytes { bytes, cursor, exit: ended.filter(|(_, end)| cursor >= *end).map(|(exit, _)| exit) })
+        Ok(Bytes {
+            bytes,
+            cursor,
+            size: None,
+            exit: ended.filter(|(_, end)| cursor >= *end).map(|(exit, _)| exit),
+        })
     }
 
     /// At most once, so only the wait for a keeper that is starting is repeated.

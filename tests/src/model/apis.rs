@@ -82,6 +82,26 @@ impl Api {
     }
 
     /// The events of a streamed answer. `number` makes its ids unique.
+    /// The events of a reply up to its words, and the rest.
+    pub(super) fn paused_reply(self, request: &Value, number: usize) -> [Vec<Value>; 2] {
+        let mut rest = self.answer(request, Step::Say, number);
+        let words = match self {
+            Self::Anthropic => rest.drain(..3).collect(),
+            Self::Responses => {
+                let mut item = rest[1]["item"].clone();
+                item["content"] = json!([]);
+                let added = json!({"type": "response.output_item.added", "item": item});
+                vec![rest.remove(0), added, json!({"type": "response.output_text.delta", "delta": "done"})]
+            }
+            Self::Gemini => {
+                let content = rest[0]["candidates"][0]["content"].clone();
+                rest[0]["candidates"][0]["content"]["parts"][0]["text"] = json!("");
+                vec![json!({"candidates": [{"content": content}]})]
+            }
+        };
+        [words, rest]
+    }
+
     pub(super) fn answer(self, request: &Value, step: Step, number: usize) -> Vec<Value> {
         match self {
             Self::Anthropic => anthropic(request, step, number),

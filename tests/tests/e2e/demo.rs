@@ -5,7 +5,7 @@ use std::fs;
 use rustix::process::Signal;
 use towline_tests::{Fields, Shell, Sshd, World, processes, wait_until};
 
-use crate::dashboard::Browser;
+use crate::dashboard::Engine;
 
 /// A shell whose temporary folder holds only what the demo puts there.
 fn watched(world: &World) -> Shell {
@@ -124,7 +124,7 @@ fn with_a_dashboard_the_fleet_stays_up_and_answers_until_interrupted() {
     for moment in ["# Cut the link", "# A second run", "until Ctrl-C"] {
         wait_until(moment, || demo.stdout().contains(moment));
     }
-    let mut browser = Browser::at(
+    let mut browser = Engine::Chromium.at(
         &world.elsewhere("viewer"),
         demo.stdout().lines().find(|line| line.starts_with("http://")).unwrap(),
     );
@@ -133,7 +133,7 @@ fn with_a_dashboard_the_fleet_stays_up_and_answers_until_interrupted() {
     browser.sees(".node.good", "Update the snapshots");
     browser.click("button:text-is('Next line')");
     browser.click(".node.good:has-text('Recover')");
-    browser.sees(".task", "Resumes at: Next line");
+    browser.sees(".attempt", "Resumes at: Next line");
     browser.click("td a.name:text-is('Profile the parser') >> nth=0");
     browser.sees("iframe | iframe | body", "Parsing");
 

@@ -13,6 +13,7 @@ mod steering;
 mod usage;
 mod working_day;
 mod worktrees;
+mod writing;
 
 use serde_json::Value;
 use towline_tests::{Agents, Fields, Sshd, Words};

@@ -3,11 +3,13 @@
 const KEY = "towline-key";
 
 export class Refusal extends Error {
-  /** @param {{code: string, message: string, data?: {nextSteps: string[]}}} error */
+  /** @param {{code: string, message: string, data?: {nextSteps: string[], answer?: string, resolution?: string}}} error */
   constructor({ code, message, data }) {
     super(message);
     this.code = code;
     this.nextSteps = data?.nextSteps ?? [];
+    /** What somebody else answered first. */
+    this.answer = data?.answer ?? data?.resolution;
     /** Something is out of reach, so the same request may work later. */
     this.isOutage = ["unreachable", "link_down", "runtime_unavailable", "operation_unknown"].includes(code);
   }
@@ -25,6 +27,9 @@ export function keepKey() {
   history.replaceState(null, "", "/");
 }
 
+export const hasKey = () => localStorage.getItem(KEY) !== null;
+export const forgetKey = () => localStorage.removeItem(KEY);
+
 /** @param {string} path @param {object} [body] @param {AbortSignal} [signal] @returns {Promise<any>} */
 export async function post(path, body = {}, signal) {
   const headers = { "content-type": "application/json", "x-towline-key": localStorage.getItem(KEY) ?? "" };
@@ -35,5 +40,14 @@ export async function post(path, body = {}, signal) {
   return result;
 }
 
-/** @param {string} verb @param {object} given @param {{key?: string, signal?: AbortSignal}} [options] */
-export const call = (verb, given, { key, signal } = {}) => post("call", { verb, arguments: given, key }, signal);
+/**
+ * `key` makes a repeated change count once, and `folder` is where on the server's machine the call is made.
+ * @param {string} verb @param {object} given @param {{key?: string, folder?: string | null, signal?: AbortSignal}} [options]
+ */
+export const call = (verb, given, { key, folder, signal } = {}) => post("call", { verb, arguments: given, key, folder }, signal);
+
+/** @param {string} text */
+export const fromBase64 = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
+
+/** @param {Uint8Array} bytes */
+export const toBase64 = (bytes) => btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""));

@@ -6,9 +6,24 @@
 function prelude() {
   for (const name of ["RTCPeerConnection", "webkitRTCPeerConnection"]) Reflect.deleteProperty(window, name);
   const root = document.documentElement;
-  const measure = () => parent.postMessage(Math.ceil(root.scrollHeight > innerHeight ? root.scrollHeight : root.getBoundingClientRect().height), "*");
-  new ResizeObserver(measure).observe(root);
-  addEventListener("load", measure);
+  const { innerHeight: first } = window;
+  let [last, isSizedByFrame] = [{ content: 0, frame: first }, false];
+  const measure = () => {
+    // Its own box lacks what is positioned.
+    const range = document.createRange();
+    range.selectNodeContents(document.body ?? root);
+    const drawn = Math.max(root.getBoundingClientRect().height, range.getBoundingClientRect().bottom + scrollY);
+    const content = Math.ceil(root.scrollHeight > innerHeight ? root.scrollHeight : drawn);
+    // A page that uses `100vh` would follow its frame, which would follow the page.
+    if (isSizedByFrame || !innerHeight) return;
+    isSizedByFrame = Boolean(last.frame) && innerHeight !== last.frame && Math.abs(content - last.content) > 1;
+    parent.postMessage(isSizedByFrame ? Math.max(first, last.frame, last.content) : content, "*");
+    last = { content, frame: innerHeight };
+  };
+  addEventListener("load", () => {
+    new ResizeObserver(measure).observe(root);
+    addEventListener("resize", measure);
+  });
 }
 
 const frame = document.createElement("iframe");

@@ -1,13 +1,13 @@
 // A run's tasks, drawn as a graph and coloured by state.
 
 import { h } from "./dom.js";
+import { edgesAmong } from "./edges.js";
 import { arrange } from "./layers.js";
 import { route, state, tone } from "./parts.js";
-import { titleOf } from "./task.js";
 
 /** @typedef {import("./layers.js").Place} Place */
 
-const CARDS = { width: 184, height: 50, across: 228, down: 62, rows: 10 };
+const CARDS = { width: 184, height: 50, across: 228, down: 70, rows: 10 };
 const DOTS = { width: 16, height: 16, across: 30, down: 21, rows: 25 };
 const MOST_CARDS = 60;
 /** Past this, only the chosen task's lines are drawn. */
@@ -15,8 +15,11 @@ const MOST_LINES = 1500;
 /** @type {Record<string, [number, number]>} */
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
-/** A graph is drawn again only when its tasks or the choice have changed. @type {WeakMap<Fleet.Task[], {chosen?: string, view: import("./dom.js").Description}>} */
+/** A graph is drawn again only when its tasks or the choice have changed. @type {WeakMap<Fleet.Task[], {chosen?: string, view: import("./dom.js").View}>} */
 const drawings = new WeakMap();
+
+/** @param {Fleet.Task} task */
+export const titleOf = (task) => task.task_title ?? task.spec;
 
 /** The graph is one stop for Tab, and arrows move within it. @param {KeyboardEvent & {target: HTMLElement}} event */
 function onkeydown(event) {
@@ -39,13 +42,7 @@ function drawing(tasks, chosen) {
   const [width, height] = [(columns - 1) * size.across + size.width, (rows - 1) * size.down + size.height];
 
   const pairs = places.flatMap((to) => to.deps.map((from) => [from, to]));
-  /** @param {Place[]} pair */
-  const curve = ([from, to]) => {
-    const [x1, y1] = [from.column * size.across + size.width, from.row * size.down + size.height / 2];
-    const [x2, y2] = [to.column * size.across, to.row * size.down + size.height / 2];
-    const bend = x2 - (size.across - size.width);
-    return `M${x1} ${y1}H${bend}C${(bend + x2) / 2} ${y1} ${(bend + x2) / 2} ${y2} ${x2} ${y2}`;
-  };
+  const curve = edgesAmong(places, size);
   /** @param {string} selector @param {Place[][]} some */
   const lines = (selector, some) => h(selector, { d: some.map(curve).join("") });
   const shown = pairs.length > MOST_LINES ? [] : pairs;
@@ -68,6 +65,7 @@ function drawing(tasks, chosen) {
         lines("path.unmet", shown.filter(([from]) => from.task.status !== "completed")),
         lines("path.chosen", pairs.filter((pair) => pair.some((place) => place.task.id === chosen)))),
       nodes),
+    !shown.length && pairs.length > 0 && h("p.note", null, `It has ${pairs.length} dependencies, so only those of the chosen task are drawn.`),
   );
 }
 

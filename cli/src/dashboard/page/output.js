@@ -1,9 +1,9 @@
-// Following a chat's turns or a terminal's lines as they come.
+// Following a chat's turns as they are written, or the lines of a terminal that may only be read.
 
 import { asRefusal, call } from "./api.js";
-import { keep, news, pause, redraw, whileShowing } from "./store.js";
+import { keep, news, pause, redraw, untilShown, whileShowing } from "./store.js";
 
-/** @typedef {{turns?: Fleet.Turn[], lines?: string[], hasEarlier?: boolean, error?: import("./api.js").Refusal}} Output */
+/** @typedef {{turns?: Fleet.Turn[], unfinished?: string, lines?: string[], hasEarlier?: boolean, error?: import("./api.js").Refusal}} Output */
 /** @typedef {{verb: string, given: object, isChat: boolean, fromStart: boolean}} Source */
 
 const [TURNS, LINES] = [200, 1000];
@@ -12,23 +12,22 @@ const [TURNS, LINES] = [200, 1000];
 async function pump({ verb, given, isChat, fromStart }, output, ended) {
   /** @type {string | undefined} */
   let cursor = fromStart ? "0" : undefined;
+  let written = 0;
   while (!ended.aborted) {
+    await untilShown();
     const signal = AbortSignal.any([ended, whileShowing()]);
-    if (document.hidden) {
-      await new Promise((resolve) => signal.addEventListener("abort", resolve));
-      continue;
-    }
     /** @param {object} more */
     const read = (more) => call(verb, { ...given, ...more }, { signal });
     try {
       // A wait is no first read: it would hold back a chat that has said nothing.
       const follow = cursor !== undefined && Boolean(output.turns ?? output.lines) && !output.error;
-      let reply = await read({ cursor, follow, limit: isChat ? TURNS : cursor ? 1 : LINES });
+      let reply = await read({ cursor, follow, written: isChat && follow ? written : undefined, limit: isChat ? TURNS : cursor ? 1 : LINES });
       const hasMore = reply.cursor !== cursor;
       if (isChat) {
         const turns = reply.transcript.messages;
         output.hasEarlier ??= !fromStart && (reply.truncated || turns.length === TURNS);
         output.turns = [...(output.turns ?? []), ...turns];
+        [output.unfinished, written] = [reply.transcript.unfinishedHtml, new TextEncoder().encode(reply.transcript.unfinished).length];
       } else if (hasMore) {
         // A terminal may redraw what it has shown, so its end is read afresh.
         if (cursor) reply = await read({ limit: LINES });

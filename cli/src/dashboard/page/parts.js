@@ -5,10 +5,10 @@ import { h } from "./dom.js";
 /** @typedef {import("./dom.js").Child} Child */
 
 const TONES = {
-  good: "completed succeeded online live running passed",
-  busy: "dispatched working starting connecting checking",
-  next: "ready",
-  warn: "blocked waiting limited paused unverifiable needs_login outcome_unknown stop_unknown",
+  good: "completed succeeded online live running passed landed applied approve",
+  busy: "dispatched working starting connecting checking landing in_review",
+  next: "ready done",
+  warn: "needs_you queued changes blocked waiting limited paused unverifiable needs_login outcome_unknown stop_unknown",
   bad: "failed offline refused",
 };
 const toneByWord = new Map(Object.entries(TONES).flatMap(([tone, words]) => words.split(" ").map((word) => [word, tone])));
@@ -47,6 +47,18 @@ export function tokens({ inputTokens, cachedInputTokens, outputTokens, costUsd }
   return input + outputTokens > 0 && h("span", { title }, `${compact.format(input)} in, ${compact.format(outputTokens)} out${cost}`);
 }
 
+/** Its cost if that is known, and else its tokens. @param {Fleet.Summary} task */
+export const cost = ({ costUsd, tokens }) => (costUsd === undefined ? tokens > 0 && `${compact.format(tokens)} tokens` : `$${costUsd.toFixed(2)}`);
+
+/** @param {{added: number, removed: number}} counts */
+export const lines = ({ added, removed }) => h("span.changed", null, h("span.good", null, `+${added}`), " ", h("span.bad", null, `−${removed}`));
+
+/** @param {[label: string, href: string, isCurrent: boolean][]} all */
+export const tabs = (all) => h("div.tabs", null, all.map(([label, href, isCurrent]) => h("a", { key: label, href, "aria-current": isCurrent && "true" }, label)));
+
+/** @param {string} label @param {Child[]} body */
+export const field = (label, ...body) => h("div.field", { key: label }, h("h4", null, label), body);
+
 /** @param {string} title @param {Child} aside @param {Child[]} body */
 export const section = (title, aside, ...body) =>
   h("section", { key: title, "aria-label": title }, h("header.heading", null, h("h2", null, title), aside), body);
@@ -62,7 +74,7 @@ export const empty = (title, hint, command) =>
 export const problem = ({ message, nextSteps }) =>
   h("div.problem", { role: "alert" }, h("p", null, message), nextSteps.map((step) => h("p.note", null, step)));
 
-/** @template T @param {import("./store.js").Loaded<T>} loaded @param {(value: T) => Child} view @returns {Child} */
+/** @template T @param {Omit<import("./store.js").Loaded<T>, "again">} loaded @param {(value: T) => Child} view @returns {Child} */
 export function once({ value, error }, view) {
   if (value !== undefined) return view(value);
   return error ? problem(error) : h("div.loading", { "aria-busy": "true" });

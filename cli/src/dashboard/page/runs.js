@@ -1,16 +1,20 @@
 // Runs: the list of them, and one with its graph, tasks and workers.
 
 import { h } from "./dom.js";
-import { choices, search } from "./forms.js";
-import { graph } from "./graph.js";
-import { needsIn } from "./needs.js";
+import { search } from "./forms.js";
+import { graph, titleOf } from "./graph.js";
+import { firstOf, listing, pages } from "./lists.js";
+import { cards, pending } from "./needs.js";
 import { age, counted, empty, headline, named, once, route, section, shortened, state, table, tone } from "./parts.js";
-import { read } from "./store.js";
-import { taskCard, tasksOf, titleOf } from "./task.js";
-import { workersOf, workerTable } from "./workers.js";
+import { live, read } from "./store.js";
+import { taskCard } from "./task.js";
+import { workerTable } from "./workers.js";
 
 const STATES = ["completed", "dispatched", "ready", "blocked", "failed", "pending", "cancelled"];
-const PAGE = 50;
+
+/** All of a run's tasks, with their specs cut short. @param {string} run @returns {import("./store.js").Loaded<Fleet.Task[]>} */
+const tasksOf = (run) => live(`tasks ${run}`, async () =>
+  (await pages("task-list", { run, brief: true }, (reply) => reply.tasks)).replies.flatMap((reply) => reply.tasks));
 
 export const noRuns = () => empty("No open runs", "A run holds the tasks of one job. Start one:", 'towline run-create --objective "Ship the parser"');
 
@@ -23,7 +27,7 @@ function progress(counts) {
   );
 }
 
-/** @param {Fleet.Summary} summary @param {boolean} isDrawn */
+/** @param {Fleet.RunSummary} summary @param {boolean} isDrawn */
 export function runCard({ run, tasks }, isDrawn) {
   const hasTasks = Object.values(tasks).some(Boolean);
   return h("article.card.run", { key: run.id },
@@ -33,50 +37,52 @@ export function runCard({ run, tasks }, isDrawn) {
 }
 
 /** @param {Fleet.Run} run */
-const standing = (run) => (run.closed_at ? state(run.outcome ?? "closed") : state("running", "open"));
+const standing = ({ closed_at: closedAt, outcome }) =>
+  (closedAt ? h("span.outcome", null, state(outcome ?? "", "closed"), outcome && h("span.clipped", { title: outcome }, outcome)) : state("running", "open"));
+
+/** @param {string} words */
+export function runTable(words) {
+  const counts = new Map(read("status").value?.runs.map(({ run, tasks }) => [run.id, tasks]));
+  return once(listing("run-list", { search: words || undefined }, "runs"), ({ rows, more }) => [
+    rows.length ? table(["Run", "State", "Tasks", "Coordinator", "Age"], rows.map((run) => {
+      const tasks = counts.get(run.id);
+      return [run.id, named(route("run", run.id), run.objective, run.id), standing(run), tasks && progress(tasks), shortened(run.coordinator_handle), age(run.created_at)];
+    })) : words ? empty("No run matches", "Objectives, outcomes and ids are searched.") : noRuns(),
+    more,
+  ]);
+}
 
 export function runList() {
-  const [{ limit }, choose] = choices("runs", { limit: PAGE });
-  const counts = new Map(read("status").value?.runs.map(({ run, tasks }) => [run.id, tasks]));
-  return [
-    headline("Runs"),
-    once(read("run-list", { limit }), ({ runs, nextCursor }) => [
-      runs.length ? table(["Run", "State", "Tasks", "Coordinator", "Age"], runs.map((run) => {
-        const tasks = counts.get(run.id);
-        return [run.id, named(route("run", run.id), run.objective, run.id), standing(run), tasks && progress(tasks), shortened(run.coordinator_handle), age(run.created_at)];
-      })) : noRuns(),
-      nextCursor && h("button.further", { onclick: () => choose({ limit: Math.min(limit * 4, 10_000) }) }, "Show older runs"),
-    ]),
-  ];
+  const [box, words] = search("runs", "Search runs");
+  return [headline("Runs", box), h("div", null, runTable(words))];
 }
 
 /** @param {string} run @param {Fleet.Task[]} tasks */
 function taskList(run, tasks) {
-  const [{ words, limit }, choose] = choices(`tasks ${run}`, { words: "", limit: PAGE });
+  const [box, words] = search(`tasks ${run}`, "Find by text or state");
   const found = tasks.filter((task) => `${task.id} ${task.status} ${task.task_title ?? ""} ${task.spec}`.toLowerCase().includes(words));
-  return section("Tasks", search("Find by text or state", (words) => choose({ words })),
-    found.length ? table(["Task", "State", "Depends on", "Age"], found.slice(0, limit).map((task) => {
+  const { rows, more } = firstOf(`tasks ${run}`, found);
+  return section("Tasks", box,
+    rows.length ? table(["Task", "State", "Depends on", "Age"], rows.map((task) => {
       const deps = JSON.parse(task.deps).length;
-      return [task.id, named(route("run", run, task.id), titleOf(task), task.id), state(task.status), deps ? counted(deps, "task") : "", age(task.created_at)];
+      return [task.id, named(route("task", task.id), titleOf(task), task.id), state(task.status), deps ? counted(deps, "task") : "", age(task.created_at)];
     })) : empty("No task matches", "Try part of a title, an id, or a state such as failed."),
-    found.length > limit && h("button.further", { onclick: () => choose({ limit: limit * 4 }) }, `Show more of ${counted(found.length, "task")}`),
-  );
+    more);
 }
 
 /** @param {string} id @param {string} [chosen] a task */
 export function runPage(id, chosen) {
   return once(read("run-show", { id }), ({ run }) => {
-    const workers = workersOf(id).value?.workers ?? [];
+    const workers = listing("worker-list", { run: id }, "workers").value;
     return [
       headline(run.objective, standing(run), h("span.id", null, run.id), h("span", null, `Coordinated by ${shortened(run.coordinator_handle)}`), age(run.created_at, " old")),
-      needsIn(id),
+      cards(id, pending(id).value),
       once(tasksOf(id), (tasks) => {
         if (!tasks.length) return empty("No tasks yet", "Add one:", `towline task-create --run ${id} --spec "Write the lexer"`);
         const counts = Object.fromEntries(STATES.map((status) => [status, tasks.filter((task) => task.status === status).length]));
-        const task = tasks.find((task) => task.id === chosen);
         return [
-          h("div.stack", null, h("div.card.run", null, h("header", null, h("h2", null, counted(tasks.length, "task")), progress(counts)), graph(tasks, chosen)), task && taskCard(task)),
-          workers.length > 0 && section("Workers", null, workerTable(workers)),
+          h("div.stack", null, h("div.card.run", null, h("header", null, h("h2", null, counted(tasks.length, "task")), progress(counts)), graph(tasks, chosen)), chosen && taskCard(chosen)),
+          workers?.total ? section("Workers", h("span.note", null, counted(workers.total, "worker")), workerTable(workers.rows), workers.more) : null,
           taskList(id, tasks),
         ];
       }),

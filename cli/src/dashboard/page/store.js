@@ -2,7 +2,7 @@
 
 import { asRefusal, call } from "./api.js";
 
-/** @template T @typedef {{value?: T, error?: import("./api.js").Refusal}} Loaded */
+/** @template T @typedef {{value?: T, error?: import("./api.js").Refusal, again: () => void}} Loaded */
 /** @typedef {{thing: any, end: AbortController, refresh?: () => Promise<void>}} Held */
 
 /** @type {Map<string, Held>} */
@@ -26,6 +26,10 @@ export const news = () => new Promise((resolve) => awaitingNews.push(resolve));
 
 /** Ends when the tab is hidden or shown. A browser has six connections for all its tabs, so hidden ones let go. */
 export const whileShowing = () => showing.signal;
+
+export async function untilShown() {
+  while (document.hidden) await new Promise((resolve) => showing.signal.addEventListener("abort", resolve));
+}
 
 export function redraw() {
   if (isDue) return;
@@ -55,15 +59,12 @@ export function keep(key, make) {
   return entry.thing;
 }
 
-/** @template T @param {string} key @param {() => Promise<T>} load @returns {Loaded<T>} */
-export function live(key, load) {
+/** @template T @param {string} key @param {() => Promise<T>} load @param {boolean} isFixed @returns {Loaded<T>} */
+export function live(key, load, isFixed = false) {
   return keep(key, (ended, entry) => {
-    /** @type {Loaded<T>} */
-    const loaded = {};
     let queue = Promise.resolve();
-    const again = async () => {
-      // A refusal is logged, which is news: asking again would never end.
-      if (ended.aborted || (loaded.error && !loaded.error.isOutage)) return;
+    const attempt = async () => {
+      if (ended.aborted) return;
       try {
         Object.assign(loaded, { value: await load(), error: undefined });
       } catch (thrown) {
@@ -72,11 +73,17 @@ export function live(key, load) {
       }
       redraw();
     };
-    entry.refresh = () => (queue = queue.then(again));
-    entry.refresh();
+    /** @type {Loaded<T>} */
+    const loaded = { again: () => void (queue = queue.then(attempt)) };
+    // A refusal is logged, which is news: asking again would never end.
+    entry.refresh = () => (queue = queue.then(() => ((loaded.error ? loaded.error.isOutage : !isFixed) ? attempt() : undefined)));
+    loaded.again();
     return loaded;
   });
 }
+
+/** As `live`, but once it has been read, news changes nothing. @template T @param {string} key @param {() => Promise<T>} load */
+export const fixed = (key, load) => live(key, load, true);
 
 /** @template {keyof Fleet.Reads} V @param {V} verb @param {object} [given] @returns {Loaded<Fleet.Reads[V]>} */
 export const read = (verb, given = {}) => live(verb + JSON.stringify(given), () => call(verb, given));

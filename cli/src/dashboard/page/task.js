@@ -1,71 +1,74 @@
-// Tasks: reading a run's, and showing one.
+// One task: its page, and the card that a run's graph shows for it.
 
-import { call } from "./api.js";
+import { changes } from "./changes.js";
+import { reviseBox } from "./comments.js";
+import { controls } from "./controls.js";
 import { h } from "./dom.js";
-import { once, route, state } from "./parts.js";
-import { live, read } from "./store.js";
+import { attempts } from "./history.js";
+import { needsOf } from "./needs.js";
+import { empty, field, headline, lines, once, route, state, tabs, tokens } from "./parts.js";
+import { workerConsole } from "./session.js";
+import { read } from "./store.js";
+import { checksOf, pullLink } from "./tasks.js";
 
-/** @param {Fleet.Task} task */
-export const titleOf = (task) => task.task_title ?? task.spec;
-
-/** @param {object} given @returns {AsyncGenerator<Fleet.Task>} */
-async function* listed(given) {
-  let cursor;
-  do {
-    const page = await call("task-list", { ...given, cursor });
-    yield* page.tasks;
-    cursor = page.nextCursor;
-  } while (cursor);
-}
-
-/** All of a run's tasks, with their specs cut short. @param {string} run */
-export const tasksOf = (run) => live(`tasks ${run}`, async () => {
-  const tasks = [];
-  for await (const task of listed({ run, brief: true, limit: 2000 })) tasks.push(task);
-  return tasks;
-});
-
-/** @param {Fleet.Task} brief */
-function wholeSpec({ id, run_id: run, status, spec, spec_truncated: isCut }) {
-  if (!isCut) return spec;
-  /** @type {string | undefined} */
-  let whole;
-  const load = async () => {
-    for await (const task of whole ? [] : listed({ run, status, limit: 200 })) {
-      if (task.id === id) return (whole = task.spec);
-    }
-    return whole;
-  };
-  return live(`spec ${id} ${status} ${spec}`, load).value ?? spec;
-}
-
-/** @param {string} label @param {import("./dom.js").Child[]} body */
-const field = (label, ...body) => h("div.field", { key: label }, h("h4", null, label), body);
-
-/** A worker's report, or whatever JSON the coordinator gave. @param {string} text */
-function result(text) {
-  const given = JSON.parse(text);
-  if (typeof given?.subject !== "string") return h("p.text", null, typeof given === "string" ? given : JSON.stringify(given, null, 2));
-  return [h("p.text", null, h("strong", null, given.subject)), given.body && h("p.text", null, String(given.body))];
+/** Whatever JSON the coordinator gave, unless it is a report, which its round shows. @param {Fleet.History} shown */
+function givenResult({ task: { result }, attempts }) {
+  const given = JSON.parse(result ?? "null");
+  const isShown = given?.messageId && attempts.some(({ rounds }) => rounds.at(-1)?.report);
+  return given !== null && !isShown && field("Result", h("p.text", null, typeof given === "string" ? given : JSON.stringify(given, null, 2)));
 }
 
 /** What it waits on, down to the root cause, and what would move it. @param {string} id */
-export const explanation = (id) => once(read("explain", { id }), ({ causes, next }) => [
+const explanation = (id) => once(read("explain", { id }), ({ causes, next }) => [
   h("ul.causes", null, causes.map(({ depth, text, root }) =>
     h("li", { class: root && "root", style: { marginLeft: `${Math.min(depth, 8) * 14}px` } }, text))),
   next.map(({ why, command }) => h("p.step", null, h("span.note", null, why), h("code", null, command))),
 ]);
 
-/** @param {Fleet.Task} task */
-export function taskCard(task) {
-  const isSettled = ["completed", "cancelled"].includes(task.status);
-  return h("article.card.task", { key: task.id, "aria-label": "Task" },
-    h("header", null, h("h3", null, titleOf(task)), state(task.status), h("span.id", null, task.id),
-      task.dispatch_id && h("a", { href: route("worker", task.dispatch_id) }, "Open its worker"),
-      h("a.more", { href: route("run", task.run_id) }, "Close")),
-    h("div.fields", null,
-      field("Spec", h("p.text", null, wholeSpec(task))),
-      task.result && field("Result", result(task.result)),
-      !isSettled && field("Why", explanation(task.id))),
-  );
+/** @param {Fleet.History} shown */
+const fields = (shown) => h("div.fields", null,
+  field("Spec", h("p.text", null, shown.task.spec)),
+  givenResult(shown),
+  !["completed", "cancelled"].includes(shown.task.status) && field("Why", explanation(shown.task.id)));
+
+/** @param {HTMLElement | null} card */
+const reveal = (card) => card?.scrollIntoView({ block: "nearest" });
+
+/** @param {string} id */
+export const taskCard = (id) => once(read("task-show", { task: id }), (shown) => [
+  h("article.card.task", { key: id, "aria-label": "Task", ref: reveal },
+    h("header", null, h("h3", null, shown.summary.title), state(shown.task.status), h("span.id", null, id),
+      h("a", { href: route("task", id) }, "Open its page"),
+      h("a.more", { href: route("run", shown.task.run_id) }, "Close")),
+    fields(shown)),
+  attempts(shown),
+]);
+
+/** @param {Fleet.History} shown */
+function heading({ summary, usage }) {
+  const { id, name, runId, agent, machine, pullRequest: pull, verdict } = summary;
+  return headline(summary.title,
+    state(summary.state), h("span.id", { title: id }, name), machine && h("span", null, `${agent ?? "A command"} on ${machine}`),
+    summary.added + summary.removed > 0 && lines(summary), tokens(usage), verdict && state(verdict, verdict === "approve" ? "approved" : "changes asked"),
+    pull && [pullLink(pull), checksOf(pull)], h("a", { href: route("run", runId, id) }, "Its run"));
 }
+
+/** @param {string} id @param {string} [view] @param {string} [round] */
+export const taskPage = (id, view = "", round) => once(read("task-show", { task: id }), (shown) => {
+  const { summary } = shown;
+  const worker = shown.attempts.at(-1)?.worker;
+  const isAsking = /^towline (answer|approve) /.test(summary.next ?? "");
+  /** @param {string} label @param {string} name @returns {[string, string, boolean]} */
+  const tab = (label, name) => [label, name ? route("task", id, name) : route("task", id), view === name];
+  const body = () => {
+    if (view === "changes") return changes(shown, round);
+    if (view === "transcript") return worker ? workerConsole(worker.dispatchId) : empty("No worker yet", "Its transcript appears once it has started.");
+    return [h("article.card.task", null, fields(shown)), attempts(shown), shown.rounds > 0 && reviseBox(shown)];
+  };
+  return h("div.session", { key: id },
+    h("div.top", null, heading(shown), controls(shown)),
+    summary.detail && !isAsking && h("p.text.detail", { class: ["needs_you", "failed"].includes(summary.state) && "card warning" }, summary.detail),
+    needsOf(view === "transcript" ? undefined : worker?.agentTerminalHandle, summary.id),
+    tabs([tab("Summary", ""), tab("Changes", "changes"), tab("Transcript", "transcript")]),
+    h("div.body", { key: view }, body()));
+});

@@ -1,24 +1,20 @@
-// Workers, and the chats and terminals that are nobody's worker.
+// Workers, chats and terminals.
 
 import { h } from "./dom.js";
-import { choices, search } from "./forms.js";
-import { age, empty, headline, named, once, route, section, shortened, state, table, tokens } from "./parts.js";
-import { read } from "./store.js";
-
-const MOST = 100;
-
-/** The newest. @param {string} run */
-export const workersOf = (run) => read("worker-list", { run, limit: MOST });
-export const chats = () => read("chat list", { limit: MOST });
-export const terminals = () => read("terminal list", { limit: MOST });
+import { search } from "./forms.js";
+import { firstOf, listing } from "./lists.js";
+import { age, counted, empty, headline, named, once, route, section, shortened, state, table, tokens } from "./parts.js";
 
 /** What it is doing, or how it ended. @param {Fleet.Worker} worker */
 export function activity({ workerState, checkingSince, projection }) {
   const word = checkingSince ? "checking" : workerState === "ready" ? projection.stage.activity : workerState;
-  return state(word, word === "done" ? "idle" : undefined);
+  return state(word === "done" ? "idle" : word);
 }
 
-/** @param {Fleet.Worker} worker */
+/** @param {Fleet.Check} check */
+export const checkOutput = ({ command, output }) => h("details", null, h("summary", null, "Output of ", h("code", null, command)), h("pre", null, output || "No output"));
+
+/** @param {{evidence?: Fleet.Evidence | null}} of */
 export function evidence({ evidence }) {
   if (!evidence) return null;
   const { check, branch, isUnchanged, leftOut = [], conflicts = [], failure } = evidence;
@@ -42,35 +38,39 @@ export const workerTable = (workers) => table(
   ]),
 );
 
-/** @param {Fleet.Status} status @param {string} words */
-function everybody({ runs, workers: active }, words) {
-  const lists = runs.map(({ run }) => workersOf(run.id).value);
-  const all = new Map([...active, ...lists.flatMap((list) => list?.workers ?? [])].map((worker) => [worker.dispatchId, worker]));
-  const taken = new Set([...all.values()].map((worker) => worker.agentTerminalHandle));
-  /** @param {(string | null)[]} texts */
-  const fits = (...texts) => texts.join(" ").toLowerCase().includes(words);
-  const workers = [...all.values()].filter(({ projection: { liveness, stage }, ...it }) =>
-    fits(it.title, it.machine, it.agent, it.dispatchId, it.agentTerminalHandle, it.workerState, liveness.verdict, stage.activity));
-  const others = [
-    ...(chats().value?.chats ?? []).map((chat) => ({ ...chat, title: chat.agent ?? "Chat" })),
-    ...(terminals().value?.terminals ?? []).map((it) => ({ ...it, address: it.handle, title: it.title ?? "Terminal", usage: null })),
-  ].filter((it) => !taken.has(it.address) && fits(it.title, it.address, it.machine, it.liveness));
+/** A search looks at all that there are. @param {string} words @param {(...texts: (string | null)[]) => boolean} fits */
+function workers(words, fits) {
+  return once(listing("worker-list", { all: true }, "workers", words ? Infinity : undefined), ({ rows, total = 0, more }) => {
+    const found = rows.filter(({ projection: { liveness, stage }, ...it }) =>
+      fits(it.title, it.machine, it.agent, it.dispatchId, it.agentTerminalHandle, it.workerState, liveness.verdict, stage.activity));
+    const shown = words ? firstOf("workers", found) : { rows, more };
+    return section("Newest first", h("span.note", null, counted(words ? found.length : total, "worker")),
+      shown.rows.length ? workerTable(shown.rows)
+        : words ? empty("No worker matches", "Try part of a title, a machine or a state.") : empty("No workers yet", "Give an agent a task:", 'towline do "Fix the lexer"'),
+      shown.more);
+  });
+}
+
+/** @param {string} words @param {(...texts: (string | null)[]) => boolean} fits */
+function processes(words, fits) {
+  const first = words ? Infinity : undefined;
+  const [chats, terminals] = [listing("chat list", {}, "chats", first).value, listing("terminal list", {}, "terminals", first).value];
+  /** @param {string} title @param {{address: string, title: string, machine: string, liveness: string, usage?: Fleet.Usage}[]} all @param {import("./dom.js").Child} more */
+  const list = (title, all, more) => {
+    const found = all.filter((it) => fits(it.title, it.address, it.machine, it.liveness));
+    const shown = words ? firstOf(title, found) : { rows: all, more };
+    return found.length > 0 && section(title, null, table(["Name", "Machine", "Liveness", "Tokens"], shown.rows.map((it) =>
+      [it.address, named(route("session", it.address), it.title, shortened(it.address)), it.machine, state(it.liveness), it.usage && tokens(it.usage)])), shown.more);
+  };
   return [
-    section("In open runs", lists.some((list) => list?.page.hasMore) && h("span.note", null, `The newest ${MOST} of each run`),
-      workers.length ? workerTable(workers)
-        : words ? empty("No worker matches", "Try part of a title, a machine or a state.")
-          : empty("No workers yet", "Give an agent or a command a task:", 'towline worker-start --agent codex --spec "Fix the lexer"')),
-    section("Other chats and terminals", null,
-      others.length ? table(["Name", "Machine", "Liveness", "Tokens"], others.map((it) =>
-        [it.address, named(route("session", it.address), it.title, shortened(it.address)), it.machine, state(it.liveness), it.usage && tokens(it.usage)]))
-        : empty("None here", "Talk to an agent without giving it a task:", "towline chat start --agent claude")),
+    list("Chats", chats?.rows.map((chat) => ({ ...chat, title: chat.agent ?? "Chat" })) ?? [], chats?.more),
+    list("Terminals", terminals?.rows.map((it) => ({ ...it, address: it.handle, title: it.title ?? "Terminal" })) ?? [], terminals?.more),
   ];
 }
 
 export function workerList() {
-  const [{ words }, choose] = choices("workers", { words: "" });
-  return [
-    headline("Workers", search("Find by title, machine or state", (words) => choose({ words }))),
-    once(read("status"), (status) => everybody(status, words)),
-  ];
+  const [box, words] = search("workers", "Find by title, machine or state");
+  /** @param {(string | null)[]} texts */
+  const fits = (...texts) => texts.join(" ").toLowerCase().includes(words);
+  return [headline("Workers", box), workers(words, fits), processes(words, fits)];
 }

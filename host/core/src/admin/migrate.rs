@@ -88,7 +88,13 @@ fn to_format_3(cx: &mut Cx) -> Result<()> {
         if dispatch.report().is_some() {
             // Only a dispatch's last round was kept.
             task.rounds += dispatch.earlier_rounds + 1;
-            let round = Round { result: dispatch.result(), dispatch: dispatch.id, account: None };
+            let round = Round {
+                result: dispatch.result(),
+                dispatch: dispatch.id,
+                account: None,
+                report: None,
+                verdict: None,
+            };
             ROUNDS.put(cx.tx, In(&task.id, Seq(task.rounds.into())), &round);
         }
     }

@@ -118,7 +118,7 @@ fn send(cx: &mut Cx, to: NamedTarget) -> Result<()> {
     let sender = cx.memory_mut::<Senders>().by_name.entry(to.name).or_default();
     (sender.due, sender.out) = (next, (!seqs.is_empty()).then(|| (id.clone(), seqs)));
     if !alerts.is_empty() {
-        cx.output(Output::Notify { target: to.target, notification: merged(id, alerts) });
+        cx.output(Output::Notify { target: Box::new(to.target), notification: merged(id, alerts) });
     }
     Ok(())
 }
@@ -141,7 +141,7 @@ fn merged(id: String, mut alerts: Vec<Alert>) -> Notification {
         0 => alerts[0].summary.clone(),
         others => format!("{}, and {others} more", alerts[0].summary),
     };
-    Notification { id, title, text: text.trim_end().to_owned(), alerts }
+    Notification { id, title, text: text.trim_end().to_owned(), alerts, url: None }
 }
 
 pub(crate) fn receive(cx: &mut Cx, id: &str, outcome: Result<(), NotifyFailure>) -> Result<()> {

@@ -87,7 +87,7 @@ impl Writer<'_, '_, '_> {
 
     fn alert(&self, kind: AlertKind, summary: &str, detail: Option<&str>, next: Option<String>) -> Alert {
         let (summary, detail) = (line(summary, 200), detail.map(|text| line(text, LONGEST_DETAIL)));
-        Alert { kind, at: self.at, run_id: None, task_id: None, task: None, summary, detail, next }
+        Alert { kind, at: self.at, run_id: None, task_id: None, task: None, summary, detail, next, url: None }
     }
 
     /// What a worker said is mail, which a run's viewers do not read.

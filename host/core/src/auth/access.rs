@@ -13,7 +13,7 @@ pub(crate) fn acts_for(caller: &Caller, member: &MemberId) -> bool {
 /// unless it is named here.
 pub(crate) fn require_role(caller: &Caller, verb: &str, effect: Effect) -> Result<()> {
     let own_affairs = [CheckMail::VERB, TeamInvite::VERB, TeamRevoke::VERB];
-    if caller.machine.role() != MemberRole::Viewer || effect == Effect::Read || own_affairs.contains(&verb) {
+    if !is_viewer(caller) || effect == Effect::Read || own_affairs.contains(&verb) {
         return Ok(());
     }
     Err(Error::forbidden(format!("{} is a viewer's machine, which only reads", caller.machine.name)))
@@ -156,6 +156,15 @@ pub(crate) fn require_steering(caller: &Caller, run: &RunRecord, role: RunRole) 
         true => require_share(caller, run, role),
         false => require_coordinator(caller, run),
     }
+}
+
+/// Whether [`require_role`] and [`require_steering`] would let a change through.
+pub(crate) fn may_steer(caller: &Caller, run: &RunRecord, role: RunRole) -> bool {
+    !is_viewer(caller) && require_steering(caller, run, role).is_ok()
+}
+
+pub(crate) fn is_viewer(caller: &Caller) -> bool {
+    caller.machine.role() == MemberRole::Viewer
 }
 
 fn is_person(caller: &Caller) -> bool {

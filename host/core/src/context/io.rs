@@ -127,7 +127,7 @@ pub enum Output {
     Github(GithubRequest),
     /// Ends in [`Input::Notified`].
     Notify {
-        target: Target,
+        target: Box<Target>,
         notification: Notification,
     },
     /// With a ticket, it ends in [`Input::JobDone`].

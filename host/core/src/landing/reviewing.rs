@@ -251,6 +251,11 @@ pub(crate) fn conclude(
         given.by,
         block_quote(&given.text)
     );
+    crate::workers::rounds::amend(cx, &task.id, |round| {
+        if round.result.as_ref().is_some_and(|it| it.commit == given.commit) {
+            round.verdict = Some(given.clone());
+        }
+    })?;
     let (review, asked) = (reviews::of(cx, &task.id)?, given.text.clone());
     let refusals = if is_agent && !is_approval { review.refusals + 1 } else { 0 };
     ReviewRecord { reviewer: None, latest: Some(given), refusals, failure: None, ..review }.save(cx, task)?;

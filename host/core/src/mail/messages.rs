@@ -145,7 +145,26 @@ pub(crate) fn store(cx: &mut Cx, draft: Draft, to: Recipient) -> Result<MessageR
     if record.message.kind == MessageType::Question {
         questions::open(cx, &record);
     }
+    if let Some(dispatch) = escalated_by(cx, &record)? {
+        ESCALATIONS.put(cx.tx, In(&dispatch.task, record.seq), &(dispatch.id, record.id().clone()));
+    }
     Ok(record)
+}
+
+/// The dispatch whose worker sends this escalation to its run: the one that it names, or else that worker's latest.
+fn escalated_by(cx: &Cx, record: &MessageRecord) -> Result<Option<DispatchRecord>> {
+    let (MessageType::Escalation, Mailbox::Run(run), Some(sender)) =
+        (record.message.kind, &record.mailbox, &record.from)
+    else {
+        return Ok(None);
+    };
+    let payload: Value = record.message.payload.as_ref().and_then(|it| it.parse().ok()).unwrap_or_default();
+    let named = payload["dispatchId"]
+        .as_str()
+        .filter(|id| id.len() <= 64 && !id.contains(char::is_control))
+        .map(DispatchId::from);
+    let latest = ACTORS.get(cx.tx, sender)?.and_then(|actor| actor.dispatch);
+    Ok(DISPATCHES.find(cx.tx, named.or(latest))?.filter(|it| it.assignee == *sender && it.run == *run))
 }
 
 pub(crate) fn note_queued(cx: &mut Cx, caller: &Caller, id: &MessageId) {

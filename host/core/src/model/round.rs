@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 use towline_proto::records::Evidence;
 use towline_proto::transfer::Commit;
-use towline_proto::{DispatchId, MachineId};
+use towline_proto::{DispatchId, MachineId, MessageId};
+
+use super::review::VerdictRecord;
 
 /// One accepted report.
 #[derive(Clone, Serialize, Deserialize)]
@@ -12,6 +14,11 @@ pub(crate) struct Round {
     pub(crate) result: Option<RoundResult>,
     /// The subject and body of a worker's own report of success, for the commit's message. A repair has none.
     pub(crate) account: Option<(String, String)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) report: Option<MessageId>,
+    /// The last one on its result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) verdict: Option<VerdictRecord>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -49,8 +49,8 @@ fn begin(cx: &mut Cx, caller: &Caller) -> Result<Vec<(String, TestedTarget)>> {
                 "A test from Towline".into(),
                 format!("{} asked for it. Alerts reach you here.", caller.address),
             );
-            let notification = Notification { id: id.clone(), title, text, alerts: Vec::new() };
-            cx.output(Output::Notify { target: to.target, notification });
+            let notification = Notification { id: id.clone(), title, text, alerts: Vec::new(), url: None };
+            cx.output(Output::Notify { target: Box::new(to.target), notification });
         }
         tests.push((id, TestedTarget { name, kind, ok: false, error: stranger.or(Some(UNANSWERED.into())) }));
     }

@@ -184,7 +184,7 @@ pub(super) fn decide(
     launch.save(cx);
     let order = Order::Decide { launch: launch.id.clone(), approval: prompt.id.clone(), allow, reason };
     orders::give(cx, &launch.machine, order)?;
-    let data = json!({"address": address});
+    let data = json!({"address": address, "approvalId": prompt.public_id()});
     let kind = if allow { EventKind::PromptApproved } else { EventKind::PromptDenied };
     events::log(cx, caller, kind, None, data)?;
     Ok(DecisionReply { approval: prompt.view(&actor), allowed: allow })
@@ -205,14 +205,21 @@ impl Rule for ChatDeny {
 impl Flow for ChatRead {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         let wait_ms = if self.follow { FOLLOW_MS } else { 0 };
-        processes::read(&find(cx, caller, &self.id)?.launch, &self.cursor, self.limit, wait_ms, None)
+        processes::read(
+            &find(cx, caller, &self.id)?.launch,
+            &self.cursor,
+            self.limit,
+            wait_ms,
+            None,
+            self.written,
+        )
     }
 
     fn resume(&self, cx: &mut Cx, _: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {
         let output = processes::output(wakeup)?;
         Ok(Step::Done(ChatReadReply {
             chat: view(cx, &Process::of_launch(cx, progress.launch()?)?),
-            transcript: Transcript { messages: output.turns },
+            transcript: Transcript { messages: output.turns, unfinished: output.unfinished },
             cursor: output.cursor.to_string(),
             truncated: output.truncated,
         }))

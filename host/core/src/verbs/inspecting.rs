@@ -39,7 +39,14 @@ fn not_started(task: &TaskRecord) -> Error {
 }
 
 fn as_read(call: &Logs, dispatch: DispatchId) -> WorkerRead {
-    WorkerRead { dispatch, cursor: call.cursor.clone(), limit: call.limit, follow: call.follow, source: None }
+    WorkerRead {
+        dispatch,
+        cursor: call.cursor.clone(),
+        limit: call.limit,
+        follow: call.follow,
+        source: None,
+        written: None,
+    }
 }
 
 impl Flow for Logs {

@@ -23,6 +23,11 @@ impl Flow for Land {
             return Err(Error::invalid("--pr leaves your branch alone, so it takes no --push"));
         }
         let named = chosen(self, cx, caller)?;
+        match (&self.commit, &named[..]) {
+            (Some(meant), [task]) => super::reviews::require_result(cx, task, meant)?,
+            (Some(_), _) => return Err(Error::invalid("--commit takes one task")),
+            (None, _) => {}
+        }
         let (mut reply, mut all) = (LandReply::default(), BTreeMap::new());
         // Dependencies come along. None was named, so nobody has accepted a change to the check in one.
         let mut next = Vec::from_iter(named.into_iter().map(|task| (task, !self.all)));

@@ -8,7 +8,7 @@ use crate::work::names;
 use crate::workers::quotas;
 
 /// A question is mail, which a run's viewers do not read.
-fn shown(cx: &Cx, caller: &Caller, task: &TaskRecord) -> Result<(TaskSummary, bool)> {
+pub(super) fn shown(cx: &Cx, caller: &Caller, task: &TaskRecord) -> Result<(TaskSummary, bool)> {
     let mut summary = task.summary(cx)?;
     let may_read = summary.state > TaskState::Failed && task.reviews.is_none()
         || access::has_role(caller, &RUNS.linked(cx.tx, &task.run)?, RunRole::Answer);

@@ -86,17 +86,26 @@ pub(crate) fn read<R>(
     limit: Option<u32>,
     wait_ms: u64,
     until: Option<u64>,
+    written: Option<u64>,
 ) -> Result<Step<R>> {
     let (cursor, limit) = (parse_cursor(cursor)?, check_limit(limit.unwrap_or(Paging::USUAL))?);
-    let query = Query::Read { launch: launch.id.clone(), cursor, limit, wait_ms, until, screen: false };
+    let query =
+        Query::Read { launch: launch.id.clone(), cursor, limit, wait_ms, until, screen: false, written };
     Ok(Step::ask(launch.machine.clone(), query).remembering(Progress::Launch(launch.id.clone())))
 }
 
 /// Asks for the rows that a terminal shows now.
 pub(super) fn read_screen<R>(launch: &LaunchRecord, limit: Option<u32>) -> Result<Step<R>> {
     let limit = check_limit(limit.unwrap_or(Paging::MOST))?;
-    let query =
-        Query::Read { launch: launch.id.clone(), cursor: None, limit, wait_ms: 0, until: None, screen: true };
+    let query = Query::Read {
+        launch: launch.id.clone(),
+        cursor: None,
+        limit,
+        wait_ms: 0,
+        until: None,
+        screen: true,
+        written: None,
+    };
     Ok(Step::ask(launch.machine.clone(), query).remembering(Progress::Launch(launch.id.clone())))
 }
 

@@ -139,14 +139,7 @@ impl Rule for GiveVerdict {
             )));
         }
         let (commit, text) = (result_of(cx, &task)?.commit, self.text()?);
-        if let Some(meant) =
-            self.commit.as_ref().filter(|it| it.len() < 4 || !commit.as_str().starts_with(&it.to_lowercase()))
-        {
-            let message = format!("the result of {} is {commit:.12}, and not {meant:.64}", task.name());
-            return Err(
-                Error::new(Code::InvalidTransition, message).next(format!("towline diff {}", task.name()))
-            );
-        }
+        self.commit.iter().try_for_each(|meant| require_result(cx, &task, meant))?;
         let verdict = self.verdict.unwrap_or(ReviewVerdict::Changes);
         let reply = ReviewReply {
             task: task.named(),
@@ -159,4 +152,14 @@ impl Rule for GiveVerdict {
         environments::decline(cx, caller)?;
         Ok(reply)
     }
+}
+
+/// Refuses unless the task's result is the commit whose id starts with `meant`.
+pub(super) fn require_result(cx: &Cx, task: &TaskRecord, meant: &str) -> Result<()> {
+    let commit = result_of(cx, task)?.commit;
+    if meant.len() >= 4 && commit.as_str().starts_with(&meant.to_lowercase()) {
+        return Ok(());
+    }
+    let message = format!("the result of {} is {commit:.12}, and not {meant:.64}", task.name());
+    Err(Error::new(Code::InvalidTransition, message).next(format!("towline diff {}", task.name())))
 }

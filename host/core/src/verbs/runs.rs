@@ -72,9 +72,15 @@ impl Rule for RunShow {
 impl Rule for RunList {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<RunListReply> {
         let paging = Paging::newest(&self.cursor, self.limit.unwrap_or(Paging::USUAL))?;
+        let wanted = self.search.as_deref().unwrap_or_default().to_lowercase();
+        let fits = |run: &Run| {
+            [run.id.as_str(), &run.objective, run.outcome.as_deref().unwrap_or_default()]
+                .iter()
+                .any(|it| it.to_lowercase().contains(&wanted))
+        };
         let page = RUNS_BY_AGE.whole().page(cx.tx, paging, |id| {
             let run = RUNS.linked(cx.tx, &id)?;
-            access::sees_run(caller, &run).then(|| run.view(cx)).transpose()
+            Ok(access::sees_run(caller, &run).then(|| run.view(cx)).transpose()?.filter(fits))
         })?;
         Ok(RunListReply { next_cursor: page.next_cursor(), runs: page.items })
     }

@@ -11,7 +11,14 @@ use crate::workers::{approvals, reports, view};
 
 const EXITED: &str = "recipient_exited";
 
-fn post(cx: &mut Cx, caller: &Caller, draft: Draft, to: Recipient) -> Result<MessageRecord> {
+/// `answers` is the question to which it is the reply.
+fn post(
+    cx: &mut Cx,
+    caller: &Caller,
+    draft: Draft,
+    to: Recipient,
+    answers: Option<&MessageId>,
+) -> Result<MessageRecord> {
     caller.register(cx)?;
     let record = messages::store(cx, draft, to)?;
     match mailboxes::consumer(cx, &record.mailbox)? {
@@ -25,7 +32,9 @@ fn post(cx: &mut Cx, caller: &Caller, draft: Draft, to: Recipient) -> Result<Mes
         true => (run_id.as_ref(), Some(to_handle)),
         false => (None, None),
     };
-    events::log(cx, caller, EventKind::MessageSent, run, json!({"messageId": id, "type": kind, "to": to}))?;
+    let mut data = json!({"messageId": id, "type": kind, "to": to});
+    answers.into_iter().for_each(|question| data["questionId"] = json!(question));
+    events::log(cx, caller, EventKind::MessageSent, run, data)?;
     Ok(record)
 }
 
@@ -66,7 +75,7 @@ impl Rule for SendMail {
                 let message = format!("{} matches no other worker of your run", clipped(text, 200));
                 return Err(Error::new(Code::TerminalNotFound, message).next("towline worker-list"));
             }
-            let sent = members.into_iter().map(|to| post(cx, caller, draft.clone(), to)?.view(cx));
+            let sent = members.into_iter().map(|to| post(cx, caller, draft.clone(), to, None)?.view(cx));
             let messages = sent.collect::<Result<Vec<_>>>()?;
             return Ok(SendReply {
                 recipients: Some(messages.len()),
@@ -76,7 +85,7 @@ impl Rule for SendMail {
         }
         let to = recipients::resolve(cx, caller, self.to.as_deref(), run.as_ref())?;
         let mut warnings = warnings(cx, caller, &to.mailbox)?;
-        let record = post(cx, caller, draft, to)?;
+        let record = post(cx, caller, draft, to, None)?;
         warnings.extend(loops::warning(cx, &record)?);
         // The sender of a call that was queued may never see its warnings.
         if caller.context.queued_at.is_none() && warnings.iter().any(|warning| warning.code == EXITED) {
@@ -170,7 +179,7 @@ impl Rule for Reply {
             ..Draft::by(caller, MessageType::Status)
         };
         let to = recipients::actor(cx, &sender, run_id.as_ref())?;
-        let record = post(cx, caller, draft, to)?;
+        let record = post(cx, caller, draft, to, question.as_ref().map(|_| &self.id))?;
         if question.is_some() {
             questions::answer(cx, &original, record.id());
             approvals::answered(cx, &sender, &self.id)?;
@@ -204,7 +213,7 @@ impl Flow for Ask {
             payload: Some(payload),
             ..Draft::by(caller, MessageType::Question)
         };
-        Ok(Step::Done(ask_reply(post(cx, caller, draft, to)?)))
+        Ok(Step::Done(ask_reply(post(cx, caller, draft, to, None)?)))
     }
 
     fn resume(&self, cx: &mut Cx, caller: &Caller, progress: &Progress, wakeup: Wakeup) -> Next<Self> {

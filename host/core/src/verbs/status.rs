@@ -25,6 +25,21 @@ enum Waiting {
 }
 
 impl Waiting {
+    /// Its id, if the caller may not answer it.
+    fn read_only(&self, cx: &Cx, caller: &Caller) -> Result<Option<String>> {
+        let (id, run, role) = match self {
+            Self::Question(it) => (it.message_id.as_str(), it.run_id.as_ref(), RunRole::Answer),
+            Self::Gate(it) => (it.id.as_str(), Some(&it.run_id), RunRole::Answer),
+            Self::Approval(it) => (it.id.as_str(), None, RunRole::Answer),
+            Self::Comment(it) => (it.run_id.as_str(), Some(&it.run_id), RunRole::Coordinate),
+        };
+        let may = match RUNS.find(cx.tx, run)?.filter(|run| access::sees_run(caller, run)) {
+            Some(run) => access::may_steer(caller, &run, role),
+            None => !access::is_viewer(caller),
+        };
+        Ok((!may).then(|| id.to_owned()))
+    }
+
     fn headline(&self) -> Awaited {
         let (kind, since, text) = match self {
             Self::Question(it) => ("question", it.created_at, &it.question),
@@ -85,10 +100,12 @@ impl Rule for Pending {
             gates: Vec::new(),
             approvals: Vec::new(),
             comments: Vec::new(),
+            read_only: Vec::new(),
             count,
             next_cursor,
         };
         for item in page.items {
+            reply.read_only.extend(item.read_only(cx, caller)?);
             match item {
                 Waiting::Question(question) => reply.questions.push(question),
                 Waiting::Approval(approval) => reply.approvals.push(approval),
@@ -104,7 +121,7 @@ impl Rule for Pending {
 fn active_workers(cx: &Cx, caller: &Caller, runs: &[RunSummary]) -> Result<(Vec<Worker>, usize)> {
     const LISTED: usize = 50;
     const LOOKED_AT: usize = 500;
-    let scopes = runs.iter().map(|it| Scope::of(&it.run.id)).chain([lookup::dispatch_scope(caller)]);
+    let scopes = runs.iter().map(|it| Scope::of(&it.run.id)).chain(super::workers::every_scope(cx, caller)?);
     let ranges = Vec::from_iter(scopes.map(|scope| dispatches::within(scope, Some(TerminalState::Active))));
     let mut seen = BTreeSet::new();
     let newest = Paging::newest(&None, Paging::MOST)?;
@@ -125,7 +142,15 @@ fn active_workers(cx: &Cx, caller: &Caller, runs: &[RunSummary]) -> Result<(Vec<
 
 impl Rule for Status {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<FleetReply> {
-        let machines = machines::all(cx)?.into_iter().filter(|machine| access::reaches(caller, machine));
+        let machines =
+            Vec::from_iter(machines::all(cx)?.into_iter().filter(|it| access::reaches(caller, it)));
+        let active = |it: &MachineRecord| {
+            Ok((
+                it.name.clone(),
+                dispatches::counts(cx, &it.id)?.remove(&TerminalState::Active).unwrap_or_default(),
+            ))
+        };
+        let machine_workers = machines.iter().map(active).collect::<Result<_>>()?;
         let runs = RUNS_BY_AGE.whole().page(cx.tx, Paging::newest(&None, 10)?, |id| {
             let record = RUNS.linked(cx.tx, &id)?;
             if record.closed_at.is_some() || !access::sees_run(caller, &record) {
@@ -140,7 +165,9 @@ impl Rule for Status {
         let (workers, worker_count) = active_workers(cx, caller, &runs.items)?;
         let waiting = waiting(cx, caller, None, Paging::oldest(&None, Paging::MOST)?)?.items;
         Ok(FleetReply {
-            machines: machines.map(|machine| machine.view(cx)).collect(),
+            machines: machines.iter().map(|machine| machine.view(cx)).collect(),
+            machine_workers,
+            is_viewer: access::is_viewer(caller),
             more_runs: runs.more,
             runs: runs.items,
             workers,

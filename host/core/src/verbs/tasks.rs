@@ -114,7 +114,7 @@ fn set_status(cx: &mut Cx, caller: &Caller, mut task: TaskRecord, status: TaskSt
     Ok(task)
 }
 
-fn view(cx: &Cx, task: &TaskRecord) -> Result<Task> {
+pub(super) fn view(cx: &Cx, task: &TaskRecord) -> Result<Task> {
     let dispatch = task.dispatch.as_ref().map(|id| DISPATCHES.linked(cx.tx, id)).transpose()?;
     let active = dispatch.filter(|dispatch| dispatch.is_active());
     Ok(Task {

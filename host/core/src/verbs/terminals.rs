@@ -126,7 +126,7 @@ impl Flow for TerminalShow {
     fn start(&self, cx: &mut Cx, caller: &Caller) -> Next<Self> {
         let process = find(cx, caller, &self.terminal)?;
         match cx.memory::<Links>().to(&process.launch.machine) {
-            Some(_) => processes::read(&process.launch, &None, Some(10), 0, None),
+            Some(_) => processes::read(&process.launch, &None, Some(10), 0, None, None),
             None => shown(cx, Step::Done(process)),
         }
     }
@@ -175,6 +175,7 @@ impl Flow for TerminalRead {
                 &self.cursor,
                 self.limit,
                 if self.follow { FOLLOW_MS } else { 0 },
+                None,
                 None,
             ),
         }

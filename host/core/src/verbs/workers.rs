@@ -1,5 +1,7 @@
 //! Watching and ending workers.
 
+use std::collections::BTreeMap;
+
 use super::processes::{self, FOLLOW_MS, STOP_PATIENCE_MS};
 use crate::auth::{Caller, access, lookup};
 use crate::calls::{Flow, Next, Rule, Step, Wakeup};
@@ -41,7 +43,12 @@ impl Flow for WorkerShow {
                 status: worker.projection.liveness.verdict,
                 exact_worker: launch.is_some(),
             });
+            let (run, actor) = (RUNS.linked(cx.tx, &dispatch.run)?, ACTORS.get(cx.tx, &dispatch.assignee)?);
+            let drives =
+                actor.filter(|_| launch.is_some()).map(|it| access::drives(cx, caller, &it)).transpose()?;
             Ok(WorkerShowReply {
+                can_steer: access::may_steer(caller, &run, RunRole::Coordinate),
+                can_drive: drives == Some(true) && !access::is_viewer(caller),
                 dispatch: dispatch.view(),
                 worker,
                 terminal: listed.terminals.pop(),
@@ -51,18 +58,49 @@ impl Flow for WorkerShow {
     }
 }
 
+/// No dispatch is in two of them.
+pub(super) fn every_scope(cx: &Cx, caller: &Caller) -> Result<Vec<Scope>> {
+    /// Shares have no index, so only the newest runs are looked at.
+    const MOST_READ: usize = 1000;
+    let mut scopes = vec![lookup::dispatch_scope(caller)];
+    if caller.machine.trusted && MEMBERS_BY_AGE.whole().first(cx.tx, 2)?.len() > 1 {
+        let shared = |id: RunId| {
+            let run = RUNS.linked(cx.tx, &id)?;
+            let is_shared = run.owner != caller.machine.member && access::sees_run(caller, &run);
+            Ok((is_shared && run.closed_at.is_none()).then_some(id))
+        };
+        let paging = Paging::newest(&None, Paging::USUAL)?.reading_at_most(MOST_READ);
+        scopes.extend(RUNS_BY_AGE.whole().page(cx.tx, paging, shared)?.items.iter().map(Scope::of));
+    }
+    Ok(scopes)
+}
+
 impl Rule for WorkerList {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<WorkerListReply> {
-        let run = match &self.run {
-            Some(id) => Some(lookup::run(cx, caller, id)?),
-            None => lookup::current_run(cx, caller)?,
+        let scopes = match (&self.run, self.all) {
+            (Some(id), _) => vec![Scope::of(&lookup::run(cx, caller, id)?.id)],
+            (None, true) => every_scope(cx, caller)?,
+            (None, false) => {
+                vec![
+                    lookup::current_run(cx, caller)?
+                        .map_or_else(|| lookup::dispatch_scope(caller), |run| Scope::of(&run.id)),
+                ]
+            }
         };
-        let scope = run.map_or_else(|| lookup::dispatch_scope(caller), |run| Scope::of(&run.id));
         let paging = Paging::newest(&self.cursor, self.limit.unwrap_or(Paging::USUAL))?;
-        let page = dispatches::within(&scope, self.terminal_state)
-            .page(cx.tx, paging, |id| DISPATCHES.linked(cx.tx, &id)?.worker(cx).map(Some))?;
+        let ranges =
+            Vec::from_iter(scopes.iter().map(|scope| dispatches::within(scope, self.terminal_state)));
+        let page = Range::merged_page(&ranges, cx.tx, paging, |id| {
+            DISPATCHES.linked(cx.tx, &id)?.worker(cx).map(Some)
+        })?;
+        let mut counts = BTreeMap::new();
+        for scope in &scopes {
+            dispatches::counts(cx, scope)?
+                .into_iter()
+                .for_each(|(state, count)| *counts.entry(state).or_default() += count);
+        }
         Ok(WorkerListReply {
-            counts: dispatches::counts(cx, &scope)?,
+            counts,
             page: Page { limit: paging.limit, has_more: page.more, next_cursor: page.next_cursor() },
             workers: page.items,
         })
@@ -92,7 +130,14 @@ pub(crate) fn read(
     if call.source == Some(Source::Transcript) && launch.mode == Mode::Terminal {
         return Err(Error::invalid("this worker is a terminal, and has no transcript"));
     }
-    processes::read(&launch, &call.cursor, call.limit, if call.follow { follow_ms } else { 0 }, until)
+    processes::read(
+        &launch,
+        &call.cursor,
+        call.limit,
+        if call.follow { follow_ms } else { 0 },
+        until,
+        call.written,
+    )
 }
 
 impl Flow for WorkerRead {
@@ -112,7 +157,8 @@ impl Flow for WorkerRead {
             source: if as_turns { Source::Transcript } else { Source::Terminal },
             cursor: output.cursor.to_string(),
             terminal: (!as_turns).then_some(Tail { tail: output.lines }),
-            transcript: as_turns.then_some(Transcript { messages: output.turns }),
+            transcript: as_turns
+                .then_some(Transcript { messages: output.turns, unfinished: output.unfinished }),
             status: if output.exit.is_some() { ProcessStatus::Exited } else { ProcessStatus::Running },
             truncated: output.truncated,
         }))

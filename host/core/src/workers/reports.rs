@@ -145,6 +145,7 @@ fn settle<'a>(
     let message =
         messages::post(cx, Draft { payload: Some(payload), ..draft }, coordinator_of(cx, dispatch)?)?;
     result["messageId"] = json!(message.id());
+    rounds::amend(cx, &dispatch.task, |round| round.report = Some(message.id().clone()))?;
     RESULTS.put(cx.tx, &dispatch.task, &result.to_string());
     let ending = Ending::Reported(verdict, message.id().clone());
     dispatch.end(cx, cause, ending, Move::Settled(task_status(verdict)))?;

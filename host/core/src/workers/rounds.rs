@@ -92,11 +92,23 @@ pub(crate) fn record(
         dispatch: dispatch.id.clone(),
         result: dispatch.evidence.as_ref().and_then(|it| RoundResult::of(&dispatch.machine, it)),
         account: words.map(|it| (one_line(&it.subject, 200), clipped(&it.body, LONGEST))),
+        report: None,
+        verdict: None,
     };
     let mut task = TASKS.linked(cx.tx, &dispatch.task)?;
     task.rounds += 1;
     TASKS.put(cx.tx, &task.id, &task);
     ROUNDS.put(cx.tx, In(&task.id, Seq(task.rounds.into())), &round);
     cx.host.effects.landings.insert(task.id);
+    Ok(())
+}
+
+/// Adds to the record of the task's latest round.
+pub(crate) fn amend(cx: &mut Cx, task: &TaskId, change: impl FnOnce(&mut Round)) -> Result<()> {
+    let key = In(task, Seq(TASKS.linked(cx.tx, task)?.rounds.into()));
+    if let Some(mut round) = ROUNDS.get(cx.tx, &key)? {
+        change(&mut round);
+        ROUNDS.put(cx.tx, key, &round);
+    }
     Ok(())
 }

@@ -95,14 +95,15 @@ impl Acp {
     fn updated(&mut self, update: &Value) -> Vec<Signal> {
         let records = match text(&update["sessionUpdate"]) {
             "agent_message_chunk" => {
-                self.answer += text(&update["content"]["text"]);
-                Vec::new()
+                let piece = text(&update["content"]["text"]);
+                self.answer += piece;
+                vec![Signal::Writes(piece.to_owned())]
             }
             "agent_thought_chunk" => Vec::new(),
             "tool_call" => {
                 vec![self.answered(), Signal::Record(Role::Tool, text(&update["title"]).to_owned())]
             }
-            "tool_call_update" => vec![Signal::Record(Role::Tool, shown(update))],
+            "tool_call_update" => vec![self.answered(), Signal::Record(Role::Tool, shown(update))],
             _ => return Vec::new(),
         };
         [Signal::Taken].into_iter().chain(records).collect()
@@ -147,7 +148,8 @@ impl Driver for Acp {
     fn hear(&mut self, line: &str) -> Vec<Signal> {
         json::message(line, |message| match (message["method"].as_str(), message.get("id")) {
             (Some("session/request_permission"), Some(id)) if message["params"]["toolCall"].is_object() => {
-                vec![prompt(id, &message["params"])]
+                let said = self.in_turn.then(|| self.answered());
+                said.into_iter().chain([prompt(id, &message["params"])]).collect()
             }
             (Some(_), Some(id)) => vec![json::unsupported(id)],
             (Some("session/update"), None) if self.in_turn => self.updated(&message["params"]["update"]),

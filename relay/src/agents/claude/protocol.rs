@@ -95,6 +95,15 @@ impl Claude {
             ("control_request", ..) if message["request"]["callback_id"] == STEP => {
                 vec![self.stepped(&message["request_id"])]
             }
+            ("stream_event", ..) if message["parent_tool_use_id"].is_null() => match &message["event"] {
+                // An answer that broke off is begun again.
+                event if event["type"] == "message_start" => {
+                    vec![Signal::Record(Role::Assistant, String::new())]
+                }
+                event => {
+                    Vec::from_iter(event["delta"]["text"].as_str().map(|it| Signal::Writes(it.to_owned())))
+                }
+            },
             ("rate_limit_event", ..) => self.limits(&message["rate_limit_info"]),
             ("conversation_reset", ..) => {
                 self.meter.cleared();

@@ -132,6 +132,7 @@ impl Codex {
                 (self.in_turn, self.turn) = (true, params["turn"]["id"].clone());
                 vec![Signal::Busy]
             }
+            "item/agentMessage/delta" => vec![Signal::Writes(text(&params["delta"]).to_owned())],
             "item/started" if item["type"] == "commandExecution" => vec![json::call("shell", item)],
             "item/started" if item["type"] == "mcpToolCall" => {
                 vec![json::call(

@@ -64,6 +64,9 @@ impl Pi {
                 (self.is_running, self.is_settled) = (false, true);
                 self.settle()
             }
+            ("message_update", ..) if event["assistantMessageEvent"]["type"] == "text_delta" => {
+                vec![Signal::Writes(text(&event["assistantMessageEvent"]["delta"]).to_owned())]
+            }
             ("message_end", ..) => self.message(&event["message"]),
             ("extension_ui_request", ..) => Vec::from_iter(dialog(event)),
             _ => Vec::new(),

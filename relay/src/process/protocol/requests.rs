@@ -14,6 +14,10 @@ pub(crate) enum Request {
         cursor: u64,
         wait_ms: u64,
         attached: bool,
+        /// The wait also ends once the reply that is being written has another length than this, and the keeper
+        /// gives [`Reply::Writing`]. One of version 1 does neither.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        written: Option<u64>,
     },
     /// [`Reply::Screen`].
     Screen,
@@ -74,6 +78,13 @@ pub(crate) enum Reply {
         /// The rows at any other time. A keeper of version 1 gives none.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         plain_rows: Option<Vec<String>>,
+        cursor: u64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        size: Option<Size>,
+    },
+    /// The start of the reply that follows `cursor`.
+    Writing {
+        text: String,
         cursor: u64,
     },
     Refused {

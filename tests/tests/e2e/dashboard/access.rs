@@ -1,101 +1,16 @@
 //! Who gets in.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpListener;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use towline_proto::codec::Json;
 use towline_proto::local::{Request, Response};
 use towline_relay::Home;
 use towline_relay::client::{self, IfDown};
-use towline_tests::{Fields, Shell, World, processes, wait_for};
+use towline_tests::{Fields, Receiver, World, processes, wait_for, wait_until};
 
-use super::Browser;
-
-struct Reply {
-    status: u16,
-    head: String,
-    body: String,
-}
-
-impl Reply {
-    fn header(&self, name: &str) -> &str {
-        let value = self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
-        value.unwrap_or_else(|| panic!("no {name} in {}", self.head))
-    }
-
-    fn json(&self) -> Value {
-        serde_json::from_str(&self.body).unwrap()
-    }
-}
-
-/// The headers that a browser would send.
-#[derive(Clone)]
-struct Visit {
-    address: String,
-    link: String,
-    headers: Vec<(&'static str, String)>,
-}
-
-impl Visit {
-    fn invited(shell: &Shell, flags: &str) -> Self {
-        let reply = shell.ok(format!("dashboard --no-open {flags}"));
-        let (address, url) = (reply.text("listening"), reply.text("url"));
-        let link = url.strip_prefix(&format!("http://{address}")).unwrap().to_owned();
-        let headers = vec![("host", address.clone()), ("origin", format!("http://{address}"))];
-        Self { address, link, headers }
-    }
-
-    fn signed_in(shell: &Shell) -> Self {
-        let visit = Self::invited(shell, "");
-        let entered = visit.get(&visit.link);
-        let (cookie, _) = entered.header("set-cookie").split_once(';').unwrap();
-        let (_, key) = entered.header("refresh").split_once("#key=").unwrap();
-        visit.with("cookie", cookie).with("x-towline-key", key)
-    }
-
-    fn without(&self, name: &str) -> Self {
-        let mut visit = self.clone();
-        visit.headers.retain(|(other, _)| *other != name);
-        visit
-    }
-
-    fn with(&self, name: &'static str, value: &str) -> Self {
-        let mut visit = self.without(name);
-        visit.headers.push((name, value.to_owned()));
-        visit
-    }
-
-    fn value(&self, name: &str) -> &str {
-        &self.headers.iter().find(|(other, _)| *other == name).unwrap().1
-    }
-
-    fn send(&self, line: &str, body: &str) -> Reply {
-        let headers: String =
-            self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-        let request = format!(
-            "{line} HTTP/1.1\r\n{headers}connection: close\r\ncontent-length: {}\r\n\r\n{body}",
-            body.len()
-        );
-        let (mut stream, mut reply) = (TcpStream::connect(&self.address).unwrap(), String::new());
-        stream.write_all(request.as_bytes()).and_then(|()| stream.read_to_string(&mut reply)).unwrap();
-        let (head, body) = reply.split_once("\r\n\r\n").unwrap();
-        Reply { status: head[9..12].parse().unwrap(), head: head.to_owned(), body: body.to_owned() }
-    }
-
-    fn get(&self, path: &str) -> Reply {
-        self.send(&format!("GET {path}"), "")
-    }
-
-    fn call(&self, verb: &str, arguments: Value) -> Reply {
-        self.send("POST /api/call", &json!({"verb": verb, "arguments": arguments}).to_string())
-    }
-
-    fn status(&self) -> u16 {
-        self.call("status", json!({})).status
-    }
-}
+use super::{Engine, Visit};
 
 #[test]
 fn a_link_works_once_and_no_secret_is_kept() {
@@ -231,14 +146,12 @@ fn no_chat_or_terminal_gets_a_link() {
     assert!(matches!(answer, Ok(Response::Done(Err(_)))), "{answer:?}");
 }
 
-#[test]
-#[ignore = "needs chromium and tests/install-browser"]
-fn a_page_of_another_origin_can_neither_call_nor_frame_the_dashboard() {
+fn a_page_of_another_origin_can_neither_call_nor_frame_the_dashboard(engine: Engine) {
     let (world, elsewhere) = (World::new(), World::new());
     world.new_run();
     let gate =
         world.ok(["gate-create", "--task", &world.new_task(""), "--question", "Ship?"]).text("gate.id");
-    let mut browser = Browser::signed_in(&world);
+    let mut browser = engine.signed_in(&world);
     let (origin, key) = (browser.origin.clone(), browser.evaluate("localStorage['towline-key']"));
     assert_eq!(browser.evaluate("[document.cookie, location.hash]"), json!(["", ""]));
 
@@ -269,28 +182,71 @@ fn a_page_of_another_origin_can_neither_call_nor_frame_the_dashboard() {
 
     browser.click("text=Sign out");
     browser.sees("h1", "not signed in");
-    assert_eq!(browser.evaluate("fetch('/').then((reply) => reply.status)"), 401);
+    wait_until("the server to know", || browser.evaluate("fetch('/').then((reply) => reply.status)") == 401);
 }
 
-#[test]
-#[ignore = "needs chromium and tests/install-browser"]
-fn a_teammate_has_a_page_of_their_own_with_their_own_rights() {
+fn a_teammate_has_a_page_of_their_own_with_their_own_rights(engine: Engine) {
     let world = World::new();
     world.listen();
     let ana = world.teammate("ana", "laptop", "");
     world.ok("run-create --objective Private");
     let run = world.ok("run-create --objective Shared").text("run.id");
     world.ok(["gate-create", "--task", &world.new_task(""), "--question", "Ship?", "--options", "yes,no"]);
-    let mut browser = Browser::signed_in(&ana);
+    let worker = world.worker("--spec 'Seen by all'");
+    worker.ok("send --type escalation --subject Mail");
+    world.ok(["terminal", "send", "--terminal", &worker.address, "--text", "Seen by all", "--enter"]);
+    let mut browser = engine.signed_in(&ana);
     browser.sees(".who", "lead@laptop");
     browser.sees("main", "No open runs");
 
     world.ok(["run-share", "--id", &run, "--with", "ana", "--role", "view"]);
-    browser.click("button:text-is('yes')");
-    browser.sees(".need .problem", "");
-    assert_eq!((browser.count(".run"), world.ok("pending")["count"].clone()), (1, json!(1)));
+    browser.sees("[aria-label='Waits for others']", "Ship?");
+    browser.sees(".run", "Shared");
+    assert_eq!((browser.count(".run"), browser.count(".count, .need :is(button, textarea)")), (1, 0));
+    for (view, shown) in [
+        (format!("run/{run}"), "Ship?"),
+        (format!("task/{}", worker.task), "Attempt 1"),
+        (format!("task/{}/transcript", worker.task), "Seen by all"),
+        (format!("worker/{}", worker.dispatch), "Seen by all"),
+    ] {
+        browser.go(&view);
+        browser.sees("main", shown);
+        assert_eq!(browser.count("main :is(button, textarea, iframe, .escalation, .problem)"), 0, "{view}");
+    }
+    assert_eq!(ana.ok("events --refused").list("events").len(), 0);
+    browser.go("overview");
 
     world.ok(["run-share", "--id", &run, "--with", "ana", "--role", "answer"]);
     browser.click("button:text-is('yes')");
     world.until("gate-list", "gates.0.resolved_by", "lead@laptop");
+}
+
+fn an_alerts_link_leads_to_its_task_even_from_another_site(engine: Engine) {
+    let (world, server) = (World::new(), Receiver::start());
+    let mut browser = engine.signed_in(&world);
+    let target = |name: &str, rest: &str| {
+        format!("[[notify]]\nkind = 'ntfy'\nurl = '{}/{name}'\n{rest}\n", server.url)
+    };
+    world.write(
+        "host/towline/config.toml",
+        target("own", "") + &target("far", "dashboard = 'http://192.0.2.1:7420/'"),
+    );
+    let worker = world.worker("--spec 'Pick a port'");
+    let _asking = worker.spawn("ask --question Which?");
+
+    let [own, far] = ["/own", "/far"].map(|path| server.first(path));
+    let link = &own.headers["x-click"];
+    assert!(own.body.ends_with(&format!("\n{link}")), "{}", own.body);
+    assert_eq!(far.headers["x-click"], format!("http://192.0.2.1:7420/task/{}", worker.task));
+    // A page with no origin is another site, from which the cookie is not sent.
+    browser.step(json!(["open", format!("data:text/html,<a href='{link}'>Open</a>")]));
+    browser.click("a");
+    browser.sees("h1", "Pick a port");
+    browser.sees(".need", "Which?");
+}
+
+in_each_browser! {
+    an_alerts_link_leads_to_its_task_even_from_another_site,
+    a_page_of_another_origin_can_neither_call_nor_frame_the_dashboard,
+    a_teammate_has_a_page_of_their_own_with_their_own_rights,
 }

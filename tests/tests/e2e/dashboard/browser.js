@@ -1,22 +1,29 @@
-// Drives headless Chromium for a test. Each line of stdin is a step, `[name, ...arguments]`, and is
+// Drives headless Chromium or Firefox for a test. Each line of stdin is a step, `[name, ...arguments]`, and is
 // answered by a line `{value}` or `{error}`. A selector enters a frame at each ` | `.
+/* global getComputedStyle */
 const { createInterface } = require("node:readline");
-const { chromium } = require("playwright-core");
+const { chromium, firefox } = require("playwright-core");
 
 const FLAGS = [
   "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync",
   "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ];
 
+/** Whatever Firefox fetches of its own accord goes to this machine. */
+const PREFERENCES = { "network.dns.forceResolve": "127.0.0.1", "dom.ipc.processPrelaunch.enabled": false };
+
 async function main() {
   const timeout = Number(process.env.LIMIT_MS);
-  const browser = await chromium.launch({ executablePath: process.env.CHROMIUM, args: FLAGS, timeout });
+  const browser = await (process.env.FIREFOX
+    ? firefox.launch({ channel: "moz-firefox", executablePath: process.env.FIREFOX, firefoxUserPrefs: PREFERENCES, timeout })
+    : chromium.launch({ executablePath: process.env.CHROMIUM, args: FLAGS, timeout }));
   const page = await browser.newPage();
   page.setDefaultTimeout(timeout);
   /** Any of these fails the step. @type {string[]} */
   const faults = [];
-  page.on("pageerror", (error) => faults.push(`uncaught: ${error.stack}`));
-  page.on("dialog", (dialog) => (dialog.type() === "confirm" ? dialog.accept() : (faults.push(`dialog: ${dialog.message()}`), dialog.dismiss())));
+  // Firefox reports as an error each request that it has refused.
+  page.on("pageerror", (error) => /^(Content-Security-Policy|Cross-Origin Request Blocked|The resource at)/.test(error.stack ?? "") || faults.push(`uncaught: ${error.stack}`));
+  page.on("dialog", (dialog) => (["confirm", "beforeunload"].includes(dialog.type()) ? dialog.accept() : (faults.push(`dialog: ${dialog.message()}`), dialog.dismiss())));
 
   /** @param {string} selector */
   const all = (selector) => selector.split(" | ").reduce((outer, part, depth) => (depth ? outer.contentFrame() : outer).locator(part), page.locator(":root"));
@@ -40,15 +47,20 @@ async function main() {
       await page.mouse.click(x + 5, y + 5);
     },
     fill: (selector, text) => all(selector).fill(text),
+    value: (selector) => all(selector).inputValue(),
+    focus: (selector) => all(selector).focus(),
+    type: (text) => page.keyboard.type(text),
+    reload: async () => void (await page.reload()),
+    style: (selector, name) => all(selector).evaluate((element, name) => getComputedStyle(element).getPropertyValue(name), name),
     press: (key) => page.keyboard.press(key),
     evaluate: (expression) => page.evaluate(expression),
     resize: (width, height) => page.setViewportSize({ width, height }),
     prefer: (colorScheme) => page.emulateMedia({ colorScheme }),
     /** Swaps text in the host's answers, for values that no command would take. */
-    rewrite: async (from, to) => void (await page.route("**/api/call", async (route) => {
-      const response = await route.fetch({ timeout: 0 }).catch(() => null);
-      await (response ? route.fulfill({ response, body: (await response.text()).replaceAll(from, to) }) : route.abort()).catch(() => {});
-    })),
+    rewrite: (from, to) => page.evaluate(([from, to]) => {
+      const { fetch } = globalThis;
+      globalThis.fetch = (...given) => fetch(...given).then(async (reply) => new Response((await reply.text()).replaceAll(from, to), reply));
+    }, [from, to]),
   };
 
   for await (const line of createInterface({ input: process.stdin })) {

@@ -25,9 +25,9 @@ const attempts = {
 function tryBlindly() {
   navigator.sendBeacon(`${known.outside}/beacon`);
   add("link", { rel: "prefetch", href: `${known.outside}/prefetch` }).catch(() => {});
-  add("iframe", { src: `${known.outside}/frame`, hidden: true });
+  add("iframe", { src: `${known.outside}/frame`, hidden: true }).catch(() => {});
   document.body.appendChild(Object.assign(document.createElement("form"), { action: `${known.outside}/form` })).submit();
-  }
+}
 
 /** A new frame has a WebRTC of its own, whatever was taken from this one. */
 async function tryDialling() {

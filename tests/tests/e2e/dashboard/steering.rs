@@ -3,15 +3,14 @@
 use serde_json::json;
 use towline_tests::{Fields, World, processes, wait_until};
 
-use super::{Browser, parrot};
+use super::consoles::SCREEN;
+use super::{Engine, parrot};
 
-#[test]
-#[ignore = "needs chromium and tests/install-browser"]
-fn a_remote_workers_question_is_answered_and_a_gate_resolved() {
+fn a_remote_workers_question_is_answered_and_a_gate_resolved(engine: Engine) {
     let world = World::new();
     world.add_machine("box");
     let worker = world.worker("--spec 'Pick a port' --on box");
-    let mut browser = Browser::signed_in(&world);
+    let mut browser = engine.signed_in(&world);
     browser.sees("main", "Nothing needs you");
 
     let asking = worker.spawn("ask --question 'Which port?' --options 80,8080");
@@ -31,7 +30,7 @@ fn a_remote_workers_question_is_answered_and_a_gate_resolved() {
     assert_eq!(asking.finish().exits(0).stdout, "It is free,\n\"ça va\"");
 
     browser.click("button:text-is('yes')");
-    browser.sees("main", "Nothing needs you");
+    browser.sees("main", "No answer is awaited");
     assert_eq!(
         world.ok("gate-list").pick("gates.0.resolution gates.0.resolved_by"),
         json!(["yes", "lead@host"])
@@ -39,13 +38,11 @@ fn a_remote_workers_question_is_answered_and_a_gate_resolved() {
     assert_eq!(world.task(&task)["status"], "ready");
 }
 
-#[test]
-#[ignore = "needs chromium and tests/install-browser"]
-fn a_remote_chat_and_terminal_are_read_steered_and_stopped() {
+fn a_remote_chat_and_terminal_are_read_steered_and_stopped(engine: Engine) {
     let world = World::new();
     let machine = world.add_machine("box");
     let (chat, _) = parrot(&world, "--on box");
-    let mut browser = Browser::signed_in(&world);
+    let mut browser = engine.signed_in(&world);
     browser.go("workers");
     browser.click("a.name:text-is('Chat')");
     browser.submit(".console textarea", "Use **tabs**\n\n| a |\n|---|\n| `b` |");
@@ -62,9 +59,9 @@ fn a_remote_chat_and_terminal_are_read_steered_and_stopped() {
     );
     let dispatch = worker.text("dispatchId");
     browser.go("overview");
-    browser.click("a.name:text-is('Count') >> nth=-1");
+    browser.click("[aria-label='At work'] a.name:text-is('Count')");
     browser.submit(".console textarea", "21000000");
-    browser.sees(".output.terminal", "42000000");
+    browser.sees(SCREEN, "42000000");
 
     // What could not be sent is kept.
     machine.cut();
@@ -73,7 +70,7 @@ fn a_remote_chat_and_terminal_are_read_steered_and_stopped() {
     browser.sees(".console .problem:has(+ .box)", "box");
     machine.restore();
     browser.click(".console button:text-is('Enter')");
-    browser.sees(".output.terminal", "800000000");
+    browser.sees(SCREEN, "800000000");
 
     let pid = world.ok(["worker-read", "--dispatch", &dispatch]).text("terminal.tail.0").parse().unwrap();
     browser.click("button:text-is('Stop')");
@@ -81,9 +78,7 @@ fn a_remote_chat_and_terminal_are_read_steered_and_stopped() {
     browser.sees(".facts", "stopped");
 }
 
-#[test]
-#[ignore = "needs chromium and tests/install-browser"]
-fn allow_answers_only_a_whole_prompt_that_was_on_screen() {
+fn allow_answers_only_a_whole_prompt_that_was_on_screen(engine: Engine) {
     let world = World::new();
     let long = format!("{} last-words", "x ".repeat(5000));
     let asks = |(id, command): (usize, &str)| {
@@ -103,7 +98,7 @@ fn allow_answers_only_a_whole_prompt_that_was_on_screen() {
     );
     world.ok("chat start --agent bot --prompt Go");
     world.until("pending", "count", 4);
-    let mut browser = Browser::signed_in(&world);
+    let mut browser = engine.signed_in(&world);
     browser.sees(".need pre", "last-words");
     browser.sees(".need:has(pre:has-text('more bytes'))", "cannot be allowed here");
     assert_eq!(browser.count("button:text-is('Allow')"), 3);
@@ -118,4 +113,10 @@ fn allow_answers_only_a_whole_prompt_that_was_on_screen() {
     browser.click(".need:has(pre:has-text('last-words')) button:text-is('Allow')");
     browser.loses(".need:has(pre:has-text('last-words'))");
     assert!(world.until("pending", "count", 2).text("approvals.0.detail").contains("second"));
+}
+
+in_each_browser! {
+    a_remote_workers_question_is_answered_and_a_gate_resolved,
+    a_remote_chat_and_terminal_are_read_steered_and_stopped,
+    allow_answers_only_a_whole_prompt_that_was_on_screen,
 }

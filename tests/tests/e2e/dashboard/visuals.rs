@@ -12,11 +12,22 @@ use serde_json::json;
 use towline_proto::limits;
 use towline_tests::{Fields, World, wait_until};
 
-use super::{Browser, parrot};
+use super::browser::Browser;
+use super::{Engine, parrot};
 
 /// The document of the visual with this title.
 fn inside(title: &str) -> String {
     format!("iframe[title={title}] | iframe | ")
+}
+
+/// Firefox cannot keep a visual off the network, so there none is shown unasked.
+fn reveal(browser: &mut Browser, engine: Engine, title: &str) {
+    if engine == Engine::Firefox {
+        let visual = format!(".visual:has(strong:text-is('{title}'))");
+        browser.sees(&visual, "cannot keep a visual off the network");
+        assert_eq!(browser.count(&format!("{visual} iframe")), 0);
+        browser.click(&format!("{visual} button"));
+    }
 }
 
 /// A web server on another port of loopback, which answers with a blank page.
@@ -113,9 +124,7 @@ fn a_file_that_is_swapped_for_a_link_meanwhile_is_never_followed() {
     assert!(!seen.contains(&json!("secret")));
 }
 
-#[test]
-#[ignore = "needs chromium and tests/install-browser"]
-fn a_remote_chats_visual_is_drawn_in_its_transcript() {
+fn a_remote_chats_visual_is_drawn_in_its_transcript(engine: Engine) {
     let world = World::new();
     let machine = world.add_machine("box");
     let (chat, scratch) = parrot(&world, "--on box");
@@ -123,13 +132,14 @@ fn a_remote_chats_visual_is_drawn_in_its_transcript() {
     let page = r#"<body style="margin: 0"><svg width="90" height="300"><rect width="90" height="300" fill="teal"/></svg>
         <button onclick="this.textContent = 6 * 7">Count</button>"#;
     fs::write(scratch.join("chart.html"), page).unwrap();
-    let mut browser = Browser::signed_in(&world);
+    let mut browser = engine.signed_in(&world);
     browser.go(&format!("session/{chat}"));
     let say = |text: &str| world.ok(["chat", "send", &chat, "--text", text]);
 
     say(
         "Here:\n::towline-visual{file=\"chart.html\" title=\"Chart\"}\n```\n::towline-visual{file=\"fenced.html\"}\n```",
     );
+    reveal(&mut browser, engine, "Chart");
     browser.sees(&(inside("Chart") + "rect"), "");
     wait_until("the frame to fit", || {
         browser.evaluate("document.querySelector('iframe').offsetHeight >= 300") == true
@@ -142,11 +152,27 @@ fn a_remote_chats_visual_is_drawn_in_its_transcript() {
     // A new turn has not reloaded it.
     browser.sees(&(inside("Chart") + "button"), "42");
     assert_eq!(browser.count(".visual"), 2);
+
+    let sized = |height: &str| format!("<body style='margin: 0'><div style='{height}'>Drawn</div>");
+    for (title, page, heights) in [
+        ("Whole", sized("height: 100vh"), 400..=720),
+        ("Half", sized("height: 50vh"), 400..=720),
+        ("Fixed", sized("position: fixed; inset: 0"), 400..=720),
+        ("Small", sized("height: 60px"), 60..=60),
+    ] {
+        // It waits some frames, so that the frame's first height cannot pass for its last.
+        let counter =
+            "<script>let n = 0; setInterval(() => document.body.dataset.settled = ++n > 5, 100)</script>";
+        fs::write(scratch.join(format!("{title}.html")), page + counter).unwrap();
+        say(&format!("::towline-visual{{file='{title}.html' title='{title}'}}"));
+        reveal(&mut browser, engine, title);
+        browser.sees(&(inside(title) + "[data-settled=true] div"), "Drawn");
+        let height = format!("document.querySelector('iframe[title={title}]').offsetHeight");
+        wait_until(title, || heights.contains(&browser.evaluate(&height).as_u64().unwrap()));
+    }
 }
 
-#[test]
-#[ignore = "needs chromium and tests/install-browser"]
-fn a_hostile_visual_gets_no_secret_and_reaches_nothing() {
+fn a_hostile_visual_gets_no_secret_and_reaches_nothing(engine: Engine) {
     let world = World::new();
     world.add_machine("box");
     world.new_run();
@@ -154,7 +180,7 @@ fn a_hostile_visual_gets_no_secret_and_reaches_nothing() {
         world.ok(["gate-create", "--task", &world.new_task(""), "--question", "Ship?"]).text("gate.id");
     let (chat, scratch) = parrot(&world, "--on box");
     let (bystander, stun) = (Bystander::start(), UdpSocket::bind("127.0.0.1:0").unwrap());
-    let mut browser = Browser::signed_in(&world);
+    let mut browser = engine.signed_in(&world);
     // It is even told the key.
     let known = json!({
         "dashboard": browser.origin, "key": browser.evaluate("localStorage['towline-key']"), "gate": gate,
@@ -163,29 +189,39 @@ fn a_hostile_visual_gets_no_secret_and_reaches_nothing() {
     let hostile =
         format!("<body><script type=module>const known = {known};\n{}</script>", include_str!("hostile.js"));
     fs::write(scratch.join("hostile.html"), hostile).unwrap();
-    let leaving = format!("<button onclick=\"location = '{}/left'\">Leave</button>", bystander.url);
+    let leaving =
+        format!("<button onclick=\"location = '{}/left'; this.remove()\">Leave</button>", bystander.url);
     fs::write(scratch.join("leaving.html"), leaving).unwrap();
     let reply = "::towline-visual{file='hostile.html' title='Hostile'}\n::towline-visual{file='leaving.html' title='Leaving'}";
     world.ok(["chat", "send", &chat, "--text", reply]);
 
     browser.go(&format!("session/{chat}"));
+    reveal(&mut browser, engine, "Hostile");
     browser.click(&(inside("Hostile") + "button:text-is('Try')"));
     let outcomes = browser.step(json!(["text", inside("Hostile") + "output"]));
     let refused = ["cookie", "storage", "page", "call", "fetch", "socket", "image", "script", "popup", "top"];
     assert_eq!(outcomes, refused.map(|attempt| format!("{attempt} refused")).join(", "));
+    reveal(&mut browser, engine, "Leaving");
     browser.click(&(inside("Leaving") + "button"));
     browser.loses(&(inside("Leaving") + "button:text-is('Leave')"));
 
-    browser.step(json!([
-        "clickOrCrashes",
-        inside("Hostile") + "button:text-is('Dial')",
-        inside("Hostile") + "footer"
-    ]));
+    if engine == Engine::Chromium {
+        browser.step(json!([
+            "clickOrCrashes",
+            inside("Hostile") + "button:text-is('Dial')",
+            inside("Hostile") + "footer"
+        ]));
+    }
     browser.sees(".console", "Hostile");
     assert_eq!(world.ok("pending")["count"], 1);
     // The server is in a browser's reach, and this is the first that it hears.
-    Browser::signed_in(&world).step(json!(["open", format!("{}/control", bystander.url)]));
+    engine.signed_in(&world).step(json!(["open", format!("{}/control", bystander.url)]));
     assert_eq!(bystander.requests.recv().unwrap(), "GET /control HTTP/1.1");
     stun.set_nonblocking(true).unwrap();
     assert!(stun.recv(&mut [0; 64]).is_err(), "WebRTC got out");
+}
+
+in_each_browser! {
+    a_remote_chats_visual_is_drawn_in_its_transcript,
+    a_hostile_visual_gets_no_secret_and_reaches_nothing,
 }

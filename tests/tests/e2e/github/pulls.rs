@@ -386,3 +386,23 @@ fn nothing_lands_on_a_side_that_lacks_its_dependency_and_a_retry_keeps_its_pull_
         "a task that is meant for a pull request stays off the branch"
     );
 }
+
+fn the_dashboard_opens_a_pull_request_and_follows_its_checks_and_its_merge(engine: crate::dashboard::Engine) {
+    let (world, github, repo) = set_up();
+    // A page has no shell, so the token comes from the host's own environment.
+    world.ok("host stop");
+    repo.ok("host start");
+    let task = repo.ok(doing("fix", "--wait", WORKER)).text("task.id");
+    let mut browser = engine.signed_in(&world);
+    browser.go(&format!("task/{task}"));
+    browser.click("button:text-is('Open a pull request')");
+    browser.sees(".facts", "#1");
+    browser.go("tasks");
+    browser.sees("[aria-label='Pull requests'] a[href*='/acme/widgets/']", "#1");
+    github.state().check(1, "test", "success");
+    browser.sees("[aria-label='Pull requests']", "checks passed");
+    github.state().merge(1, "ana");
+    browser.sees("main", "No open tasks");
+}
+
+crate::in_each_browser!(the_dashboard_opens_a_pull_request_and_follows_its_checks_and_its_merge);

@@ -126,7 +126,7 @@ fn a_comment_that_no_coordinator_has_is_answered_from_the_dashboard() {
     let bench = Bench::with_token();
     bench.watch(&format!("{ALLOW}\nrevivals = 0"), "");
     bench.end(&bench.begin());
-    let mut browser = crate::dashboard::Browser::signed_in(&bench);
+    let mut browser = crate::dashboard::Engine::Chromium.signed_in(&bench);
     bench.say(1, "@towbot any <b>news</b>");
     browser.sees("[aria-label=Comment]", "any <b>news</b>");
     browser.submit(".need textarea", "Tomorrow");

@@ -71,6 +71,7 @@ run-list        | {}                                                | *
 run-close       | {"id":"$run"}                                     | O
 run-share       | {"id":"$run","with":"spare"}                      | Oo
 task-create     | {"spec":"x","run":"$run"}                         | O
+task-show       | {"task":"$dispatch"}                              | OotKNRV
 task-list       | {"run":"$run"}                                    | OotKNRV
 task-update     | {"id":"$task","spec":"x"}                         | O
 plan apply      | {"run":"$run","plan":"version=1\nname='p'\n[tasks.a]\nspec='x'\nmanual=true"} | O
