@@ -1,6 +1,6 @@
 //! Released frames, byte for byte. bincode misreads a changed type without an error; these do not.
 //!
-//! A new variant gets a new line in the fixture. No line is ever changed.
+//! A new variant gets a line in the next release's fixture. A released file is never changed.
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
@@ -16,7 +16,10 @@ use towline_proto::local::{Greeting, LocalCall, Outage, RelayStatus, Request, Re
 use towline_proto::work::{Answer, Event, Order, Query};
 use towline_proto::{Claim, Error, MachineKind, Stamp};
 
-const FRAMES: &str = include_str!("../../tests/fixtures/frames/v1.hex");
+const FRAMES: &str = concat!(
+    include_str!("../../tests/fixtures/frames/v1.hex"),
+    include_str!("../../tests/fixtures/frames/v2.hex")
+);
 const CARRIED: &str = include_str!("../../tests/fixtures/frames/v1-json.txt");
 
 fn lines<'a>(fixture: &'a str, name: &str) -> Vec<&'a str> {

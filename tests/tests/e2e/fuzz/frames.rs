@@ -23,8 +23,10 @@ fn named(file: &str, name: &str) -> Vec<String> {
 }
 
 fn frames<T: Serialize + DeserializeOwned + PartialEq + Debug>(name: &str, then: impl Fn(T)) {
-    let body = |line: &String| hex::decode(line).unwrap().split_off(HEADER);
-    let samples = Vec::from_iter(named("frames/v1.hex", name).iter().map(body));
+    let body = |line: String| hex::decode(line).unwrap().split_off(HEADER);
+    let samples = Vec::from_iter(
+        ["frames/v1.hex", "frames/v2.hex"].iter().flat_map(|file| named(file, name)).map(body),
+    );
     cases(|case| {
         let body = case.bytes(&samples);
         match codec::decode::<T>(&body) {
