@@ -32,6 +32,7 @@ pub(crate) use self::ports::{Outgoing, Port};
 use self::questions::Questions;
 pub(crate) use self::tracking::Pause;
 use self::tracking::Tracking;
+pub(crate) use self::transaction::setup;
 use self::writer::{Message, Writer};
 
 /// How often a lease is looked at, by what waits for it and by an idle host.

@@ -28,7 +28,7 @@ pub(crate) fn check(file: &Path, version: u32, ours: u32) -> Result<()> {
 }
 
 /// None if there is no such file.
-pub(crate) fn bytes(file: &Path) -> Result<Option<Vec<u8>>> {
+pub fn bytes(file: &Path) -> Result<Option<Vec<u8>>> {
     match std::fs::read(file) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
         read => read.map(Some).map_err(Error::io(format_args!("cannot read {}", file.display()))),

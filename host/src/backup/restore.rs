@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::SystemTime;
 
-use towline_core::{FENCE_KEY, Loss, Setup, Tx};
+use towline_core::{FENCE_KEY, Loss, Tx};
 use towline_proto::calls::RestoreReply;
 use towline_proto::config::Config;
 use towline_proto::store::Batch;
@@ -14,6 +14,7 @@ use towline_relay::Home;
 use towline_store::{Embedded, Fault, Fence, Store};
 
 use super::archive::{self, FILES, Header};
+use crate::engine::setup;
 
 const BATCH_BYTES: usize = 4 << 20;
 
@@ -65,16 +66,7 @@ fn fill_store(file: &Path, home: Home, by: Name) -> Result<RestoreReply> {
     })?;
     commit(&mut store, batch)?;
 
-    let mut seed = [0; 32];
-    getrandom::fill(&mut seed).map_err(Error::io("cannot get random bytes"))?;
-    let pid = std::process::id();
-    let setup = Setup {
-        host: home.host.clone(),
-        machine: home.machine.clone(),
-        pid,
-        seed,
-        config: Config::default(),
-    };
+    let setup = setup(&home, &Config::default())?;
     let mut tx = Tx::new(&store);
     let reply = towline_core::begin_epoch(&mut tx, SystemTime::now().into(), setup, by, Loss::Backup)?;
     let batch = tx.finish()?;

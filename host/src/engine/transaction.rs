@@ -31,7 +31,7 @@ impl From<Fault> for Failure {
 /// A core, and its right to commit.
 pub(super) type Opened = (Box<Core>, Fence);
 
-fn setup(home: &Home, config: &Config) -> Result<Setup> {
+pub(crate) fn setup(home: &Home, config: &Config) -> Result<Setup> {
     let mut seed = [0; 32];
     getrandom::fill(&mut seed).map_err(Error::io("cannot get random bytes"))?;
     let (host, machine) = (home.host.clone(), home.machine.clone());

@@ -1,7 +1,6 @@
 //! The files beside the store that a host needs. They go wherever the role may, and never into the store.
 
 use std::fs;
-use std::io::ErrorKind;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -19,18 +18,12 @@ const CONFIG: &str = "config.toml";
 const OWN_CONFIG: &str = "config.toml.own";
 const NAMES: [&str; 5] = [CONFIG, KEY_FILE, SECRET_FILE, PLAN_VALUES_FILE, DATABASE_URL];
 
-fn bytes(file: &Path) -> Result<Option<Vec<u8>>> {
-    match fs::read(file) {
-        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
-        read => read.map(Some).map_err(Error::io(format_args!("cannot read {}", file.display()))),
-    }
-}
-
 pub(super) fn read(folder: &Path) -> Result<Files> {
     let mut files = Files::new();
     for name in NAMES {
         files.extend(
-            bytes(&folder.join(name))?.map(|bytes| (name.into(), Secret(BASE64_STANDARD.encode(bytes)))),
+            versioned::bytes(&folder.join(name))?
+                .map(|bytes| (name.into(), Secret(BASE64_STANDARD.encode(bytes)))),
         );
     }
     Ok(files)
@@ -53,7 +46,7 @@ pub(super) fn config(files: &Files) -> Vec<u8> {
 pub(super) fn write(folder: &Path, files: &Files) -> Result<()> {
     for name in NAMES {
         let (file, wanted) = (folder.join(name), contents(files, name));
-        if bytes(&file)? == wanted {
+        if versioned::bytes(&file)? == wanted {
             continue;
         }
         let failed = || Error::io(format!("cannot replace {}", file.display()));
@@ -69,7 +62,8 @@ pub(super) fn write(folder: &Path, files: &Files) -> Result<()> {
 
 /// Gives a home the host's files, and keeps the config that it had.
 pub(super) fn install(home: &Home, files: &Files) -> Result<()> {
-    let (own, earlier) = (home.path.join(OWN_CONFIG), bytes(&home.config_file())?.unwrap_or_default());
+    let (own, earlier) =
+        (home.path.join(OWN_CONFIG), versioned::bytes(&home.config_file())?.unwrap_or_default());
     if if home.is_first_host() { earlier != config(files) } else { !own.exists() } {
         versioned::replace(&own, &earlier)?;
     }
@@ -84,7 +78,7 @@ pub(super) fn remove_url(home: &Home) -> Result<()> {
 /// Takes them from a machine that has no more part in the role.
 pub(super) fn uninstall(home: &Home) -> Result<()> {
     let own = home.path.join(OWN_CONFIG);
-    let Some(config) = bytes(&own)? else { return Ok(()) };
+    let Some(config) = versioned::bytes(&own)? else { return Ok(()) };
     let kept = (!config.is_empty()).then(|| (CONFIG.into(), Secret(BASE64_STANDARD.encode(config))));
     write(&home.path, &Files::from_iter(kept))?;
     fs::remove_file(&own).map_err(Error::io(format_args!("cannot delete {}", own.display())))

@@ -88,9 +88,10 @@ fn examine<R>(cx: &Cx, machine: &MachineRecord, given: &Candidacy, needs_databas
     Ok(job(HostingJob::Examine(examination), Progress::Examining))
 }
 
-/// What the record itself shows to be in the way.
-fn limits(cx: &Cx, candidate: &MachineRecord) -> Result<Vec<Check>> {
-    let mut checks = Vec::new();
+/// What the examination has found, and what the record itself shows to be in the way.
+fn findings(cx: &Cx, candidate: &MachineRecord, result: Result<Value>) -> Result<Examined> {
+    let mut examined: Examined = outcome(result)?;
+    let checks = &mut examined.checks;
     for machine in machines::all(cx)? {
         let name = &machine.name;
         let (detail, remedy) = match machine.kind {
@@ -119,7 +120,7 @@ fn limits(cx: &Cx, candidate: &MachineRecord) -> Result<Vec<Check>> {
         };
         checks.push(Check { name: name.to_string(), ok: true, detail, remedy: Some(remedy) });
     }
-    Ok(checks)
+    Ok(examined)
 }
 
 /// Records all that a machine which has passed needs as the host, but for the role itself.
@@ -160,8 +161,7 @@ impl Flow for HostMove {
         refusing(cx, |cx| match (progress, wakeup) {
             _ if machine.id == cx.host.setup.machine => reply(cx, &machine, Vec::new()),
             (Progress::Examining, Wakeup::JobDone(result)) => {
-                let mut examined: Examined = outcome(result)?;
-                examined.checks.extend(limits(cx, &machine)?);
+                let examined = findings(cx, &machine, result)?;
                 if self.dry_run {
                     return reply(cx, &machine, examined.checks);
                 }
@@ -209,8 +209,7 @@ impl Flow for HostStandby {
                 Err(Error::invalid(format!("{} is the host", machine.name)).next("Name another machine"))
             }
             (Progress::Examining, Wakeup::JobDone(result)) => {
-                let mut examined: Examined = outcome(result)?;
-                examined.checks.extend(limits(cx, &machine)?);
+                let examined = findings(cx, &machine, result)?;
                 if self.dry_run {
                     return reply(cx, &machine, examined.checks);
                 }
