@@ -1,13 +1,15 @@
 // The buttons that a task's state allows.
 
+import { canRevise } from "./comments.js";
 import { h } from "./dom.js";
 import { action } from "./forms.js";
 import { addNotice } from "./notices.js";
 
 /** @param {Fleet.History} shown */
-export function controls({ task, summary, attempts, repo: folder, canSteer }) {
+export function controls(shown) {
+  if (!canRevise(shown)) return null;
+  const { task, summary, attempts, repo: folder } = shown;
   const { id, name, state, held, agent, pullRequest } = summary;
-  if (!canSteer || ["landed", "dropped"].includes(state)) return null;
   const control = action(`control ${id}`);
   /** @param {string} verb @param {string} done @returns {import("./forms.js").Request} */
   const simply = (verb, done) => ({ calls: [[verb, { task: id }]], done, folder });

@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { action, sending } from "./forms.js";
 import { firstOf, pages } from "./lists.js";
 import { addNotice, isQueued, whoAnswered } from "./notices.js";
-import { age, isChat, route, shortened, state } from "./parts.js";
+import { age, isChat, outsideLink, route, shortened, state } from "./parts.js";
 import { save, saved, savedNames } from "./saved.js";
 import { live, read } from "./store.js";
 
@@ -86,7 +86,7 @@ function comment({ runId, url, ...it }) {
   const request = (body) => ({ calls: /** @type {Calls} */ ([...take, [/\/pull\/\d+/.test(url) ? "comment-pr" : "comment-issue", { body }]]), done: "Replied", outlivesCard: true });
   return {
     id, kind: "Comment", at: it.createdAt, text: it.body, run: runId,
-    from: () => [h("a", { href: /^https?:/.test(url) && url, target: "_blank", rel: "noreferrer" }, it.author ?? "GitHub"), inRun(runId)],
+    from: () => [outsideLink(url, it.author ?? "GitHub"), inRun(runId)],
     answers: () => [
       h("p.note", null, `No coordinator has it: ${it.reason}. Replying makes you the run's coordinator.`),
       h("div.answers", null,

@@ -6,7 +6,7 @@ import { cards, pending } from "./needs.js";
 import { counted, empty, headline, once, route, section } from "./parts.js";
 import { noRuns, runCard } from "./runs.js";
 import { read } from "./store.js";
-import { openTasks, taskTable } from "./tasks.js";
+import { isAsking, openTasks, taskTable } from "./tasks.js";
 import { workerTable } from "./workers.js";
 
 /** How many of the newest runs have their graphs drawn. */
@@ -30,8 +30,7 @@ function fleet(status) {
 }
 
 /** A task that waits for an answer has its card. @param {Fleet.Summary} task */
-const awaitsDecision = ({ state, next }) =>
-  ["needs_you", "failed"].includes(state) ? !/^towline (answer|approve) /.test(next ?? "") : next?.startsWith("towline land ");
+const awaitsDecision = (task) => (["needs_you", "failed"].includes(task.state) ? !isAsking(task) : task.next?.startsWith("towline land "));
 
 export function overview() {
   const status = read("status");

@@ -47,6 +47,9 @@ export function tokens({ inputTokens, cachedInputTokens, outputTokens, costUsd }
   return input + outputTokens > 0 && h("span", { title }, `${compact.format(input)} in, ${compact.format(outputTokens)} out${cost}`);
 }
 
+/** A link to another site. Only a web address is followed. @param {string} url @param {string} text */
+export const outsideLink = (url, text) => h("a", { href: /^https?:/.test(url) && url, target: "_blank", rel: "noreferrer" }, text);
+
 /** Its cost if that is known, and else its tokens. @param {Fleet.Summary} task */
 export const cost = ({ costUsd, tokens }) => (costUsd === undefined ? tokens > 0 && `${compact.format(tokens)} tokens` : `$${costUsd.toFixed(2)}`);
 

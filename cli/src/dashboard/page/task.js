@@ -9,7 +9,7 @@ import { needsOf } from "./needs.js";
 import { empty, field, headline, lines, once, route, state, tabs, tokens } from "./parts.js";
 import { workerConsole } from "./session.js";
 import { read } from "./store.js";
-import { checksOf, pullLink } from "./tasks.js";
+import { checksOf, isAsking, pullLink } from "./tasks.js";
 
 /** Whatever JSON the coordinator gave, unless it is a report, which its round shows. @param {Fleet.History} shown */
 function givenResult({ task: { result }, attempts }) {
@@ -57,7 +57,6 @@ function heading({ summary, usage }) {
 export const taskPage = (id, view = "", round) => once(read("task-show", { task: id }), (shown) => {
   const { summary } = shown;
   const worker = shown.attempts.at(-1)?.worker;
-  const isAsking = /^towline (answer|approve) /.test(summary.next ?? "");
   /** @param {string} label @param {string} name @returns {[string, string, boolean]} */
   const tab = (label, name) => [label, name ? route("task", id, name) : route("task", id), view === name];
   const body = () => {
@@ -67,7 +66,7 @@ export const taskPage = (id, view = "", round) => once(read("task-show", { task:
   };
   return h("div.session", { key: id },
     h("div.top", null, heading(shown), controls(shown)),
-    summary.detail && !isAsking && h("p.text.detail", { class: ["needs_you", "failed"].includes(summary.state) && "card warning" }, summary.detail),
+    summary.detail && !isAsking(summary) && h("p.text.detail", { class: ["needs_you", "failed"].includes(summary.state) && "card warning" }, summary.detail),
     needsOf(view === "transcript" ? undefined : worker?.agentTerminalHandle, summary.id),
     tabs([tab("Summary", ""), tab("Changes", "changes"), tab("Transcript", "transcript")]),
     h("div.body", { key: view }, body()));

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { search } from "./forms.js";
 import { firstOf, listing, pages } from "./lists.js";
-import { cost, counted, empty, headline, lines, named, once, route, section, state, table, tabs } from "./parts.js";
+import { cost, counted, empty, headline, lines, named, once, outsideLink, route, section, state, table, tabs } from "./parts.js";
 import { runTable } from "./runs.js";
 import { startBox } from "./start.js";
 import { live } from "./store.js";
@@ -17,8 +17,11 @@ export const openTasks = () => live("open tasks", async () => {
   return replies.reverse().flatMap((reply) => reply.tasks).sort((a, b) => ORDER.indexOf(a.state) - ORDER.indexOf(b.state));
 });
 
+/** Whether it waits for an answer, and so has a card. @param {Fleet.Summary} task */
+export const isAsking = ({ next }) => /^towline (answer|approve) /.test(next ?? "");
+
 /** @param {Fleet.PullRequest} pull */
-export const pullLink = ({ number, url }) => h("a", { href: /^https?:/.test(url) && url, target: "_blank", rel: "noreferrer" }, `#${number}`);
+export const pullLink = ({ number, url }) => outsideLink(url, `#${number}`);
 
 /** @param {Fleet.PullRequest} pull */
 export const checksOf = ({ checks }) => checks !== "none" && state(checks === "pending" ? "checking" : checks, `checks ${checks}`);
