@@ -29,7 +29,8 @@ pub(crate) fn take_over(cx: &mut Cx) -> Result<()> {
         return Ok(());
     }
     cx.host.epoch += 1;
-    IDENTITY.put(cx.tx, Only, &Identity { epoch: cx.host.epoch, ..IDENTITY.linked(cx.tx, Only)? });
+    let (epoch, moves) = (cx.host.epoch, cx.host.epoch - cx.host.restore_epoch);
+    IDENTITY.put(cx.tx, Only, &Identity { epoch, moves, ..IDENTITY.linked(cx.tx, Only)? });
     if let Some(theirs) = listener::settings(cx)? {
         // With no address of its own, it listens where the last host did.
         let ours = hosting.listeners.remove(&hosting.machine);

@@ -113,7 +113,7 @@ fn send(cx: &mut Cx, to: NamedTarget) -> Result<()> {
     }
     let id = format!(
         "alert_{}",
-        digest(&[cx.host.setup.host.as_str(), &json!([cx.host.epoch, seqs]).to_string()])
+        digest(&[cx.host.setup.host.as_str(), &json!([cx.host.restore_epoch, seqs]).to_string()])
     );
     let sender = cx.memory_mut::<Senders>().by_name.entry(to.name).or_default();
     (sender.due, sender.out) = (next, (!seqs.is_empty()).then(|| (id.clone(), seqs)));

@@ -26,6 +26,8 @@ pub(crate) struct HostState {
     /// Why the file is not what `config` holds.
     pub(crate) config_error: Option<Error>,
     pub(crate) epoch: u64,
+    /// That of the last restore, or else the first. What was queued in another may have been done since the backup.
+    pub(crate) restore_epoch: u64,
     pub(crate) effects: Effects,
     pub(crate) memory: Memory,
     /// How often [`ANYTHING`] has changed.
@@ -34,9 +36,20 @@ pub(crate) struct HostState {
 }
 
 impl HostState {
-    pub(crate) fn new(setup: Setup, epoch: u64) -> Self {
+    pub(crate) fn new(setup: Setup, epoch: u64, moves: u64) -> Self {
+        let restore_epoch = epoch.saturating_sub(moves);
         let (config, effects, memory) = (setup.config.clone(), Effects::default(), Memory::default());
-        Self { setup, config, config_error: None, epoch, effects, memory, changes: 0, minted: 0 }
+        Self {
+            setup,
+            config,
+            config_error: None,
+            epoch,
+            restore_epoch,
+            effects,
+            memory,
+            changes: 0,
+            minted: 0,
+        }
     }
 }
 

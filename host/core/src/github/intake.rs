@@ -16,7 +16,7 @@ pub(crate) fn watch_only(cx: &mut Cx, config: Option<&GithubConfig>) -> Result<(
     for watch in GITHUB_WATCHES.whole().all(cx.tx)? {
         let wanted =
             |config: &GithubConfig| config.repo(&watch.repo).is_some() && config.api_url == watch.api_url;
-        if !config.is_some_and(wanted) || watch.epoch != cx.host.epoch {
+        if !config.is_some_and(wanted) || watch.epoch != cx.host.restore_epoch {
             GITHUB_WATCHES.delete(cx.tx, &watch.repo);
         }
     }
@@ -24,7 +24,8 @@ pub(crate) fn watch_only(cx: &mut Cx, config: Option<&GithubConfig>) -> Result<(
     for RepoConfig { name, .. } in &config.repos {
         if GITHUB_WATCHES.get(cx.tx, name)?.is_none() {
             let (repo, api_url) = (name.clone(), config.api_url.clone());
-            let watch = RepoWatch { repo, api_url, epoch: cx.host.epoch, turned_on: cx.now, marks: None };
+            let watch =
+                RepoWatch { repo, api_url, epoch: cx.host.restore_epoch, turned_on: cx.now, marks: None };
             GITHUB_WATCHES.put(cx.tx, name, &watch);
         }
     }

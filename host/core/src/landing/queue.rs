@@ -130,7 +130,7 @@ pub(crate) fn ask(
             environments::release(cx, &mut earlier.asker, &holder(&task.id))?;
         }
     }
-    let (seq, epoch, run) = (cx.next_seq()?, cx.host.epoch, task.run.clone());
+    let (seq, epoch, run) = (cx.next_seq()?, cx.host.restore_epoch, task.run.clone());
     events::log(cx, caller, EventKind::LandingQueued, Some(&run), json!({"taskId": task.id}))?;
     let stage =
         if task.status == TaskStatus::Completed { LandingStage::Queued } else { LandingStage::Waiting };

@@ -39,13 +39,13 @@ pub(super) fn question(cx: &Cx, landing: &Landing, is_repeat: bool) -> Result<Qu
     let (branch, pull) = (landing.branch(), landing.pull.as_ref().map(|it| it.branch(&landing.task)));
     let at_home = |transfer, query| Ok(Question { transfer, machine: to.machine.clone(), query });
     match &landing.stage {
-        LandingStage::Moving(MergeCommit { tip, commit, .. }) if landing.epoch == cx.host.epoch => {
+        LandingStage::Moving(MergeCommit { tip, commit, .. }) if landing.epoch == cx.host.restore_epoch => {
             return at_home(
                 None,
                 LandingQuery::Advance { branch, from: tip.clone(), to: commit.clone(), is_repeat },
             );
         }
-        _ if landing.epoch != cx.host.epoch => {
+        _ if landing.epoch != cx.host.restore_epoch => {
             return Err(Error::forbidden(
                 "the host was restored, and the task may have landed since the backup",
             ));

@@ -66,6 +66,9 @@ pub(crate) struct Identity {
     pub(crate) format: u32,
     pub(crate) host: HostId,
     pub(crate) epoch: u64,
+    /// The epochs since the last restore, each of which began with a change of host.
+    #[serde(default)]
+    pub(crate) moves: u64,
 }
 
 pub(crate) const FORMAT: u32 = 3;

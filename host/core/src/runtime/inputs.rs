@@ -26,7 +26,7 @@ pub struct Core {
 impl Core {
     /// Makes an empty store ready, or checks and migrates a used one, and starts dialling.
     pub fn open(tx: &mut Tx, now: Time, setup: Setup, out: &mut Vec<Output>) -> Result<Self> {
-        let fresh = Identity { format: FORMAT, host: setup.host.clone(), epoch: 1 };
+        let fresh = Identity { format: FORMAT, host: setup.host.clone(), epoch: 1, moves: 0 };
         let stored = IDENTITY.get(tx, Only)?;
         let identity = stored.as_ref().unwrap_or(&fresh);
         if identity.format > FORMAT {
@@ -40,7 +40,7 @@ impl Core {
             let message = format!("the store belongs to {}, but its home to {}", identity.host, setup.host);
             return Err(Error::new(Code::InvalidHome, message));
         }
-        let mut host = HostState::new(setup, identity.epoch);
+        let mut host = HostState::new(setup, identity.epoch, identity.moves);
         let mut cx = Cx::new(tx, now, &mut host, out);
         if stored.is_none() {
             IDENTITY.put(cx.tx, Only, &fresh);
@@ -197,7 +197,7 @@ pub fn begin_epoch(tx: &mut Tx, now: Time, setup: Setup, by: Name, loss: Loss) -
     let cx = &mut Cx::new(tx, now, &mut core.host, &mut never_sent);
     // From the clock, so that a second restore of one backup outranks the first.
     let mut identity = IDENTITY.linked(cx.tx, Only)?;
-    identity.epoch = now.millis().max(identity.epoch + 1);
+    (identity.epoch, identity.moves) = (now.millis().max(identity.epoch + 1), 0);
     IDENTITY.put(cx.tx, Only, &identity);
     members::void_invitations(cx, |_| true)?;
 

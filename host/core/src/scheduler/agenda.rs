@@ -182,7 +182,7 @@ fn recall(
     start: &StartRecord,
     machine: &MachineRecord,
 ) -> Result<(Caller, TaskRecord, WorkerStart)> {
-    if start.epoch != cx.host.epoch {
+    if start.epoch != cx.host.restore_epoch {
         return Err(Error::forbidden("the host was restored, and the task may have run since the backup"));
     }
     let caller = start.asker.recall(cx)?;

@@ -119,7 +119,7 @@ pub(crate) fn record(
         task: task.id.clone(),
         run: task.run.clone(),
         seq: earlier.as_ref().map_or_else(|| cx.next_seq(), |earlier| Ok(earlier.seq))?,
-        epoch: cx.host.epoch,
+        epoch: cx.host.restore_epoch,
         asker,
         launching: Launching { call, own, from_deps, again, agents },
         machines: machines
@@ -143,7 +143,7 @@ pub(crate) fn retry(cx: &mut Cx, task: &TaskId) -> Result<()> {
     let Some(mut start) = STARTS.get(cx.tx, task)? else { return Ok(()) };
     start.machines.iter_mut().for_each(|candidate| candidate.refusal = None);
     start.launching.agents = AgentOrder::default();
-    (start.halted, start.was_ready, start.epoch) = (None, false, cx.host.epoch);
+    (start.halted, start.was_ready, start.epoch) = (None, false, cx.host.restore_epoch);
     start.save(cx);
     Ok(())
 }

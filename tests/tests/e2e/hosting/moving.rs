@@ -90,6 +90,29 @@ fn a_plan_finishes_on_two_ssh_boxes_while_the_laptop_is_frozen_and_lands_when_it
 }
 
 #[test]
+fn starts_and_landings_that_were_queued_before_a_move_go_on_after_it() {
+    let world = World::new();
+    world.add_machine_with("box", "--trust");
+    let (repo, go) = (project(&world), world.path("go"));
+    let command =
+        |name: &str| json!(["sh", "-c", format!("until test -e {go}; do sleep 0.1; done; touch {name}")]);
+    let plan = format!(
+        "version = 1\nname = 'p'\ndefaults = {{ land = true, report_exit = true }}\n\
+         tasks.a = {{ spec = 'Add a', command = {} }}\ntasks.b = {{ spec = 'Add b', deps = ['a'], command = {} }}",
+        command("a"),
+        command("b")
+    );
+    repo.ok(["plan", "apply", &world.write("plan.toml", plan)]);
+    wait_until("the first task to run", || listed(&repo, "a")["state"] == "working");
+
+    repo.ok("host move box");
+    repo.ok("host move host");
+    world.write("go", "");
+    wait_until("both tasks to land", || landing::subjects(&repo).len() == 3);
+    assert_eq!(landing::git(&repo, "ls-files a b"), "a\nb");
+}
+
+#[test]
 fn a_machine_that_the_new_host_cannot_reach_is_linked_through_the_laptop() {
     let world = World::new();
     let far = world.add_machine_with("far", "--trust");
