@@ -19,6 +19,17 @@ pub(crate) use windows::*;
 pub use windows::{Job, real_path, sync_path};
 
 /// Whether `path` still leads to a file that is open.
+#[cfg(unix)]
+pub fn is_at(file: &std::fs::File, path: &std::path::Path) -> std::io::Result<bool> {
+    // Each commit asks this twice, so no file is opened for it.
+    let identity = |it: rustix::fs::Stat| (it.st_dev, it.st_ino);
+    match rustix::fs::stat(path) {
+        Err(rustix::io::Errno::NOENT) => Ok(false),
+        found => Ok(identity(found?) == identity(rustix::fs::fstat(file)?)),
+    }
+}
+
+#[cfg(windows)]
 pub fn is_at(file: &std::fs::File, path: &std::path::Path) -> std::io::Result<bool> {
     match same_file::Handle::from_path(path) {
         Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(false),

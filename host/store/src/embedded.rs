@@ -1,6 +1,7 @@
 //! The store on sled, with what sled needs to survive a power cut.
 
 mod chunks;
+mod compression;
 mod folder;
 mod journal;
 mod packs;
@@ -44,8 +45,8 @@ pub struct Embedded {
     /// sled's `db` file. Its own flush commits neither the file's size nor the drive's cache.
     log: File,
     journal: Journal,
-    /// What the journal's commits wrote.
-    recent: Batch,
+    /// What the journal's commits wrote. Snapshots share it until the next commit.
+    recent: Arc<Batch>,
     mark: Mark,
     commits: u64,
     snapshots: Snapshots,
@@ -84,6 +85,7 @@ impl Embedded {
         if known.is_none() {
             folder.set_recovery_aside().map_err(|cause| folder.failed("open", cause))?;
         }
+        folder.renew_format().map_err(|cause| folder.failed("write", cause))?;
         // Before sled has them, which the next start would take for a sign that the copy has them too.
         let recovery = Recovery::open(home, in_sled, commits, &replayed);
         if !replayed.is_empty() {
@@ -98,7 +100,7 @@ impl Embedded {
         let log = File::options().write(true).open(folder.path.join("db"));
         let log = log.map_err(|cause| folder.failed("open", cause))?;
         let (packs, recent, snapshots, damage) =
-            (Packs::of(&db), Batch::new(), Snapshots::default(), Damage::default());
+            (Packs::of(&db), Arc::default(), Snapshots::default(), Damage::default());
         let mut disk =
             Self { folder, recovery, db, packs, log, journal, recent, mark, commits, snapshots, damage };
         disk.upkeep();
@@ -124,26 +126,30 @@ impl Embedded {
     }
 
     /// Gives sled the journal's commits and `batch`, as one.
-    fn checkpoint(&mut self, frame: &[u8], number: u64, batch: Batch) -> Result<(), Fault> {
-        let mut all = self.recent.clone();
+    fn checkpoint(&mut self, number: u64, batch: Batch) -> Result<(), Fault> {
+        let mut all = Batch::clone(&self.recent);
         all.extend(batch);
         let writes = self.damage.watch(|| sled_batch(&self.packs, &all, number));
         let writes = writes.map_err(|cause| Fault::Clean(self.folder.failed("read", cause)))?;
         // First, so that the copy never lacks a commit of sled's. If sled then fails to take it, the next log says so.
-        self.recovery.append(frame);
-        self.recovery.sync();
+        self.recovery.checkpoint(number, &all);
         self.write(&all, writes).map_err(|cause| self.write_fault(&cause))?;
-        self.recent.clear();
+        self.recent = Arc::default();
         self.journal.restart();
         Ok(())
     }
 
     fn write(&mut self, batch: &Batch, writes: sled::Batch) -> io::Result<()> {
-        let live = Shared(self.db.clone(), self.damage.clone());
-        self.snapshots.hide(&live, batch, || self.db.apply_batch(writes))??;
+        let live = Packs::of(&self.db);
+        self.damage.watch(|| self.snapshots.hide(&live, batch, || self.db.apply_batch(writes)))??;
         self.db.flush()?;
         // Whatever the cause, pages that failed to sync are not written again.
         self.log.sync_data().map_err(io::Error::other)
+    }
+
+    fn begin_image(&mut self) {
+        let store = self.snapshot();
+        self.recovery.begin_image(self.commits, &self.recent, store);
     }
 
     fn write_fault(&self, cause: &io::Error) -> Fault {
@@ -166,7 +172,7 @@ impl Store for Embedded {
     /// Deleted files still take commits, which the next start would not find. Damage may have been found by a
     /// snapshot's reader.
     fn check(&self) -> Result<(), Fault> {
-        if self.is_damaged() && self.recovery.has_image() {
+        if self.is_damaged() && recovery::has_image(&self.folder.home) {
             return Err(Fault::Clean(self.folder.failed("read", "it is damaged, and is being rebuilt")));
         }
         for (name, ours) in [("db", &self.log), (journal::FILE, self.journal.file())] {
@@ -181,8 +187,7 @@ impl Store for Embedded {
 
     fn upkeep(&mut self) {
         if self.recovery.wants_image() {
-            let store = self.snapshot();
-            self.recovery.begin_image(self.commits, store);
+            self.begin_image();
         }
     }
 
@@ -191,7 +196,7 @@ impl Store for Embedded {
     }
 
     fn snapshot(&mut self) -> Snapshot {
-        self.snapshots.take(Box::new(Shared(self.db.clone(), self.damage.clone())), self.recent.clone())
+        self.snapshots.take(&self.db, self.recent.clone(), self.damage.clone())
     }
 
     fn commit(&mut self, fence: &Fence, batch: Batch) -> Result<(), Fault> {
@@ -208,9 +213,9 @@ impl Store for Embedded {
         let frame = journal::encode(number, &batch);
         if self.journal.append(&frame).map_err(|cause| self.write_fault(&cause))? {
             self.recovery.append(&frame);
-            self.recent.extend(batch);
+            Arc::make_mut(&mut self.recent).extend(batch);
         } else {
-            self.checkpoint(&frame, number, batch)?;
+            self.checkpoint(number, batch)?;
         }
         self.commits = number;
         if let Err(cause) = self.mark.set(number) {
@@ -248,7 +253,7 @@ fn open_checked(folder: &Folder, known: Option<u64>) -> Result<Result<Opened, (S
     if let Some(cause) = folder.inspect(known.is_some())? {
         return Ok(Err((cause, true)));
     }
-    let spare = folder.make_spare();
+    let spare = folder.make_spare(recovery::has_image(&folder.home));
     match recover(folder, known.unwrap_or_default()) {
         // The files may be sound, and even in use: they are not replaced.
         Err(cause) if !is_damage(&cause) => Err(folder.failed("open", cause)),
@@ -267,7 +272,7 @@ fn recover(folder: &Folder, known: u64) -> io::Result<Opened> {
         sled::Result::Ok((db, commits.map_or(0, u64::from_be_bytes)))
     });
     match opened {
-        Ok(Ok((db, in_sled))) => match journal::replay(&folder.path, in_sled)? {
+        Ok(Ok((db, in_sled))) => match journal::replay(&folder.path.join(journal::FILE), in_sled)? {
             (commits, replayed) if commits >= known => {
                 // Damage where these are to go would otherwise keep the store from opening for good.
                 Damage::default().watch(|| sled_batch(&Packs::of(&db), &replayed, commits))?;
@@ -295,18 +300,5 @@ impl Source for Embedded {
     fn range(&self, low: &str, high: &str, direction: Direction, limit: usize) -> Entries {
         let recent = self.recent.range::<str, _>((Excluded(low), Excluded(high)));
         self.damage.watch(|| overlaid(&self.packs, recent, low, high, direction, limit))
-    }
-}
-
-/// The tree for snapshots, between whose reads it changes.
-struct Shared(sled::Db, Damage);
-
-impl Source for Shared {
-    fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
-        self.1.watch(|| Packs::of(&self.0).get(key))
-    }
-
-    fn range(&self, low: &str, high: &str, direction: Direction, limit: usize) -> Entries {
-        self.1.watch(|| Packs::of(&self.0).range(low, high, direction, limit))
     }
 }

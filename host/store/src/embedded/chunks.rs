@@ -1,6 +1,6 @@
 //! Long records.
 //!
-//! sled moves a large page to a blob file that it never syncs, so no value may pass 2 KiB. A short
+//! sled moves a large page to a blob file that it never syncs, so values are kept short. A short
 //! record's head is a tag and the record itself. A long one's is a tag and a count; its chunks lie
 //! under keys that start with a byte no text has, out of the way of every scan.
 

@@ -15,10 +15,13 @@ use crate::mark::Mark;
 
 /// The folder of the recovery copy, in the home.
 pub(super) const RECOVERY: &str = "recovery";
-const VERSION: u32 = 1;
+/// Version 1 has no compressed entries, and so is read as it is.
+const VERSION: u32 = 2;
 const FORMAT_LEAD: &str = "towline-store ";
 /// A larger store is opened without a spare copy, which would hold up every start.
 const LARGEST_SPARE: u64 = 512 << 20;
+/// The same, for one that can be rebuilt from its recovery copy.
+const LARGEST_SPARE_BESIDE_A_COPY: u64 = 64 << 20;
 /// The free space that opening takes, and that a full disk must regain.
 pub(super) const ROOM_TO_OPEN: u64 = 16 << 20;
 
@@ -76,6 +79,12 @@ impl Folder {
         place(&store.join("format"), format!("{FORMAT_LEAD}{VERSION}\n"))
     }
 
+    /// Due before the first write to a store of an earlier version.
+    pub(super) fn renew_format(&self) -> io::Result<()> {
+        let version = number_after(FORMAT_LEAD, &fs::read_to_string(self.path.join("format"))?);
+        if version == Some(VERSION.into()) { Ok(()) } else { Self::write_format(&self.path) }
+    }
+
     fn text_of(&self, file: &Path) -> Result<Option<String>> {
         match fs::read(file) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -106,11 +115,12 @@ impl Folder {
     }
 
     /// Copies the store's files, if they are small enough and fit.
-    pub(super) fn make_spare(&self) -> Option<Spare> {
+    pub(super) fn make_spare(&self, has_recovery_copy: bool) -> Option<Spare> {
         let spare = Spare { path: self.home.join("store.spare"), of: self.path.clone() };
         _ = fs::remove_dir_all(&spare.path);
         let size = fs::metadata(self.path.join("db")).ok()?.len();
-        if size > LARGEST_SPARE || self.check_room(size + ROOM_TO_OPEN).is_err() {
+        let largest = if has_recovery_copy { LARGEST_SPARE_BESIDE_A_COPY } else { LARGEST_SPARE };
+        if size > largest || self.check_room(size + ROOM_TO_OPEN).is_err() {
             return None;
         }
         fs::create_dir(&spare.path).ok()?;

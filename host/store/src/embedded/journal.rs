@@ -10,7 +10,7 @@ use std::path::Path;
 use towline_proto::store::Batch;
 
 pub(super) const FILE: &str = "journal";
-const HEAD: &[u8] = b"towline-journal 1\n";
+pub(super) const HEAD: &[u8] = b"towline-journal 1\n";
 const SIZE: usize = 1 << 20;
 /// In place of a record's length.
 const DELETED: u32 = u32::MAX;
@@ -58,8 +58,8 @@ impl Journal {
 }
 
 /// The number of the last commit that follows `commits` without a gap, and all that those wrote.
-pub(super) fn replay(folder: &Path, commits: u64) -> io::Result<(u64, Batch)> {
-    match fs::read(folder.join(FILE)) {
+pub(super) fn replay(file: &Path, commits: u64) -> io::Result<(u64, Batch)> {
+    match fs::read(file) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok((commits, Batch::new())),
         bytes => following(&bytes?, commits),
     }
@@ -133,7 +133,7 @@ mod tests {
     fn only_commits_that_follow_sleds_are_replayed() {
         let folder = tempfile::tempdir().unwrap();
         let mut journal = Journal::create(folder.path()).unwrap();
-        let read = |commits| replay(folder.path(), commits).unwrap();
+        let read = |commits| replay(&folder.path().join(FILE), commits).unwrap();
         (1..=5).for_each(|number| assert!(journal.append(&encode(number, &batch(1))).unwrap()));
         assert_eq!((read(0), read(5)), ((5, batch(1)), (5, Batch::new())));
         // It lies exactly on the first, so a whole but stale commit comes next.

@@ -3,6 +3,9 @@
 //! sled holds nine to sixteen entries a page whatever their size, and keeps some memory for every
 //! page that it has ever made. So small records, one to an entry, cost most of its time and memory.
 //! An entry lies under the key of its first record, and all of its keys are below the next entry's.
+//!
+//! Neighbours that arrive together, as mail, events and receipts do, are compressed. Records with scattered keys,
+//! which change one at a time, seldom arrive in such numbers, and so stay quick to read and to write again.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -15,12 +18,19 @@ use sled::{IVec, Tree};
 use towline_proto::store::{Batch, Direction, Entries, Source};
 
 use super::chunks::{self, LONGEST_VALUE, damaged};
+use super::compression::{compress, decompress};
 
-const CACHE: u64 = 64 << 20;
+const CACHE: u64 = 32 << 20;
 /// Counts the commits. No text starts with this byte, so no scan meets it.
 pub(super) const COMMITS: &[u8] = b"\xfecommits";
 /// Starts an entry of several records. An entry of one is just its head, which starts with another tag.
 const PACKED: u8 = 2;
+/// Starts a packed entry that is compressed.
+const COMPRESSED: u8 = 3;
+/// How much is compressed together, and how much if that does not shrink enough.
+const BLOCKS: [usize; 2] = [12 << 10, 6 << 10];
+/// A page of these stays under the size at which sled makes a blob.
+pub(super) const LONGEST_COMPRESSED: usize = 4096;
 /// The lengths of a packed record's key and head.
 const FRAMING: usize = 3;
 /// Above every record's key, and below the store's own.
@@ -45,21 +55,43 @@ fn unpack((key, value): &Entry) -> io::Result<Vec<Record<'_>>> {
     Ok(records)
 }
 
+/// An entry as [`unpack`] reads it.
+fn expanded((key, value): Entry) -> io::Result<Entry> {
+    Ok(match value.strip_prefix(&[COMPRESSED]) {
+        Some(frame) => (key, decompress(frame)?.into()),
+        None => (key, value),
+    })
+}
+
+/// A packed entry of as many of the first records as fit in `size`, and their number.
+fn joined(records: &[Record], size: usize) -> (Vec<u8>, usize) {
+    let (mut value, mut count) = (Vec::with_capacity(size), 0);
+    value.push(PACKED);
+    for (key, head) in records {
+        if value.len() + FRAMING + key.len() + head.len() > size {
+            break;
+        }
+        value.push(key.len() as u8);
+        value.extend((head.len() as u16).to_be_bytes());
+        value.extend_from_slice(key);
+        value.extend_from_slice(head);
+        count += 1;
+    }
+    (value, count)
+}
+
+/// As [`joined`], unless they are too few or shrink too little.
+fn compressed(records: &[Record], size: usize) -> Option<(Vec<u8>, usize)> {
+    let (plain, count) = Some(joined(records, size)).filter(|(plain, _)| plain.len() > 2 * LONGEST_VALUE)?;
+    let value = [&[COMPRESSED][..], &compress(&plain)].concat();
+    (value.len() <= LONGEST_COMPRESSED).then_some((value, count))
+}
+
 /// Fills entries from the first record on, so that records added in order leave full ones behind.
 fn pack(writes: &mut sled::Batch, mut records: &[Record]) {
     while let [(first, head), ..] = records {
-        let (mut value, mut count) = (Vec::with_capacity(LONGEST_VALUE), 0);
-        value.push(PACKED);
-        for (key, head) in records {
-            if value.len() + FRAMING + key.len() + head.len() > LONGEST_VALUE {
-                break;
-            }
-            value.push(key.len() as u8);
-            value.extend((head.len() as u16).to_be_bytes());
-            value.extend_from_slice(key);
-            value.extend_from_slice(head);
-            count += 1;
-        }
+        let block = BLOCKS.into_iter().find_map(|size| compressed(records, size));
+        let (value, count) = block.unwrap_or_else(|| joined(records, LONGEST_VALUE));
         writes.insert(*first, if count > 1 { &value } else { *head });
         records = &records[count.max(1)..];
     }
@@ -82,7 +114,7 @@ impl Span {
 }
 
 /// Records in a tree. It remembers the spans that it has looked up, since a group of calls keeps
-/// to a few, and so it must be the only way by which the tree changes while it lives.
+/// to a few, and so it must be told before the tree changes in any other way.
 pub(super) struct Packs {
     tree: Tree,
     /// By their first keys.
@@ -94,13 +126,18 @@ impl Packs {
         Self { tree: tree.clone(), spans: RefCell::default() }
     }
 
+    /// Due before the tree changes.
+    pub(super) fn forget(&self) {
+        self.spans.take();
+    }
+
     fn span(&self, key: &str) -> io::Result<Arc<Span>> {
         let mut spans = self.spans.borrow_mut();
         let known = spans.range::<[u8], _>((Unbounded, Included(key.as_bytes()))).next_back();
         if let Some((_, span)) = known.filter(|(_, span)| span.reaches(key)) {
             return Ok(span.clone());
         }
-        let entry = self.tree.range(..=key).next_back().transpose()?;
+        let entry = self.tree.range(..=key).next_back().transpose()?.map(expanded).transpose()?;
         let mut later = self.tree.range::<&[u8], _>((Excluded(key.as_bytes()), Excluded(TEXT_END)));
         let span = Arc::new(Span { entry, next: later.next().transpose()?.map(|(key, _)| key) });
         if spans.len() >= SPANS_KEPT {
@@ -135,7 +172,7 @@ impl Packs {
                 pack(&mut writes, &after);
             }
         }
-        self.spans.take();
+        self.forget();
         Ok(writes)
     }
 }
@@ -162,6 +199,7 @@ impl Source for Packs {
                 Direction::Descending => entries.next_back(),
             };
             let Some(entry) = entry.transpose()? else { break };
+            let entry = expanded(entry)?;
             let mut records = unpack(&entry)?;
             records.retain(|(key, _)| low.as_bytes() < *key && *key < high.as_bytes());
             if direction == Direction::Descending {

@@ -56,12 +56,18 @@ fn fill(folder: &Folder, draft: &std::path::Path, known: u64) -> io::Result<bool
         }
         Ok(())
     })?;
-    let Some(reached) = reached else { return Ok(false) };
+    let Some(logged) = reached else { return Ok(false) };
+    let (reached, mut rest) = recovery::replay_tail(&folder.home, logged)?;
     // After a power cut, the last commits may be in the journal alone.
-    let (reached, rest) = journal::replay(&folder.path, reached)?;
+    let (reached, last) = journal::replay(&folder.path.join(journal::FILE), reached)?;
+    if reached < known {
+        return Ok(false);
+    }
+    rest.extend(last);
+    recovery::log_rest(&folder.home, logged, reached, &rest)?;
     waiting.extend(rest);
     write(&waiting, reached)?;
     Folder::write_format(draft)?;
     ["db", "conf", ""].iter().try_for_each(|name| sync(&draft.join(name)))?;
-    Ok(reached >= known)
+    Ok(true)
 }

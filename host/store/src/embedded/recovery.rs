@@ -1,11 +1,11 @@
 //! The recovery copy: every commit once more, outside the store's folder, from which a damaged store is rebuilt.
 //!
-//! It is an image of the store at one commit, and logs of the commits since. Both are frames as in the
-//! journal, so nothing of it depends on sled. A log is synced only when the journal is about to drop its
-//! commits, which keeps the copy off the path of a call.
+//! It is an image of the store at one commit, logs of what sled has been given since, and a tail that mirrors the
+//! journal. All are frames as in the journal, so nothing of it depends on sled. Only a log is synced, when the journal
+//! is about to drop its commits, which keeps the copy off the path of a call.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,12 +15,16 @@ use std::time::{Duration, Instant};
 use towline_proto::store::{Batch, Direction, Source};
 use towline_relay::{is_at, sync_path as sync};
 
+use super::compression::{compress, decompress};
 use super::folder::RECOVERY;
 use super::journal;
 use crate::memory::Memory;
 use crate::store::Snapshot;
 
 const HEAD: &[u8] = b"towline-recovery 1\n";
+const TAIL: &str = "tail";
+/// Set in the length of a frame that is compressed.
+const COMPRESSED: u32 = 1 << 31;
 /// What has been deleted from the store leaves the copy with the next image.
 const OLDEST_IMAGE: Duration = Duration::from_secs(24 * 60 * 60);
 /// Logs smaller than this are not worth a new image, however small the last one is.
@@ -34,7 +38,7 @@ const RETRY: Duration = Duration::from_secs(60);
 enum Part {
     /// Its frames hold every record, and an empty one ends it.
     Image { at: u64 },
-    /// Its first frame takes any commit from `from` on to `at`. Each later one is the next commit.
+    /// Its first frame takes any commit from `from` on to `at`. Each later one goes on from the one before.
     Log { at: u64, from: u64 },
 }
 
@@ -76,13 +80,38 @@ fn parts(folder: &Path) -> (Option<Part>, Vec<Part>) {
     (all.pop(), logs)
 }
 
-/// Gives `apply` all that the home's copy holds, in order. Gives the commit that this reaches, if the image is whole.
+pub(super) fn has_image(home: &Path) -> bool {
+    parts(&home.join(RECOVERY)).0.is_some()
+}
+
+/// A frame of the journal's, compressed if that makes it shorter.
+fn encode(number: u64, writes: &Batch) -> Vec<u8> {
+    let plain = journal::encode(number, writes);
+    let small = compress(&plain);
+    let small = [&(small.len() as u32 | COMPRESSED).to_be_bytes()[..], &small].concat();
+    if small.len() < plain.len() { small } else { plain }
+}
+
+/// As [`journal::read`], for what [`encode`] gave.
+fn read(from: &mut impl Read) -> io::Result<Option<(u64, Batch)>> {
+    let mut bytes = Vec::new();
+    from.take(4).read_to_end(&mut bytes)?;
+    match bytes.first_chunk().map(|length| u32::from_be_bytes(*length)) {
+        Some(length) if length & COMPRESSED != 0 => {
+            from.take((length ^ COMPRESSED).into()).read_to_end(&mut bytes)?;
+            journal::read(&mut &*decompress(&bytes[4..]).unwrap_or_default())
+        }
+        _ => journal::read(&mut bytes.chain(from)),
+    }
+}
+
+/// Gives `apply` the image and the logs of the home's copy. Gives the commit that this reaches, if the image is whole.
 pub(super) fn replay(home: &Path, mut apply: impl FnMut(Batch) -> io::Result<()>) -> io::Result<Option<u64>> {
     let folder = home.join(RECOVERY);
     let (Some(image), logs) = parts(&folder) else { return Ok(None) };
     let Some(mut file) = image.open(&folder)? else { return Ok(None) };
     loop {
-        match journal::read(&mut file)? {
+        match read(&mut file)? {
             None => return Ok(None),
             Some((_, records)) if records.is_empty() => break,
             Some((_, records)) => apply(records)?,
@@ -93,7 +122,7 @@ pub(super) fn replay(home: &Path, mut apply: impl FnMut(Batch) -> io::Result<()>
         let (&Part::Log { from, .. }, Some(mut file)) = (log, log.open(&folder)?) else { continue };
         // The store went on from where the next log begins, even if this one has more.
         let (mut before, last) = (from, logs.get(index + 1).map_or(u64::MAX, |next| next.at()));
-        while let Some((number, writes)) = journal::read(&mut file)?.filter(|(number, _)| *number <= last) {
+        while let Some((number, writes)) = read(&mut file)?.filter(|(number, _)| *number <= last) {
             if (before..number).contains(&reached) {
                 apply(writes)?;
                 reached = number;
@@ -104,11 +133,49 @@ pub(super) fn replay(home: &Path, mut apply: impl FnMut(Batch) -> io::Result<()>
     Ok(Some(reached))
 }
 
+/// As [`journal::replay`], for the commits that follow the logs'.
+pub(super) fn replay_tail(home: &Path, logged: u64) -> io::Result<(u64, Batch)> {
+    journal::replay(&home.join(RECOVERY).join(TAIL), logged)
+}
+
+/// The files that are being written.
+struct Open {
+    log: File,
+    tail: File,
+}
+
+fn begin_log(folder: &Path, from: u64, at: u64, writes: &Batch) -> io::Result<Open> {
+    // Never the home itself, which somebody may be deleting.
+    if fs::create_dir(folder).is_ok() {
+        folder.parent().map_or(Ok(()), sync)?;
+    }
+    let (new, (image, logs)) = (Part::Log { at, from }, parts(folder));
+    // Those have nothing that the store went on from, and would be read after the new log.
+    for part in
+        image.filter(|image| image.at() > at).into_iter().chain(logs.into_iter().filter(|log| *log > new))
+    {
+        fs::remove_file(part.path(folder))?;
+    }
+    let mut log = File::create(new.path(folder))?;
+    log.write_all(&[HEAD, &encode(at, writes)].concat())?;
+    log.sync_data().and_then(|()| sync(folder))?;
+    let mut tail = File::create(folder.join(TAIL))?;
+    tail.write_all(journal::HEAD)?;
+    Ok(Open { log, tail })
+}
+
+/// Logs the commits that a rebuilt store has from the tail or the journal, before either is begun again.
+pub(super) fn log_rest(home: &Path, from: u64, at: u64, writes: &Batch) -> io::Result<()> {
+    begin_log(&home.join(RECOVERY), from, at, writes).map(drop)
+}
+
 /// Keeps the copy up to date. A failure here never fails a commit: the copy is begun again later.
 pub(super) struct Recovery {
     folder: PathBuf,
     /// None after a failure.
-    log: Option<File>,
+    open: Option<Open>,
+    /// The last commit that sled has been given.
+    in_sled: u64,
     /// How many more bytes the logs may take before a new image is due.
     room: u64,
     /// When one is due at the latest.
@@ -124,39 +191,24 @@ impl Recovery {
         let (folder, is_closing) = (home.join(RECOVERY), Arc::default());
         let mut recovery = Self {
             folder,
-            log: None,
+            open: None,
+            in_sled: at,
             room: 0,
             due: Instant::now(),
             next_check: Instant::now(),
             writer: None,
             is_closing,
         };
-        let begun = recovery.begin_log(from, at, writes).and_then(|()| match at {
-            0 => write_image(&recovery.folder, 0, &Memory::default(), &recovery.is_closing),
-            _ => Ok(()),
+        let begun = begin_log(&recovery.folder, from, at, writes).and_then(|open| {
+            recovery.open = Some(open);
+            match at {
+                0 => write_image(&recovery.folder, 0, &Memory::default(), &recovery.is_closing),
+                _ => Ok(()),
+            }
         });
         recovery.unless_failed(begun);
         recovery.plan_image();
         recovery
-    }
-
-    fn begin_log(&mut self, from: u64, at: u64, writes: &Batch) -> io::Result<()> {
-        // Never the home itself, which somebody may be deleting.
-        if fs::create_dir(&self.folder).is_ok() {
-            self.folder.parent().map_or(Ok(()), sync)?;
-        }
-        let (new, (image, logs)) = (Part::Log { at, from }, parts(&self.folder));
-        // Those have nothing that the store went on from, and would be read after the new log.
-        for part in
-            image.filter(|image| image.at() > at).into_iter().chain(logs.into_iter().filter(|log| *log > new))
-        {
-            fs::remove_file(part.path(&self.folder))?;
-        }
-        let mut log = File::create(new.path(&self.folder))?;
-        log.write_all(&[HEAD, &journal::encode(at, writes)].concat())?;
-        log.sync_data().and_then(|()| sync(&self.folder))?;
-        self.log = Some(log);
-        Ok(())
     }
 
     fn plan_image(&mut self) {
@@ -175,7 +227,7 @@ impl Recovery {
         tracing::error!("the recovery copy cannot be written, and is begun again later: {cause}");
         self.stop_writer();
         let _ = fs::remove_dir_all(&self.folder);
-        self.log = None;
+        self.open = None;
         self.rest();
     }
 
@@ -184,30 +236,34 @@ impl Recovery {
         (self.room, self.due, self.next_check) = (u64::MAX, later, later);
     }
 
+    /// For each commit that the journal has taken.
     pub(super) fn append(&mut self, frame: &[u8]) {
-        self.room = self.room.saturating_sub(frame.len() as u64);
-        let written = self.log.as_mut().map_or(Ok(()), |log| log.write_all(frame));
+        let written = self.open.as_mut().map_or(Ok(()), |open| open.tail.write_all(frame));
         self.unless_failed(written);
     }
 
-    pub(super) fn sync(&mut self) {
-        let synced = self.log.as_ref().map_or(Ok(()), File::sync_data);
-        self.unless_failed(synced);
+    /// For all that sled is about to be given, which takes it to the commit `at`.
+    pub(super) fn checkpoint(&mut self, at: u64, writes: &Batch) {
+        self.in_sled = at;
+        let Some(Open { log, tail }) = &mut self.open else { return };
+        let frame = encode(at, writes);
+        self.room = self.room.saturating_sub(frame.len() as u64);
+        let logged = log.write_all(&frame).and_then(|()| log.sync_data());
+        let restarted = logged.and_then(|()| tail.rewind()).and_then(|()| tail.write_all(journal::HEAD));
+        self.unless_failed(restarted);
     }
 
     /// A copy that somebody has deleted is begun again.
     fn check(&mut self) {
         self.next_check = Instant::now() + CHECK;
         let (image, logs) = parts(&self.folder);
-        let newest = logs.last().zip(self.log.as_ref());
-        let is_ours = newest.is_some_and(|(log, ours)| is_at(ours, &log.path(&self.folder)).unwrap_or(false));
+        let is_ours = logs.last().zip(self.open.as_ref()).is_some_and(|(newest, Open { log, tail })| {
+            let files = [(log, newest.path(&self.folder)), (tail, self.folder.join(TAIL))];
+            files.iter().all(|(ours, path)| is_at(ours, path).unwrap_or(false))
+        });
         if image.is_none() || !is_ours {
             self.due = Instant::now();
         }
-    }
-
-    pub(super) fn has_image(&self) -> bool {
-        parts(&self.folder).0.is_some()
     }
 
     pub(super) fn wants_image(&mut self) -> bool {
@@ -226,11 +282,11 @@ impl Recovery {
         self.writer.is_none() && (self.room == 0 || self.due <= Instant::now())
     }
 
-    /// Writes `store`, which is at the commit `at`, on a thread of its own.
-    pub(super) fn begin_image(&mut self, at: u64, store: Snapshot) {
-        self.sync();
+    /// Writes `store`, which is at the commit `at`, on a thread of its own. `recent` is what sled lacks of it.
+    pub(super) fn begin_image(&mut self, at: u64, recent: &Batch, store: Snapshot) {
         let (folder, is_closing) = (self.folder.clone(), self.is_closing.clone());
-        let begun = self.begin_log(at, at, &Batch::new()).and_then(|()| {
+        let begun = begin_log(&folder, self.in_sled, at, recent).and_then(|open| {
+            self.open = Some(open);
             let write = move || write_image(&folder, at, &*store, &is_closing);
             self.writer = Some(std::thread::Builder::new().name("recovery".into()).spawn(write)?);
             Ok(())
@@ -262,9 +318,9 @@ fn write_image(folder: &Path, at: u64, store: &dyn Source, is_closing: &AtomicBo
     file.write_all(HEAD)?;
     loop {
         // Short reads, since commits wait for each.
-        let some = store.range(&after, char::MAX.encode_utf8(&mut [0; 4]), Direction::Ascending, 64)?;
+        let some = store.range(&after, char::MAX.encode_utf8(&mut [0; 4]), Direction::Ascending, 256)?;
         let last = some.last().map(|(key, _)| key.clone());
-        let frame = journal::encode(at, &some.into_iter().map(|(key, record)| (key, Some(record))).collect());
+        let frame = encode(at, &some.into_iter().map(|(key, record)| (key, Some(record))).collect());
         file.write_all(&frame)?;
         size += frame.len();
         let Some(last) = last else { break };
@@ -282,7 +338,7 @@ fn write_image(folder: &Path, at: u64, store: &dyn Source, is_closing: &AtomicBo
     sync(folder)?;
     for entry in fs::read_dir(folder)?.flatten() {
         let part = entry.file_name().to_str().and_then(Part::parse);
-        if part.is_none_or(|part| part.at() < at) {
+        if part.is_none_or(|part| part.at() < at) && entry.file_name() != TAIL {
             fs::remove_file(entry.path())?;
         }
     }

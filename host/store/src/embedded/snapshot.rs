@@ -8,46 +8,50 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use towline_proto::store::{Batch, Direction, Entries, Source, overlaid};
 
+use super::Damage;
+use super::packs::Packs;
 use crate::store::Snapshot;
 
-/// Records as they were, for the keys written since. Its lock is held through each read, so that
-/// none sees a key change, or a long record half replaced.
-type Earlier = Mutex<Batch>;
+/// sled as it was. Its lock is held through each read, so that none sees a key change, or a long record half replaced.
+struct Frozen {
+    live: Packs,
+    /// Records as they were, for the keys written since.
+    earlier: Batch,
+}
 
 struct AtCommit {
-    live: Snapshot,
-    earlier: Arc<Earlier>,
+    /// What had been committed, and was not in sled yet.
+    recent: Arc<Batch>,
+    sled: Arc<Mutex<Frozen>>,
+    damage: Damage,
+    /// Keeps sled open.
+    _db: sled::Db,
 }
 
 #[derive(Default)]
-pub(super) struct Snapshots(Vec<Weak<Earlier>>);
+pub(super) struct Snapshots(Vec<Weak<Mutex<Frozen>>>);
 
-fn locked(earlier: &Earlier) -> MutexGuard<'_, Batch> {
-    earlier.lock().unwrap_or_else(PoisonError::into_inner)
+fn locked(frozen: &Mutex<Frozen>) -> MutexGuard<'_, Frozen> {
+    frozen.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Snapshots {
-    /// `recent` is what has been committed and is not in `live` yet.
-    pub(super) fn take(&mut self, live: Box<dyn Source + Send>, recent: Batch) -> Snapshot {
-        let earlier = Arc::new(Mutex::new(recent));
-        self.0.push(Arc::downgrade(&earlier));
-        Box::new(AtCommit { live, earlier })
+    pub(super) fn take(&mut self, db: &sled::Db, recent: Arc<Batch>, damage: Damage) -> Snapshot {
+        let sled = Arc::new(Mutex::new(Frozen { live: Packs::of(db), earlier: Batch::new() }));
+        self.0.retain(|snapshot| snapshot.strong_count() > 0);
+        self.0.push(Arc::downgrade(&sled));
+        Box::new(AtCommit { recent, sled, damage, _db: db.clone() })
     }
 
     /// Runs `write`, which applies `batch` to `live`, out of every snapshot's sight.
-    pub(super) fn hide<T>(
-        &mut self,
-        live: &dyn Source,
-        batch: &Batch,
-        write: impl FnOnce() -> T,
-    ) -> io::Result<T> {
-        self.0.retain(|snapshot| snapshot.strong_count() > 0);
+    pub(super) fn hide<T>(&self, live: &Packs, batch: &Batch, write: impl FnOnce() -> T) -> io::Result<T> {
         let open: Vec<_> = self.0.iter().filter_map(Weak::upgrade).collect();
-        let mut held: Vec<_> = open.iter().map(|earlier| locked(earlier)).collect();
-        for earlier in &mut held {
+        let mut held: Vec<_> = open.iter().map(|frozen| locked(frozen)).collect();
+        for frozen in &mut held {
+            frozen.live.forget();
             for key in batch.keys() {
-                if !earlier.contains_key(key) {
-                    earlier.insert(key.clone(), live.get(key)?);
+                if !frozen.earlier.contains_key(key) {
+                    frozen.earlier.insert(key.clone(), live.get(key)?);
                 }
             }
         }
@@ -55,14 +59,25 @@ impl Snapshots {
     }
 }
 
-impl Source for AtCommit {
+impl Source for Frozen {
     fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
-        locked(&self.earlier).get(key).map_or_else(|| self.live.get(key), |record| Ok(record.clone()))
+        self.earlier.get(key).map_or_else(|| self.live.get(key), |record| Ok(record.clone()))
     }
 
     fn range(&self, low: &str, high: &str, direction: Direction, limit: usize) -> Entries {
-        let earlier = locked(&self.earlier);
-        let over = earlier.range::<str, _>((Excluded(low), Excluded(high)));
-        overlaid(&*self.live, over, low, high, direction, limit)
+        let earlier = self.earlier.range::<str, _>((Excluded(low), Excluded(high)));
+        overlaid(&self.live, earlier, low, high, direction, limit)
+    }
+}
+
+impl Source for AtCommit {
+    fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
+        let in_sled = || self.damage.watch(|| locked(&self.sled).get(key));
+        self.recent.get(key).map_or_else(in_sled, |record| Ok(record.clone()))
+    }
+
+    fn range(&self, low: &str, high: &str, direction: Direction, limit: usize) -> Entries {
+        let recent = self.recent.range::<str, _>((Excluded(low), Excluded(high)));
+        self.damage.watch(|| overlaid(&*locked(&self.sled), recent, low, high, direction, limit))
     }
 }

@@ -15,7 +15,7 @@ fn put(disk: &mut Embedded, key: &str, record: Option<Vec<u8>>) {
 
 fn to_sled(disk: &mut Embedded, batch: Batch) {
     disk.commits += 1;
-    disk.checkpoint(&journal::encode(disk.commits, &batch), disk.commits, batch).unwrap();
+    disk.checkpoint(disk.commits, batch).unwrap();
     disk.mark.set(disk.commits).unwrap();
 }
 
@@ -152,7 +152,10 @@ fn large_records_and_batches_write_no_blob() {
     let mut disk = Embedded::open(home.path()).unwrap();
     let mut random = fastrand::Rng::with_seed(2);
     let mut key = || std::iter::repeat_with(|| random.alphanumeric()).take(LONGEST_KEY).collect::<String>();
-    let many: Batch = (0..6000).map(|_| (key(), Some(vec![1; 2047]))).collect();
+    // They only just shrink enough to be compressed.
+    let mut noise = fastrand::Rng::with_seed(6);
+    let mut record = || std::iter::repeat_with(|| noise.u8(..)).take(550).chain([1; 1497]).collect();
+    let many: Batch = (0..6000).map(|_| (key(), Some(record()))).collect();
     let large: Batch = (0..4).map(|_| (key(), Some(vec![2; 2 << 20]))).collect();
     // Deleting makes pages merge, which is when they are largest.
     let thinned: Batch = many.keys().skip(1000).take(3000).map(|key| (key.clone(), None)).collect();
@@ -160,10 +163,26 @@ fn large_records_and_batches_write_no_blob() {
         to_sled(&mut disk, batch.clone());
         assert_eq!(fs::read_dir(home.path().join("store/blobs")).unwrap().count(), 0);
     }
-    for entry in disk.db.iter() {
-        let (key, value) = entry.unwrap();
-        assert!(key.len() <= 256 && value.len() <= 2048);
-    }
+    let longest = |length: fn((sled::IVec, sled::IVec)) -> usize| disk.db.iter().flatten().map(length).max();
+    assert!(longest(|(key, _)| key.len()) <= Some(256));
+    assert!((3500..=packs::LONGEST_COMPRESSED).contains(&longest(|(_, value)| value.len()).unwrap()));
+}
+
+#[test]
+fn records_that_arrive_together_take_a_fraction_of_their_size_in_sled_and_in_the_copy() {
+    let home = tempfile::tempdir().unwrap();
+    let (mut disk, mut random) = (Embedded::open(home.path()).unwrap(), fastrand::Rng::with_seed(7));
+    let event = |seq: u32| {
+        let text =
+            format!(r#"{{"seq":{seq},"id":"{:016x}",{}}}"#, random.u64(..), r#""kind":"sent","#.repeat(20));
+        (format!("event/{seq:08}"), Some(text.into_bytes()))
+    };
+    let batch: Batch = (0..2000).map(event).collect();
+    let size: usize = batch.values().flatten().map(Vec::len).sum();
+    to_sled(&mut disk, batch.clone());
+    assert!(everything(&disk).into_iter().map(|(key, record)| (key, Some(record))).eq(batch));
+    assert!(disk.db.iter().flatten().map(|(_, value)| value.len()).sum::<usize>() < size / 5);
+    assert!(fs::read(home.path().join("recovery/log-0-0")).unwrap().len() < size / 5);
 }
 
 #[test]
@@ -206,8 +225,10 @@ fn a_store_that_is_deleted_at_any_point_is_rebuilt_whole() {
             0 if !disk.recovery.wants_image() => {
                 drop(disk);
                 disk = Embedded::open(home.path()).unwrap();
-                let store = disk.snapshot();
-                disk.recovery.begin_image(disk.commits, store);
+                let between = Batch::from([("k/between".into(), Some(vec![round]))]);
+                commit(&mut disk, between.clone());
+                memory.apply(between);
+                disk.begin_image();
             }
             1..4 => {
                 drop(disk);
@@ -230,12 +251,12 @@ fn commits_that_a_power_cut_took_from_the_copy_come_from_the_journal() {
     let home = tempfile::tempdir().unwrap();
     let mut disk = Embedded::open(home.path()).unwrap();
     put(&mut disk, "synced", Some(vec![1]));
-    let log = home.path().join("recovery/log-0-0");
-    let synced = fs::read(&log).unwrap();
+    let tail = home.path().join("recovery/tail");
+    let synced = fs::read(&tail).unwrap();
     commit(&mut disk, Batch::from([("unsynced".into(), Some(vec![2]))]));
     let before = everything(&disk);
     drop(disk);
-    fs::write(log, synced).unwrap();
+    fs::write(tail, synced).unwrap();
     fs::remove_file(home.path().join("store/conf")).unwrap();
     assert_eq!(everything(&Embedded::open(home.path()).unwrap()), before);
 }
