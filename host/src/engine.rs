@@ -12,14 +12,15 @@ mod writer;
 
 use std::future::{pending, poll_fn};
 use std::pin::pin;
+use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::task::Poll;
 use std::thread;
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::interval;
-use towline_core::{Input, LinkId};
+use towline_core::{Input, LinkId, Reading};
 use towline_proto::link::RelayHello;
 use towline_proto::work::{Answer, Query};
 use towline_proto::{Error, MachineId, Result};
@@ -38,6 +39,9 @@ use self::writer::{Message, Writer};
 /// How often a lease is looked at, by what waits for it and by an idle host.
 const LEASE_POLL: Duration = Duration::from_millis(250);
 
+/// How many long reads run at once.
+const READERS: usize = 4;
+
 /// They end when the engine has stopped and closed the store.
 pub(crate) type Requests = mpsc::UnboundedReceiver<Request>;
 
@@ -48,6 +52,7 @@ pub(crate) struct Engine {
     pub(crate) questions: Questions,
     /// Set if the store is a database.
     lease: Option<Lease>,
+    readers: Arc<Semaphore>,
 }
 
 pub(crate) async fn blocking<T: Send + 'static>(
@@ -73,7 +78,8 @@ impl Engine {
         let thread = thread::Builder::new().name("engine".into());
         thread.spawn(work).map_err(Error::io("cannot start a thread")).map_err(Ending::Failed)?;
         opening.await.map_err(Error::io("cannot open the store")).map_err(Ending::Failed)??;
-        Ok((Self { messages, questions: Questions::default(), lease }, requested))
+        let readers = Arc::new(Semaphore::new(READERS));
+        Ok((Self { messages, questions: Questions::default(), lease, readers }, requested))
     }
 
     /// For inputs that no peer can send at will. Those take [`Engine::submit_within`].
@@ -87,6 +93,16 @@ impl Engine {
 
     pub(crate) fn link(&self, link: LinkId, hello: RelayHello, port: Port) {
         _ = self.messages.send(Message::Link { link, hello, port });
+    }
+
+    /// Runs a long read on a thread of its own, and gives the core its outcome.
+    pub(crate) async fn read(self, reading: Box<Reading>, store: Snapshot) {
+        let turn = self.readers.acquire_owned().await;
+        tokio::task::spawn_blocking(move || {
+            let outcome = reading.run(&*store);
+            drop((store, turn));
+            _ = self.messages.send(Message::Read(Box::new(outcome)));
+        });
     }
 
     /// Finishes what was submitted before, and closes every link.

@@ -147,6 +147,7 @@ async fn host(role: &Role, relay: &Relay, engine: Engine, mut requests: Requests
                 Some(Request::Job { ticket, job, store }) => {
                     backup::begin(home.clone(), engine.clone(), ticket, job, store);
                 }
+                Some(Request::Read(reading, store)) => _ = tasks.spawn(engine.clone().read(reading, store)),
                 Some(Request::End(why)) => ending = why,
                 Some(Request::Other(Output::Listener(order))) => listener.obey(order),
                 Some(Request::Other(Output::Github(request))) => github.obey(request),

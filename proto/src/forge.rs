@@ -94,7 +94,7 @@ words! {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ForgeFailure {
     pub message: String,
     /// The forge turned down this very request, and would again.

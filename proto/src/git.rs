@@ -22,8 +22,11 @@ pub enum GitQuery {
         with_rules: bool,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         approval: Option<Approval>,
+        /// The answers' `worktrees` need only the main one and `current`.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_brief: bool,
     },
-    /// As `Locate` for one folder, with what `revision` means there as the answer's `resolved`.
+    /// As a brief `Locate` for one folder, with what `revision` means there as the answer's `resolved`.
     Resolve {
         folder: String,
         revision: String,
@@ -40,7 +43,7 @@ pub enum GitQuery {
 
 impl GitQuery {
     pub fn locate(folders: Vec<String>, guarded: bool) -> Self {
-        Self::Locate { folders, guarded, with_rules: false, approval: None }
+        Self::Locate { folders, guarded, with_rules: false, approval: None, is_brief: false }
     }
 }
 

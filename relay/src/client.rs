@@ -1,10 +1,12 @@
 //! The CLI's end of the local protocol. Blocking: no runtime starts for a call.
 
 pub(super) mod hangup;
+mod pool;
 mod spool;
 pub(crate) mod starter;
 
 use std::io::{self, BufReader, Write};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use towline_proto::link::{Hello, Note};
@@ -44,14 +46,23 @@ pub fn request_until(
 ) -> Result<Response> {
     let mut opening = codec::encode(&Hello::new(Ok(&())))?;
     opening.extend(codec::encode(request)?);
-    let mut starter = Starter::new(home, starter::usual_binary(home));
+    let (path, mut starter) = (home.socket(), None);
     loop {
         hangup.check()?;
-        match os::connect(&home.socket()) {
+        let kept = pool::take(&path);
+        let is_kept = kept.is_some();
+        match kept.map_or_else(|| os::connect(&path).map(Arc::new), Ok) {
             Ok(socket) => {
                 let converse = |socket: &_| converse(home, socket, request, &opening, on_note);
-                if let Some(response) = hangup.during(socket, converse)? {
-                    return Ok(response);
+                match hangup.during(&socket, converse)? {
+                    Some(response) => {
+                        if matches!(request, Request::Call(_)) {
+                            pool::keep(path, socket);
+                        }
+                        return Ok(response);
+                    }
+                    None if is_kept => continue,
+                    None => {}
                 }
             }
             Err(cause) if os::is_denial(&cause) => {
@@ -65,7 +76,7 @@ pub fn request_until(
             let message = format!("{} of {} is not running", home.daemon(), home.path.display());
             return Err(Error::new(Code::RuntimeUnavailable, message).next("towline host start"));
         }
-        starter.nudge()?;
+        starter.get_or_insert_with(|| Starter::new(home, starter::usual_binary(home))).nudge()?;
     }
 }
 

@@ -55,11 +55,14 @@ impl Session<'_> {
         setup: &Environment,
     ) -> Vec<Result<Checkout>> {
         match query {
-            GitQuery::Locate { folders, guarded, with_rules, approval } => {
+            GitQuery::Locate { folders, guarded, with_rules, approval, is_brief } => {
                 let mut found = Vec::new();
                 for folder in folders {
                     let answer = async {
-                        let checkout = self.locate(&folder, guarded).await?;
+                        let checkout = match is_brief {
+                            true => self.locate(&folder, guarded).await?,
+                            false => self.locate_with_list(&folder, guarded).await?,
+                        };
                         if let Some(approval) = approval {
                             self.approve(&checkout, approval).await?;
                         }

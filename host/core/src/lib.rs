@@ -36,7 +36,7 @@ pub use context::{
 };
 pub use kv::Tx;
 pub use model::Issue;
-pub use runtime::{Core, Loss, begin_epoch};
+pub use runtime::{Core, Loss, ReadOutcome, Reading, begin_epoch};
 pub use workers::recorded::PlanValues;
 
 /// The record that holds the epoch. A writer commits only while it is unchanged.

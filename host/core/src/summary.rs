@@ -315,16 +315,17 @@ fn at_work(cx: &Cx, worker: &DispatchRecord) -> Result<Standing> {
 fn waiting_for_others(cx: &Cx, task: &TaskRecord) -> Result<Standing> {
     /// Far enough for any plan that a person writes, and it bounds the cost of a listing.
     const MOST_READ: usize = 32;
-    let (mut next, mut first) = (std::collections::VecDeque::from(task.deps.clone()), None);
-    for _ in 0..MOST_READ.max(task.deps.len()) {
-        let Some(dep) = next.pop_front().map(|id| TASKS.linked(cx.tx, id)).transpose()? else { break };
+    let most = MOST_READ.max(task.deps.len());
+    let (mut ids, mut first) = (task.deps.clone(), None);
+    for at in 0..most {
+        let Some(dep) = ids.get(at).map(|id| TASKS.linked_shared(cx.tx, id)).transpose()? else { break };
         let fate = match dep.status {
             TaskStatus::Completed => continue,
             TaskStatus::Failed => "has failed",
             TaskStatus::Cancelled => "was dropped",
             _ => {
                 first.get_or_insert_with(|| format!("It starts after {}", dep.name()));
-                next.extend(dep.deps);
+                ids.extend(dep.deps.iter().take(most - ids.len()).cloned());
                 continue;
             }
         };

@@ -177,11 +177,18 @@ tables! {
         OBJECTIVES.needed(&it.id),
         RUNS_BY_AGE.entry(it.seq, &it.id),
         RUNS_BY_COORDINATOR.entry(In(&it.coordinator, it.seq), &it.id),
+        OPEN_RUNS.entry(it.seq, &it.id).filter(|_| it.closed_at.is_none()),
+        OPEN_RUNS_BY_COORDINATOR.entry(In(&it.coordinator, it.seq), &it.id).filter(|_| it.closed_at.is_none()),
+        it.last_mail.and_then(|seq| CLOSED_RUNS_BY_MAIL.entry(In(&it.coordinator, seq), &it.id)),
     ];
     /// Kept apart, since every call about a run reads its record.
     OBJECTIVES = "run-objective", RunId => String, [With(Owner::Run)];
     RUNS_BY_AGE = "run-age", Seq => RunId, [Managed], |id| RUNS.index(id);
     RUNS_BY_COORDINATOR = "run-coordinator", In<ActorId, Seq> => RunId, [Managed], |id| RUNS.index(id);
+    OPEN_RUNS = "run-open", Seq => RunId, [Managed], |id| RUNS.index(id);
+    OPEN_RUNS_BY_COORDINATOR = "run-open-coordinator", In<ActorId, Seq> => RunId, [Managed], |id| RUNS.index(id);
+    /// By coordinator, and by the newest message of each that has any.
+    CLOSED_RUNS_BY_MAIL = "run-closed-mail", In<ActorId, Seq> => RunId, [Managed], |id| RUNS.index(id);
     /// The runs that have recorded starts and have not finished.
     WATCHED_RUNS = "run-watch", RunId => RunWatch, [With(Owner::Work)];
     /// The run that each plan was last applied to, by who can see it, its repository and its name. That run may be gone.

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
 use tokio::sync::{mpsc, oneshot, watch};
-use towline_core::{Input, LinkId, Output, SnapshotJob, Ticket};
+use towline_core::{Input, LinkId, Output, Reading, SnapshotJob, Ticket};
 use towline_proto::codec::Json;
 use towline_proto::link::{Down, HostHello, Outcome};
 use towline_proto::{Error, MachineId, Result, limits};
@@ -176,6 +176,7 @@ pub(crate) enum Request {
         job: SnapshotJob,
         store: Snapshot,
     },
+    Read(Box<Reading>, Snapshot),
     /// A new core has opened. It knows nothing of earlier dials, and asks for its own.
     Reopened,
     /// One that is for the dialler, the listener, GitHub, an alert's target or the role.

@@ -30,7 +30,12 @@ fn hello() -> Hello<RelayHello> {
 }
 
 fn engine(messages: Sender<Message>) -> Engine {
-    Engine { messages, questions: Questions::default(), lease: None }
+    Engine {
+        messages,
+        questions: Questions::default(),
+        lease: None,
+        readers: Arc::new(Semaphore::new(READERS)),
+    }
 }
 
 /// Lets every task run until it has nothing left to do.

@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
-use towline_core::{Input, LinkId, Output};
+use towline_core::{Input, LinkId, Output, ReadOutcome};
 use towline_proto::codec::Json;
 use towline_proto::config::Config;
 use towline_proto::link::{Down, Item, RelayHello, Up};
@@ -23,6 +23,10 @@ use super::transaction::{Failure, Opened, accept_rollback, open_core, repair, tr
 
 const GROUP_INPUTS: usize = 1024;
 const GROUP_BYTES: usize = 16 << 20;
+/// What a listing may read on this thread, which is about a millisecond's worth.
+const READ_ALLOWANCE: usize = 96 << 10;
+/// A database's snapshot costs a connection, and starts with nothing in its cache.
+const DATABASE_READ_ALLOWANCE: usize = 8 << 20;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// After this long without a failure, the next one starts again from the first pause.
@@ -57,6 +61,8 @@ pub(super) struct Writer {
     poison: Option<Item>,
     /// Set while the store is being copied.
     changes: Option<Changes>,
+    /// Those that have come back since the last group.
+    reads: Vec<ReadOutcome>,
     /// A database is never opened again here: the daemon has to take it anew, and may find another host there.
     has_database: bool,
 }
@@ -87,13 +93,15 @@ impl Writer {
             is_searching: false,
             poison: None,
             changes: None,
+            reads: Vec::new(),
         };
         let (core, outputs) = writer.reopen()?;
         writer.begin(core, outputs);
         Ok(writer)
     }
 
-    fn begin(&mut self, core: Opened, outputs: Vec<Output>) {
+    fn begin(&mut self, mut core: Opened, outputs: Vec<Output>) {
+        core.0.limit_reads(if self.has_database { DATABASE_READ_ALLOWANCE } else { READ_ALLOWANCE });
         self.state = State::Serving(core);
         if let Some(store) = self.store.as_deref_mut() {
             self.ports.release(outputs, store);
@@ -176,6 +184,7 @@ impl Writer {
                         self.ports.add(link, port);
                     }
                 },
+                Message::Read(read) => self.reads.push(*read),
                 Message::Input(mut input, share) => {
                     self.disarm(&mut input);
                     bytes += share.map_or(0, |share| share.num_permits());
@@ -215,6 +224,7 @@ impl Writer {
 
     /// True if the core asks to stop.
     fn serve(&mut self, mut group: Vec<Input>) -> bool {
+        let reads = std::mem::take(&mut self.reads);
         if let Some(by) = self.clock.set_back() {
             group.insert(0, Input::ClockSetBack(by));
         }
@@ -243,6 +253,7 @@ impl Writer {
         let committed = transact(store, fence, changes, |tx, outputs| {
             let now = now();
             group.into_iter().for_each(|input| core.handle(tx, now, input, outputs));
+            reads.into_iter().for_each(|read| core.finish_reading(tx, now, read, outputs));
             if core.deadline().is_some_and(|deadline| deadline <= now) {
                 core.handle(tx, now, Input::Tick, outputs);
             }
@@ -251,7 +262,11 @@ impl Writer {
         let fault = match committed {
             Ok(((), outputs)) => {
                 core.changed_plan_values().inspect(|values| plan_values::save(&self.home, values));
-                return self.ports.release(outputs, store);
+                let stops = self.ports.release(outputs, store);
+                for reading in core.take_readings(now()) {
+                    self.ports.request(Request::Read(Box::new(reading), store.snapshot()));
+                }
+                return stops;
             }
             Err(Failure::Store(fault)) => fault,
             Err(Failure::Rules(cause, key)) => {
@@ -356,6 +371,7 @@ pub(crate) enum Message {
         hello: RelayHello,
         port: Port,
     },
+    Read(Box<ReadOutcome>),
     Track(Step),
     /// Follows a pause that cannot be ended safely.
     Fail(Error),

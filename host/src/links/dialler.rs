@@ -67,7 +67,7 @@ impl Dialler {
             }
             Request::Other(Output::Typed { ticket, text: None }) => _ = self.keyboards.remove(&ticket),
             Request::Other(Output::HangUp { machine }) => _ = self.machines.remove(&machine),
-            Request::Other(_) | Request::Job { .. } | Request::End(_) => {}
+            Request::Other(_) | Request::Job { .. } | Request::Read(..) | Request::End(_) => {}
             Request::Reopened => self.machines.clear(),
         }
     }

@@ -2,7 +2,10 @@
 //!
 //! The CLI writes a `Hello<()>` and one [`Request`] together, in the lowest version that it speaks.
 //! The relay answers with a `Hello<Greeting>` and [`Response`]s, of which only a note is not the
-//! last. The enums travel as bincode: append variants, and edit nothing else.
+//! last. After a call's last response, the CLI may begin again with another hello. The relay may have hung up by then,
+//! as version 1 always has, and so nothing is done for a request that gets no greeting.
+//!
+//! The enums travel as bincode: append variants, and edit nothing else.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

@@ -37,12 +37,11 @@ impl Hangup {
     /// Runs `converse`, which a cut interrupts.
     pub(super) fn during<T>(
         &self,
-        socket: os::Socket,
+        socket: &Arc<os::Socket>,
         converse: impl FnOnce(&os::Socket) -> Result<T>,
     ) -> Result<T> {
-        let socket = Arc::new(socket);
         locked(&self.0).socket = Some(socket.clone());
-        let outcome = self.check().and_then(|()| converse(&socket));
+        let outcome = self.check().and_then(|()| converse(socket));
         locked(&self.0).socket = None;
         outcome.or_else(|error| self.check().and(Err(error)))
     }

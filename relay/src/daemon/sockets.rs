@@ -2,7 +2,7 @@
 
 use std::pin::pin;
 
-use tokio::io::{AsyncRead, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader, ReadHalf, WriteHalf};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use towline_proto::calls::{Call, HostStop, SendMail, WorkerRelease, WorkerStop};
@@ -20,6 +20,11 @@ use crate::wire;
 
 /// How long a caller has to say what it wants.
 const OPENING: Duration = Duration::from_secs(10);
+
+/// How long a connection is kept for its caller's next call.
+const IDLE: Duration = Duration::from_secs(30);
+
+type Connection = (BufReader<ReadHalf<AsyncSocket>>, WriteHalf<AsyncSocket>);
 
 /// A socket that is made again if its file is deleted.
 pub(crate) struct Listener {
@@ -126,8 +131,31 @@ fn frees_files(verb: &str) -> bool {
 
 async fn serve(daemon: &Arc<Daemon>, socket: AsyncSocket) -> Result<()> {
     let (peer, room) = (admit(&socket), os::require_spare_files(&socket));
-    let (from, mut to) = tokio::io::split(socket);
-    let mut from = BufReader::new(from);
+    let (from, to) = tokio::io::split(socket);
+    let (mut connection, mut stopping) = ((BufReader::new(from), to), daemon.stopping.subscribe());
+    while let Some(kept) =
+        serve_one(daemon, connection, peer.clone(), room.clone()).await?.filter(|_| room.is_ok())
+    {
+        connection = kept;
+        let is_wanted = tokio::select! {
+            biased;
+            _ = stopping.wait_for(|stopping| *stopping) => false,
+            more = timeout(IDLE, connection.0.fill_buf()) => matches!(more, Ok(Ok([_, ..]))),
+        };
+        if !is_wanted {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// Gives the connection back if it may carry another request.
+async fn serve_one(
+    daemon: &Arc<Daemon>,
+    (mut from, mut to): Connection,
+    peer: Result<Peer>,
+    room: Result<()>,
+) -> Result<Option<Connection>> {
     let opening = async {
         let (peer, request) = (peer?, read_opening(&mut from).await?);
         if matches!(&request, Request::Call(call) if !frees_files(&call.verb)) {
@@ -141,11 +169,13 @@ async fn serve(daemon: &Arc<Daemon>, socket: AsyncSocket) -> Result<()> {
     wire::write(&mut to, &Hello::new(opening.as_ref().map(|_| daemon.greeting()).as_ref().map_err(|e| *e)))
         .await?;
     let response = match opening? {
-        (peer, Request::Call(call)) => return converse(daemon, *call, peer, from, to).await,
+        (peer, Request::Call(call)) => {
+            return converse(daemon, *call, peer, &mut from, &mut to).await.map(|()| Some((from, to)));
+        }
         (peer, Request::Approach) => {
             peer.pid.inspect(|pid| daemon.launches.note_link(*pid));
             let _ = daemon.for_host.send(ForHost::Approach(Box::new(tokio::io::join(from, to))));
-            return Ok(());
+            return Ok(None);
         }
         (_, Request::Status) => Response::Status(Json::new(&daemon.status())),
         (_, Request::Typed(_)) => Response::Done(Err(Json::new(&Error::invalid("nothing was asked")))),
@@ -162,7 +192,7 @@ async fn serve(daemon: &Arc<Daemon>, socket: AsyncSocket) -> Result<()> {
             Response::Stopping
         }
     };
-    wire::write(&mut to, &response).await
+    wire::write(&mut to, &response).await.map(|()| None)
 }
 
 /// Sees one call through. Leaving early hangs up on the host.
@@ -189,7 +219,7 @@ async fn converse(
             }
         };
         let Request::Typed(text) = request else {
-            return Err(Error::invalid("a connection carries one request"));
+            return Err(Error::invalid("a connection carries one request at a time"));
         };
         call.typed(text);
     }

@@ -41,7 +41,8 @@ impl Session<'_> {
     pub(crate) async fn bounds(&self, folder: &Path, task: &TaskId) -> Result<Option<Bounds>> {
         // The worker may have made a repository of its own below that one.
         let top = self.baseline(folder, task).await?.and_then(|baseline| baseline.top);
-        let checkout = self.locate(&top.as_deref().unwrap_or(folder).to_string_lossy(), true).await?;
+        let checkout =
+            self.locate_with_list(&top.as_deref().unwrap_or(folder).to_string_lossy(), true).await?;
         for place in Path::new(&checkout.repo).ancestors().take(if checkout.is_git { 1 } else { usize::MAX })
         {
             let note = self.note::<RepoNote>(&place.to_string_lossy()).await?;

@@ -17,7 +17,66 @@ pub fn is_checkout(folder: &Path) -> bool {
 }
 
 impl Session<'_> {
+    /// Its `worktrees` may have only the main one and `current`, since git reads every worktree to list them.
     pub(super) async fn locate(&self, folder: &str, guarded: bool) -> Result<Checkout> {
+        match self.locate_usual(folder).await {
+            Some((mut checkout, is_linked)) => {
+                if let Some(tree) = checkout.current.as_mut().filter(|_| is_linked) {
+                    tree.managed = self.register().await?.at(&tree.path).is_some();
+                    checkout.worktrees.push(tree.clone());
+                }
+                Ok(checkout)
+            }
+            None => self.locate_with_list(folder, guarded).await,
+        }
+    }
+
+    /// For a folder in a main worktree that has its own `.git`, or in one that such a repository has on record. It says
+    /// whether it is the second, and then leaves that out of `worktrees`.
+    async fn locate_usual(&self, folder: &str) -> Option<(Checkout, bool)> {
+        const FACTS: &str = "rev-parse --path-format=absolute --show-toplevel --git-dir --git-common-dir \
+            HEAD main-worktree/HEAD --symbolic-full-name HEAD main-worktree/HEAD";
+        let asked = folder.to_owned();
+        let folder = blocking(move || resolved(&asked)).await.ok()?;
+        Path::new(&folder).ancestors().find(|above| is_checkout(above))?;
+        self.require_git().await.ok()?;
+        let (git, question) = (self.git(&folder), Vec::from_iter(FACTS.split_whitespace()));
+        let settings = ["config", "--get-regexp", r"^(remote\.origin\.url|core\.bare)$"];
+        let (facts, settings) = tokio::try_join!(git.run(&question), git.find(&settings)).ok()?;
+        let [top, own, common, head, main_head, name, main_name] = Vec::from_iter(facts.lines())[..] else {
+            return None;
+        };
+        let setting = |key: &str| settings.as_deref()?.lines().rev().find_map(|line| line.strip_prefix(key));
+        let repo = common.strip_suffix("/.git").filter(|_| setting("core.bare") == Some(" false"))?;
+        let is_linked = own != common;
+        let belongs = match is_linked {
+            false => top == repo,
+            true => {
+                let back = tokio::fs::read_to_string(format!("{own}/gitdir")).await.ok()?;
+                own.rsplit_once('/')?.0 == format!("{common}/worktrees")
+                    && back.trim_end() == format!("{top}/.git")
+            }
+        };
+        let tree = |path: &str, head: &str, name: &str| Tree {
+            path: path.to_owned(),
+            branch: name.strip_prefix("refs/heads/").map(String::from),
+            head: Some(head.to_owned()),
+            managed: false,
+        };
+        let checkout = Checkout {
+            repo: repo.to_owned(),
+            is_git: true,
+            origin: setting("remote.origin.url ").and_then(origin::normalised),
+            worktrees: vec![tree(repo, main_head, main_name)],
+            current: Some(tree(top, head, name)),
+            folder,
+            ..Checkout::default()
+        };
+        belongs.then_some((checkout, is_linked))
+    }
+
+    /// As [`Session::locate`], with all the repository's worktrees.
+    pub(super) async fn locate_with_list(&self, folder: &str, guarded: bool) -> Result<Checkout> {
         let asked = folder.to_owned();
         let (folder, is_git) = blocking(move || {
             let folder = resolved(&asked)?;
@@ -65,7 +124,8 @@ impl Session<'_> {
             }
         }
         let repo = entries[0].0.path.clone();
-        let managed = |(tree, _): (Tree, bool)| Tree { managed: register.at(&tree.path).is_some(), ..tree };
+        let made = BTreeSet::from_iter(register.made.iter().map(|made| &made.path));
+        let managed = |(tree, _): (Tree, bool)| Tree { managed: made.contains(&tree.path), ..tree };
         let worktrees: Vec<_> = entries.into_iter().filter(|(_, is_bare)| !is_bare).map(managed).collect();
         let current = worktrees.iter().find(|tree| Some(&tree.path) == top.as_ref()).cloned();
         let origin = url?.as_deref().and_then(origin::normalised);

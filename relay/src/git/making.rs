@@ -36,7 +36,10 @@ impl Session<'_> {
     async fn add(&self, key: &str, new: &NewWorktree, progress: &Progress) -> Result<Made> {
         let _changing = self.worktrees.changing.lock().await;
         let mut register = self.register().await?;
-        let checkout = self.locate(&new.from, new.guarded).await?;
+        let checkout = match register.by_key(key) {
+            Some(_) => self.locate_with_list(&new.from, new.guarded).await?,
+            None => self.locate(&new.from, new.guarded).await?,
+        };
         if !checkout.is_git || checkout.repo != new.repo {
             let message = format!("{} is no longer in the git repository {}", new.from, new.repo);
             return Err(Error::new(Code::RepoNotFound, message));
@@ -50,8 +53,7 @@ impl Session<'_> {
             Some(made) => made,
             None => {
                 let base = base(&git, new).await?;
-                let listed: Vec<_> = checkout.worktrees.iter().map(|tree| tree.path.as_str()).collect();
-                let (path, branch) = self.free_name(&git, new, &listed).await?;
+                let (path, branch) = self.free_name(&git, new).await?;
                 let (key, stage) = (key.to_owned(), Stage::Named);
                 let made = Made { key, path, branch, base, stage, warnings: Vec::new() };
                 register.set(&made.path, Some(made.clone())).await?;
@@ -127,24 +129,29 @@ impl Session<'_> {
     }
 
     /// A folder and a branch that nothing has yet.
-    async fn free_name(&self, git: &Git, new: &NewWorktree, listed: &[&str]) -> Result<(String, String)> {
+    async fn free_name(&self, git: &Git, new: &NewWorktree) -> Result<(String, String)> {
         let parent = self.parent_folder(&new.repo).await?;
-        let branches = git.run(&["for-each-ref", "--format=%(refname:strip=2)", "refs/heads"]).await?;
+        let names = ["for-each-ref", "--format=%(refname:strip=2)", "refs/heads"];
+        let (branches, records) = tokio::try_join!(git.run(&names), git.records())?;
         // Git keeps branches as files, on systems that may ignore case, so none can be below another.
         let branches = branches.to_lowercase();
         let is_below =
             |low: &str, high: &str| low.strip_prefix(high).is_some_and(|rest| rest.starts_with('/'));
         let is_blocked = branches.lines().any(|other| is_below(&new.name.to_lowercase(), other));
         let name = if is_blocked { new.name.replace('/', "-") } else { new.name.clone() };
-        let mut number = 1;
+        let (branches, mut number) = (BTreeSet::from_iter(branches.lines()), 1);
         loop {
             let branch = if number == 1 { name.clone() } else { format!("{name}-{number}") };
             // As git prints it, which is with `/` on Windows too.
             let path = format!("{parent}/{}", branch.replace('/', "-"));
             let lowered = branch.to_lowercase();
-            let is_taken = branches.lines().any(|other| other == lowered || is_below(other, &lowered))
-                || listed.contains(&path.as_str())
-                || tokio::fs::symlink_metadata(&path).await.is_ok();
+            let folder = format!("{lowered}/");
+            let is_taken = branches.contains(lowered.as_str())
+                || branches.range(folder.as_str()..).next().is_some_and(|other| other.starts_with(&folder))
+                || tokio::fs::symlink_metadata(&path).await.is_ok()
+                // Git may still list a worktree there whose folder has gone. It names its records after that folder.
+                || records.join("worktrees").join(branch.replace('/', "-")).exists()
+                    && self.locate_with_list(&new.from, false).await?.worktrees.iter().any(|tree| tree.path == path);
             if !is_taken {
                 return Ok((path, branch));
             }

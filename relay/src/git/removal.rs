@@ -27,7 +27,7 @@ impl Session<'_> {
         occupants: impl FnOnce() -> Vec<Occupant>,
     ) -> Result<Checkout> {
         let _changing = self.worktrees.changing.lock().await;
-        let checkout = self.locate(repo, false).await?;
+        let checkout = self.locate_with_list(repo, false).await?;
         let Some(tree) = checkout.worktrees.iter().find(|tree| tree.path == path).cloned() else {
             return Err(Error::new(Code::WorktreeNotFound, format!("{repo} has no worktree at {path}")));
         };

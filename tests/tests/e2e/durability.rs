@@ -307,8 +307,8 @@ fn a_damaged_or_vanished_store_is_rebuilt_or_else_refused_and_left_untouched() {
         ("store_failed", |store| edit(store.join("format"), |bytes| bytes.reverse()), "garbled"),
         (
             "version_mismatch",
-            |store| fs::write(store.join("format"), "towline-store 2\n").unwrap(),
-            "format 2",
+            |store| fs::write(store.join("format"), "towline-store 9\n").unwrap(),
+            "format 9",
         ),
     ];
     for (code, damage, reason) in cases {

@@ -49,6 +49,7 @@ mod rights;
 mod runs;
 mod scratch;
 mod shells;
+mod sizes;
 mod skills;
 mod spool;
 mod ssh;

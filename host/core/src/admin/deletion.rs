@@ -69,8 +69,7 @@ pub(crate) fn delete_work(cx: &mut Cx, run: &RunId) -> Result<()> {
 }
 
 pub(crate) fn delete_run(cx: &mut Cx, run: &RunRecord) -> Result<()> {
-    RUNS_BY_AGE.delete(cx.tx, run.seq);
-    RUNS_BY_COORDINATOR.delete(cx.tx, In(&run.coordinator, run.seq));
+    run.unlist(cx.tx);
     cx.changed(&run.coordinator);
     delete_owned(cx.tx, Owner::Run, &run.id)
 }

@@ -16,7 +16,7 @@ const MACHINES_PER_MEMBER: usize = 32;
 const PERIOD: Duration = Duration::from_secs(600);
 const REFUSALS_PER_PERIOD: usize = 100;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Listener {
     pub(crate) listened: Option<(SocketAddr, Result<Bound>)>,
     pub(crate) carriers: BTreeMap<MachineId, Carrier>,

@@ -46,7 +46,11 @@ pub(crate) fn from_format(cx: &mut Cx, format: u32) -> Result<()> {
     if format < 2 {
         to_format_2(cx.tx, cx.now)?;
     }
-    to_format_3(cx)
+    if format < 3 {
+        to_format_3(cx)?;
+    }
+    // Format 4 lists open and closed runs apart.
+    scan::select(cx.tx, &RUNS, |_| true)?.into_iter().try_for_each(|(_, mut run)| run.relist(cx.tx, |_| ()))
 }
 
 /// Gives each task a name, its rounds, its spending and a list of its dispatches, and each dispatch its folder and worktree.

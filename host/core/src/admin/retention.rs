@@ -14,7 +14,7 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const SLICE: usize = 100;
 
 /// Where a sweep has got to.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Sweep {
     table: usize,
     after: Option<String>,
@@ -116,12 +116,9 @@ fn expire(cx: &mut Cx, rule: Expiry, key: String, bytes: &[u8]) -> Result<bool> 
 /// A chat that coordinates an open run will be resumed from its latest launch, so that one stays.
 fn free(cx: &mut Cx, mut launch: LaunchRecord) -> Result<()> {
     let Some(actor) = ACTORS.get(cx.tx, &launch.actor)? else { return launch.forget(cx) };
-    if actor.actor.kind() == ActorKind::Chat && actor.launch.as_ref() == Some(&launch.id) {
-        for run in runs::held_by(cx, &actor.id)? {
-            if RUNS.linked(cx.tx, &run)?.closed_at.is_none() {
-                return Ok(());
-            }
-        }
+    let is_latest = actor.actor.kind() == ActorKind::Chat && actor.launch.as_ref() == Some(&launch.id);
+    if is_latest && !runs::open_of(cx, &actor.id)?.is_empty() {
+        return Ok(());
     }
     launch.free(cx)
 }

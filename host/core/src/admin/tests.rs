@@ -39,7 +39,7 @@ fn with_worker() -> (Rig, String) {
 fn open_as_format_1(rig: &mut Rig) {
     edit(rig, "identity", |identity| identity["format"] = 1.into());
     rig.restart();
-    assert_eq!(records(rig, "identity")[0].1["format"], 3);
+    assert_eq!(records(rig, "identity")[0].1["format"], 4);
 }
 
 #[test]

@@ -25,14 +25,14 @@ const MOST_ALERTS: usize = 200;
 const LONGEST_TEXT: usize = 3000;
 
 /// What the core holds of its targets only in memory.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Senders {
     by_name: BTreeMap<String, Sender>,
     /// What came of each message of `notify test`, by its id.
     pub(crate) tests: BTreeMap<String, Option<String>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Sender {
     due: Option<Time>,
     not_before: Time,

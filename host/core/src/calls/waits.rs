@@ -11,12 +11,14 @@ use towline_proto::link::{Context, Down, Note};
 use crate::auth::Caller;
 use crate::prelude::*;
 
+#[derive(Clone)]
 pub(crate) struct Parked {
     pub(crate) job: Job,
     pub(crate) progress: Progress,
     pub(crate) on: Parking,
 }
 
+#[derive(Clone)]
 pub(crate) enum Parking {
     Change {
         topics: Vec<String>,
@@ -30,7 +32,7 @@ pub(crate) enum Parking {
 }
 
 impl Parking {
-    fn until(&self) -> Option<Time> {
+    pub(crate) fn until(&self) -> Option<Time> {
         if let Self::Change { until, .. } | Self::Answer(_, Some(until)) = self { Some(*until) } else { None }
     }
 
@@ -39,7 +41,7 @@ impl Parking {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Waits {
     issued: u64,
     parked: BTreeMap<Ticket, Parked>,
@@ -150,6 +152,7 @@ impl Waits {
 }
 
 /// A call whose caller is known.
+#[derive(Clone)]
 pub(crate) struct Job {
     pub(crate) ticket: Ticket,
     pub(crate) caller: Caller,

@@ -1,6 +1,5 @@
 //! The handling of one input.
 
-use std::any::Any;
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
@@ -11,7 +10,7 @@ use towline_proto::{Error, Result, Time};
 
 use super::effects::Effects;
 use super::io::{LinkId, Output, Setup, Ticket};
-use super::memory::Memory;
+use super::memory::{Kept, Memory};
 use crate::kv::{Only, Seq, Tx};
 use crate::model::{ActorId, Slot};
 use crate::tables::SEQ;
@@ -20,6 +19,7 @@ use crate::tables::SEQ;
 pub(crate) const ANYTHING: &str = "anything";
 
 /// What the core holds only in memory.
+#[derive(Clone)]
 pub(crate) struct HostState {
     pub(crate) setup: Setup,
     pub(crate) config: Config,
@@ -32,6 +32,8 @@ pub(crate) struct HostState {
     pub(crate) memory: Memory,
     /// How often [`ANYTHING`] has changed.
     pub(crate) changes: u64,
+    /// How much a listing may read before it becomes a [`Reading`](crate::Reading). With none, none does.
+    pub(crate) read_allowance: Option<usize>,
     minted: u64,
 }
 
@@ -48,6 +50,7 @@ impl HostState {
             effects,
             memory,
             changes: 0,
+            read_allowance: None,
             minted: 0,
         }
     }
@@ -113,11 +116,11 @@ impl<'a, 't> Cx<'a, 't> {
     }
 
     /// What a room keeps between inputs. No refusal takes a change to it back.
-    pub(crate) fn memory<T: Any + Send + Default>(&self) -> &T {
+    pub(crate) fn memory<T: Kept>(&self) -> &T {
         self.host.memory.get()
     }
 
-    pub(crate) fn memory_mut<T: Any + Send + Default>(&mut self) -> &mut T {
+    pub(crate) fn memory_mut<T: Kept>(&mut self) -> &mut T {
         self.host.memory.get_mut()
     }
 

@@ -7,7 +7,7 @@ use towline_proto::{DispatchId, LaunchId, MachineId, RunId, TaskId};
 use crate::model::ActorId;
 
 /// The sets hold what to look at, never what was found: a refused call may leave an entry behind.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Effects {
     pub(crate) tasks: BTreeSet<TaskId>,
     pub(crate) runs: BTreeSet<RunId>,

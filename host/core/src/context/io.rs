@@ -14,6 +14,7 @@ use super::hosting::{HostingJob, Roster};
 use super::listener::{ListenerInput, ListenerOutput};
 
 /// What a core needs to know beside its store.
+#[derive(Clone)]
 pub struct Setup {
     pub host: HostId,
     /// The host's own machine.

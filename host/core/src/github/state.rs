@@ -9,13 +9,14 @@ use crate::prelude::*;
 use crate::records::{events, launches, machines};
 
 /// What the core holds of GitHub only in memory.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Github {
     pub(crate) repos: BTreeMap<RepoName, Schedule>,
     /// By the number of the probe: whether it found its pull request.
     pub(crate) probes: BTreeMap<u64, Result<(), ForgeFailure>>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Schedule {
     /// None while a poll is out.
     pub(crate) poll_at: Option<Time>,

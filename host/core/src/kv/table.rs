@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Write};
 use std::marker::PhantomData;
+use std::rc::Rc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -79,7 +80,20 @@ impl<K, V: Serialize + DeserializeOwned + Clone + 'static> Table<K, V> {
     }
 
     pub(crate) fn get(&self, tx: &Tx, key: impl Key<K>) -> Result<Option<V>> {
-        if self.is_hot { tx.get_often(self.key(key)) } else { tx.get(&self.key(key)) }
+        match self.is_hot {
+            true => Ok(self.shared(tx, key)?.map(Rc::unwrap_or_clone)),
+            false => tx.get(&self.key(key)),
+        }
+    }
+
+    /// As [`Table::get`], for a rule that may come to one record by many ways.
+    pub(crate) fn shared(&self, tx: &Tx, key: impl Key<K>) -> Result<Option<Rc<V>>> {
+        tx.get_shared(self.key(key))
+    }
+
+    /// As [`Table::linked`], for such a rule.
+    pub(crate) fn linked_shared(&self, tx: &Tx, key: impl Key<K>) -> Result<Rc<V>> {
+        self.shared(tx, &key)?.ok_or_else(|| tx.damaged(&self.key(key), "it is missing"))
     }
 
     /// As [`Table::get`], for a key that may be missing itself.

@@ -1,14 +1,18 @@
 //! The transaction that rules read and write through.
 
 use std::any::Any;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ops::Bound;
+use std::rc::Rc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use towline_proto::store::{Batch, Direction, LONGEST_KEY, Source, overlaid};
 use towline_proto::{Code, Error, Result};
+
+/// What finding a record costs, as the number of bytes that take as long to decode.
+const LOOKUP: usize = 256;
 
 /// The writes of one group of calls, over what is committed. Each call sees those before it.
 pub struct Tx<'a> {
@@ -16,8 +20,10 @@ pub struct Tx<'a> {
     writes: Batch,
     /// What `writes` held before each change since the last [`Tx::keep`].
     undo: Vec<(String, Option<Option<Vec<u8>>>)>,
-    /// What [`Tx::get_often`] gave, until that key changes.
-    decoded: RefCell<BTreeMap<String, Box<dyn Any>>>,
+    /// What [`Tx::get_shared`] gave, until that key changes.
+    decoded: RefCell<BTreeMap<String, Rc<dyn Any>>>,
+    /// How many more bytes may be read, if that is limited.
+    allowance: Cell<Option<usize>>,
     failure: RefCell<Option<Error>>,
     /// The record that made the group fail, by being unreadable or missing.
     damaged: RefCell<Option<String>>,
@@ -30,6 +36,7 @@ impl<'a> Tx<'a> {
             writes: Batch::new(),
             undo: Vec::new(),
             decoded: RefCell::default(),
+            allowance: Cell::default(),
             failure: RefCell::default(),
             damaged: RefCell::default(),
         }
@@ -60,7 +67,26 @@ impl<'a> Tx<'a> {
         }
     }
 
+    /// Has reads fail once they have taken `bytes`, which does not fail the group.
+    pub(crate) fn limit_reads(&self, bytes: usize) {
+        self.allowance.set(Some(bytes));
+    }
+
+    /// Ends that limit. True if it was reached, so that nothing made of the reads since can be trusted.
+    pub(crate) fn lift_limit(&self) -> bool {
+        self.allowance.take() == Some(0)
+    }
+
+    fn spend(&self, bytes: usize) -> Result<()> {
+        self.allowance.set(self.allowance.get().map(|left| left.saturating_sub(bytes)));
+        match self.allowance.get() {
+            Some(0) => Err(Error::new(Code::MachineBusy, "the call reads too much")),
+            _ => Ok(()),
+        }
+    }
+
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        self.spend(LOOKUP)?;
         match self.writes.get(key) {
             Some(value) => value.as_deref().map(|bytes| self.decode(key, bytes)).transpose(),
             None if !is_storable(key) => Ok(None),
@@ -71,13 +97,13 @@ impl<'a> Tx<'a> {
         }
     }
 
-    /// As [`Tx::get`], for a small record that many rules ask for: it is decoded once a group.
-    pub(crate) fn get_often<T: DeserializeOwned + Clone + 'static>(&self, key: String) -> Result<Option<T>> {
-        if let Some(record) = self.decoded.borrow().get(&key).and_then(|it| it.downcast_ref::<Option<T>>()) {
-            return Ok(record.clone());
+    /// As [`Tx::get`], for a record that is asked for again and again: it is decoded once a group.
+    pub(crate) fn get_shared<T: DeserializeOwned + 'static>(&self, key: String) -> Result<Option<Rc<T>>> {
+        if let Some(record) = self.decoded.borrow().get(&key).and_then(|it| it.clone().downcast().ok()) {
+            return self.spend(LOOKUP / 4).map(|()| Some(record));
         }
-        let record = self.get::<T>(&key)?;
-        self.decoded.borrow_mut().insert(key, Box::new(record.clone()));
+        let record = self.get::<T>(&key)?.map(Rc::new);
+        self.decoded.borrow_mut().extend(record.clone().map(|record| (key, record as _)));
         Ok(record)
     }
 
@@ -130,6 +156,7 @@ impl<'a> Tx<'a> {
         if low >= high {
             return Ok(Vec::new());
         }
+        self.spend(2 * LOOKUP)?;
         let bounds = (Bound::Excluded(low.as_str()), Bound::Excluded(high.as_str()));
         let pending = self.writes.range::<str, _>(bounds);
         let entries = overlaid(self.source, pending, &low, &high, direction, limit);
@@ -152,6 +179,7 @@ impl<'a> Tx<'a> {
     }
 
     pub(crate) fn decode<T: DeserializeOwned>(&self, key: &str, bytes: &[u8]) -> Result<T> {
+        self.spend(key.len() + bytes.len())?;
         serde_json::from_slice(bytes).map_err(|cause| self.damaged(key, cause))
     }
 
@@ -205,7 +233,7 @@ mod tests {
     fn a_record_that_is_asked_for_often_follows_writes_and_discards() {
         let memory = Memory::default();
         let mut tx = Tx::new(&memory);
-        let seen = |tx: &Tx| tx.get_often::<u32>("k/1".into()).unwrap();
+        let seen = |tx: &Tx| tx.get_shared::<u32>("k/1".into()).unwrap().map(|it| *it);
         assert_eq!(seen(&tx), None);
         tx.put("k/1".into(), &1);
         assert_eq!([seen(&tx), seen(&tx)], [Some(1); 2]);

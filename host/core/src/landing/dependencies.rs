@@ -13,11 +13,8 @@ pub(crate) fn unlanded(cx: &Cx, task: &TaskRecord) -> Result<Vec<TaskRecord>> {
     let (mut next, mut seen, mut found) =
         ([&task.deps[..], &own.after].concat(), BTreeSet::new(), Vec::new());
     while let Some(id) = next.pop() {
-        let Some(dep) =
-            TASKS.get(cx.tx, &id)?.filter(|dep| dep.landed().is_none() && seen.insert(id.clone()))
-        else {
-            continue;
-        };
+        let dep = TASKS.find(cx.tx, seen.insert(id.clone()).then_some(&id))?;
+        let Some(dep) = dep.filter(|dep| dep.landed().is_none()) else { continue };
         let is_same =
             ORIGINS.get(cx.tx, &id)?.is_some_and(|it| it.machine == own.machine && it.repo == own.repo);
         let has_work = dep.status != TaskStatus::Completed

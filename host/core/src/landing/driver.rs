@@ -17,7 +17,7 @@ use crate::records::{Links, landings};
 use crate::transfer::{driver, steps::unfit};
 use crate::workers::reviews::{self, Unapproved};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Queues {
     /// The one step that is under way for each branch.
     steps: BTreeMap<Target, Attempt>,
@@ -25,6 +25,7 @@ struct Queues {
     checks: BTreeMap<TaskId, (String, MachineId, String)>,
 }
 
+#[derive(Clone)]
 struct Attempt {
     task: TaskId,
     stage: LandingStage,

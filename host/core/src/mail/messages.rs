@@ -3,6 +3,7 @@
 use super::{leases, mailboxes, questions};
 use crate::auth::Caller;
 use crate::prelude::*;
+use crate::records::runs;
 
 /// Where a message lands, and how that is shown.
 #[derive(Clone)]
@@ -40,6 +41,7 @@ impl MessageRecord {
         questions::close(cx, self);
         self.slot().mark_read(cx);
         MAILBOXES.delete(cx.tx, In(&self.mailbox, self.seq));
+        runs::note_mail(cx, &self.mailbox, self.seq)?;
         delete_owned(cx.tx, Owner::Message, self.id())
     }
 
@@ -142,6 +144,7 @@ pub(crate) fn store(cx: &mut Cx, draft: Draft, to: Recipient) -> Result<MessageR
     };
     MESSAGES.put(cx.tx, record.id(), &record);
     MAILBOXES.put(cx.tx, In(&record.mailbox, record.seq), record.id());
+    runs::note_mail(cx, &record.mailbox, record.seq)?;
     if record.message.kind == MessageType::Question {
         questions::open(cx, &record);
     }

@@ -71,7 +71,7 @@ pub(crate) struct Identity {
     pub(crate) moves: u64,
 }
 
-pub(crate) const FORMAT: u32 = 3;
+pub(crate) const FORMAT: u32 = 4;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Restore {

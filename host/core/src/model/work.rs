@@ -202,6 +202,9 @@ pub(crate) struct RunRecord {
     /// The repository in which it was made, or else in which it first got a task.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) project: Option<String>,
+    /// Once it is closed, the newest message in its mailbox.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) last_mail: Option<Seq>,
 }
 
 impl RunRecord {

@@ -29,6 +29,7 @@ enum Watched {
     Link(RunId, Seq),
 }
 
+#[derive(Clone)]
 struct Question {
     link: LinkId,
     number: u64,
@@ -37,7 +38,7 @@ struct Question {
     is_for_worker: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Polls {
     /// One that is not here is due.
     due: BTreeMap<Watched, Time>,

@@ -22,7 +22,7 @@ const MOST_SAID: usize = 64_000;
 const MOST_FAILURES: usize = 5;
 
 /// How many each task's last poll found.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct NewComments(pub(super) BTreeMap<TaskId, usize>);
 
 pub(super) fn question(cx: &Cx, id: &TaskId) -> Result<LandingQuery> {

@@ -13,7 +13,7 @@ pub(crate) struct OpenLink {
     pub(crate) can_pause: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Links {
     pub(crate) open: BTreeMap<LinkId, OpenLink>,
     pub(crate) by_machine: BTreeMap<MachineId, LinkId>,

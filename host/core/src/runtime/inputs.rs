@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::reading::{ReadOutcome, Reading};
 use super::{connections, running};
 use crate::admin::retention::{self, Sweep};
 use crate::admin::{deletion, hosting, listener, migrate, restore};
@@ -75,6 +76,25 @@ impl Core {
     /// What to keep beside the store, if that has changed since the last call.
     pub fn changed_plan_values(&mut self) -> Option<&PlanValues> {
         self.host.memory.get_mut::<Variables>().take_change()
+    }
+
+    /// From now on, a listing that needs more than `bytes` waits for its driver, who must call [`Core::take_readings`].
+    pub fn limit_reads(&mut self, bytes: usize) {
+        self.host.read_allowance = Some(bytes);
+    }
+
+    /// Due after each commit, with a snapshot of it for each.
+    pub fn take_readings(&mut self, now: Time) -> Vec<Reading> {
+        Reading::take_all(&mut self.host, now, running::parse_and_step)
+    }
+
+    /// As [`Core::handle`].
+    pub fn finish_reading(&mut self, tx: &mut Tx, now: Time, read: ReadOutcome, out: &mut Vec<Output>) {
+        let cx = &mut Cx::new(tx, now, &mut self.host, out);
+        if let Err(error) = running::finish_reading(cx, read).and_then(|()| follow_through(cx)) {
+            cx.tx.fail("a record", error);
+        }
+        cx.finish();
     }
 
     /// If the group then fails to commit, this core is ahead of its store and must be dropped.

@@ -8,6 +8,7 @@ use towline_proto::link::{Down, Envelope, Outcome, call_span};
 use towline_proto::with_verbs;
 use tracing::debug;
 
+use super::reading::{Deferred, ReadOutcome, Start};
 use crate::auth::{Caller, access, claims, prefixes};
 use crate::calls::waits::{Job, Parked, Parking};
 use crate::calls::{Awaiting, Flow, Step, Waits, Wakeup, receipts};
@@ -69,6 +70,25 @@ pub(crate) fn resume(cx: &mut Cx, ticket: Ticket, wakeup: Wakeup) -> Result<()> 
         _ => {}
     }
     Ok(())
+}
+
+/// Goes on with a call whose step has been run on a snapshot.
+pub(super) fn finish_reading(cx: &mut Cx, read: ReadOutcome) -> Result<()> {
+    let ReadOutcome { seed, changes, ticket, start, step } = read;
+    let parked = (seed == cx.host.setup.seed).then(|| cx.memory_mut::<Waits>().take(ticket)).flatten();
+    let Some(Parked { job, .. }) = parked else { return Ok(()) };
+    let _call = call_span(&job.caller.request_id, &job.verb).entered();
+    let (call, reply_to) = (parse(&job.verb, job.body.as_str())?, job.reply_to);
+    let step = step.unwrap_or_else(|| take_step(cx, &*call, &job, start.progress()));
+    if let Some((outcome, (link, id))) = conclude(cx, &*call, job, step)?.zip(reply_to) {
+        cx.send(link, Down::Reply { id, outcome });
+    }
+    // It waits on what it read, and has missed whatever came since.
+    match cx.memory::<Waits>().get(ticket).filter(|_| changes != cx.host.changes).map(|it| it.on.until()) {
+        Some(Some(until)) if until <= cx.now => resume(cx, ticket, Wakeup::TimedOut),
+        Some(_) => resume(cx, ticket, Wakeup::Changed),
+        None => Ok(()),
+    }
 }
 
 /// A change that went on after its caller had gone has failed.
@@ -135,12 +155,7 @@ trait AnyFlow {
     fn effects(&self) -> [Effect; 2];
     fn unstored(&self) -> Option<&'static str>;
     fn arguments(&self) -> Json<Value>;
-    fn step(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        progress: Option<(Progress, Wakeup)>,
-    ) -> Result<Step<Box<RawValue>>>;
+    fn step(&self, cx: &mut Cx, caller: &Caller, progress: Option<(Progress, Wakeup)>) -> RawStep;
     fn note_refusal(&self, cx: &mut Cx, caller: &Caller, error: &Error) -> Result<()>;
 }
 
@@ -157,12 +172,7 @@ impl<C: Flow> AnyFlow for C {
         self.body()
     }
 
-    fn step(
-        &self,
-        cx: &mut Cx,
-        caller: &Caller,
-        progress: Option<(Progress, Wakeup)>,
-    ) -> Result<Step<Box<RawValue>>> {
+    fn step(&self, cx: &mut Cx, caller: &Caller, progress: Option<(Progress, Wakeup)>) -> RawStep {
         let step = match progress {
             Some((progress, wakeup)) => self.resume(cx, caller, &progress, wakeup),
             None => self.start(cx, caller),
@@ -222,10 +232,34 @@ fn advance(cx: &mut Cx, mut job: Job, progress: Option<(Progress, Wakeup)>) -> R
         Some(Err(error)) => return refuse(cx, &job, error),
         _ => call,
     };
-    let step = catch_unwind(AssertUnwindSafe(|| call.step(cx, &job.caller, progress)));
+    let start = cx
+        .host
+        .read_allowance
+        .and_then(|allowance| Start::of(&job, &progress).inspect(|_| cx.tx.limit_reads(allowance)));
+    let step = take_step(cx, &*call, &job, progress);
+    let Some(start) = start.filter(|_| cx.tx.lift_limit()) else { return conclude(cx, &*call, job, step) };
+    debug!("the call goes on from a snapshot");
+    cx.discard();
+    cx.memory_mut::<Deferred>().0.push((job.ticket, start));
+    park(cx, Parked { job, progress: Progress::Begun, on: Parking::Job });
+    Ok(None)
+}
+
+type RawStep = Result<Step<Box<RawValue>>>;
+
+fn take_step(cx: &mut Cx, call: &dyn AnyFlow, job: &Job, progress: Option<(Progress, Wakeup)>) -> RawStep {
     // A queued call is sent until it is settled, so one that meets a bug must be refused, not dropped.
-    let step =
-        step.unwrap_or_else(|_| Err(Error::new(Code::StoreFailed, "the host met a bug; its log has more")));
+    catch_unwind(AssertUnwindSafe(|| call.step(cx, &job.caller, progress)))
+        .unwrap_or_else(|_| Err(Error::new(Code::StoreFailed, "the host met a bug; its log has more")))
+}
+
+/// As [`take_step`], for a call that has yet to be parsed.
+pub(super) fn parse_and_step(cx: &mut Cx, job: &Job, progress: Option<(Progress, Wakeup)>) -> RawStep {
+    take_step(cx, &*parse(&job.verb, job.body.as_str())?, job, progress)
+}
+
+/// Answers the call, parks it or refuses it.
+fn conclude(cx: &mut Cx, call: &dyn AnyFlow, mut job: Job, step: RawStep) -> Result<Option<Outcome>> {
     let error = match step {
         Ok(Step::Done(result)) => return Ok(Some(Ok(finish(cx, &job, result, call.unstored())))),
         Ok(Step::Later { progress, awaiting }) => match parking(cx, &job, awaiting) {

@@ -100,7 +100,7 @@ fn is_waiting(cx: &Cx, launch: &LaunchRecord, dispatch: &DispatchRecord) -> Resu
     is_waiting |= launch.pause().is_some();
     is_waiting |=
         dispatch.checking_since.is_some() || !questions::asked_by(cx, &dispatch.assignee)?.is_empty();
-    for run in runs::held_by(cx, &dispatch.assignee)? {
+    for run in runs::open_of(cx, &dispatch.assignee)? {
         is_waiting |= !dispatches::active(cx, run)?.is_empty();
     }
     Ok(is_waiting)

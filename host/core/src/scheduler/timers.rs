@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::prelude::*;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Timers {
     /// When a run that has come to rest counts as stalled.
     pub(crate) stalls: BTreeMap<RunId, Time>,

@@ -7,6 +7,7 @@ use towline_proto::transfer::CHUNK;
 use crate::prelude::*;
 
 /// A [`ConversationPlan`] that is under way.
+#[derive(Clone)]
 pub(crate) struct ConversationCopy {
     plan: ConversationPlan,
     offset: u64,

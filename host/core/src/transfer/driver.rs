@@ -6,20 +6,21 @@ use std::time::Duration;
 use towline_proto::codec::Json;
 use towline_proto::git::NewWorktree;
 use towline_proto::link::{Down, Note};
-use towline_proto::work::Answer;
+use towline_proto::work::{Answer, Query};
 
 use super::bases;
 use super::steps::Transfer;
+use super::stream::{Piece, Window};
 use crate::calls::{Awaiting, Step, Waits, waits};
 use crate::prelude::*;
 use crate::records::{Links, links, machines};
 
-/// The chunks in flight on one link, whatever the number of transfers. A call waits behind no more.
-const WINDOW: usize = 2;
+/// How many conversations may have a chunk in flight on one link.
+const CONVERSATIONS: usize = 2;
 /// A call waits for as long as its transfer moves.
 const FOR_EVER: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Transfers {
     /// By the id of the launch or the task that each is for, or the name under which a call waits on it.
     running: BTreeMap<String, Running>,
@@ -29,8 +30,11 @@ pub(crate) struct Transfers {
     ended: BTreeMap<TaskId, Transfer>,
     /// Since when each machine has been waited for, in vain.
     away: BTreeMap<MachineId, Time>,
+    /// Each is shared by all the bundles on its link, and lasts while any transfer runs.
+    windows: BTreeMap<LinkId, Window>,
 }
 
+#[derive(Clone)]
 struct Running {
     transfer: Transfer,
     /// What those who are shown its progress wait on.
@@ -44,9 +48,22 @@ struct Running {
     /// Its latest question. The one that has waited longest asks first.
     number: u64,
     state: State,
+    /// By the numbers of their questions.
+    flights: BTreeMap<u64, Flight>,
 }
 
-#[derive(PartialEq)]
+/// A chunk of a bundle that is being read or written.
+#[derive(Clone)]
+struct Flight {
+    piece: Piece,
+    machine: MachineId,
+    link: LinkId,
+    since: Time,
+    /// How many were in flight on its link as it left, with itself.
+    place: usize,
+}
+
+#[derive(Clone, PartialEq)]
 enum State {
     Ready,
     Asked { machine: MachineId, link: LinkId },
@@ -66,10 +83,11 @@ impl Transfers {
     /// Whether it must let another go first: one that brings the same commit, or that fills the link.
     fn must_yield(&self, transfer: &Transfer, machine: &MachineId) -> bool {
         let others = self.running.values();
-        if transfer.is_bulky() {
+        if transfer.has_conversation_left() {
             let is_there =
                 |it: &&Running| matches!(&it.state, State::Asked { machine: to, .. } if to == machine);
-            return others.filter(is_there).filter(|it| it.transfer.is_bulky()).count() >= WINDOW;
+            return others.filter(is_there).filter(|it| it.transfer.has_conversation_left()).count()
+                >= CONVERSATIONS;
         }
         let mut busy =
             others.filter(|it| it.transfer.has_begun_item() || matches!(it.state, State::Asked { .. }));
@@ -89,6 +107,7 @@ impl Transfers {
             began: now,
             number: 0,
             state,
+            flights: BTreeMap::new(),
         };
         self.running.entry(key).or_insert(running)
     }
@@ -162,7 +181,16 @@ pub(crate) fn receive(cx: &mut Cx, link: LinkId, number: u64, answer: &Json<Resu
     };
     let before = running.transfer.progress();
     running.state = State::Ready;
-    running.transfer.hear(answer.parse().flatten());
+    match running.flights.remove(&number) {
+        None => running.transfer.hear(answer.parse().flatten()),
+        Some(Flight { piece, machine, since, place, .. }) => {
+            let (took, round_trip) = (cx.now.since(since), cx.memory::<Links>().round_trip(&machine));
+            cx.memory_mut::<Transfers>().windows.entry(link).or_default().adjust(place, took, round_trip);
+            if !running.transfer.hear_piece(piece, answer.parse().flatten()) {
+                running.flights.clear();
+            }
+        }
+    }
     match running.transfer.progress() {
         Some((done, total)) if before.is_some_and(|before| before.0 != done) => {
             running.show(cx, Note::Progress { text: running.doing(cx, false)?, done, total });
@@ -192,6 +220,9 @@ pub(crate) fn drive(cx: &mut Cx) -> Result<bool> {
     }
     let mut queue: Vec<_> =
         cx.memory::<Transfers>().running.iter().map(|(key, it)| (it.number, key.clone())).collect();
+    if queue.is_empty() {
+        cx.memory_mut::<Transfers>().windows.clear();
+    }
     queue.sort();
     let mut has_changed = false;
     for (_, key) in queue {
@@ -221,6 +252,42 @@ pub(crate) fn drive(cx: &mut Cx) -> Result<bool> {
 impl Running {
     fn has_asked(&self, link: LinkId, number: u64) -> bool {
         self.number == number && matches!(self.state, State::Asked { link: on, .. } if on == link)
+            || self.flights.get(&number).is_some_and(|flight| flight.link == link)
+    }
+
+    fn ask(&mut self, cx: &mut Cx, link: LinkId, query: &Query) {
+        self.number = cx.memory_mut::<Waits>().ticket().0;
+        cx.send(link, Down::Query { id: self.number, query: Json::new(query) });
+    }
+
+    /// Fills the windows of both links with its bundle's chunks. False if either link has gone.
+    fn stream(&mut self, cx: &mut Cx, [sender, receiver]: [MachineId; 2]) -> bool {
+        let links = cx.memory::<Links>();
+        let is_cut = self.flights.values().any(|flight| links.to(&flight.machine) != Some(flight.link));
+        let (Some(from), Some(to), false) = (links.to(&sender), links.to(&receiver), is_cut) else {
+            return false;
+        };
+        let size = |link| cx.memory::<Transfers>().windows.get(&link).cloned().unwrap_or_default().size;
+        let (reads, writes) = (size(from), size(to));
+        for (machine, link, size, is_receiver) in [(receiver, to, writes, true), (sender, from, reads, false)]
+        {
+            let flights =
+                cx.memory::<Transfers>().running.values().chain([&*self]).flat_map(|it| it.flights.values());
+            for place in flights.filter(|flight| flight.link == link).count() + 1..=size {
+                let next = if is_receiver {
+                    self.transfer.next_write()
+                } else {
+                    self.transfer.next_read(reads + writes)
+                };
+                let Some((piece, query)) = next else { break };
+                self.ask(cx, link, &query);
+                self.flights.insert(
+                    self.number,
+                    Flight { piece, machine: machine.clone(), link, since: cx.now, place },
+                );
+            }
+        }
+        true
     }
 
     /// Asks its next question if it can. False once it is over, or nobody wants it any more.
@@ -247,15 +314,20 @@ impl Running {
         if self.launch.as_ref().map(|launch| bases::is_wanted(cx, launch)).transpose()? == Some(false) {
             return Ok(false);
         }
+        if let Some(ends) = self.transfer.streaming() {
+            if self.stream(cx, ends) {
+                return Ok(true);
+            }
+            self.flights.clear();
+            self.transfer.restart_item();
+        }
         while let Some(machine) = self.transfer.addressee().cloned() {
             let error = match links::require(cx, &machine) {
                 Ok(link) => {
                     self.state = State::Ready;
                     if !cx.memory::<Transfers>().must_yield(&self.transfer, &machine) {
-                        let query = Json::new(&self.transfer.question());
-                        (self.number, self.state) =
-                            (cx.memory_mut::<Waits>().ticket().0, State::Asked { machine, link });
-                        cx.send(link, Down::Query { id: self.number, query });
+                        self.ask(cx, link, &self.transfer.question());
+                        self.state = State::Asked { machine, link };
                     }
                     return Ok(true);
                 }

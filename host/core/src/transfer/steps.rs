@@ -1,21 +1,23 @@
-//! Bringing commits to one repository, one question at a time. No link, store or clock is used here.
+//! Bringing commits to one repository, step by step. No link, store or clock is used here.
 
 use std::mem::replace;
 
 use towline_proto::transfer::{
-    BranchChange, CHUNK, Commit, Conflicts, CopiedFile, LARGEST_BUNDLE, MOST_ANCESTORS, Part, RepoFolder,
+    BranchChange, Commit, Conflicts, CopiedFile, LARGEST_BUNDLE, MOST_ANCESTORS, Part, RepoFolder,
     TransferAnswer, TransferQuery, Work,
 };
 use towline_proto::work::{Answer, Query};
 
 use super::conversation::ConversationCopy;
 use super::results;
+use super::stream::{Piece, Stream, Written};
 use crate::prelude::*;
 
 /// A file may be lost or torn when its machine restarts, so an item that fails is tried once more.
 const TRIES: u32 = 2;
 
 /// A [`TransferPlan`] that is under way.
+#[derive(Clone)]
 pub(crate) struct Transfer {
     pub(crate) to: Destination,
     pub(crate) items: Vec<TransferItem>,
@@ -52,9 +54,9 @@ enum Stage {
     Ancestors,
     Known(Vec<Commit>),
     Pack(Vec<Commit>),
-    Read(Bundle),
-    /// With no bytes at first, to learn how many an earlier try left.
-    Write(Bundle, Vec<u8>),
+    /// A write of no bytes, to learn how many an earlier try left.
+    Probe(Bundle),
+    Stream(Bundle, Stream),
     Unpack(Bundle),
     Discard(Bundle, Option<Error>),
     Branch,
@@ -66,7 +68,6 @@ struct Bundle {
     sent_as: String,
     kept_as: String,
     size: u64,
-    done: u64,
 }
 
 impl Transfer {
@@ -153,7 +154,9 @@ impl Transfer {
     /// The bytes that have arrived, and how many there are.
     pub(crate) fn progress(&self) -> Option<(u64, u64)> {
         match &self.stage {
-            Stage::Read(it) | Stage::Write(it, _) | Stage::Unpack(it) => Some((it.done, it.size)),
+            Stage::Probe(it) => Some((0, it.size)),
+            Stage::Stream(it, stream) => Some((stream.done, it.size)),
+            Stage::Unpack(it) => Some((it.size, it.size)),
             _ => None,
         }
     }
@@ -166,9 +169,48 @@ impl Transfer {
         matches!(self.stage, Stage::Discard(..))
     }
 
-    /// Whether the next question or its answer is a chunk.
-    pub(crate) fn is_bulky(&self) -> bool {
-        self.has_conversation_left() || matches!(self.stage, Stage::Read(_) | Stage::Write(..))
+    /// The sender and the receiver, while its questions are [`Piece`]s.
+    pub(crate) fn streaming(&self) -> Option<[MachineId; 2]> {
+        let item = self.item().filter(|_| matches!(self.stage, Stage::Stream(..)))?;
+        Some([item.from.clone(), self.to.machine.clone()])
+    }
+
+    /// It reads at most `ahead` chunks past what has arrived.
+    pub(crate) fn next_read(&mut self, ahead: usize) -> Option<(Piece, Query)> {
+        let Stage::Stream(bundle, stream) = &mut self.stage else { return None };
+        let (key, offset) = (bundle.sent_as.clone(), stream.next_read(ahead)?);
+        Some((Piece::Read(offset), Query::Travel { query: TransferQuery::Read { key, offset } }))
+    }
+
+    pub(crate) fn next_write(&mut self) -> Option<(Piece, Query)> {
+        let Stage::Stream(bundle, stream) = &mut self.stage else { return None };
+        let ((offset, bytes), key) = (stream.next_write()?, bundle.kept_as.clone());
+        let query = TransferQuery::Write { depot: self.to.depot.clone(), key, offset, bytes };
+        Some((Piece::Write(offset), Query::Travel { query }))
+    }
+
+    /// As [`Transfer::hear`]. False if the other pieces that it has asked for are now void.
+    pub(crate) fn hear_piece(&mut self, piece: Piece, answer: Result<Answer>) -> bool {
+        let Stage::Stream(bundle, stream) = &mut self.stage else { return false };
+        let heard = answer.and_then(about_commits).and_then(|answer| match (piece, answer) {
+            (Piece::Read(offset), TransferAnswer::Chunk { bytes }) => {
+                stream.hear_chunk(offset, bytes).then_some(Written::More(0)).ok_or_else(unfit)
+            }
+            (Piece::Write(offset), TransferAnswer::Written { length }) => {
+                Ok(stream.hear_length(offset, length))
+            }
+            _ => Err(unfit()),
+        });
+        if let Ok(Written::More(bytes)) = heard {
+            self.carried += bytes;
+        }
+        self.stage = match heard {
+            Err(error) => self.fail_once(error),
+            Ok(Written::Stuck) => self.fail_once(unfit()),
+            Ok(_) if stream.done >= bundle.size => Stage::Unpack(bundle.clone()),
+            Ok(written) => return matches!(written, Written::More(_)),
+        };
+        false
     }
 
     pub(crate) fn has_conversation_left(&self) -> bool {
@@ -205,8 +247,7 @@ impl Transfer {
                 (None, _) => Some(&self.to.machine).filter(|_| self.purpose == Purpose::Base),
             };
         };
-        let at_source =
-            matches!(self.stage, Stage::Ancestors | Stage::Pack(_) | Stage::Read(_) | Stage::Discard(..));
+        let at_source = matches!(self.stage, Stage::Ancestors | Stage::Pack(_) | Stage::Discard(..));
         Some(if at_source || item.work.is_none() { &item.from } else { &self.to.machine })
     }
 
@@ -270,9 +311,8 @@ impl Transfer {
                 commit,
                 known: known.clone(),
             },
-            (Stage::Read(it), _) => Q::Read { key: it.sent_as.clone(), offset: it.done },
-            (Stage::Write(it, bytes), _) => {
-                Q::Write { depot, key: it.kept_as.clone(), offset: it.done, bytes: bytes.clone() }
+            (Stage::Probe(it) | Stage::Stream(it, _), _) => {
+                Q::Write { depot, key: it.kept_as.clone(), offset: 0, bytes: Vec::new() }
             }
             (Stage::Unpack(it), _) => Q::Unpack { depot, key: it.kept_as.clone(), commit },
             (Stage::Discard(it, _), _) => Q::Discard { key: it.sent_as.clone() },
@@ -286,11 +326,7 @@ impl Transfer {
     /// Takes the answer to its question, which came from a machine that may lie.
     pub(crate) fn hear(&mut self, answer: Result<Answer>) {
         let Some(copy) = &mut self.conversation else {
-            return self.hear_about_commits(
-                answer.and_then(
-                    |it| if let Answer::Travel { answer } = it { Ok(answer) } else { Err(unfit()) },
-                ),
-            );
+            return self.hear_about_commits(answer.and_then(about_commits));
         };
         let is_whole = answer.and_then(|it| {
             if let Answer::Move { answer } = it { copy.hear(answer) } else { None }.ok_or_else(unfit)
@@ -395,18 +431,12 @@ impl Transfer {
             (Stage::Pack(known), A::Packed { size, checksum }) => {
                 let sent_as = self.bundle_key(&known);
                 let kept_as = digest(&[&sent_as, &checksum]);
-                Stage::Write(Bundle { sent_as, kept_as, size, done: 0 }, Vec::new())
+                Stage::Probe(Bundle { sent_as, kept_as, size })
             }
-            (Stage::Read(bundle), A::Chunk { bytes }) if (1..=CHUNK).contains(&bytes.len()) => {
-                Stage::Write(bundle, bytes)
-            }
-            (Stage::Write(bundle, bytes), A::Written { length })
-                if bytes.is_empty() || length > bundle.done =>
-            {
-                self.carried += bytes.len() as u64;
-                let bundle = Bundle { done: length, ..bundle };
-                if length < bundle.size { Stage::Read(bundle) } else { Stage::Unpack(bundle) }
-            }
+            (Stage::Probe(bundle), A::Written { length }) => match length < bundle.size {
+                true => Stage::Stream(bundle.clone(), Stream::new(bundle.size, length)),
+                false => Stage::Unpack(bundle),
+            },
             (Stage::Branch, A::Branched { branch, change }) => {
                 self.branches.push((self.at, one_line(&branch, 200), change));
                 self.next_item()
@@ -456,6 +486,10 @@ impl Transfer {
         }
         self.base = Some(Err(error));
     }
+}
+
+fn about_commits(answer: Answer) -> Result<TransferAnswer> {
+    if let Answer::Travel { answer } = answer { Ok(answer) } else { Err(unfit()) }
 }
 
 pub(crate) fn unfit() -> Error {

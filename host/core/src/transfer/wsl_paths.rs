@@ -9,7 +9,7 @@ use crate::prelude::*;
 const DRIVES: &str = "/mnt/";
 
 /// Where each distro has the Windows drives.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Drives(pub(crate) BTreeMap<MachineId, String>);
 
 /// A path as `machine` knows it. Only a distro's differs from what was given.

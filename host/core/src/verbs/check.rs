@@ -10,10 +10,10 @@ use crate::mail::{deliveries, leases, mailboxes, recipients, tool_results};
 use crate::prelude::*;
 use crate::records::runs;
 
-/// An actor's own mailbox and those of the runs that it coordinates, as far as the caller sees them.
-fn all_mailboxes(cx: &Cx, caller: &Caller, actor: &ActorId) -> Result<Vec<Mailbox>> {
+/// An actor's own mailbox and those of `runs`, as far as the caller sees them.
+fn own_and(cx: &Cx, caller: &Caller, actor: &ActorId, runs: Vec<RunId>) -> Result<Vec<Mailbox>> {
     let mut mailboxes = vec![Mailbox::Actor(actor.clone())];
-    for id in runs::held_by(cx, actor)? {
+    for id in runs {
         if access::sees_run(caller, &RUNS.linked(cx.tx, &id)?) {
             mailboxes.push(Mailbox::Run(id));
         }
@@ -21,12 +21,36 @@ fn all_mailboxes(cx: &Cx, caller: &Caller, actor: &ActorId) -> Result<Vec<Mailbo
     Ok(mailboxes)
 }
 
+/// Those of an actor's mailboxes that this `inbox` can show anything of.
+fn inbox_of(cx: &Cx, caller: &Caller, actor: &ActorId, call: &Inbox, paging: Paging) -> Result<Vec<Mailbox>> {
+    if call.id.is_some() {
+        let run = match MESSAGES.find(cx.tx, call.id.as_ref())?.map(|it| it.mailbox) {
+            Some(Mailbox::Run(id)) => RUNS.get(cx.tx, id)?.filter(|run| run.coordinator == *actor),
+            _ => None,
+        };
+        return own_and(cx, caller, actor, Vec::from_iter(run.map(|run| run.id)));
+    }
+    // Each run whose newest message comes after the cursor fills a place on the page, ahead of all older runs.
+    let (mut runs, mut places, mut after) = (runs::open_of(cx, actor)?, paging.limit + 1, None);
+    while places > 0 {
+        let closed = CLOSED_RUNS_BY_MAIL.within(actor).after(cx.tx, after, Direction::Descending, places)?;
+        let Some((last, _)) = closed.last() else { break };
+        after = Some(*last);
+        for (newest, id) in closed {
+            let is_new = paging.after.is_none_or(|cursor| newest < cursor);
+            places -= usize::from(is_new && access::sees_run(caller, &RUNS.linked(cx.tx, &id)?));
+            runs.push(id);
+        }
+    }
+    own_and(cx, caller, actor, runs)
+}
+
 /// The mailboxes that a check reads, and the run that it is said to be about.
 fn mailboxes(cx: &Cx, caller: &Caller, run: Option<&str>) -> Result<(Vec<Mailbox>, Option<RunId>)> {
     let own = Mailbox::Actor(caller.id.clone());
     let working_in = caller.dispatch(cx)?.map(|dispatch| dispatch.run);
     Ok(match run {
-        Some("all") => (all_mailboxes(cx, caller, &caller.id)?, None),
+        Some("all") => (own_and(cx, caller, &caller.id, runs::held_by(cx, &caller.id)?)?, None),
         Some(id) => match lookup::coordinated_run(cx, caller, Some(&id.into())) {
             Ok(run) => (vec![Mailbox::Run(run.id.clone())], Some(run.id)),
             Err(_) if working_in == Some(id.into()) => (vec![own], working_in),
@@ -41,11 +65,11 @@ fn mailboxes(cx: &Cx, caller: &Caller, run: Option<&str>) -> Result<(Vec<Mailbox
 
 /// The open runs that the caller coordinates, and that a check of `mailboxes` leaves out.
 fn other_runs(cx: &Cx, caller: &Caller, mailboxes: &[Mailbox]) -> Result<Vec<RunRecord>> {
-    let ids = runs::held_by(cx, &caller.id)?
+    let ids = runs::open_of(cx, &caller.id)?
         .into_iter()
         .filter(|id| !mailboxes.contains(&Mailbox::Run(id.clone())));
     let mut others = ids.map(|id| RUNS.linked(cx.tx, &id)).collect::<Result<Vec<_>>>()?;
-    others.retain(|run| run.closed_at.is_none() && access::sees_run(caller, run));
+    others.retain(|run| access::sees_run(caller, run));
     Ok(others)
 }
 
@@ -218,8 +242,9 @@ fn collect(
 impl Rule for Inbox {
     fn apply(&self, cx: &mut Cx, caller: &Caller) -> Result<InboxReply> {
         let text = self.terminal.as_deref().unwrap_or_default();
+        let paging = Paging::newest(&self.cursor, self.limit.unwrap_or(20))?;
         let (mailboxes, only_to) = match self.terminal.as_deref().map(str::parse) {
-            None => (all_mailboxes(cx, caller, &caller.id)?, None),
+            None => (inbox_of(cx, caller, &caller.id, self, paging)?, None),
             Some(Ok(Address::Run(id))) => {
                 access::require_steering(caller, &lookup::run(cx, caller, &id)?, RunRole::Answer)?;
                 (vec![Mailbox::Run(id)], None)
@@ -240,7 +265,7 @@ impl Rule for Inbox {
                     let message = format!("{} may not read the mail of {}", caller.address, actor.address());
                     return Err(Error::new(Code::ConsumerFenced, message).next("towline inbox"));
                 }
-                (all_mailboxes(cx, caller, &actor.id)?, None)
+                (inbox_of(cx, caller, &actor.id, self, paging)?, None)
             }
         };
         let is_shown = |message: &Message| only_to.is_none_or(|to| to == message.to_handle);
@@ -252,7 +277,6 @@ impl Rule for Inbox {
             let from = parse_cursor(&self.cursor)?.unwrap_or_default();
             return part(message, from, tool_results::room(caller));
         }
-        let paging = Paging::newest(&self.cursor, self.limit.unwrap_or(20))?;
         let page = history(cx, &mailboxes, paging, is_shown)?;
         Ok(InboxReply { count: page.items.len(), next_cursor: page.next_cursor(), messages: page.items })
     }

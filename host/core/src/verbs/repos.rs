@@ -21,7 +21,8 @@ impl Flow for RepoAdd {
         if !matches!(wakeup, Wakeup::Answered(_)) {
             let folders = vec![search::from_caller(cx, caller, &machine, &self.path)?];
             let approval = Some(Approval { checks: self.checks });
-            let query = GitQuery::Locate { folders, guarded: false, with_rules: false, approval };
+            let query =
+                GitQuery::Locate { folders, guarded: false, with_rules: false, approval, is_brief: false };
             return Ok(search::ask(&machine.id, query));
         }
         let checkout = search::only(search::checkouts(wakeup)?)?;

@@ -104,8 +104,9 @@ impl Rule for RunClose {
                     .filter(|it| !it.retained)
                     .map_or(Ok(()), |it| it.delete_secrets(cx))?;
             }
-            (run.closed_at, run.outcome) = (Some(cx.now), self.outcome.clone());
-            run.save(cx);
+            run.relist(cx.tx, |run| {
+                (run.closed_at, run.outcome, run.updated_at) = (Some(cx.now), self.outcome.clone(), cx.now);
+            })?;
             TASKS
                 .listed(cx.tx, TASKS_BY_RUN.within(&run.id))?
                 .iter_mut()

@@ -151,9 +151,9 @@ impl Rule for Status {
             ))
         };
         let machine_workers = machines.iter().map(active).collect::<Result<_>>()?;
-        let runs = RUNS_BY_AGE.whole().page(cx.tx, Paging::newest(&None, 10)?, |id| {
+        let runs = OPEN_RUNS.whole().page(cx.tx, Paging::newest(&None, 10)?, |id| {
             let record = RUNS.linked(cx.tx, &id)?;
-            if record.closed_at.is_some() || !access::sees_run(caller, &record) {
+            if !access::sees_run(caller, &record) {
                 return Ok(None);
             }
             let mut run = record.view(cx)?;

@@ -60,17 +60,17 @@ impl Flow for WorkerShow {
 
 /// No dispatch is in two of them.
 pub(super) fn every_scope(cx: &Cx, caller: &Caller) -> Result<Vec<Scope>> {
-    /// Shares have no index, so only the newest runs are looked at.
+    /// Shares have no index, so only the newest open runs are looked at.
     const MOST_READ: usize = 1000;
     let mut scopes = vec![lookup::dispatch_scope(caller)];
     if caller.machine.trusted && MEMBERS_BY_AGE.whole().first(cx.tx, 2)?.len() > 1 {
         let shared = |id: RunId| {
             let run = RUNS.linked(cx.tx, &id)?;
             let is_shared = run.owner != caller.machine.member && access::sees_run(caller, &run);
-            Ok((is_shared && run.closed_at.is_none()).then_some(id))
+            Ok(is_shared.then_some(id))
         };
         let paging = Paging::newest(&None, Paging::USUAL)?.reading_at_most(MOST_READ);
-        scopes.extend(RUNS_BY_AGE.whole().page(cx.tx, paging, shared)?.items.iter().map(Scope::of));
+        scopes.extend(OPEN_RUNS.whole().page(cx.tx, paging, shared)?.items.iter().map(Scope::of));
     }
     Ok(scopes)
 }

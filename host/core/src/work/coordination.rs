@@ -26,12 +26,11 @@ impl RunRecord {
             loops::release_run(cx, self)?;
         }
         TOLD.delete(cx.tx, &self.id);
-        RUNS_BY_COORDINATOR.delete(cx.tx, In(&self.coordinator, self.seq));
         cx.changed(&self.coordinator);
-        self.coordinator = actor.id.clone();
-        self.coordinator_handle = actor.address();
-        RUNS_BY_COORDINATOR.put(cx.tx, In(&self.coordinator, self.seq), &self.id);
-        self.save(cx);
+        self.relist(cx.tx, |run| {
+            (run.coordinator, run.coordinator_handle, run.updated_at) =
+                (actor.id.clone(), actor.address(), cx.now);
+        })?;
         actor.current_run = Some(self.id.clone());
         actor.save(cx)
     }

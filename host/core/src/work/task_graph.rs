@@ -1,6 +1,7 @@
 //! Tasks, their dependencies and their gates. A task's status changes only here.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use super::{coordination, names};
 use crate::auth::Caller;
@@ -30,7 +31,13 @@ impl TaskRecord {
         self.reindex(cx, Some(before))?;
         if [before, self.status].contains(&TaskStatus::Completed) {
             for id in DEPENDANTS.within(&self.id).all(cx.tx)? {
-                TASKS.linked(cx.tx, &id)?.save(cx)?;
+                let dependant = TASKS.linked_shared(cx.tx, &id)?;
+                // In a dense plan, most of them wait on, and writing those again would take megabytes.
+                if dependant.status != TaskStatus::Pending
+                    || dependant.unmet_deps(cx).next().transpose()?.is_none()
+                {
+                    Rc::unwrap_or_clone(dependant).save(cx)?;
+                }
             }
         }
         Ok(())
@@ -61,8 +68,8 @@ impl TaskRecord {
         Ok(())
     }
 
-    fn unmet_deps(&self, cx: &Cx) -> impl Iterator<Item = Result<TaskRecord>> {
-        let deps = self.deps.iter().map(|id| TASKS.linked(cx.tx, id));
+    fn unmet_deps(&self, cx: &Cx) -> impl Iterator<Item = Result<Rc<TaskRecord>>> {
+        let deps = self.deps.iter().map(|id| TASKS.linked_shared(cx.tx, id));
         deps.filter(|dep| !dep.as_ref().is_ok_and(|dep| dep.status == TaskStatus::Completed))
     }
 
@@ -126,7 +133,7 @@ impl TaskRecord {
         }
         let mut seen = BTreeSet::new();
         for dep in deps.iter().filter(|dep| seen.insert(*dep)) {
-            if TASKS.get(cx.tx, dep)?.is_none_or(|dep| dep.run != self.run) {
+            if TASKS.shared(cx.tx, dep)?.is_none_or(|dep| dep.run != self.run) {
                 let message =
                     format!("the dependency {} is not a task of {}", clipped(dep.as_str(), 80), self.run);
                 return Err(Error::new(Code::InvalidDependency, message).next("towline task-list"));

@@ -11,7 +11,7 @@ use crate::prelude::*;
 /// For each task, as `NAME=value`.
 pub type PlanValues = BTreeMap<TaskId, Vec<String>>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Variables {
     /// From a plan's file. They are on a disk already, and so may be kept beside the store.
     planned: PlanValues,

@@ -62,6 +62,8 @@ async fn connect(
         preferred: preferences(settings, known),
         keepalive_interval: Some(Duration::from_secs(settings.number("serveraliveinterval").unwrap_or(30))),
         keepalive_max: settings.number("serveralivecountmax").unwrap_or(3) as usize,
+        // The default of 2 MiB would hold a transfer to that much in each round trip.
+        window_size: 16 << 20,
         ..Config::default()
     };
     let heard = Arc::new(Heard::default());

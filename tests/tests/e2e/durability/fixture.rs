@@ -13,7 +13,7 @@ use super::{sorted, stop_host};
 const AGENT: &str = r#"cd "${0%/*}"; env -0 >env; echo $$ >new; mv new pid; exec cat >turns"#;
 
 /// The format that this version writes.
-const LATEST: &str = "v3";
+const LATEST: &str = "v4";
 
 fn fixture(kind: &str, format: &str) -> String {
     format!("{}/../tests/fixtures/{kind}/{format}", env!("CARGO_MANIFEST_DIR"))
@@ -174,13 +174,22 @@ fn a_backup_of_the_first_format_is_restored_and_takes_work() {
 
 #[test]
 fn a_store_and_a_backup_of_each_later_format_open_and_take_work() {
-    for format in ["v2", "v3"] {
+    for format in ["v2", "v3", "v4"] {
         let (opened, restored) = (World::new(), World::new());
         open_fixture(&opened, format);
         assert_reads_and_takes_work(&opened);
         restored.ok(["host", "restore", &fixture("backup", format)]);
         assert_reads_and_takes_work(&restored);
     }
+}
+
+#[test]
+fn a_store_is_rebuilt_from_the_fixtures_recovery_copy() {
+    let world = World::new();
+    open_fixture(&world, "v4");
+    fs::remove_dir_all(world.home().join("store")).unwrap();
+    assert_eq!(world.ok("task-list").each("tasks", "status"), ["completed", "ready", "blocked"]);
+    assert_eq!(world.ok("host verify")["ok"], true);
 }
 
 /// With `UPDATE_FIXTURES=1`, this home and its backup become the fixtures of [`LATEST`]. That fails if they exist,
@@ -196,8 +205,10 @@ fn a_store_that_is_made_today_reads_as_the_fixtures_do() {
     // So that a host that opens a fixture polls nothing.
     fs::remove_file(world.home().join("config.toml")).unwrap();
     if std::env::var_os("UPDATE_FIXTURES").is_some() {
-        let (script, store) =
-            (r#"mkdir "$1" && cp -R "$0/store" "$0/store.mark" "$1""#, fixture("store", LATEST));
+        let (script, store) = (
+            r#"mkdir "$1" && cp -R "$0/store" "$0/store.mark" "$0/recovery" "$1""#,
+            fixture("store", LATEST),
+        );
         world.running("sh").run(["-c", script, &world.path("host/towline"), &store]).exits(0);
         let mut identity: Value =
             fs::read_to_string(world.home().join("home.json")).unwrap().parse().unwrap();

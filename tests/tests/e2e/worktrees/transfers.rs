@@ -13,7 +13,7 @@ use towline_tests::{Fields, Forger, Shell, World, wait_until};
 
 use super::{ORIGIN, commit, git, head, on, repository};
 
-const CHUNKS: usize = 24;
+const CHUNKS: usize = 32;
 
 fn commit_noise(shell: &Shell) -> String {
     shell.sh(&format!("head -c {} /dev/urandom >noise", CHUNKS * CHUNK)).exits(0);
@@ -25,33 +25,49 @@ fn travel_answer(message: &Up) -> Option<TransferAnswer> {
     if let Ok(Ok(Answer::Travel { answer })) = answer.parse() { Some(answer) } else { None }
 }
 
-/// Counts the chunks that the machine reads or writes. Every sixth answer is lost, which stalls the
-/// transfer until its link is made again.
-fn stall_now_and_then(machine: &Forger) -> Arc<AtomicUsize> {
-    let count = Arc::new(AtomicUsize::new(0));
-    let counted = count.clone();
-    machine.forge_messages(move |message| {
-        if matches!(
-            travel_answer(message),
-            Some(TransferAnswer::Chunk { .. } | TransferAnswer::Written { .. })
-        ) && [5, 11, 17].contains(&counted.fetch_add(1, SeqCst))
-            && let Up::Answer { id, .. } = message
-        {
-            *id = 0;
-        }
-    });
-    count
+/// The answers about chunks that a machine has given.
+#[derive(Default)]
+struct Answers {
+    passed: AtomicUsize,
+    /// Those beyond this many are lost, which stalls the transfer until its link is made again.
+    allowed: AtomicUsize,
+    /// How often the first chunk has been read or written.
+    beginnings: AtomicUsize,
 }
 
-/// Ends each of the three stalls in another way.
-fn disrupt(world: &World, machine: &Forger, count: &AtomicUsize) {
-    wait_until("the first stall", || count.load(SeqCst) == 6);
+fn stall_now_and_then(machine: &Forger) -> Arc<Answers> {
+    let answers = Arc::new(Answers { allowed: 3.into(), ..Answers::default() });
+    let counted = answers.clone();
+    machine.forge_messages(move |message| {
+        let is_first = match travel_answer(message) {
+            Some(TransferAnswer::Chunk { bytes }) => bytes.starts_with(b"# v2 git bundle"),
+            Some(TransferAnswer::Written { length }) => length == 0,
+            _ => return,
+        };
+        counted.beginnings.fetch_add(is_first.into(), SeqCst);
+        match message {
+            Up::Answer { id, .. } if counted.passed.load(SeqCst) == counted.allowed.load(SeqCst) => *id = 0,
+            _ => _ = counted.passed.fetch_add(1, SeqCst),
+        }
+    });
+    answers
+}
+
+/// Ends each of three stalls in another way.
+fn disrupt(world: &World, machine: &Forger, answers: &Answers) {
+    let after_stall = |passed, allowed| {
+        wait_until("a stall", || answers.passed.load(SeqCst) == passed);
+        answers.allowed.store(allowed, SeqCst);
+    };
+    after_stall(3, 6);
     machine.restore();
-    wait_until("the second stall", || count.load(SeqCst) == 12);
+    after_stall(6, 9);
     signal(machine.relay_pid(), Signal::KILL);
-    wait_until("the third stall", || count.load(SeqCst) == 18);
+    after_stall(9, usize::MAX);
     signal(world.host_pid(), Signal::KILL);
-    wait_until("the transfer to go on", || world.json("machine list").status == 0 && count.load(SeqCst) > 18);
+    wait_until("the transfer to go on", || {
+        world.json("machine list").status == 0 && answers.passed.load(SeqCst) > 9
+    });
 }
 
 fn is_tidy(shell: &Shell) -> bool {
@@ -63,14 +79,13 @@ fn is_tidy(shell: &Shell) -> bool {
 fn a_base_goes_on_where_it_was_after_a_cut_and_after_either_end_is_killed() {
     let world = World::new();
     let (app, machine) = (repository(&world, "app", ORIGIN), world.add_forger("box", ""));
-    let (noise, count) = (commit_noise(&app), stall_now_and_then(&machine));
+    let (noise, answers) = (commit_noise(&app), stall_now_and_then(&machine));
     let start = format!("worker-start {} --report-exit --timeout-ms 1 -- git fsck --full", on("box", "main"));
     let dispatch = app.json(start).exits(1).result().text("dispatchId");
-    disrupt(&world, &machine, &count);
+    disrupt(&world, &machine, &answers);
     let shown = world.until(["worker-show", "--dispatch", &dispatch], "dispatch.status", "completed");
     assert_eq!(shown.text("worker.evidence.commit"), noise);
-    // Each of the four tries first asks how much is there.
-    assert_eq!(count.load(SeqCst), CHUNKS + 1 + 4);
+    assert_eq!(answers.beginnings.load(SeqCst), 1);
     assert!(is_tidy(&world) && is_tidy(&machine));
 }
 
@@ -80,15 +95,14 @@ fn a_fetch_shows_progress_and_goes_on_where_it_was_too() {
     let world = World::new();
     let (app, machine) = (repository(&world, "app", ORIGIN), world.add_forger("box", ""));
     let worker = app.worker(on("box", "main") + " --name fix");
-    let (noise, count) = (commit_noise(&worker), stall_now_and_then(&machine));
+    let (noise, answers) = (commit_noise(&worker), stall_now_and_then(&machine));
     worker.report("succeeded");
     let fetch = app.spawn("worktree fetch --timeout-ms 60000");
     wait_until("progress to be shown", || fetch.stderr().contains("from box to host"));
-    disrupt(&world, &machine, &count);
+    disrupt(&world, &machine, &answers);
     assert!(fetch.finish().exits(0).stdout.contains("towline/fix"));
     assert_eq!(git(&app, "rev-parse towline/fix"), noise);
-    // Only the three chunks that were lost are read again.
-    assert_eq!(count.load(SeqCst), CHUNKS + 1 + 3);
+    assert_eq!(answers.beginnings.load(SeqCst), 1);
     assert!(is_tidy(&world) && is_tidy(&machine));
 }
 

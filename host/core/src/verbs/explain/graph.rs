@@ -112,13 +112,13 @@ fn descend(cx: &Cx, from: Vec<TaskId>) -> Result<Vec<Visited>> {
     let (mut met, mut seen) = (Vec::new(), BTreeSet::new());
     let mut ahead: Vec<_> = from.into_iter().rev().map(|id| (0, id)).collect();
     while let Some((depth, id)) = ahead.pop() {
-        let again = !seen.insert(id.clone());
+        let again = seen.contains(&id);
         // By now the tree is too long to be shown whole.
         if again && met.len() > MOST_TASKS {
             continue;
         }
         let task = TASKS.linked(cx.tx, &id)?;
-        if !again {
+        if seen.insert(id) {
             ahead.extend(unmet(cx, &task)?.into_iter().rev().map(|id| (depth + 1, id)));
         }
         met.push(Visited { depth, task, again });

@@ -101,9 +101,9 @@ pub(crate) fn admit(
         ))
         .next(format!("On {}, join again with --accept-work", to.name)));
     }
-    for run in runs::held_by(cx, &actor.id)? {
+    for run in runs::open_of(cx, &actor.id)? {
         let run = RUNS.linked(cx.tx, &run)?;
-        if run.closed_at.is_none() && !access::machine_sees_run(cx, &to.id, &run)? {
+        if !access::machine_sees_run(cx, &to.id, &run)? {
             return Err(refusal(
                 task,
                 &format!("it coordinates {}, which it could not do on {}", run.id, to.name),

@@ -120,9 +120,13 @@ pub(crate) fn ask_own_with<R>(
     let guarded = agents::restriction(cx, caller)?.is_some();
     let query = match base.filter(|base| base_tasks(base).is_none()) {
         Some(revision) => GitQuery::Resolve { folder, revision: revision.to_owned(), guarded, uncommitted },
-        None => {
-            GitQuery::Locate { folders: vec![folder], guarded, with_rules: base.is_some(), approval: None }
-        }
+        None => GitQuery::Locate {
+            folders: vec![folder],
+            guarded,
+            with_rules: base.is_some(),
+            approval: None,
+            is_brief: true,
+        },
     };
     Ok(ask(&caller.machine.id, query))
 }
@@ -260,6 +264,10 @@ impl<'a> Search<'a> {
                     && !(self.own.is_some() && (is_child && self.is_here || base.is_some())) =>
             {
                 self.new_worktree(cx, None, is_child)?
+            }
+            // Other worktrees may lie inside this one.
+            (Some(Selector::Current), None) if let Some(own) = self.own.clone().filter(|_| self.is_here) => {
+                return locate(&self.machine.id, vec![own]);
             }
             (_, None) => {
                 links::require(cx, &self.machine.id)?;
