@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::ops::Range;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::time::{Instant, SystemTime};
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -20,12 +21,21 @@ use crate::{Setup, Table, host};
 
 const CONNECTIONS: usize = 64;
 
+/// Each as often as the guides use it.
+static WORDS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    let guides = [include_str!("../../docs/guides/agents.md"), include_str!("../../docs/guides/machines.md")];
+    let words = guides.into_iter().flat_map(|text| text.split(|it: char| !it.is_ascii_alphabetic()));
+    words.filter(|word| !word.is_empty()).collect()
+});
+
 /// One call as the CLI would make it. It is encoded once, so that the driver takes little of the CPU.
 pub(crate) struct Call {
     socket: PathBuf,
     opening: Vec<u8>,
     /// Where the request id is.
     id: Range<usize>,
+    /// Where the body is, if each call is to have another.
+    prose: Option<Range<usize>>,
 }
 
 impl Call {
@@ -42,20 +52,41 @@ impl Call {
         let mut opening = codec::encode(&Hello::new(Ok(&()))).unwrap();
         opening.extend(codec::encode(&Request::Call(Box::new(call))).unwrap());
         let id = opening.windows(BLANK.len()).position(|bytes| bytes == BLANK.as_bytes()).unwrap();
-        Self { socket: Home::open(&shell.home()).unwrap().socket(), opening, id: id..id + BLANK.len() }
+        let socket = Home::open(&shell.home()).unwrap().socket();
+        Self { socket, opening, id: id..id + BLANK.len(), prose: None }
     }
 
     pub(crate) fn send(shell: &Shell, to: &str) -> Self {
         Self::new(shell, "send", json!({"to": to, "subject": "hello"}))
     }
 
-    /// Makes the call, with a fresh request id.
+    /// A send whose body is `length` bytes of English, and different each time.
+    pub(crate) fn send_prose(shell: &Shell, to: &str, length: usize) -> Self {
+        let blank = "~".repeat(length);
+        let call = Self::new(shell, "send", json!({"to": to, "subject": "hello", "body": blank}));
+        let at = call.opening.windows(length).position(|bytes| bytes == blank.as_bytes()).unwrap();
+        Self { prose: Some(at..at + length), ..call }
+    }
+
+    /// Makes the call on a new connection.
     pub(crate) fn open(&mut self) -> Connection {
+        let mut connection =
+            Connection { socket: UnixStream::connect(&self.socket).unwrap(), heard: Vec::new() };
+        self.begin(&mut connection);
+        connection
+    }
+
+    /// Makes the call, with a fresh request id.
+    fn begin(&mut self, connection: &mut Connection) {
         let id = fresh_request_id(SystemTime::now().into(), fastrand::u64(..));
         self.opening[self.id.clone()].copy_from_slice(id.as_bytes());
-        let mut socket = UnixStream::connect(&self.socket).unwrap();
-        socket.write_all(&self.opening).unwrap();
-        Connection { socket, heard: Vec::new() }
+        if let Some(place) = self.prose.clone() {
+            let prose =
+                std::iter::repeat_with(|| fastrand::choice(&*WORDS).unwrap().bytes().chain(*b" ")).flatten();
+            self.opening[place].iter_mut().zip(prose).for_each(|(byte, new)| *byte = new);
+        }
+        connection.heard.clear();
+        connection.socket.write_all(&self.opening).unwrap();
     }
 
     /// Makes it `count` times, over [`CONNECTIONS`] at once, and gives the calls a second. Every
@@ -64,15 +95,18 @@ impl Call {
         let expected = codec::encode(expected).unwrap();
         // The variant, and within a result whether it is a success.
         let kind = &expected[HEADER..expected.len().min(HEADER + 2)];
-        let (start, mut left, mut open) = (Instant::now(), count, Vec::new());
-        while left > 0 || !open.is_empty() {
-            let more = left.min(CONNECTIONS - open.len());
-            open.extend((0..more).map(|_| self.open()));
-            left -= more;
+        let start = Instant::now();
+        let mut open = Vec::from_iter((0..count.min(CONNECTIONS)).map(|_| self.open()));
+        let mut left = count - open.len();
+        while !open.is_empty() {
             for at in readable(&open).into_iter().rev() {
-                if let Some(response) = open[at].read() {
-                    assert!(response.starts_with(kind), "{:?}", codec::decode::<Response>(response));
+                let Some(response) = open[at].read() else { continue };
+                assert!(response.starts_with(kind), "{:?}", codec::decode::<Response>(response));
+                if left == 0 {
                     open.swap_remove(at);
+                } else {
+                    left -= 1;
+                    self.begin(&mut open[at]);
                 }
             }
         }

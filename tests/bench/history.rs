@@ -14,6 +14,7 @@ use crate::{FOLDER, SEND, Setup, Table, gauges, host};
 
 const RUNS: usize = 10;
 const WORKERS: usize = 20;
+const BODY: usize = 200;
 
 /// What filling a store showed. It is kept beside the store.
 #[derive(Serialize, Deserialize)]
@@ -37,13 +38,14 @@ fn hire(shell: &Shell) {
 /// Spreads the mail over the runs. That of `reader` gets the tasks too, and its mail is read.
 fn fill(shell: &Shell, messages: usize, tasks: usize) -> Filled {
     hire(shell);
+    fs::write(shell.home().join("config.toml"), "[backups]\nkeep = 0\n").unwrap();
     let reader = shell.named("reader");
     let names: Vec<_> = (1..RUNS).map(|number| format!("coordinator{number}")).collect();
     names.iter().for_each(|name| drop(shell.named(name).new_run()));
     let (slices, mut rates) = (10, Samples::default());
     for slice in 1..=slices {
         for name in names.iter().map(String::as_str).chain(["reader"]) {
-            rates.0.push(Call::send(shell, name).commit(messages / RUNS / slices));
+            rates.0.push(Call::send_prose(shell, name, BODY).commit(messages / RUNS / slices));
         }
         Call::new(&reader, "task-create", json!({"spec": "Write the lexer"})).commit(tasks / slices);
         while !untimed(&reader, "check --take").contains("No new mail") {}
@@ -93,7 +95,48 @@ pub(crate) fn calls(setup: &Setup, table: &mut Table) {
     let measured = format!("At most {peak_memory:.0} MB while filling, and {reopened:.0} MB on reopening");
     table.target("That host's memory", "Under 250 MB", measured, peak_memory.max(reopened) < 250.0);
     table.figure("Filling the large store", format!("{rate:.0} sends a second"));
-    let each = disk / (messages + tasks) as f64 / 1e3;
-    table.figure("Its disk use", format!("{:.2} GB, or {each:.1} kB a message or task", disk / 1e9));
-    table.figure("Reopening it after a kill", format!("{reopening:.1} s"));
+    let each = disk / messages as f64 / 1e3;
+    let parts = ["store", "recovery"].map(|part| gauges::disk_use(&large.home().join(part)) as f64 / 1e6);
+    let measured =
+        format!("{each:.2} kB, with {:.0} MB in sled and {:.0} MB in the recovery copy", parts[0], parts[1]);
+    table.target(&format!("Disk for each stored message of {BODY} bytes"), "1 kB", measured, each <= 1.0);
+    let work = format!("Serving again after a kill, with {messages} messages");
+    table.target(&work, "1 s", format!("{reopening:.2} s"), reopening <= 1.0);
+}
+
+/// Each has had a task and a message.
+fn with_closed_runs(count: usize) -> World {
+    let world = host();
+    let steps = [
+        ("run-create", json!({"objective": "Port the parser"})),
+        ("task-create", json!({"spec": "Write the lexer"})),
+        ("send", json!({"subject": "hello"})),
+        ("run-close", json!({})),
+    ];
+    let mut steps = steps.map(|(verb, body)| Call::new(&world, verb, body));
+    for _ in 0..count {
+        steps.iter_mut().for_each(|step| _ = step.commit(1));
+    }
+    world.new_run();
+    world.new_task("");
+    world
+}
+
+pub(crate) fn closed_runs(setup: &Setup, table: &mut Table) {
+    /// Enough to fill a page of `inbox`.
+    const FEW: usize = 30;
+    let count = setup.scaled(10_000);
+    let worlds = [count, FEW].map(with_closed_runs);
+    for verb in ["status", "inbox", "check", "ls"] {
+        let mut samples: [Samples; 2] = Default::default();
+        for _ in 0..setup.scaled(300) {
+            worlds.iter().zip(&mut samples).for_each(|(world, samples)| _ = samples.time(world, verb));
+        }
+        let [many, few] = samples.map(|samples| samples.median());
+        let (work, measured) = (
+            format!("`{verb}` after {count} closed runs"),
+            format!("{:.2} times: {many:.2} ms against {few:.2} ms", many / few),
+        );
+        table.target(&work, &format!("1.2 times as long as after {FEW}"), measured, many <= 1.2 * few);
+    }
 }

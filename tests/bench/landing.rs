@@ -1,4 +1,5 @@
-//! A day's tasks from `do` to `clean`, beside the same work typed as git commands; and a long `ls`.
+//! A day's tasks from `do` to `clean`, beside the same work typed as git commands; a long `ls`; and a start
+//! among many worktrees.
 
 use towline_tests::{Shell, World};
 
@@ -30,11 +31,11 @@ done
 for n in $(seq "$1"); do git worktree remove "../task-$n" && git branch --quiet -D "task-$n"; done
 "#;
 
-/// One with a hundred small files.
-fn repository(world: &World, name: &str) -> Shell {
+/// One with this many small files.
+pub(crate) fn repository(world: &World, name: &str, files: usize) -> Shell {
     let script = format!(
         "git config --global user.name User && git config --global user.email user@example.invalid && git init -q -b main {name} \
-         && cd {name} && for n in $(seq 100); do seq $n >file$n; done && git add . && git commit -qm Start"
+         && cd {name} && for n in $(seq {files}); do echo $n >file$n; done && git add . && git commit -qm Start"
     );
     world.sh(&script).exits(0);
     world.inside(world.user_home().join(name))
@@ -43,7 +44,7 @@ fn repository(world: &World, name: &str) -> Shell {
 pub(crate) fn day(setup: &Setup, table: &mut Table) {
     let (world, count) = (host(), setup.scaled(20));
     let sides = [("towline", WITH_TOWLINE), ("git", WITH_GIT)]
-        .map(|(name, script)| (repository(&world, &format!("with-{name}")), script));
+        .map(|(name, script)| (repository(&world, &format!("with-{name}"), 100), script));
     let mut samples: [Samples; 2] = Default::default();
     for round in 1..=ROUNDS {
         for ((repo, script), samples) in sides.iter().zip(&mut samples) {
@@ -65,7 +66,7 @@ pub(crate) fn day(setup: &Setup, table: &mut Table) {
 
 pub(crate) fn listing(setup: &Setup, table: &mut Table) {
     let (world, count) = (host(), setup.scaled(200));
-    let repo = repository(&world, "app");
+    let repo = repository(&world, "app", 100);
     for number in 0..count {
         untimed(&repo, format!("do 'Task {number}' -- touch done"));
     }
@@ -83,4 +84,24 @@ pub(crate) fn listing(setup: &Setup, table: &mut Table) {
         measured,
         list < 3.0 * send,
     );
+}
+
+pub(crate) fn worktrees(setup: &Setup, table: &mut Table) {
+    let (count, worlds) = (setup.scaled(1000), [host(), host()]);
+    let repos = worlds.each_ref().map(|world| repository(world, "app", 10));
+    (0..count).for_each(|number| _ = untimed(&repos[0], format!("worktree create --name kept{number}")));
+    let [mut ours, mut theirs]: [[Samples; 2]; 2] = Default::default();
+    for round in 0..setup.scaled(20) {
+        for (side, repo) in repos.iter().enumerate() {
+            ours[side].time(repo, format!("do 'Task {round}' --quiet -- true"));
+            untimed(repo, "wait --quiet");
+            theirs[side]
+                .time(&repo.running("git"), format!("worktree add --quiet -b own{round} ../own{round}"));
+        }
+    }
+    let [[many, few], [git_many, git_few]] =
+        [ours, theirs].map(|sides| sides.map(|samples| samples.median()));
+    let measured = format!("From {few:.0} ms to {many:.0} ms, against {git_few:.0} ms to {git_many:.0} ms");
+    let work = format!("A start beside {count} kept worktrees");
+    table.target(&work, "Grows no more than `git worktree add`", measured, many - few <= git_many - git_few);
 }

@@ -4,11 +4,13 @@
 mod crowd;
 mod flood;
 mod gauges;
+mod growth;
 mod history;
 mod hosting;
 mod idle;
 mod landing;
 mod peers;
+mod plans;
 mod remote;
 mod table;
 mod timing;
@@ -23,7 +25,7 @@ use table::Table;
 
 type Row = fn(&Setup, &mut Table);
 
-const ROWS: [(&str, Row); 14] = [
+const ROWS: [(&str, Row); 19] = [
     ("floors", timing::floors),
     ("calls", peers::calls),
     ("wake", peers::wake),
@@ -31,6 +33,11 @@ const ROWS: [(&str, Row); 14] = [
     ("ssh", remote::send),
     ("rate", flood::rate),
     ("drain", remote::drain),
+    ("transfer", remote::transfer),
+    ("reads", plans::reads),
+    ("worktrees", landing::worktrees),
+    ("closed", history::closed_runs),
+    ("growth", growth::tenfold),
     ("history", history::calls),
     ("crowd", crowd::send),
     ("idle", idle::rest),

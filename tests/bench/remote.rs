@@ -1,6 +1,7 @@
 //! Calls through a relay that the host reaches by OpenSSH's server.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,8 @@ use towline_relay::client::{self, IfDown};
 use towline_tests::{Fields, LIMIT, Shell, Sshd, World, wait_until};
 
 use crate::flood::{Call, send_rate};
-use crate::timing::{Samples, ms_since};
+use crate::landing::repository;
+use crate::timing::{Samples, ms_since, untimed};
 use crate::wan::Wan;
 use crate::{SEND, Setup, Table, host};
 
@@ -87,7 +89,7 @@ pub(crate) fn send(setup: &Setup, table: &mut Table) {
     }
     assert_eq!(server.connections(), 2, "one is the host's, and one the master's");
     let peer = ("`ssh true` over ControlMaster", theirs.median());
-    table.faster("Whole-process `send` through an SSH relay", 3.0, ours.median(), peer);
+    table.faster("Whole-process `send` through an SSH relay", 4.0, ours.median(), peer);
 
     let far = Far::add(&world);
     for _ in 0..setup.scaled(40) {
@@ -118,4 +120,53 @@ pub(crate) fn drain(setup: &Setup, table: &mut Table) {
     let (rate, local) = (count as f64 / prompt.median() * 1e3, local.median());
     let measured = format!("{:.2} of it: {rate:.0} a second against {local:.0}", rate / local);
     table.target(&format!("{work}: rate"), "Half that of 64 connections", measured, rate >= local / 2.0);
+}
+
+/// Times a command, while `caller` sends one message after another.
+fn time_beside(samples: &mut Samples, repo: &Shell, words: &str, (caller, calls): (&Shell, &mut Samples)) {
+    let is_over = AtomicBool::new(false);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_over.load(Relaxed) {
+                calls.time(caller, SEND);
+            }
+        });
+        samples.time(repo, words);
+        is_over.store(true, Relaxed);
+    });
+}
+
+pub(crate) fn transfer(setup: &Setup, table: &mut Table) {
+    let (world, mebibytes) = (host(), setup.scaled(30));
+    let far = Far::add(&world);
+    far.wan.set(Some(ROUND_TRIP));
+    // The link then knows its round trip.
+    far.server.cut();
+    wait_until("the new link", || world.ok("machine list")["machines"][1]["rttMs"].as_f64() > Some(50.0));
+    let noise = format!(
+        "for n in $(seq {mebibytes}); do head -c 1048576 /dev/urandom >noise$n && git add . && \
+         git -c user.name=User -c user.email=user@example.invalid commit -qm Noise; done; git repack -adq"
+    );
+    let [mut cloned, mut sent, mut fetched, mut calls, mut idle]: [Samples; 5] = Default::default();
+    for round in 0..3 {
+        let repo = repository(&world, &format!("app{round}"), 1);
+        repo.sh(&format!("echo {round} >round && {noise}")).exits(0);
+        let ssh = format!("ssh -F {}", far.server.path("ssh_config"));
+        let clone = format!("clone --quiet far:{} clone{round}", repo.cwd.display());
+        cloned.time(&world.running("git").with("GIT_SSH_COMMAND", ssh), clone);
+        let start = "worktree create --on far --name sent --quiet";
+        time_beside(&mut sent, &repo, start, (&far.shell, &mut calls));
+        untimed(&repo, ["do", "Noise", "--on", "far", "--wait", "--quiet", "--", "sh", "-c", &noise]);
+        time_beside(&mut fetched, &repo, "worktree fetch", (&far.shell, &mut calls));
+        (0..5).for_each(|_| _ = idle.time(&far.shell, SEND));
+    }
+    let cloned = cloned.median() / 1e3;
+    for (way, ours) in [("to", sent), ("from", fetched)].map(|(way, samples)| (way, samples.median() / 1e3)) {
+        let work = format!("{mebibytes} MiB of commits {way} a machine, over a link of 100 ms");
+        let measured = format!("{:.2} times: {ours:.2} s against {cloned:.2} s", ours / cloned);
+        table.target(&work, "No longer than `git clone` over SSH", measured, ours <= cloned);
+    }
+    let trips = (calls.longest() - idle.median()) / f64::from(ROUND_TRIP_MS);
+    let measured = format!("{trips:.1} more for the slowest of {}: {:.0} ms", calls.0.len(), calls.longest());
+    table.target("A `send` on that link meanwhile", "At most two round trips more", measured, trips <= 2.0);
 }

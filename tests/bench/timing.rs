@@ -27,6 +27,10 @@ impl Samples {
         self.quantile(0.99)
     }
 
+    pub(crate) fn longest(&self) -> f64 {
+        self.quantile(1.0)
+    }
+
     /// Times a command from its spawn to its exit, and gives what it printed.
     pub(crate) fn time(&mut self, shell: &Shell, words: impl Words) -> String {
         let mut command = piped(shell, words);
