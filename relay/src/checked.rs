@@ -72,6 +72,13 @@ pub fn read<T: DeserializeOwned>(file: &Path, ours: u32) -> Result<Option<T>> {
     }
 }
 
+/// As [`read`], for a file of any kind and version. What it gives can be given to [`write()`].
+pub fn read_fields(file: &Path) -> Result<Option<serde_json::Map<String, serde_json::Value>>> {
+    let mut fields = read::<serde_json::Map<_, _>>(file, u32::MAX)?;
+    fields.iter_mut().for_each(|fields| _ = fields.shift_remove("crc32"));
+    Ok(fields)
+}
+
 /// Replaces the file whole, and returns once it is on disk. The copy is never older than the file, but a
 /// crash or a full disk may leave none.
 pub fn write(file: &Path, value: &impl Serialize) -> Result<()> {
@@ -85,8 +92,7 @@ pub fn write(file: &Path, value: &impl Serialize) -> Result<()> {
 
 /// Gives a file a checksum and a copy, if it is from version 1 or one of the two is damaged. Nobody may be writing it.
 pub(crate) fn renew(file: &Path) -> Result<()> {
-    let Some(mut fields) = read::<serde_json::Map<_, _>>(file, u32::MAX)? else { return Ok(()) };
-    fields.shift_remove("crc32");
+    let Some(fields) = read_fields(file)? else { return Ok(()) };
     let whole = Some(encode(&fields));
     if versioned::bytes(file)? == whole && versioned::bytes(&copy_of(file))? == whole {
         return Ok(());

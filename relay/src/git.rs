@@ -36,9 +36,11 @@ mod uncommitted;
 
 use towline_proto::git::{Checkout, GitQuery};
 
+use self::baseline::Baseline;
 pub(crate) use self::bounds::Bounds;
 pub use self::fingerprints::sha256;
 pub use self::locating::is_checkout;
+use self::notes::{Note, WorktreeNote};
 use self::register::Register;
 pub(crate) use self::removal::Occupant;
 use self::session::Session;
@@ -95,10 +97,30 @@ impl Session<'_> {
     }
 }
 
+const WORKTREE_FOLDERS: [&str; 2] = [Baseline::FOLDER, WorktreeNote::FOLDER];
+
 impl Home {
     /// The folders of the worktrees that were made through this home and still exist.
     pub fn worktrees(&self) -> Result<Vec<String>> {
         made_through(&self.path)
+    }
+
+    /// The files that say which those are and what their results may hold, by their paths from the home.
+    pub fn worktree_files(&self) -> Vec<String> {
+        let names_in = |folder: &'static str| {
+            let entries = std::fs::read_dir(self.path.join(folder)).into_iter().flatten().flatten();
+            entries.map(move |entry| format!("{folder}/{}", entry.file_name().display()))
+        };
+        let all = WORKTREE_FOLDERS.into_iter().flat_map(names_in).chain([register::FILE.to_owned()]);
+        all.filter(|name| Self::is_worktree_file(name)).collect()
+    }
+
+    pub fn is_worktree_file(name: &str) -> bool {
+        let note = name.strip_suffix(".json").and_then(|name| name.split_once('/'));
+        name == register::FILE
+            || note.is_some_and(|(folder, key)| {
+                WORKTREE_FOLDERS.contains(&folder) && key.bytes().all(|byte| byte.is_ascii_hexdigit())
+            })
     }
 }
 

@@ -3,6 +3,7 @@
 //! ```text
 //! towline-backup 1
 //! {"createdAt":…,"files":{name: base64}}
+//! ./PATH <tab> JSON         once for each of the home's files about its worktrees
 //! KEY <tab> RECORD          once for each record, in order
 //! <tab> SHA-256 of all the lines before this one
 //! ```
@@ -19,12 +20,14 @@ use sha2::{Digest, Sha256};
 use towline_proto::calls::BackupReply;
 use towline_proto::store::{Direction, Source};
 use towline_proto::{Code, Error, Result, Time};
-use towline_relay::Home;
+use towline_relay::{Home, checked};
 
 const LEAD: &str = "towline-backup ";
 const VERSION: u32 = 1;
 /// Of a home, beside its store. Its identity comes last, since that makes a folder a home.
 pub(crate) const FILES: [&str; 3] = ["config.toml", "team-key.json", "home.json"];
+/// Before a file's path, in the place of a key.
+pub(super) const FILE_LEAD: &str = "./";
 const LONGEST_LINE: u64 = 64 << 20;
 
 #[derive(Serialize, Deserialize)]
@@ -67,11 +70,21 @@ fn write_lines(home: &Home, store: &dyn Source, path: &Path) -> io::Result<Backu
     let (mut out, mut hash) = (BufWriter::new(&mut draft), Sha256::new());
     let mut line = |parts: &[&[u8]]| {
         let line = [&parts.join(&b'\t')[..], b"\n"].concat();
+        if line.len() as u64 > LONGEST_LINE {
+            return Err(io::Error::other(format!("{} is over 64 MiB", parts[0].escape_ascii())));
+        }
         hash.update(&line);
         out.write_all(&line)
     };
     line(&[format!("{LEAD}{VERSION}").as_bytes()])?;
     line(&[&serde_json::to_vec(&header)?])?;
+    for name in home.worktree_files() {
+        let fields = checked::read_fields(&home.path.join(&name));
+        let fields = fields.or_else(|error| if checked::is_damage(&error) { Ok(None) } else { Err(error) });
+        if let Some(fields) = fields.map_err(io::Error::other)? {
+            line(&[format!("{FILE_LEAD}{name}").as_bytes(), &serde_json::to_vec(&fields)?])?;
+        }
+    }
     let (mut after, mut records) = (String::new(), 0);
     loop {
         // Short reads, since commits wait for each.

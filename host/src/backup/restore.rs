@@ -5,15 +5,16 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::SystemTime;
 
+use serde_json::Value;
 use towline_core::{FENCE_KEY, Loss, Tx};
 use towline_proto::calls::RestoreReply;
 use towline_proto::config::Config;
 use towline_proto::store::Batch;
 use towline_proto::{Code, Error, Name, Result};
-use towline_relay::Home;
+use towline_relay::{Home, checked};
 use towline_store::{Embedded, Fault, Fence, Store};
 
-use super::archive::{self, FILES, Header};
+use super::archive::{self, FILE_LEAD, FILES, Header};
 use crate::engine::setup;
 
 const BATCH_BYTES: usize = 4 << 20;
@@ -48,6 +49,19 @@ fn write_files(header: &Header, folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
+fn write_worktree_file(home: &Home, name: &str, json: &[u8]) -> Result<()> {
+    let json = serde_json::from_slice::<Value>(json)
+        .ok()
+        .filter(|it| it.is_object() && Home::is_worktree_file(name));
+    let json = json
+        .ok_or_else(|| Error::new(Code::InvalidBackup, format!("the backup's file {name:?} is damaged")))?;
+    let file = home.path.join(name);
+    file.parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .map_err(Error::io(format!("cannot make {}", file.display())))?;
+    checked::write(&file, &json)
+}
+
 fn fill_store(file: &Path, home: Home, by: Name) -> Result<RestoreReply> {
     let mut store = Embedded::open(&home.path)?;
     // Nobody else knows of this store yet.
@@ -56,6 +70,9 @@ fn fill_store(file: &Path, home: Home, by: Name) -> Result<RestoreReply> {
     };
     let (mut batch, mut bytes, mut records) = (Batch::new(), 0, 0);
     archive::read(file, |key, record| {
+        if let Some(name) = key.strip_prefix(FILE_LEAD) {
+            return write_worktree_file(&home, name, &record);
+        }
         (bytes, records) = (bytes + key.len() + record.len(), records + 1);
         batch.insert(key, Some(record));
         if bytes > BATCH_BYTES {

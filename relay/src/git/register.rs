@@ -7,7 +7,7 @@ use towline_proto::git::as_git_spells;
 use crate::checked;
 use crate::prelude::*;
 
-const FILE: &str = "worktrees.json";
+pub(super) const FILE: &str = "worktrees.json";
 const VERSION: u32 = 1;
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde_json::{Value, json};
 use towline_tests::{Fields, Rig, Shell, World, processes, wait_until};
 
+use crate::landing::{doing, project};
+
 const LEAD: &str = "lead@host";
 
 /// The host's machine, with a home that does not exist yet.
@@ -17,6 +19,29 @@ fn new_home(world: &World, name: &str) -> Shell {
 fn subjects(shell: &Shell) -> Vec<String> {
     let inbox = shell.ok("inbox --limit 10000");
     inbox.list("messages").iter().rev().map(|message| message.text("subject")).collect()
+}
+
+#[test]
+#[ignore = "needs git"]
+fn after_a_restore_a_worktree_keeps_copied_files_out_of_its_next_result_and_is_cleaned() {
+    let world = World::new();
+    let (repo, file) = (project(&world), world.path("host.backup"));
+    repo.sh("echo TOKEN=hush >.env").exits(0);
+    repo.ok("repo set --copy .env");
+    repo.ok(doing("uses", "--wait", "wc -l <.env >>count"));
+    repo.until("worker-list", "workers.0.projection.liveness.verdict", "exited");
+    world.ok(["host", "backup", &file]);
+    world.ok("host stop");
+
+    let restored = repo.with("TOWLINE_HOME", world.path("restored"));
+    restored.ok(["host", "restore", &file]);
+    restored.ok("revise uses Again");
+    restored.ok("wait uses");
+    assert_eq!(restored.ok("diff").each("files", "path"), ["count"]);
+    restored.ok("land uses");
+    assert_eq!(restored.sh("git grep -q hush $(git rev-list --all)").status, 1);
+    restored.ok("clean");
+    assert_eq!(restored.sh("git worktree list").stdout.lines().count(), 1);
 }
 
 #[test]
