@@ -40,6 +40,25 @@ impl World {
         Self { root, shell }
     }
 
+    /// A world whose host and relays run the binary `released` until [`World::upgrade`].
+    pub fn until_upgraded(released: impl AsRef<Path>) -> Self {
+        let mut world = Self::new();
+        world.shell.program = world.root.join("bin/towline");
+        world.install(released.as_ref());
+        world
+    }
+
+    /// Upgrades as a user does, while workers run on.
+    pub fn upgrade(&self) {
+        self.install(&binary());
+        self.ok("host stop");
+    }
+
+    fn install(&self, binary: &Path) {
+        fs::remove_file(&self.shell.program).and_then(|()| symlink(binary, &self.shell.program)).unwrap();
+        self.script("relay-binary", &format!("exec '{}' \"$@\"", binary.display()));
+    }
+
     pub fn root(&self) -> &Path {
         &self.root
     }

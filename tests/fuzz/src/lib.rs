@@ -1,7 +1,10 @@
-//! A seeded mutation fuzzer. [`cases`] runs a property many times, and each [`Case`] makes its
-//! inputs from samples. It depends on no part of Towline, so a private parser's own tests can use it.
+//! Fuzzing. [`cases`] runs a property many times, and each [`Case`] makes its inputs from samples: by seeded changes,
+//! or under `scripts/fuzz` as libFuzzer chooses. It depends on no part of Towline, so a private parser's own tests can
+//! use it.
 
 mod bytes;
+#[cfg(feature = "guided")]
+mod guided;
 mod json;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -14,6 +17,10 @@ const CASES: u64 = 400;
 
 pub struct Case {
     pub random: fastrand::Rng,
+    /// Apart, so that a seed makes the same choices whoever makes the inputs.
+    changes: fastrand::Rng,
+    /// The inputs that libFuzzer has made, last first.
+    given: Option<Vec<Vec<u8>>>,
     /// Shown if the case fails.
     inputs: Vec<Vec<u8>>,
 }
@@ -30,6 +37,8 @@ pub fn cases_costing(cost: u64, mut property: impl FnMut(&mut Case)) {
         Some(seed) => seed..=seed,
         None => 1..=setting("TOWLINE_FUZZ_CASES").unwrap_or(CASES).div_ceil(cost),
     };
+    #[cfg(feature = "guided")]
+    let mut corpus = guided::Corpus::if_chosen();
     for seed in seeds {
         let mut case = Case::new(seed);
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| property(&mut case))) {
@@ -39,12 +48,17 @@ pub fn cases_costing(cost: u64, mut property: impl FnMut(&mut Case)) {
             eprintln!("replay it with TOWLINE_FUZZ_SEED={seed}");
             resume_unwind(panic);
         }
+        #[cfg(feature = "guided")]
+        corpus.iter_mut().for_each(|corpus| corpus.add(seed, &case));
     }
+    #[cfg(feature = "guided")]
+    corpus.into_iter().for_each(|corpus| corpus.explore(&mut property));
 }
 
 impl Case {
     fn new(seed: u64) -> Self {
-        Self { random: fastrand::Rng::with_seed(seed), inputs: Vec::new() }
+        let [random, changes] = [seed, !seed].map(fastrand::Rng::with_seed);
+        Self { random, changes, given: None, inputs: Vec::new() }
     }
 
     /// One of the samples, changed in a few places.
@@ -59,9 +73,12 @@ impl Case {
 
     /// `sample` with a few changes, some of them taken from `donors`. JSON mostly stays JSON.
     pub fn changed(&mut self, sample: &[u8], donors: &[impl AsRef<[u8]>]) -> Vec<u8> {
-        let mut input = sample.to_vec();
-        for _ in 0..*self.pick(&[1, 1, 1, 2, 2, 3, 6]) {
-            let (donor, random) = (self.pick(donors).as_ref(), &mut self.random);
+        let (mut input, random) = (sample.to_vec(), &mut self.changes);
+        if let Some(given) = &mut self.given {
+            return given.pop().unwrap_or(input);
+        }
+        for _ in 0..random.choice([1, 1, 1, 2, 2, 3, 6]).unwrap() {
+            let donor = random.choice(donors).unwrap().as_ref();
             if random.u8(..5) == 0 || !json::change(random, &mut input, donor) {
                 bytes::change(random, &mut input, donor);
             }

@@ -9,6 +9,7 @@ mod fleet;
 mod gauges;
 mod log;
 mod mishaps;
+mod night;
 mod sabotage;
 mod takeovers;
 mod work;
@@ -42,6 +43,8 @@ struct Campaign {
     length: Duration,
     /// Workers' calls a second, all told.
     rate: f64,
+    /// From one fault to the next, on average.
+    gap: Duration,
     stage: Mutex<Stage>,
     staged: Condvar,
     /// Seats that have had a worker, and seats that are still in use.
@@ -50,12 +53,13 @@ struct Campaign {
 }
 
 impl Campaign {
-    fn from_environment() -> Self {
+    fn from_environment(usual_gap_ms: u64) -> Self {
         let setting = |name: &str| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
         Self {
             seed: setting("TOWLINE_FAULT_SEED").unwrap_or(1),
             length: Duration::from_secs(setting("TOWLINE_FAULT_SECONDS").unwrap_or(60)),
             rate: setting("TOWLINE_FAULT_RATE").unwrap_or(20) as f64,
+            gap: Duration::from_millis(setting("TOWLINE_FAULT_GAP_MS").unwrap_or(usual_gap_ms)),
             stage: Mutex::new(Stage::Running),
             staged: Condvar::new(),
             ready: AtomicUsize::new(0),
@@ -144,16 +148,17 @@ impl Campaign {
 fn as_root_nothing_acknowledged_is_lost_doubled_or_miscredited_whatever_fails() {
     /// What a daemon opens for its first worker and keeps: the spools' watcher.
     const KEPT_DESCRIPTORS: usize = 4;
-    let (campaign, fleet) = (Campaign::from_environment(), Fleet::new());
+    let (campaign, fleet) = (Campaign::from_environment(mishaps::USUAL_GAP_MS), Fleet::new());
     println!("TOWLINE_FAULT_SEED={} in {}", campaign.seed, fleet.world.root().display());
     let at_rest =
         || Vec::from_iter(fleet.sites.iter().map(|site| wait_for("a daemon", || gauges::read(site))));
     let before = at_rest();
 
-    let struck = campaign.run(&fleet, || mishaps::inflict(&campaign, &fleet));
+    let struck =
+        campaign.run(&fleet, || mishaps::inflict(&campaign, &fleet, &Kind::OF_CALLS, campaign.last_kill()));
     println!("faults: {struck:?}");
     let evidence = examine(&fleet);
-    assert!(Kind::ALL.iter().all(|kind| struck.get(kind) > Some(&0)), "a kind of fault never struck");
+    assert!(Kind::OF_CALLS.iter().all(|kind| struck.get(kind) > Some(&0)), "a kind of fault never struck");
     let machines = fleet.lead().ok("team list")["members"][0].take();
     assert_eq!(machines.list("machines").iter().filter(|machine| machine["via"] == "quic").count(), 2);
 
@@ -176,7 +181,7 @@ fn as_root_nothing_acknowledged_is_lost_doubled_or_miscredited_whatever_fails() 
 #[test]
 #[ignore = "needs root, sshd, cc and PostgreSQL"]
 fn as_root_nothing_is_lost_doubled_or_miscredited_through_takeovers() {
-    let (campaign, fleet) = (Campaign::from_environment(), Fleet::new());
+    let (campaign, fleet) = (Campaign::from_environment(mishaps::USUAL_GAP_MS), Fleet::new());
     println!("TOWLINE_FAULT_SEED={} in {}", campaign.seed, fleet.world.root().display());
     let count = std::env::var("TOWLINE_FAULT_TAKEOVERS").map_or(3, |text| text.parse().unwrap());
     let database = takeovers::Database::under(&fleet);

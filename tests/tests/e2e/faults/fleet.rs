@@ -35,14 +35,19 @@ pub(super) struct Fleet {
 
 impl Fleet {
     pub(super) fn new() -> Self {
-        let mut fleet = Self { sites: Vec::new(), world: World::new() };
+        Self::of(World::new(), &MACHINES, Disk::new)
+    }
+
+    /// `names` are the first few of [`MACHINES`].
+    pub(super) fn of(world: World, names: &[&'static str], disk: fn(&World, &str) -> Disk) -> Self {
+        let mut fleet = Self { sites: Vec::new(), world };
         let mut door = None;
-        for name in MACHINES {
+        for &name in names {
             let world = &fleet.world;
-            let (disk, clock) = (Disk::new(world, name), Clock::new(world, name));
+            let (disk, clock) = (disk(world, name), Clock::new(world, name));
             let (shell, link) = match name {
                 "host" => {
-                    door = Some(clock.on(world).ok("team listen 127.0.0.1:0").text("listening.address"));
+                    clock.on(world).ok("host start");
                     (clock.on(world), Link::Own)
                 }
                 "builtin" | "openssh" => {
@@ -57,7 +62,9 @@ impl Fleet {
                     )
                 }
                 _ => {
-                    let network = UdpProxy::before(door.as_ref().unwrap().parse().unwrap());
+                    let door = door
+                        .get_or_insert_with(|| world.ok("team listen 127.0.0.1:0").text("listening.address"));
+                    let network = UdpProxy::before(door.parse().unwrap());
                     let address = network.address.to_string();
                     let ticket = JoinTicket { address, ..world.invite("admin").parse().unwrap() };
                     let shell = clock.on(&world.elsewhere(name));
@@ -112,25 +119,49 @@ impl Site {
 }
 
 /// Holds a machine's whole home.
-pub(super) struct Disk(Mount);
+pub(super) struct Disk {
+    mount: Mount,
+    is_in_memory: bool,
+}
 
 impl Disk {
     pub(super) fn new(world: &World, name: &str) -> Self {
-        Self(world.mount(name, &format!("-t tmpfs -o {ROOMY},mode=755 towline")))
+        Self {
+            mount: world.mount(name, &format!("-t tmpfs -o {ROOMY},mode=755 towline")),
+            is_in_memory: true,
+        }
     }
 
-    /// Shrinks it to a little over what it holds, and fills the rest.
+    pub(super) fn ext4(world: &World, name: &str) -> Self {
+        let image = world.path(&format!("{name}.img"));
+        world
+            .administer(&format!("truncate -s 2G {image} && mkfs.ext4 -q -m 0 -E lazy_journal_init {image}"));
+        Self { mount: world.mount(name, &format!("-o loop,noinit_itable {image}")), is_in_memory: false }
+    }
+
+    /// Leaves it a little over what it holds, and fills the rest.
     pub(super) fn fill(&self, world: &World) {
-        let point = self.0.0.display();
+        let point = self.mount.0.display();
         wait_until("the disk to shrink", || {
-            let space = rustix::fs::statvfs(&self.0.0).unwrap();
-            let size = (space.f_blocks - space.f_bfree) * space.f_frsize + (1 << 20);
-            world.sh(&format!("mount -o remount,size={size} {point}")).status == 0
+            let space = rustix::fs::statvfs(&self.mount.0).unwrap();
+            let [used, free] = [space.f_blocks - space.f_bfree, space.f_bavail].map(|it| it * space.f_frsize);
+            let shrink = match self.is_in_memory {
+                true => format!("mount -o remount,size={} {point}", used + (1 << 20)),
+                false => format!(
+                    "rm -f {point}/filler; fallocate -l {} {point}/filler",
+                    free.max(2 << 20) - (1 << 20)
+                ),
+            };
+            world.sh(&shrink).status == 0
         });
-        world.sh(&format!("cat /dev/zero >{point}/filler")).exits(1);
+        world.sh(&format!("cat /dev/zero >>{point}/filler")).exits(1);
     }
 
     pub(super) fn free(&self, world: &World) {
-        world.administer(&format!("mount -o remount,{ROOMY} {0} && rm {0}/filler", self.0.0.display()));
+        let point = self.mount.0.display();
+        if self.is_in_memory {
+            world.administer(&format!("mount -o remount,{ROOMY} {point}"));
+        }
+        world.administer(&format!("rm {point}/filler"));
     }
 }

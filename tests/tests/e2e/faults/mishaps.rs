@@ -7,9 +7,11 @@ use fastrand::Rng;
 use towline_tests::processes::Signal;
 
 use super::Campaign;
-use super::fleet::{Fleet, Link, MACHINES, Site};
+use super::fleet::{Fleet, Link, Site};
+use super::night::harm;
 
-const CALLS_A_MISHAP: f64 = 45.0;
+/// With another gap, faults last longer or shorter in proportion.
+pub(super) const USUAL_GAP_MS: u64 = 2250;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Kind {
@@ -21,11 +23,39 @@ pub(super) enum Kind {
     Degrade,
     FillDisk,
     JumpClock,
+    KillKeeper,
+    KillWorker,
+    FlipBit,
+    DeleteFile,
+    /// The daemon may open only a few more.
+    LimitFiles,
+    SpendQuota,
+    MoveHost,
+    Restore,
 }
 
 impl Kind {
-    pub(super) const ALL: [Self; 6] =
+    /// Those that must cost no call and no worker.
+    pub(super) const OF_CALLS: [Self; 6] =
         [Self::Kill, Self::Freeze, Self::Cut, Self::Degrade, Self::FillDisk, Self::JumpClock];
+    pub(super) const OF_WORK: [Self; 8] = [
+        Self::KillKeeper,
+        Self::KillWorker,
+        Self::FlipBit,
+        Self::DeleteFile,
+        Self::LimitFiles,
+        Self::SpendQuota,
+        Self::MoveHost,
+        Self::Restore,
+    ];
+
+    fn can_strike(self, site: usize) -> bool {
+        if matches!(self, Self::MoveHost | Self::Restore) {
+            site == 0
+        } else {
+            site > 0 || !self.is_of_link()
+        }
+    }
 
     fn is_of_link(self) -> bool {
         matches!(self, Self::Cut | Self::Degrade)
@@ -43,13 +73,13 @@ struct Mishap {
 }
 
 /// Deals from a deck with each kind for each machine, so that a short campaign meets nearly all.
-fn plan(campaign: &Campaign) -> Vec<Mishap> {
+fn plan(campaign: &Campaign, sites: usize, kinds: &[Kind], last_kill: Duration) -> Vec<Mishap> {
     let mut random = Rng::with_seed(campaign.seed);
     let (mut plan, mut deck, mut from) = (Vec::<Mishap>::new(), Vec::new(), Duration::ZERO);
     while from < campaign.length {
         if deck.is_empty() {
-            deck.extend(Kind::ALL.iter().flat_map(|kind| (0..MACHINES.len()).map(|site| (*kind, site))));
-            deck.retain(|(kind, site)| *site > 0 || !kind.is_of_link());
+            deck.extend(kinds.iter().flat_map(|kind| (0..sites).map(|site| (*kind, site))));
+            deck.retain(|(kind, site)| kind.can_strike(*site));
             random.shuffle(&mut deck);
         }
         let (kind, site) = deck.pop().unwrap();
@@ -57,24 +87,31 @@ fn plan(campaign: &Campaign) -> Vec<Mishap> {
             let alike = other.kind == kind || (other.kind.is_of_link() && kind.is_of_link());
             other.site == site && other.until >= from && alike
         };
-        if plan.iter().any(clashes) || (kind == Kind::Kill && from > campaign.last_kill()) {
+        if plan.iter().any(clashes) || (kind == Kind::Kill && from > last_kill) {
             from += Duration::from_millis(100);
             continue;
         }
         // Most outlast a caller's patience, and some that of a link too.
         let lasts = if random.u8(..6) == 0 { random.u64(16_000..20_000) } else { random.u64(300..6000) };
-        let until = campaign.length.min(from + Duration::from_millis(lasts));
+        let until = campaign.length.min(from + campaign.gap * lasts as u32 / USUAL_GAP_MS as u32);
         let seconds_ahead =
             random.choice([30, 3600, 3 * 24 * 3600]).unwrap() * random.choice([-1, 1]).unwrap();
         plan.push(Mishap { kind, site, from, until, seconds_ahead });
-        from += Duration::from_secs_f64(2.0 * random.f64() * CALLS_A_MISHAP / campaign.rate);
+        from += campaign.gap.mul_f64(2.0 * random.f64());
     }
     plan
 }
 
 /// Runs for the campaign's length, and leaves everything mended. Gives how often each kind struck.
-pub(super) fn inflict(campaign: &Campaign, fleet: &Fleet) -> BTreeMap<Kind, usize> {
-    let plan = plan(campaign);
+pub(super) fn inflict(
+    campaign: &Campaign,
+    fleet: &Fleet,
+    kinds: &[Kind],
+    last_kill: Duration,
+) -> BTreeMap<Kind, usize> {
+    let (plan, mut random) =
+        (plan(campaign, fleet.sites.len(), kinds, last_kill), Rng::with_seed(campaign.seed));
+    let mut hosting = harm::Hosting::default();
     let mut steps = Vec::from_iter(
         plan.iter().enumerate().flat_map(|(n, mishap)| [(mishap.from, false, n), (mishap.until, true, n)]),
     );
@@ -88,7 +125,7 @@ pub(super) fn inflict(campaign: &Campaign, fleet: &Fleet) -> BTreeMap<Kind, usiz
         let Mishap { kind, site, seconds_ahead, .. } = plan[n];
         let site = &fleet.sites[site];
         diary.note(&format!("{kind:?} {} {}", site.name, if mending { "ends" } else { "begins" }));
-        let mut hit = !mending;
+        let mut hit = !mending && kind != Kind::Restore;
         match (kind, mending) {
             (Kind::Kill | Kind::Freeze, false) => {
                 let signal = if kind == Kind::Kill { Signal::KILL } else { Signal::STOP };
@@ -102,6 +139,22 @@ pub(super) fn inflict(campaign: &Campaign, fleet: &Fleet) -> BTreeMap<Kind, usiz
             (Kind::FillDisk, false) => site.disk.fill(&fleet.world),
             (Kind::FillDisk, true) => site.disk.free(&fleet.world),
             (Kind::JumpClock, _) => site.clock.set(if mending { 0 } else { seconds_ahead }),
+            (Kind::KillKeeper | Kind::KillWorker, false) => {
+                hit = harm::kill_worker(fleet, site, kind == Kind::KillKeeper, &mut random);
+            }
+            (Kind::FlipBit | Kind::DeleteFile, false) => {
+                let file = harm::damage_file(site, kind == Kind::DeleteFile, &mut random);
+                hit = file.inspect(|file| diary.note(file)).is_some();
+            }
+            (Kind::LimitFiles, _) => hit &= harm::limit_files(site, (!mending).then(|| random.usize(..8))),
+            (Kind::SpendQuota, _) => harm::spend_quota(fleet, site, !mending),
+            (Kind::MoveHost, false) => hosting.begin_move(fleet),
+            (Kind::Restore, false) => hosting.begin_backup(fleet),
+            (Kind::Restore, true) => hit = hosting.restore(fleet),
+            (
+                Kind::KillKeeper | Kind::KillWorker | Kind::FlipBit | Kind::DeleteFile | Kind::MoveHost,
+                true,
+            ) => {}
         }
         *struck.entry(kind).or_default() += usize::from(hit);
     }

@@ -51,8 +51,8 @@ fn a_backup_that_was_edited_and_summed_again_is_restored_whole_or_not_at_all() {
 
 #[test]
 fn a_config_is_read_or_refused_with_a_line_that_it_has() {
-    let (world, samples) = (World::new(), [fixture("config/v1/config.toml")]);
-    let home = Home::make_host(&world.home()).unwrap();
+    let (folder, samples) = (tempfile::tempdir().unwrap(), [fixture("config/v1/config.toml")]);
+    let home = Home::make_host(folder.path()).unwrap();
     cases(|case| {
         let bytes = case.bytes(&samples);
         fs::write(home.config_file(), &bytes).unwrap();
