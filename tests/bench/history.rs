@@ -23,6 +23,8 @@ struct Filled {
     tasks: usize,
     peak_memory: f64,
     rate: f64,
+    /// What the home grew by while it took the messages, and how much of that is sled's.
+    mail_disk: [u64; 2],
 }
 
 /// Gives `reader` a run with the workers that `worker-list` shows.
@@ -42,16 +44,25 @@ fn fill(shell: &Shell, messages: usize, tasks: usize) -> Filled {
     let reader = shell.named("reader");
     let names: Vec<_> = (1..RUNS).map(|number| format!("coordinator{number}")).collect();
     names.iter().for_each(|name| drop(shell.named(name).new_run()));
+    let disk = || [shell.home(), shell.home().join("store")].map(|folder| gauges::disk_use(&folder));
+    let before = disk();
     let (slices, mut rates) = (10, Samples::default());
     for slice in 1..=slices {
         for name in names.iter().map(String::as_str).chain(["reader"]) {
             rates.0.push(Call::send_prose(shell, name, BODY).commit(messages / RUNS / slices));
         }
-        Call::new(&reader, "task-create", json!({"spec": "Write the lexer"})).commit(tasks / slices);
         while !untimed(&reader, "check --take").contains("No new mail") {}
         eprintln!("  filled {slice} of {slices}; the host has {:.0} MB", gauges::memory(shell.host_pid()));
     }
-    Filled { messages, tasks, peak_memory: gauges::peak_memory(shell.host_pid()), rate: rates.median() }
+    let mail_disk = [0, 1].map(|part| disk()[part] - before[part]);
+    Call::new(&reader, "task-create", json!({"spec": "Write the lexer"})).commit(tasks);
+    Filled {
+        messages,
+        tasks,
+        peak_memory: gauges::peak_memory(shell.host_pid()),
+        rate: rates.median(),
+        mail_disk,
+    }
 }
 
 pub(crate) fn calls(setup: &Setup, table: &mut Table) {
@@ -68,7 +79,7 @@ pub(crate) fn calls(setup: &Setup, table: &mut Table) {
             filled
         }
     };
-    let Filled { messages, tasks, peak_memory, rate } = filled;
+    let Filled { messages, tasks, peak_memory, rate, mail_disk } = filled;
     let (disk, start) = (gauges::disk_use(&large.home()) as f64, Instant::now());
     untimed(&large, "whoami");
     let reopening = start.elapsed().as_secs_f64();
@@ -95,10 +106,9 @@ pub(crate) fn calls(setup: &Setup, table: &mut Table) {
     let measured = format!("At most {peak_memory:.0} MB while filling, and {reopened:.0} MB on reopening");
     table.target("That host's memory", "Under 250 MB", measured, peak_memory.max(reopened) < 250.0);
     table.figure("Filling the large store", format!("{rate:.0} sends a second"));
-    let each = disk / messages as f64 / 1e3;
-    let parts = ["store", "recovery"].map(|part| gauges::disk_use(&large.home().join(part)) as f64 / 1e6);
-    let measured =
-        format!("{each:.2} kB, with {:.0} MB in sled and {:.0} MB in the recovery copy", parts[0], parts[1]);
+    table.figure("Its home, with the tasks", format!("{:.0} MB", disk / 1e6));
+    let [each, in_sled] = mail_disk.map(|bytes| bytes as f64 / messages as f64 / 1e3);
+    let measured = format!("{each:.2} kB, of which {in_sled:.2} kB are in sled");
     table.target(&format!("Disk for each stored message of {BODY} bytes"), "1 kB", measured, each <= 1.0);
     let work = format!("Serving again after a kill, with {messages} messages");
     table.target(&work, "1 s", format!("{reopening:.2} s"), reopening <= 1.0);

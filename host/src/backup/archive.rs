@@ -10,7 +10,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -21,6 +21,7 @@ use towline_proto::calls::BackupReply;
 use towline_proto::store::{Direction, Source};
 use towline_proto::{Code, Error, Result, Time};
 use towline_relay::{Home, checked};
+use towline_store::Paced;
 
 const LEAD: &str = "towline-backup ";
 const VERSION: u32 = 1;
@@ -66,8 +67,8 @@ fn write_lines(home: &Home, store: &dyn Source, path: &Path) -> io::Result<Backu
         header.files.insert(name.into(), BASE64_STANDARD.encode(fs::read(home.path.join(name))?));
     }
     let folder = path.parent().unwrap_or(path);
-    let mut draft = tempfile::Builder::new().prefix(".towline-backup").tempfile_in(folder)?;
-    let (mut out, mut hash) = (BufWriter::new(&mut draft), Sha256::new());
+    let draft = tempfile::Builder::new().prefix(".towline-backup").tempfile_in(folder)?;
+    let (mut out, mut hash) = (Paced::writer(draft.as_file()), Sha256::new());
     let mut line = |parts: &[&[u8]]| {
         let line = [&parts.join(&b'\t')[..], b"\n"].concat();
         if line.len() as u64 > LONGEST_LINE {

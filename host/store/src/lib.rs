@@ -4,10 +4,12 @@
 mod embedded;
 mod mark;
 mod memory;
+mod paced;
 mod postgres;
 mod store;
 
 pub use embedded::Embedded;
 pub use memory::Memory;
+pub use paced::Paced;
 pub use postgres::{Candidate, Database, Head, LAPSE, Lease, Postgres};
 pub use store::{Fault, Fence, Snapshot, Store};

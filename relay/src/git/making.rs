@@ -177,7 +177,8 @@ async fn add(git: &Git, Made { path, branch, base, .. }: &Made) -> Result<()> {
     if git.commit(&full).await?.as_ref() != Some(base) {
         git.run(&["update-ref", "--no-deref", &full, base, ""]).await?;
     }
-    git.run(&["worktree", "add", "--quiet", "--no-checkout", "--", path, branch]).await.map(drop)
+    // The branch is new, and unforced git would read every worktree once more to see that none has it.
+    git.run(&["worktree", "add", "--quiet", "--force", "--no-checkout", "--", path, branch]).await.map(drop)
 }
 
 /// The folder for a repository's worktrees, whether it is there or not.

@@ -61,7 +61,19 @@ impl Session<'_> {
     /// An unpacking that failed may have left the commit without its files or its history.
     async fn holds(&self, depot: &RepoFolder, commit: &Commit) -> Result<bool> {
         let git = self.git(&depot.folder).slow();
-        let whole = ["rev-list", "--objects", "--quiet", commit.as_str(), "--not", "--all", "--"];
+        if git.is_ancestor(commit.as_str(), "HEAD").await.unwrap_or(false) {
+            return Ok(true);
+        }
+        let whole = [
+            "rev-list",
+            "--single-worktree",
+            "--objects",
+            "--quiet",
+            commit.as_str(),
+            "--not",
+            "--all",
+            "--",
+        ];
         Ok(git.commit(commit.as_str()).await?.is_some() && git.run(&whole).await.is_ok())
     }
 

@@ -26,7 +26,7 @@ const LAYOUT: [(&str, &str); 6] = [
         "kv model tables context prelude records auth calls mail work transfer workers scheduler landing summary github pulls alerts admin \
          verbs runtime",
     ),
-    ("host/store", "store mark memory embedded postgres"),
+    ("host/store", "store mark memory paced embedded postgres"),
     ("host", "engine dial links github alerts backup hosting serve"),
     ("cli", "os client output command args attach daemon verb prelude dashboard mcp demo commands registry"),
 ];

@@ -5,7 +5,7 @@
 //! is about to drop its commits, which keeps the copy off the path of a call.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
+use std::io::{self, BufReader, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,6 +19,7 @@ use super::compression::{compress, decompress};
 use super::folder::RECOVERY;
 use super::journal;
 use crate::memory::Memory;
+use crate::paced::Paced;
 use crate::store::Snapshot;
 
 const HEAD: &[u8] = b"towline-recovery 1\n";
@@ -313,8 +314,8 @@ fn write_image(folder: &Path, at: u64, store: &dyn Source, is_closing: &AtomicBo
     const SPARED: u64 = 2 * super::folder::ROOM_TO_OPEN;
     /// An image this small is finished even by a host that is stopping.
     const QUICK: usize = 1 << 20;
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    let (mut file, mut after, mut size) = (BufWriter::new(draft.as_file_mut()), String::new(), 0);
+    let draft = tempfile::NamedTempFile::new_in(folder)?;
+    let (mut file, mut after, mut size) = (Paced::writer(draft.as_file()), String::new(), 0);
     file.write_all(HEAD)?;
     loop {
         // Short reads, since commits wait for each.
@@ -332,7 +333,8 @@ fn write_image(folder: &Path, at: u64, store: &dyn Source, is_closing: &AtomicBo
             return Err(io::ErrorKind::StorageFull.into());
         }
     }
-    file.into_inner()?.sync_data()?;
+    file.flush()?;
+    drop(file);
     let image = Part::Image { at };
     draft.persist(image.path(folder))?;
     sync(folder)?;
