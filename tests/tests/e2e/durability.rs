@@ -272,7 +272,8 @@ fn a_damaged_or_vanished_store_is_rebuilt_or_else_refused_and_left_untouched() {
     let world = World::new();
     world.ok("run-create --objective survive");
     stop_host(&world);
-    for spec in ["first", "marked-for-damage", "last"] {
+    // A long record is never compressed.
+    for spec in ["first", &"marked-for-damage".repeat(200), "last"] {
         world.ok(["task-create", "--spec", spec]);
     }
     // A start moves the journal's commits into sled.

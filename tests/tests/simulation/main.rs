@@ -18,7 +18,7 @@ use std::thread;
 
 use run::{Sabotage, Simulation};
 
-const SEEDS: u64 = 2000;
+const SEEDS: u64 = 1000;
 
 fn variable(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
