@@ -28,9 +28,21 @@ pub(crate) struct Baseline {
     pub(super) filters: BTreeMap<String, Option<String>>,
     /// The files that the check names, by their paths from the folder.
     pub(super) scripts: BTreeMap<String, String>,
-    /// A merge into the worktree that is under way: what it held, what it is to hold, and the branch's tip.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) update: Option<[Commit; 3]>,
+    pub(super) update: Option<Update>,
+}
+
+/// A merge into the worktree that is under way.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Update {
+    /// What it held, and what it is to hold.
+    pub(super) own: Commit,
+    pub(super) merged: Commit,
+    /// What the task's changes are then counted from.
+    pub(super) start: Commit,
+    /// Those of the conflicts that it lays out.
+    pub(super) sides: Vec<Commit>,
+    pub(super) is_guarded: bool,
 }
 
 impl Note for Baseline {
@@ -100,6 +112,8 @@ impl Session<'_> {
             Some(earlier) => earlier,
             None => self.survey(folder).await?,
         };
+        // Half of a merge would pass for the worker's own changes.
+        self.finish_update(folder, task, &mut baseline).await?;
         for (_, script) in verify.map(|verify| baseline.scripts_of(folder, verify)).unwrap_or_default() {
             let now = fingerprint(&folder.join(&script));
             baseline.scripts.entry(script).or_insert(now);

@@ -4,7 +4,7 @@
 use towline_proto::TaskId;
 use towline_proto::transfer::{Commit, Conflicts, RepoFolder};
 
-use crate::git::baseline::Baseline;
+use crate::git::baseline::{Baseline, Update};
 use crate::git::fingerprints::{GitPath, fingerprint};
 use crate::git::notes::WorktreeNote;
 use crate::git::session::Session;
@@ -30,37 +30,42 @@ impl Session<'_> {
         };
         let real = self.depot(&RepoFolder { folder: top.to_owned(), ..depot.clone() }).await?;
         let apart = self.apart(&real, tip).await?;
-        self.finish_update(depot, task, top, &mut baseline).await?;
+        self.finish_update(folder, task, &mut baseline).await?;
 
-        let mut note = self.note::<WorktreeNote>(top).await?.unwrap_or_default();
+        let note = self.note::<WorktreeNote>(top).await?.unwrap_or_default();
         let gone = || Error::new(Code::GitFailed, format!("{top} has no commit"));
         let own = self.work(depot, Some(task)).await?.ok_or_else(gone)?.commit;
         let since = baseline.base().filter(|_| base.is_none());
         let (theirs, mut found) = (merges::after(&apart, tip, since).await?, Conflicts::default());
         let merged = merges::commits(&apart, [&own, &theirs], "the branch", Some(&mut found)).await?;
         let merged = merged.map_err(|why| Error::new(Code::GitFailed, why))?;
-        note.conflicting.extend(found.sides);
-        let open = conflicts::between(&apart, merged.as_str(), &note.conflicting).await?;
-        self.set_note(top, note).await?;
+        let sides = Vec::from_iter(note.conflicting.into_iter().chain(found.sides));
+        let open = conflicts::between(&apart, merged.as_str(), &sides).await?;
 
-        baseline.update = Some([own, merged, base.unwrap_or(tip).clone()]);
+        let start = base.unwrap_or(tip).clone();
+        baseline.update = Some(Update { own, merged, start, sides, is_guarded: depot.guarded });
         self.set_baseline(folder, task, baseline.clone()).await?;
-        self.finish_update(depot, task, top, &mut baseline).await?;
+        self.finish_update(folder, task, &mut baseline).await?;
         Ok(open.into_iter().collect())
     }
 
     /// Carries out the update that is written down, if there is one. It is safe to repeat.
-    async fn finish_update(
+    pub(in crate::git) async fn finish_update(
         &self,
-        depot: &RepoFolder,
+        folder: &Path,
         task: &TaskId,
-        top: &str,
         baseline: &mut Baseline,
     ) -> Result<()> {
-        let Some([own, merged, tip]) = baseline.update.take() else { return Ok(()) };
-        let folder = Path::new(&depot.folder);
-        let filters = self.filters_as_begun(top, Some(baseline), depot.guarded).await?;
-        let scripts = depot.guarded.then_some(baseline.start.as_ref());
+        let Some((Update { own, merged, start, sides, is_guarded }, top)) =
+            baseline.update.take().zip(baseline.top.clone())
+        else {
+            return Ok(());
+        };
+        let top = &*top.to_string_lossy();
+        let note = self.note::<WorktreeNote>(top).await?.unwrap_or_default();
+        self.set_note(top, WorktreeNote { conflicting: sides, ..note }).await?;
+        let filters = self.filters_as_begun(top, Some(baseline), is_guarded).await?;
+        let scripts = is_guarded.then_some(baseline.start.as_ref());
         let staging = self.staging(top.as_ref(), filters, None, scripts).await?;
         let git = staging.git.clone();
         let as_given = Vec::from_iter(
@@ -81,7 +86,7 @@ impl Session<'_> {
 
         // What the branch did to the check's scripts is not the worker's doing.
         as_given.into_iter().for_each(|(file, then)| *then = fingerprint(&folder.join(file)));
-        (baseline.start, baseline.builds_on, baseline.latest) = (Some(tip), None, Some(merged));
+        (baseline.start, baseline.builds_on, baseline.latest) = (Some(start), None, Some(merged));
         self.set_baseline(folder, task, baseline.clone()).await
     }
 }
