@@ -108,12 +108,10 @@ impl Session<'_> {
 
     /// Comes before a worker is given its task. An error means that no result could be taken there.
     pub(crate) async fn begin(&self, folder: &Path, task: &TaskId, verify: Option<&Verify>) -> Result<()> {
-        let mut baseline = match self.baseline(folder, task).await? {
+        let mut baseline = match self.updated_baseline(folder, task).await? {
             Some(earlier) => earlier,
             None => self.survey(folder).await?,
         };
-        // Half of a merge would pass for the worker's own changes.
-        self.finish_update(folder, task, &mut baseline).await?;
         for (_, script) in verify.map(|verify| baseline.scripts_of(folder, verify)).unwrap_or_default() {
             let now = fingerprint(&folder.join(&script));
             baseline.scripts.entry(script).or_insert(now);

@@ -74,7 +74,9 @@ impl Session<'_> {
         evidence: &mut Evidence,
     ) -> Result<Vec<Commit>> {
         let baseline = match task {
-            Some(task) => self.baseline(folder, task).await?.filter(|baseline| baseline.top.is_some()),
+            Some(task) => {
+                self.updated_baseline(folder, task).await?.filter(|baseline| baseline.top.is_some())
+            }
             None => None,
         };
         let baseline = baseline.as_ref();

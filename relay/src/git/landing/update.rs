@@ -49,13 +49,24 @@ impl Session<'_> {
         Ok(open.into_iter().collect())
     }
 
-    /// Carries out the update that is written down, if there is one. It is safe to repeat.
-    pub(in crate::git) async fn finish_update(
+    /// The baseline, once any update that was cut short is finished. Half of one would pass for the worker's changes.
+    pub(in crate::git) async fn updated_baseline(
         &self,
         folder: &Path,
         task: &TaskId,
-        baseline: &mut Baseline,
-    ) -> Result<()> {
+    ) -> Result<Option<Baseline>> {
+        let baseline = self.baseline(folder, task).await?;
+        if baseline.as_ref().is_none_or(|it| it.update.is_none()) {
+            return Ok(baseline);
+        }
+        let turn = self.worktrees.turn(task.as_str());
+        let _updating = turn.lock().await;
+        let Some(mut baseline) = self.baseline(folder, task).await? else { return Ok(None) };
+        self.finish_update(folder, task, &mut baseline).await.map(|()| Some(baseline))
+    }
+
+    /// Carries out the update that is written down, if there is one. It is safe to repeat.
+    async fn finish_update(&self, folder: &Path, task: &TaskId, baseline: &mut Baseline) -> Result<()> {
         let Some((Update { own, merged, start, sides, is_guarded }, top)) =
             baseline.update.take().zip(baseline.top.clone())
         else {

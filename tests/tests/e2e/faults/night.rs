@@ -33,11 +33,11 @@ impl Night {
         let world = &fleet.world;
         let prologue = format!("world={} secret={SECRET}\n", world.root().display());
         let bot = world.script("bot", &(prologue + include_str!("night/bot.sh")));
-        let config = format!(
-            "[agents.bot]\nprotocol = 'pi'\ncommand = '{bot}'\n[[notify]]\nkind = 'webhook'\nurl = '{}/hook'\n",
-            alerts.url
-        );
-        fs::write(world.home().join("config.toml"), config).unwrap();
+        fs::write(
+            world.home().join("config.toml"),
+            format!("[agents.bot]\nprotocol = 'pi'\ncommand = '{bot}'\n"),
+        )
+        .unwrap();
         let (repo, passed) = (project(fleet.lead()), world.write("passed", ""));
         let check =
             format!("test ! -e broken && ! grep -q '^<<<<<<<' shared && git rev-parse HEAD >>{passed}");
@@ -45,6 +45,13 @@ impl Night {
         repo.sh("echo '*.env' >.git/info/exclude && touch shared && git add . && git commit -qm Start && git tag start")
             .exits(0);
         Self { repo, alerts, fleet }
+    }
+
+    /// Version 1 has none.
+    fn turn_on_alerts(&self) {
+        let file = self.fleet.world.home().join("config.toml");
+        let target = format!("[[notify]]\nkind = 'webhook'\nurl = '{}/hook'\n", self.alerts.url);
+        fs::write(&file, fs::read_to_string(&file).unwrap() + &target).unwrap();
     }
 }
 
@@ -64,6 +71,7 @@ fn as_root_plans_land_checked_and_exact_or_somebody_is_told_whatever_fails() {
         person.start_without_landing();
         night.fleet.world.upgrade();
     }
+    night.turn_on_alerts();
     let kinds = [&Kind::OF_CALLS[..], &Kind::OF_WORK].concat();
     let struck = thread::scope(|scope| {
         scope.spawn(|| campaign.play(|| person.give_out_work()));
@@ -90,6 +98,7 @@ fn as_root_plans_land_checked_and_exact_or_somebody_is_told_whatever_fails() {
 #[ignore = "needs root, cc, git and ext4"]
 fn as_root_a_night_without_its_guards_is_caught_for_each_of_them() {
     let (campaign, night) = (Campaign::from_environment(1200), Night::new(World::new(), 1));
+    night.turn_on_alerts();
     night.repo.sh("rm .git/info/exclude").exits(0);
     // The first task's worker adds a file of another's, and the last one's gives up.
     night.fleet.world.write("strays-t1", "");

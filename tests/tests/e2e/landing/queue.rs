@@ -56,19 +56,28 @@ fn the_check_sees_only_what_is_committed() {
 
 #[test]
 #[ignore = "needs git"]
-fn a_merge_into_a_worktree_that_was_cut_short_is_finished_before_the_next_round() {
-    let world = World::new();
-    let repo = project(&world);
-    done(&repo, "work", "", &format!("{RESOLVE} || echo theirs >>src/file"));
-    repo.sh("echo mine >>src/file && echo whole >added && git add -A && git commit -qm mine").exits(0);
-    repo.sh("touch .git/worktrees/work/index.lock").exits(0);
-    assert!(held(&repo, "work", "conflict").text("message").contains("could not go back"));
-    // As a full disk would have left it.
-    worktree(&repo, "work").sh("test -s added && : >added").exits(0);
-    repo.sh("rm .git/worktrees/work/index.lock").exits(0);
-    repo.ok("revise work Again --wait");
-    repo.ok("land work");
-    assert_eq!([read(&repo, "src/file"), read(&repo, "added")], ["one\ntheirs\nmine\n", "whole\n"]);
+fn a_merge_into_a_worktree_that_was_cut_short_is_finished_before_its_work_is_used() {
+    for is_dropped in [false, true] {
+        let world = World::new();
+        let repo = project(&world);
+        done(&repo, "work", "", &format!("{RESOLVE} || echo theirs >>src/file"));
+        repo.sh("echo mine >>src/file && echo whole >added && git add -A && git commit -qm mine").exits(0);
+        repo.sh("touch .git/worktrees/work/index.lock").exits(0);
+        assert!(held(&repo, "work", "conflict").text("message").contains("could not go back"));
+        // As a full disk would have left it.
+        let folder = worktree(&repo, "work");
+        folder.sh("test -s added && : >added").exits(0);
+        repo.sh("rm .git/worktrees/work/index.lock").exits(0);
+        if is_dropped {
+            repo.ok("drop work");
+            repo.json("clean");
+            assert_eq!(read(&folder, "added"), "whole\n");
+            continue;
+        }
+        repo.ok("revise work Again --wait");
+        repo.ok("land work");
+        assert_eq!([read(&repo, "src/file"), read(&repo, "added")], ["one\ntheirs\nmine\n", "whole\n"]);
+    }
 }
 
 #[test]
