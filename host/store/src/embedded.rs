@@ -10,14 +10,14 @@ mod recovery;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+mod watching;
 
 use std::fs::{File, TryLockError};
 use std::io;
 use std::ops::Bound::Excluded;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::catch_unwind;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use towline_proto::Result;
@@ -29,6 +29,7 @@ use self::journal::Journal;
 use self::packs::{COMMITS, Packs, open_sled, sled_batch};
 use self::recovery::Recovery;
 use self::snapshot::Snapshots;
+use self::watching::{Damage, is_damage};
 use crate::mark::Mark;
 use crate::store::{Fault, Fence, Snapshot, Store};
 
@@ -51,17 +52,6 @@ pub struct Embedded {
     commits: u64,
     snapshots: Snapshots,
     damage: Damage,
-}
-
-/// Set once any read, on any thread, has found sled's files damaged.
-#[derive(Clone, Default)]
-struct Damage(Arc<AtomicBool>);
-
-impl Damage {
-    fn watch<T>(&self, read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-        let read = catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err(chunks::damaged()));
-        read.inspect_err(|cause| _ = self.0.fetch_or(is_damage(cause), Ordering::Relaxed))
-    }
 }
 
 impl Embedded {
@@ -166,7 +156,7 @@ impl Embedded {
 
 impl Store for Embedded {
     fn is_damaged(&self) -> bool {
-        self.damage.0.load(Ordering::Relaxed)
+        self.damage.is_found()
     }
 
     /// Deleted files still take commits, which the next start would not find. Damage may have been found by a
@@ -284,10 +274,6 @@ fn recover(folder: &Folder, known: u64) -> io::Result<Opened> {
         Ok(Err(cause)) => Err(damage(format!("its files are damaged ({cause})"))),
         Err(_) => Err(damage("its files are damaged".into())),
     }
-}
-
-fn is_damage(cause: &io::Error) -> bool {
-    matches!(cause.kind(), io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof)
 }
 
 impl Source for Embedded {

@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use towline_proto::store::{Batch, Direction, Entries, Source, overlaid};
 
-use super::Damage;
 use super::packs::Packs;
+use super::watching::Damage;
 use crate::store::Snapshot;
 
 /// sled as it was. Its lock is held through each read, so that none sees a key change, or a long record half replaced.
