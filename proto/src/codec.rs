@@ -19,12 +19,21 @@ fn config() -> impl bincode::config::Config {
 /// A whole frame, header included.
 pub fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
     let mut frame = vec![0; HEADER];
-    let length = bincode::serde::encode_into_std_write(value, &mut frame, config())
-        .map_err(|cause| Error::invalid(format!("cannot encode a frame: {cause}")))?;
+    let length = write_body(value, &mut frame)?;
     let header = u32::try_from(length).unwrap_or(u32::MAX).to_be_bytes();
     body_length(header, limits::FRAME)?;
     frame[..HEADER].copy_from_slice(&header);
     Ok(frame)
+}
+
+/// How long the frame of `value` is.
+pub fn size(value: &impl Serialize) -> Result<usize> {
+    Ok(HEADER + write_body(value, &mut std::io::sink())?)
+}
+
+fn write_body(value: &impl Serialize, to: &mut impl std::io::Write) -> Result<usize> {
+    bincode::serde::encode_into_std_write(value, to, config())
+        .map_err(|cause| Error::invalid(format!("cannot encode a frame: {cause}")))
 }
 
 /// How many bytes follow a header. Checked before any of them is read.

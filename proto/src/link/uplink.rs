@@ -359,7 +359,7 @@ impl Uplink {
     }
 
     fn admit(&self, envelope: &Envelope, room: u64) -> Result<(), Error> {
-        let size = codec::encode(envelope)?.len() + WRAPPING;
+        let size = codec::size(envelope)? + WRAPPING;
         codec::body_length((size as u32).to_be_bytes(), limits::FRAME)?;
         if self.outbox.bytes() + size as u64 <= room {
             return Ok(());

@@ -124,7 +124,7 @@ impl Outbox {
 
     pub(super) fn push(&mut self, at: Time, item: Item, refusable: bool) -> u64 {
         self.last += 1;
-        let size = codec::encode(&item).map_or(0, |frame| frame.len() as u64);
+        let size = codec::size(&item).unwrap_or_default() as u64;
         self.open_bytes += size;
         self.open.push_back(Entry { seq: self.last, item, refusable, at, size, settled: false });
         self.last
