@@ -89,6 +89,7 @@ fn link_frames_keep_their_bytes() {
         Up::Typed { id: 3, text: "yes".into() },
         Up::Applied { mark: 4 },
         Up::Answer { id: 5, answer: json("{}") },
+        Up::Chunk { id: 6, bytes: vec![0, 255] },
     ];
     check_enum("up", &ups);
     let downs = [
@@ -98,6 +99,7 @@ fn link_frames_keep_their_bytes() {
         Down::Note { id: 4, note: json("{}") },
         Down::Order { seq: 5, order: json("{}") },
         Down::Query { id: 6, query: json("{}") },
+        Down::ChunkQuery { id: 7, query: json("{}"), bytes: vec![0, 255] },
     ];
     check_enum("down", &downs);
 }

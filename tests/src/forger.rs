@@ -17,7 +17,11 @@ type Forgery = Mutex<Box<dyn Fn(&mut Up) + Send>>;
 pub struct Forger {
     machine: Machine,
     forgery: Arc<Forgery>,
+    folder: PathBuf,
 }
+
+/// The file in a forger's folder that names a field of the hello.
+const HIDDEN: &str = "hidden";
 
 impl World {
     /// Adds a machine that is honest until [`Forger::forge`].
@@ -35,6 +39,7 @@ impl World {
                 ["sh", &script, &folder],
             ),
             forgery,
+            folder: folder.into(),
         }
     }
 }
@@ -51,6 +56,12 @@ impl Forger {
 
     pub fn forge_messages(&self, forgery: impl Fn(&mut Up) + Send + 'static) {
         *self.forgery.lock().unwrap() = Box::new(forgery);
+    }
+
+    /// Links again as an older relay would, whose hello lacks this field.
+    pub fn hide_from_hello(&self, field: &str) {
+        fs::write(self.folder.join(HIDDEN), field).unwrap();
+        self.restore();
     }
 }
 
@@ -80,12 +91,14 @@ fn pass(marker: &Path, forgery: &Weak<Forgery>) -> io::Result<()> {
     let mut from = io::BufReader::new(File::open(marker.with_extension("from"))?);
     let mut to = File::options().write(true).open(marker.with_extension("to"))?;
     // The installer's talk comes first, and frames begin with the relay's hello.
-    let mut seen = Vec::new();
+    let (mut seen, hidden) = (Vec::new(), fs::read(marker.with_file_name(HIDDEN)).ok());
     while !ends_with_hello(&seen) {
         let mut byte = [0];
         from.read_exact(&mut byte)?;
-        to.write_all(&byte)?;
         seen.extend(byte);
+        // Misspelt, so that the frame keeps its length.
+        let is_hidden = hidden.as_ref().is_some_and(|field| seen.ends_with(field));
+        to.write_all(if is_hidden { b"_" } else { &byte })?;
     }
     loop {
         let mut header = [0; HEADER];

@@ -34,6 +34,7 @@ impl Port {
             Down::Reply { outcome, .. } | Down::Settled { outcome: Some(outcome), .. } => fit(outcome),
             Down::Order { order, .. } => order.as_str().len(),
             Down::Query { query, .. } => query.as_str().len(),
+            Down::ChunkQuery { query, bytes, .. } => query.as_str().len() + bytes.len(),
             Down::Note { .. } | Down::Settled { .. } => 0,
         } + size_of::<Outgoing>();
         self.backlog.send_if_modified(|backlog| {

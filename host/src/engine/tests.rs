@@ -19,6 +19,7 @@ fn hello() -> Hello<RelayHello> {
     let (host, machine, outbox) = ("host_1".into(), "machine_1".into(), "outbox".into());
     Hello::new(Ok(&RelayHello {
         can_pause: true,
+        takes_raw_chunks: true,
         host,
         machine,
         incarnation: 1,

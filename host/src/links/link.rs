@@ -92,7 +92,7 @@ impl Link {
                     Heard::Message(message) => {
                         let Some(message) = engine.questions.hear(link, message) else { continue };
                         _ = backlog.wait_for(|backlog| *backlog < LONGEST_BACKLOG).await;
-                        let share = size_of_text(&message).clamp(SMALLEST_SHARE, WINDOW) as u32;
+                        let share = size_of_content(&message).clamp(SMALLEST_SHARE, WINDOW) as u32;
                         if let Ok(share) = window.clone().acquire_many_owned(share).await {
                             engine.submit_within(Input::Up { link, message }, share);
                         }
@@ -112,13 +112,14 @@ async fn patiently<T>(step: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(HELLO_PATIENCE, step).await.map_err(|_| Error::new(Code::LinkDown, late()))?
 }
 
-fn size_of_text(message: &Up) -> usize {
+fn size_of_content(message: &Up) -> usize {
     match message {
         Up::Call { envelope, .. } | Up::Entry { item: Item::Call(envelope), .. } => {
             envelope.body.as_str().len() + envelope.context.as_str().len()
         }
         Up::Entry { item: Item::Event(event), .. } => event.as_str().len(),
         Up::Answer { answer, .. } => answer.as_str().len(),
+        Up::Chunk { bytes, .. } => bytes.len(),
         Up::Typed { text, .. } => text.len(),
         Up::Cancel { .. } | Up::Applied { .. } => 0,
     }

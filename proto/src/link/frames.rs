@@ -113,6 +113,12 @@ pub enum Up {
         id: u64,
         answer: Json<Result<Answer, Error>>,
     },
+    /// The answer to a [`Down::ChunkQuery`] that reads.
+    Chunk {
+        id: u64,
+        #[serde(with = "serde_bytes")]
+        bytes: Vec<u8>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -140,6 +146,14 @@ pub enum Down {
     Query {
         id: u64,
         query: Json<Query>,
+    },
+    /// A query that reads or writes a chunk of a bundle. The chunk travels beside the JSON, where it would be a third
+    /// larger.
+    ChunkQuery {
+        id: u64,
+        query: Json<Query>,
+        #[serde(with = "serde_bytes")]
+        bytes: Vec<u8>,
     },
 }
 

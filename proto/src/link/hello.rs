@@ -76,6 +76,9 @@ shapes! {
         /// It takes budgets and [`Order::Control`](crate::work::Order::Control), as a relay of version 1 does not.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         pub can_pause: bool,
+        /// It takes [`Down::ChunkQuery`](super::Down::ChunkQuery), as a relay of version 1 does not.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub takes_raw_chunks: bool,
     }
 
     pub struct HostHello {

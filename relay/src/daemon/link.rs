@@ -70,6 +70,7 @@ async fn greet(daemon: &Daemon, stream: &mut Box<dyn Stream>) -> Result<(HostHel
     let (home, marks) = (&daemon.home, daemon.marks.get());
     let ours = RelayHello {
         can_pause: true,
+        takes_raw_chunks: true,
         host: home.host.clone(),
         machine: home.machine.clone(),
         incarnation: daemon.incarnation,
@@ -125,7 +126,10 @@ fn hear(daemon: &Arc<Daemon>, link: LinkNumber, heard: Heard<Down>, queries: &mu
         }
         Heard::Message(Down::Order { seq, order }) => drop(daemon.orders.send(Numbered { link, seq, order })),
         Heard::Message(Down::Query { id, query }) => {
-            queries.spawn(queries::answer(daemon.clone(), link, id, query));
+            queries.spawn(queries::answer(daemon.clone(), link, id, query, None));
+        }
+        Heard::Message(Down::ChunkQuery { id, query, bytes }) => {
+            queries.spawn(queries::answer(daemon.clone(), link, id, query, Some(bytes)));
         }
     }
 }

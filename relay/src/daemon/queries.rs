@@ -19,14 +19,29 @@ use crate::team::Membership;
 /// How long a retired relay waits for the host to hang up.
 const FAREWELL: Duration = Duration::from_secs(10);
 
-pub(super) async fn answer(daemon: Arc<Daemon>, link: LinkNumber, id: u64, query: Json<Query>) {
-    let uplink = daemon.uplink.clone();
-    let send = move |answer: &Result<Answer>| uplink.send(link, Up::Answer { id, answer: Json::new(answer) });
+/// `chunk` is what came beside a query about a chunk.
+pub(super) async fn answer(
+    daemon: Arc<Daemon>,
+    link: LinkNumber,
+    id: u64,
+    query: Json<Query>,
+    chunk: Option<Vec<u8>>,
+) {
+    let (uplink, is_raw, mut query) = (daemon.uplink.clone(), chunk.is_some(), query.parse());
+    if let (Ok(Some(place)), Some(chunk)) = (query.as_mut().map(Query::chunk_mut), chunk) {
+        *place = chunk;
+    }
+    let send = move |answer: Result<Answer>| match answer {
+        Ok(Answer::Travel { answer: TransferAnswer::Chunk { bytes } }) if is_raw => {
+            uplink.send(link, Up::Chunk { id, bytes })
+        }
+        answer => uplink.send(link, Up::Answer { id, answer: Json::new(&answer) }),
+    };
     let allowed = |query| match &daemon.consent {
         Some(consent) => consent.judge_query(&query, &|actor| daemon.launch_of(actor)).map(|()| query),
         None => Ok(query),
     };
-    let answer = match query.parse().and_then(allowed) {
+    let answer = match query.and_then(allowed) {
         Ok(Query::Retire { force, purge, is_removed }) => match may_retire(&daemon, force, purge) {
             Ok(()) => {
                 // A task of its own, since the link's queries end with the link.
@@ -37,7 +52,7 @@ pub(super) async fn answer(daemon: Arc<Daemon>, link: LinkNumber, id: u64, query
                         launch::delete_all_secrets(&daemon.home.path);
                     }
                     let purged = if purge { daemon.home.remove() } else { Ok(()) };
-                    send(&purged.map(|()| Answer::Done));
+                    send(purged.map(|()| Answer::Done));
                     // A host that sees the link end first dials again, which starts a new relay.
                     let _ = tokio::time::timeout(FAREWELL, unlinked).await;
                     daemon.stopping.send_replace(true);
@@ -86,7 +101,7 @@ pub(super) async fn answer(daemon: Arc<Daemon>, link: LinkNumber, id: u64, query
         }
         Err(unreadable) => Err(unreadable),
     };
-    send(&answer);
+    send(answer);
 }
 
 async fn pass_to_host(daemon: &Daemon, request: serde_json::Value) -> Result<Answer> {

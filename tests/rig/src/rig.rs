@@ -155,6 +155,7 @@ impl Rig {
         self.link.0 += 1;
         let hello = RelayHello {
             can_pause: true,
+            takes_raw_chunks: true,
             host: Authority::host(),
             machine: Authority::machine(),
             incarnation: self.link.0 as u32,

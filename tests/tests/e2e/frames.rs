@@ -158,6 +158,7 @@ fn a_bad_frame_on_a_link_ends_that_link_alone_and_it_is_dialled_again() {
         Up::Cancel { id: u64::MAX },
         Up::Typed { id: u64::MAX, text: "yes".into() },
         Up::Answer { id: u64::MAX, answer: Json::from_text("{".into()) },
+        Up::Chunk { id: u64::MAX, bytes: vec![0; 9] },
         Up::Entry { seq: 0, item: Item::Event(Json::from_text("{".into())) },
     ];
     fs::write(&pipe, nonsense.map(|message| codec::encode(&Frame::Message(message)).unwrap()).concat())

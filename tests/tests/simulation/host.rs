@@ -51,6 +51,7 @@ pub(crate) fn hello(machine: MachineId, incarnation: u32) -> RelayHello {
         order_mark: 0,
         running: Vec::new(),
         can_pause: true,
+        takes_raw_chunks: true,
     }
 }
 

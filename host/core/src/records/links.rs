@@ -11,6 +11,7 @@ pub(crate) struct OpenLink {
     pub(crate) outbox: String,
     pub(crate) round_trip: Option<Duration>,
     pub(crate) can_pause: bool,
+    pub(crate) takes_raw_chunks: bool,
 }
 
 #[derive(Clone, Default)]

@@ -1,6 +1,8 @@
 //! The host's end of each link, from its hello to its close.
 
 use towline_proto::link::{Down, HostHello, RelayHello, Up};
+use towline_proto::transfer::TransferAnswer;
+use towline_proto::work::Answer;
 
 use super::{outbox, running};
 use crate::admin::restore;
@@ -41,10 +43,10 @@ pub(crate) fn welcome(cx: &mut Cx, link: LinkId, machine: &MachineId, hello: &Re
     cx.output(Output::Welcome { link, hello: Ok(ours) });
 
     let links = cx.memory_mut::<Links>();
-    links.open.insert(
-        link,
-        OpenLink { machine: machine.id.clone(), outbox, round_trip: None, can_pause: hello.can_pause },
-    );
+    let RelayHello { can_pause, takes_raw_chunks, .. } = *hello;
+    let open =
+        OpenLink { machine: machine.id.clone(), outbox, round_trip: None, can_pause, takes_raw_chunks };
+    links.open.insert(link, open);
     links.by_machine.insert(machine.id.clone(), link);
     links.dialling.remove(&machine.id);
     cx.host.effects.changed_machines.insert(machine.id.clone());
@@ -127,10 +129,13 @@ pub(crate) fn receive(cx: &mut Cx, link: LinkId, message: Up) -> Result<()> {
             if parked.is_some_and(|parked| matches!(parked.on, Parking::Answer(asked, _) if asked == link)) {
                 running::resume(cx, Ticket(id), Wakeup::Answered(answer.parse().flatten()))?;
             } else {
-                driver::receive(cx, link, id, &answer)?;
+                driver::receive(cx, link, id, || answer.parse().flatten())?;
                 landing::driver::receive(cx, link, id, &answer)?;
                 crate::pulls::polling::receive(cx, link, id, &answer)?;
             }
+        }
+        Up::Chunk { id, bytes } => {
+            driver::receive(cx, link, id, || Ok(Answer::Travel { answer: TransferAnswer::Chunk { bytes } }))?;
         }
     }
     Ok(())

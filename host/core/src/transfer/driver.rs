@@ -173,7 +173,12 @@ pub(crate) fn awaited<'a>(cx: &'a Cx, launch: &LaunchId) -> Option<&'a MachineId
 }
 
 /// Does nothing unless a transfer put the question `number` on this link.
-pub(crate) fn receive(cx: &mut Cx, link: LinkId, number: u64, answer: &Json<Result<Answer>>) -> Result<()> {
+pub(crate) fn receive(
+    cx: &mut Cx,
+    link: LinkId,
+    number: u64,
+    answer: impl FnOnce() -> Result<Answer>,
+) -> Result<()> {
     let Some((key, mut running)) =
         cx.memory_mut::<Transfers>().running.extract_if(.., |_, it| it.has_asked(link, number)).next()
     else {
@@ -182,11 +187,11 @@ pub(crate) fn receive(cx: &mut Cx, link: LinkId, number: u64, answer: &Json<Resu
     let before = running.transfer.progress();
     running.state = State::Ready;
     match running.flights.remove(&number) {
-        None => running.transfer.hear(answer.parse().flatten()),
+        None => running.transfer.hear(answer()),
         Some(Flight { piece, machine, since, place, .. }) => {
             let (took, round_trip) = (cx.now.since(since), cx.memory::<Links>().round_trip(&machine));
             cx.memory_mut::<Transfers>().windows.entry(link).or_default().adjust(place, took, round_trip);
-            if !running.transfer.hear_piece(piece, answer.parse().flatten()) {
+            if !running.transfer.hear_piece(piece, answer()) {
                 running.flights.clear();
             }
         }
@@ -260,6 +265,15 @@ impl Running {
         cx.send(link, Down::Query { id: self.number, query: Json::new(query) });
     }
 
+    fn ask_about_chunk(&mut self, cx: &mut Cx, link: LinkId, mut query: Query) {
+        if !cx.memory::<Links>().open.get(&link).is_some_and(|it| it.takes_raw_chunks) {
+            return self.ask(cx, link, &query);
+        }
+        let bytes = query.chunk_mut().map(std::mem::take).unwrap_or_default();
+        self.number = cx.memory_mut::<Waits>().ticket().0;
+        cx.send(link, Down::ChunkQuery { id: self.number, query: Json::new(&query), bytes });
+    }
+
     /// Fills the windows of both links with its bundle's chunks. False if either link has gone.
     fn stream(&mut self, cx: &mut Cx, [sender, receiver]: [MachineId; 2]) -> bool {
         let links = cx.memory::<Links>();
@@ -280,7 +294,7 @@ impl Running {
                     self.transfer.next_read(reads + writes)
                 };
                 let Some((piece, query)) = next else { break };
-                self.ask(cx, link, &query);
+                self.ask_about_chunk(cx, link, query);
                 self.flights.insert(
                     self.number,
                     Flight { piece, machine: machine.clone(), link, since: cx.now, place },

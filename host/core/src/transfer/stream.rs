@@ -79,8 +79,8 @@ impl Stream {
     }
 }
 
-/// How many chunks may be in flight on one link: as many as it carries in two round trips. That keeps it full, and a
-/// call waits about one round trip more behind them.
+/// How many chunks may be in flight on one link: one more than it carries in a round trip and a half. That keeps it
+/// full, and a call waits about half a round trip more behind them.
 #[derive(Clone)]
 pub(super) struct Window {
     pub(super) size: usize,
@@ -102,9 +102,9 @@ impl Window {
     /// A chunk that was the last of `in_flight` has been answered after `took`.
     pub(super) fn adjust(&mut self, in_flight: usize, took: Duration, round_trip: Option<Duration>) {
         self.round_trip = self.round_trip.into_iter().chain(round_trip).min();
-        let span = 2 * self.round_trip.unwrap_or_default().max(Self::LEAST_ROUND_TRIP);
-        let carried = (span * in_flight as u32).as_millis().div_ceil(took.as_millis().max(1));
-        self.size = (carried as usize).clamp(1, Self::LARGEST.min(2 * in_flight));
+        let span = self.round_trip.unwrap_or_default().max(Self::LEAST_ROUND_TRIP) * 3 / 2;
+        let carried = (span * in_flight as u32).as_millis() / took.as_millis().max(1);
+        self.size = (carried as usize + 1).min(Self::LARGEST).min(2 * in_flight);
     }
 }
 
@@ -124,7 +124,7 @@ mod tests {
 
     #[test]
     fn a_window_fills_a_fast_link_and_queues_little_on_a_slow_one() {
-        assert_eq!([1, 10, 50, 400].map(settled), [32, 20, 4, 1]);
+        assert_eq!([1, 10, 50, 400].map(settled), [32, 16, 4, 1]);
     }
 
     #[test]

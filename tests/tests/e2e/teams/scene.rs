@@ -112,6 +112,7 @@ impl Scene {
         self.machines.insert(name.into(), (link, machine.clone(), kind));
         let hello = RelayHello {
             can_pause: true,
+            takes_raw_chunks: true,
             host: Authority::host(),
             machine: machine.clone(),
             incarnation: 1,

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use towline_proto::codec::Json;
 use towline_proto::link::Up;
 use towline_proto::transfer::{CHUNK, TransferAnswer};
 use towline_proto::work::Answer;
@@ -21,8 +20,11 @@ fn commit_noise(shell: &Shell) -> String {
 }
 
 fn travel_answer(message: &Up) -> Option<TransferAnswer> {
-    let Up::Answer { answer, .. } = message else { return None };
-    if let Ok(Ok(Answer::Travel { answer })) = answer.parse() { Some(answer) } else { None }
+    match message {
+        Up::Answer { answer, .. } if let Ok(Ok(Answer::Travel { answer })) = answer.parse() => Some(answer),
+        Up::Chunk { bytes, .. } => Some(TransferAnswer::Chunk { bytes: bytes.clone() }),
+        _ => None,
+    }
 }
 
 /// The answers about chunks that a machine has given.
@@ -46,7 +48,11 @@ fn stall_now_and_then(machine: &Forger) -> Arc<Answers> {
         };
         counted.beginnings.fetch_add(is_first.into(), SeqCst);
         match message {
-            Up::Answer { id, .. } if counted.passed.load(SeqCst) == counted.allowed.load(SeqCst) => *id = 0,
+            Up::Answer { id, .. } | Up::Chunk { id, .. }
+                if counted.passed.load(SeqCst) == counted.allowed.load(SeqCst) =>
+            {
+                *id = 0
+            }
             _ => _ = counted.passed.fetch_add(1, SeqCst),
         }
     });
@@ -136,16 +142,34 @@ fn a_damaged_bundle_makes_no_branch() {
     let (app, machine) = (repository(&world, "app", ORIGIN), world.add_forger("box", ""));
     let worker = super::finished(&app, on("box", "main"), "file", "two");
     machine.forge_messages(|message| {
-        if let (Some(TransferAnswer::Chunk { mut bytes }), Up::Answer { answer, .. }) =
-            (travel_answer(message), message)
-        {
+        if let Up::Chunk { bytes, .. } = message {
             let place = bytes.len() - 30;
             bytes[place] ^= 1;
-            *answer = Json::new(&Ok(Answer::Travel { answer: TransferAnswer::Chunk { bytes } }));
         }
     });
     assert_eq!(app.json("worktree fetch").exits(1).result().text("missed.0.code"), "git_failed");
     assert_eq!(git(&app, "for-each-ref refs/heads/towline"), "");
     machine.forge_messages(|_| ());
     assert_eq!(app.ok("worktree fetch").text("branches.0.commit"), head(&worker));
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_relay_of_version_1_gets_and_gives_its_chunks_inside_json() {
+    let world = World::new();
+    let (app, machine) = (repository(&world, "app", ORIGIN), world.add_forger("box", ""));
+    let (base, in_json) = (commit_noise(&app), Arc::new(AtomicUsize::new(0)));
+    let counted = in_json.clone();
+    machine.forge_messages(move |message| {
+        if let (Some(TransferAnswer::Chunk { .. }), Up::Answer { .. }) = (travel_answer(message), message) {
+            counted.fetch_add(1, SeqCst);
+        }
+    });
+    machine.hide_from_hello("takesRawChunks");
+    let worker = app.worker(on("box", "main"));
+    assert_eq!(head(&worker), base);
+    let work = commit_noise(&worker);
+    worker.report("succeeded");
+    assert_eq!(app.ok("worktree fetch").text("branches.0.commit"), work);
+    assert!(in_json.load(SeqCst) >= CHUNKS);
 }
