@@ -1,7 +1,10 @@
 //! `towline diff`: a task's changes, as a patch that `git apply` takes.
 
+use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
+use std::sync::Mutex;
 
+use tokio::time::{Instant, sleep_until};
 use towline_proto::TaskId;
 use towline_proto::calls::Diff;
 use towline_proto::files::{FileAnswer, Span};
@@ -9,8 +12,55 @@ use towline_proto::transfer::{Commit, RepoFolder};
 
 use super::diff;
 use super::session::Session;
-use crate::blocking;
 use crate::prelude::*;
+use crate::{blocking, locked};
+
+/// How long a patch waits for its next part to be read.
+const KEPT_FOR: Duration = Duration::from_secs(60);
+const CANNOT_KEEP: &str = "cannot keep the patch in a file";
+
+type Subject = (RepoFolder, TaskId, Span);
+
+struct Patch {
+    base: Commit,
+    commit: Commit,
+    /// It has no name, so it goes when it is closed.
+    file: File,
+}
+
+/// The patches that have been read in part, each with when it goes. Git would otherwise make the whole of one again for
+/// each part.
+#[derive(Clone, Default)]
+pub(super) struct Unfinished(Arc<Mutex<Vec<(Subject, Patch, Instant)>>>);
+
+impl Unfinished {
+    fn take(&self, subject: &Subject) -> Option<Patch> {
+        locked(&self.0).extract_if(.., |(its, ..)| its == subject).last().map(|(_, patch, _)| patch)
+    }
+
+    fn keep(&self, subject: Subject, patch: Patch) {
+        let (all, end) = (self.clone(), Instant::now() + KEPT_FOR);
+        locked(&self.0).push((subject, patch, end));
+        tokio::spawn(async move {
+            sleep_until(end).await;
+            locked(&all.0).retain(|(.., its)| *its > end);
+        });
+    }
+}
+
+impl Patch {
+    /// Whole lines where it can. True if more follows.
+    fn read(&mut self, offset: u64, most: u64) -> std::io::Result<(Vec<u8>, bool)> {
+        let mut part = Vec::new();
+        self.file.seek(SeekFrom::Start(offset))?;
+        (&self.file).take(most.min(Diff::MOST_BYTES)).read_to_end(&mut part)?;
+        let has_more = self.file.stream_position()? < self.file.metadata()?.len();
+        if let Some(end) = part.iter().rposition(|byte| *byte == b'\n').filter(|_| has_more) {
+            part.truncate(end + 1);
+        }
+        Ok((part, has_more))
+    }
+}
 
 impl Session<'_> {
     pub(crate) async fn patch(
@@ -20,43 +70,54 @@ impl Session<'_> {
         span: Span,
         [offset, most]: [u64; 2],
     ) -> Result<FileAnswer> {
-        let real = self.git(&depot.folder).slow();
+        let (subject, unfinished) = ((depot.clone(), task.clone(), span), &self.worktrees.patches);
+        let kept = if most > 0 { unfinished.take(&subject).filter(|_| offset > 0) } else { None };
+        let mut files = Vec::new();
+        let mut whole = match kept {
+            Some(patch) => patch,
+            None => {
+                let (base, commit) = self.compared(subject.clone()).await?;
+                let apart = self.apart(&self.git(&depot.folder).slow(), &commit).await?;
+                if offset == 0 {
+                    files = diff::files(&apart, base.as_str(), commit.as_str()).await?;
+                }
+                if most == 0 {
+                    return Ok(FileAnswer::Diff { base, commit, files, patch: Vec::new(), has_more: false });
+                }
+                let file = tempfile::tempfile_in(&self.worktrees.home).map_err(Error::io(CANNOT_KEEP))?;
+                let print = ["diff-tree", "-p", "--binary", "--find-renames", base.as_str(), commit.as_str()];
+                apart.print_into(&print, file.try_clone().map_err(Error::io(CANNOT_KEEP))?).await?;
+                Patch { base, commit, file }
+            }
+        };
+        let ((patch, has_more), whole) =
+            blocking(move || Ok((whole.read(offset, most).map_err(Error::io(CANNOT_KEEP))?, whole))).await?;
+        let (base, commit) = (whole.base.clone(), whole.commit.clone());
+        if has_more {
+            unfinished.keep(subject, whole);
+        }
+        Ok(FileAnswer::Diff { base, commit, files, patch, has_more })
+    }
+
+    /// The older commit and the newer.
+    async fn compared(&self, (depot, task, span): Subject) -> Result<(Commit, Commit)> {
         let none =
             || Error::new(Code::RepoNotFound, format!("{} has no commit to compare with", depot.folder));
         let (base, commit) = match span {
             Span::Commits { base, commit } => (base, commit),
             Span::Folder { is_round } => {
-                let work = self.work(depot, Some(task)).await?.ok_or_else(none)?;
-                let baseline = self.baseline(depot.folder.as_ref(), task).await?.filter(|_| is_round);
+                let work = self.work(&depot, Some(&task)).await?.ok_or_else(none)?;
+                let baseline = self.baseline(depot.folder.as_ref(), &task).await?.filter(|_| is_round);
                 (baseline.and_then(|it| it.previous().cloned()).or(work.base), work.commit)
             }
         };
-        let base: Commit = match base {
+        let base = match base {
             Some(base) => base,
             None => {
-                real.find(&["merge-base", "HEAD", commit.as_str()]).await?.ok_or_else(none)?.try_into()?
+                let git = self.git(&depot.folder).slow();
+                git.find(&["merge-base", "HEAD", commit.as_str()]).await?.ok_or_else(none)?.try_into()?
             }
         };
-        let apart = self.apart(&real, &commit).await?;
-        let files =
-            if offset == 0 { diff::files(&apart, base.as_str(), commit.as_str()).await? } else { Vec::new() };
-        let (mut patch, mut has_more) = (Vec::new(), false);
-        if most > 0 {
-            let cannot = || Error::io("cannot keep the patch in a file");
-            let mut file = tempfile::tempfile_in(apart.path("")).map_err(cannot())?;
-            let whole = ["diff-tree", "-p", "--binary", "--find-renames", base.as_str(), commit.as_str()];
-            apart.print_into(&whole, file.try_clone().map_err(cannot())?).await?;
-            let mut read = move || {
-                let mut part = Vec::new();
-                file.seek(SeekFrom::Start(offset))?;
-                (&file).take(most.min(Diff::MOST_BYTES)).read_to_end(&mut part)?;
-                std::io::Result::Ok((part, file.stream_position()? < file.metadata()?.len()))
-            };
-            (patch, has_more) = blocking(move || read().map_err(cannot())).await?;
-        }
-        if let Some(end) = patch.iter().rposition(|byte| *byte == b'\n').filter(|_| has_more) {
-            patch.truncate(end + 1);
-        }
-        Ok(FileAnswer::Diff { base, commit, files, patch, has_more })
+        Ok((base, commit))
     }
 }

@@ -4,6 +4,7 @@ use std::sync::{Mutex, Weak};
 use std::time::Instant;
 
 use super::command::Git;
+use super::patch::Unfinished;
 use super::register::Register;
 use crate::environments::Environment;
 use crate::prelude::*;
@@ -22,6 +23,7 @@ pub(crate) struct Worktrees {
     pub(super) judging: Turn,
     /// By key, held while a worktree is made or set up, or a bundle's file is in use.
     pub(super) setups: Mutex<BTreeMap<String, Weak<Turn>>>,
+    pub(super) patches: Unfinished,
     /// The `PATH` on which git was last found to be new enough, and when.
     vetted: Mutex<Option<(Option<OsString>, Instant)>>,
 }
@@ -39,6 +41,7 @@ impl Worktrees {
             changing: Turn::default(),
             judging: Turn::default(),
             setups: Mutex::default(),
+            patches: Unfinished::default(),
             vetted: Mutex::default(),
         }
     }

@@ -265,3 +265,23 @@ fn a_task_goes_from_do_to_land_by_tools_and_a_question_ends_a_wait() {
     assert_eq!(mcp.ok("land", json!({})).text("landed.0.name"), "choose");
     assert_eq!(mcp.ok("clean", json!({}))["kept"], json!([]));
 }
+
+#[test]
+#[ignore = "needs git"]
+fn the_parts_of_a_long_patch_are_of_one_moment_though_the_worker_goes_on() {
+    let world = World::new();
+    let repo = crate::landing::project(&world);
+    let worker = repo.worker("--spec x --worktree new-child");
+    worker.sh("seq 30000 >long").exits(0);
+    let (mcp, whole) = (Mcp::of(&repo), repo.plain(["diff", &worker.task]));
+    let mut part = mcp.ok("diff", json!({"task": worker.task}));
+    let mut read = part.text("patch");
+    assert!(read.len() < whole.len());
+    worker.sh("echo short >long").exits(0);
+    while let Some(cursor) = part["nextCursor"].as_str() {
+        part = mcp.ok("diff", json!({"task": worker.task, "cursor": cursor}));
+        read += &part.text("patch");
+    }
+    assert!(read == whole);
+    assert!(mcp.ok("diff", json!({"task": worker.task})).text("patch").ends_with("+short\n"));
+}
