@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use flate2::Compression;
 use flate2::read::{GzDecoder, GzEncoder};
@@ -18,6 +19,7 @@ const BATCH_BYTES: usize = 4 << 20;
 /// Changes are sent without a pause until there are no more than this, or they have been sent so often.
 const FEW_BYTES: usize = 256 << 10;
 const MOST_ROUNDS: usize = 8;
+const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 
 fn size((key, record): (&String, &Option<Vec<u8>>)) -> usize {
     key.len() + record.as_ref().map_or(0, Vec::len)
@@ -32,10 +34,14 @@ pub(super) async fn copy<F: Future<Output = Result<()>>>(
     let (tracking, snapshot) = engine.track().await?;
     let (sender, mut batches) = mpsc::channel(2);
     let (reading, mut copied) = (tokio::task::spawn_blocking(move || read(&snapshot, &sender)), 0);
+    let mut told_at = Instant::now();
     while let Some(batch) = batches.recv().await {
         copied += batch.len();
         put(batch).await?;
-        progress(copied);
+        if told_at.elapsed() >= PROGRESS_EVERY {
+            told_at = Instant::now();
+            progress(copied);
+        }
     }
     reading.await.map_err(Error::io("cannot read the store"))??;
     for _ in 0..MOST_ROUNDS {
