@@ -153,6 +153,14 @@ impl<T: DeserializeOwned> Range<T> {
         self.first(tx, usize::MAX)
     }
 
+    /// As [`Range::all`], for a rule that asks once for each of many things.
+    pub(crate) fn shared(&self, tx: &Tx) -> Result<Rc<Vec<T>>>
+    where
+        T: 'static,
+    {
+        tx.scan_shared(&self.0)
+    }
+
     pub(crate) fn first(&self, tx: &Tx, limit: usize) -> Result<Vec<T>> {
         let entries = tx.scan(&self.0, None, Direction::Ascending, limit)?;
         Ok(entries.into_iter().map(|(_, value)| value).collect())

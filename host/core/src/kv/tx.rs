@@ -22,6 +22,8 @@ pub struct Tx<'a> {
     undo: Vec<(String, Option<Option<Vec<u8>>>)>,
     /// What [`Tx::get_shared`] gave, until that key changes.
     decoded: RefCell<BTreeMap<String, Rc<dyn Any>>>,
+    /// What [`Tx::scan_shared`] gave, until any key changes.
+    scanned: RefCell<BTreeMap<String, Rc<dyn Any>>>,
     /// How many more bytes may be read, if that is limited.
     allowance: Cell<Option<usize>>,
     failure: RefCell<Option<Error>>,
@@ -36,6 +38,7 @@ impl<'a> Tx<'a> {
             writes: Batch::new(),
             undo: Vec::new(),
             decoded: RefCell::default(),
+            scanned: RefCell::default(),
             allowance: Cell::default(),
             failure: RefCell::default(),
             damaged: RefCell::default(),
@@ -59,7 +62,7 @@ impl<'a> Tx<'a> {
 
     pub(crate) fn discard(&mut self) {
         while let Some((key, before)) = self.undo.pop() {
-            self.decoded.get_mut().remove(&key);
+            self.forget(&key);
             match before {
                 Some(value) => self.writes.insert(key, value),
                 None => self.writes.remove(&key),
@@ -139,6 +142,17 @@ impl<'a> Tx<'a> {
         self.scan_bytes(prefix, after, direction, limit)?.into_iter().map(decoded).collect()
     }
 
+    /// As [`Tx::get_shared`], for all the records whose keys start with `prefix`.
+    pub(crate) fn scan_shared<T: DeserializeOwned + 'static>(&self, prefix: &str) -> Result<Rc<Vec<T>>> {
+        if let Some(records) = self.scanned.borrow().get(prefix).and_then(|it| it.clone().downcast().ok()) {
+            return self.spend(LOOKUP / 4).map(|()| records);
+        }
+        let entries = self.scan(prefix, None, Direction::Ascending, usize::MAX)?;
+        let records = Rc::new(Vec::from_iter(entries.into_iter().map(|(_, record)| record)));
+        self.scanned.borrow_mut().insert(prefix.to_owned(), records.clone());
+        Ok(records)
+    }
+
     /// As [`Tx::scan`], with whole keys and records that may be damaged.
     pub(crate) fn scan_bytes(
         &self,
@@ -172,8 +186,13 @@ impl<'a> Tx<'a> {
         }
     }
 
+    fn forget(&mut self, key: &str) {
+        self.decoded.get_mut().remove(key);
+        self.scanned.get_mut().clear();
+    }
+
     fn write(&mut self, key: String, value: Option<Vec<u8>>) {
-        self.decoded.get_mut().remove(&key);
+        self.forget(&key);
         let before = self.writes.insert(key.clone(), value);
         self.undo.push((key, before));
     }
@@ -233,7 +252,11 @@ mod tests {
     fn a_record_that_is_asked_for_often_follows_writes_and_discards() {
         let memory = Memory::default();
         let mut tx = Tx::new(&memory);
-        let seen = |tx: &Tx| tx.get_shared::<u32>("k/1".into()).unwrap().map(|it| *it);
+        let seen = |tx: &Tx| {
+            let alone = tx.get_shared::<u32>("k/1".into()).unwrap().map(|it| *it);
+            assert_eq!(*tx.scan_shared::<u32>("k/").unwrap(), Vec::from_iter(alone));
+            alone
+        };
         assert_eq!(seen(&tx), None);
         tx.put("k/1".into(), &1);
         assert_eq!([seen(&tx), seen(&tx)], [Some(1); 2]);

@@ -143,7 +143,7 @@ pub(crate) fn on(cx: &Cx, machine: &MachineId) -> Result<Vec<RepoRecord>> {
 }
 
 pub(crate) fn at(cx: &Cx, machine: &MachineId, path: &str) -> Result<Option<RepoRecord>> {
-    Ok(on(cx, machine)?.into_iter().find(|repo| repo.path == path))
+    Ok(REPOS.within(machine).shared(cx.tx)?.iter().find(|repo| repo.path == path).cloned())
 }
 
 /// The repository from which a task was started.

@@ -55,7 +55,7 @@ impl TaskRecord {
     }
 
     pub(crate) fn is_seen_by(&self, cx: &Cx, caller: &Caller) -> Result<bool> {
-        Ok(access::sees_run(caller, &RUNS.linked(cx.tx, &self.run)?))
+        Ok(access::sees_run(caller, &*RUNS.linked_shared(cx.tx, &self.run)?))
     }
 }
 

@@ -45,14 +45,17 @@ fn unpack((key, value): &Entry) -> io::Result<Vec<Record<'_>>> {
     let Some(mut rest) = value.strip_prefix(&[PACKED]) else { return Ok(vec![(key, value)]) };
     let mut records = Vec::with_capacity(32);
     while !rest.is_empty() {
-        let (&[key_length, high, low], after) = rest.split_first_chunk().ok_or_else(damaged)?;
-        let (key, after) = after.split_at_checked(key_length.into()).ok_or_else(damaged)?;
-        let (head, after) =
-            after.split_at_checked(u16::from_be_bytes([high, low]).into()).ok_or_else(damaged)?;
-        records.push((key, head));
-        rest = after;
+        records.push(take_record(&mut rest).ok_or_else(damaged)?);
     }
     Ok(records)
+}
+
+fn take_record<'a>(packed: &mut &'a [u8]) -> Option<Record<'a>> {
+    let (&[key_length, high, low], after) = packed.split_first_chunk()?;
+    let (key, after) = after.split_at_checked(key_length.into())?;
+    let (head, after) = after.split_at_checked(u16::from_be_bytes([high, low]).into())?;
+    *packed = after;
+    Some((key, head))
 }
 
 /// An entry as [`unpack`] reads it.
@@ -101,9 +104,34 @@ fn pack(writes: &mut sled::Batch, mut records: &[Record]) {
 struct Span {
     entry: Option<Entry>,
     next: Option<IVec>,
+    /// Where each record of a packed entry starts.
+    starts: Vec<u32>,
 }
 
 impl Span {
+    fn new(entry: Option<Entry>, next: Option<IVec>) -> io::Result<Self> {
+        let mut starts = Vec::new();
+        if let Some((_, value)) = &entry
+            && let Some(mut rest) = value.strip_prefix(&[PACKED])
+        {
+            while !rest.is_empty() {
+                starts.push((value.len() - rest.len()) as u32);
+                take_record(&mut rest).ok_or_else(damaged)?;
+            }
+        }
+        Ok(Self { entry, next, starts })
+    }
+
+    fn head(&self, key: &str) -> Option<&[u8]> {
+        let (first, value) = self.entry.as_ref()?;
+        if !value.starts_with(&[PACKED]) {
+            return (**first == *key.as_bytes()).then_some(&**value);
+        }
+        let record = |start: &u32| take_record(&mut &value[*start as usize..]);
+        let place = self.starts.binary_search_by_key(&Some(key.as_bytes()), |start| Some(record(start)?.0));
+        Some(record(&self.starts[place.ok()?])?.1)
+    }
+
     fn reaches(&self, key: &str) -> bool {
         self.next.as_ref().is_none_or(|next| key.as_bytes() < &**next)
     }
@@ -139,7 +167,7 @@ impl Packs {
         }
         let entry = self.tree.range(..=key).next_back().transpose()?.map(expanded).transpose()?;
         let mut later = self.tree.range::<&[u8], _>((Excluded(key.as_bytes()), Excluded(TEXT_END)));
-        let span = Arc::new(Span { entry, next: later.next().transpose()?.map(|(key, _)| key) });
+        let span = Arc::new(Span::new(entry, later.next().transpose()?.map(|(key, _)| key))?);
         if spans.len() >= SPANS_KEPT {
             spans.clear();
         }
@@ -154,7 +182,7 @@ impl Packs {
             let span = self.span(first)?;
             let (before, mut heads) = (span.records()?, Vec::new());
             while let Some((key, record)) = changes.next_if(|(key, _)| span.reaches(key)) {
-                let head = chunks::write(&mut writes, key, head_in(&before, key), record.as_deref());
+                let head = chunks::write(&mut writes, key, span.head(key), record.as_deref());
                 heads.push((key.as_bytes(), head));
             }
             let mut after = BTreeMap::from_iter(before.iter().copied());
@@ -177,14 +205,9 @@ impl Packs {
     }
 }
 
-fn head_in<'a>(records: &[Record<'a>], key: &str) -> Option<&'a [u8]> {
-    records.binary_search_by_key(&key.as_bytes(), |(key, _)| key).ok().map(|at| records[at].1)
-}
-
 impl Source for Packs {
     fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
-        let span = self.span(key)?;
-        head_in(&span.records()?, key).map(|head| chunks::read(&self.tree, key, head)).transpose()
+        self.span(key)?.head(key).map(|head| chunks::read(&self.tree, key, head)).transpose()
     }
 
     fn range(&self, low: &str, high: &str, direction: Direction, limit: usize) -> Entries {
