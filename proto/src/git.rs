@@ -219,6 +219,14 @@ pub fn is_within(path: &str, folder: &str) -> bool {
         .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
+/// The top of the worktree that `folder` is in, if it is where Towline makes them.
+pub fn worktree_around(folder: &str) -> Option<String> {
+    let folder = as_git_spells(folder);
+    let parts = Vec::from_iter(folder.split('/'));
+    let place = parts.iter().position(|part| *part == WORKTREES_FOLDER)?;
+    Some(parts.get(..place + 3)?.join("/"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

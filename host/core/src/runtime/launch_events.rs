@@ -1,5 +1,6 @@
 //! What machines say of their processes.
 
+use towline_proto::git::worktree_around;
 use towline_proto::work::Event;
 
 use crate::admin::restore;
@@ -63,8 +64,7 @@ pub(crate) fn receive(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Res
     let launch = launch.filter(|launch| launch.machine == machine.id && !launch.has_ended());
     let Some(mut launch) = launch else { return Ok(()) };
     // Until a move is finished, its new launch does not speak for the chat.
-    let moved = moves::with_other_place(cx, &launch)?;
-    if moved.is_some() && !is_of_process(&event) {
+    if moves::with_other_place(cx, &launch)?.is_some() && !is_of_process(&event) {
         return Ok(());
     }
     match event {
@@ -75,31 +75,17 @@ pub(crate) fn receive(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Res
             launch.secret_hash = Some(clipped(&secret_hash, 128));
             launch.outbox = cx.memory::<Links>().outbox(&machine.id).map(String::from);
         }
-        Event::WorktreeMade { path, .. } => {
-            let Some(new_worktree) = launch.new_worktree.as_mut().filter(|it| it.path.is_none()) else {
-                return Ok(());
-            };
-            new_worktree.path = Some(clipped(&path, 4096));
-            launch.cwd.clone_from(&new_worktree.path);
-            let data = json!({"worktreeId": new_worktree.resource().map(|made| made.id)});
-            let (worktree, mut run) = (workplace::note_making(cx, &launch)?, None);
-            if let Some(dispatch) = dispatches::of_launch(cx, &launch)? {
-                run = Some(dispatch.run.clone());
-                DispatchRecord { worktree, ..dispatch }.save(cx)?;
-            } else if let Some(mut dispatch) = moved {
-                run = Some(dispatch.run.clone());
-                let place = dispatch.other_places.iter_mut().find(|place| place.launch == launch.id);
-                place.into_iter().for_each(|place| place.worktree.clone_from(&worktree));
-                dispatch.save(cx)?;
-            }
-            events::log(cx, machine, EventKind::WorktreeCreated, run.as_ref(), data)?;
-        }
+        Event::WorktreeMade { path, .. } => worktree_made(cx, machine, &mut launch, &path)?,
         Event::Started { pid, program, cwd, can_pause, .. } if launch.status == ProcessStatus::Starting => {
+            // A restored host may have lost that news, and a damaged outbox cannot repeat it.
+            if let Some(top) = worktree_around(&cwd) {
+                worktree_made(cx, machine, &mut launch, &top)?;
+            }
             launch.status = ProcessStatus::Running;
             (launch.pid, launch.control.can_pause) = (Some(pid), can_pause);
             runs::held_by(cx, &launch.actor)?.iter().for_each(|run| TOLD.delete(cx.tx, run));
             (launch.program, launch.cwd) = (Some(clipped(&program, 4096)), Some(clipped(&cwd, 4096)));
-            if let Some(dispatch) = moved {
+            if let Some(dispatch) = moves::with_other_place(cx, &launch)? {
                 launch.save(cx);
                 moving::finish(cx, machine, &launch, dispatch)?;
                 launch = LAUNCHES.linked(cx.tx, &launch.id)?;
@@ -184,6 +170,27 @@ pub(crate) fn receive(cx: &mut Cx, machine: &MachineRecord, event: Event) -> Res
         turns::offer(cx, &mut launch)?;
     }
     stalls::judge(cx, &launch.id)
+}
+
+/// Does nothing unless the launch was to get a worktree, and has none yet.
+fn worktree_made(cx: &mut Cx, machine: &MachineRecord, launch: &mut LaunchRecord, path: &str) -> Result<()> {
+    let Some(new_worktree) = launch.new_worktree.as_mut().filter(|it| it.path.is_none()) else {
+        return Ok(());
+    };
+    new_worktree.path = Some(clipped(path, 4096));
+    launch.cwd.clone_from(&new_worktree.path);
+    let data = json!({"worktreeId": new_worktree.resource().map(|made| made.id)});
+    let (worktree, mut run) = (workplace::note_making(cx, launch)?, None);
+    if let Some(dispatch) = dispatches::of_launch(cx, launch)? {
+        run = Some(dispatch.run.clone());
+        DispatchRecord { worktree, ..dispatch }.save(cx)?;
+    } else if let Some(mut dispatch) = moves::with_other_place(cx, launch)? {
+        run = Some(dispatch.run.clone());
+        let place = dispatch.other_places.iter_mut().find(|place| place.launch == launch.id);
+        place.into_iter().for_each(|place| place.worktree.clone_from(&worktree));
+        dispatch.save(cx)?;
+    }
+    events::log(cx, machine, EventKind::WorktreeCreated, run.as_ref(), data)
 }
 
 fn is_of_process(event: &Event) -> bool {

@@ -109,6 +109,30 @@ fn a_conflict_is_laid_out_in_the_workers_worktree_and_lands_as_one_commit() {
 
 #[test]
 #[ignore = "needs git"]
+fn a_conflict_goes_back_though_the_news_of_its_worktree_was_lost() {
+    use towline_proto::link::{Item, Up};
+    use towline_proto::{codec::Json, work::Event};
+    let world = World::new();
+    let (machine, repo) = (world.add_forger("box", ""), project(&world));
+    machine.forge_messages(|message| {
+        if let Up::Entry { item: Item::Event(event), .. } = message
+            && let Ok(Event::WorktreeMade { path, .. }) = event.parse()
+        {
+            *event = Json::new(&Event::WorktreeMade { launch: "launch_0".into(), path });
+        }
+    });
+    let script = format!("cd ..; {RESOLVE} || echo theirs >>src/file");
+    done(&repo.inside(repo.cwd.join("src")), "work", "--on box", &script);
+    let folder = worktree(&repo, "work").cwd;
+    repo.sh("echo mine >>src/file && git commit -qam mine").exits(0);
+    repo.ok("land work");
+    assert_eq!(read(&repo, "src/file"), "one\ntheirs\nmine\n");
+    repo.ok("clean");
+    assert!(!folder.exists());
+}
+
+#[test]
+#[ignore = "needs git"]
 fn a_failed_check_goes_back_to_the_worker_with_its_output() {
     let world = World::new();
     let repo = project(&world);
