@@ -87,9 +87,18 @@ impl Client {
 
     pub(crate) fn wait(&self, wait: &Wait, observer: &mut dyn Observer) -> Result<Answer<Wait>> {
         let deadline = wait.timeout_ms.map_or_else(Deadline::never, Deadline::after);
-        self.follow(wait.tasks.clone(), deadline, observer, |news| {
+        let mut answer = self.follow(wait.tasks.clone(), deadline, observer, |news| {
             is_moving(news) && news.tasks.iter().all(|task| task.state != TaskState::NeedsYou)
-        })
+        })?;
+        let WaitReply { mut tasks, timed_out, .. } = answer.reply()?;
+        // A task that failed just before the wait began counts as much as one that failed just after.
+        if wait.tasks.is_empty() && !timed_out {
+            let mut open = self.call(&Ls::default(), &RequestId::fresh())?.reply()?.tasks;
+            open.retain(|it| it.state <= TaskState::Failed && tasks.iter().all(|task| task.id != it.id));
+            tasks.extend(open);
+            answer.json["tasks"] = json!(tasks);
+        }
+        Ok(answer)
     }
 
     /// Waits through questions and prompts too, unless the caller is a model, which has to be told of them.
