@@ -79,7 +79,8 @@ impl Verb for MachineRemove {
             "Removed {}; {}",
             reply.removed,
             match (reply.relay_stopped, reply.purged) {
-                (_, true) => "its relay has ended and its files are deleted",
+                (_, true) =>
+                    "its relay has ended and its files are deleted. Checkouts and worktrees are kept",
                 (true, _) => "its relay has ended and its files are kept",
                 _ => "its relay was out of reach, so run `towline uninstall` there",
             }

@@ -1,5 +1,7 @@
 //! Where a task stands, in the words of `ls`, and the command that is due.
 
+use std::rc::Rc;
+
 use crate::landing::{cleaning, dependencies, queue as landing_queue};
 use crate::mail::questions;
 use crate::prelude::*;
@@ -67,6 +69,15 @@ impl TaskRecord {
         };
         let next = match (held, next) {
             _ if let Some((_, to)) = moved => Some(format!("move {} --to {to}", self.name())),
+            (Some(_), _) | (_, Some(("land" | "retry", _))) if has_lost_its_machine(cx, worker.as_ref())? => {
+                Some(format!("retry {} --fresh", self.name()))
+            }
+            (None, Some(("drop", _)))
+                if self.status == TaskStatus::Pending
+                    && let Some(dep) = awaited(cx, self)?.filter(|it| it.status == TaskStatus::Failed) =>
+            {
+                Some(format!("retry {}", dep.name()))
+            }
             (Some(reason), _) => Some(landing_queue::remedy(self, reason, is_pull)),
             _ if let Some(reviewer) = reviewer.as_ref().filter(|it| it.state == TaskState::NeedsYou) => {
                 reviewer.next.as_ref().and_then(|it| it.strip_prefix("towline ")).map(String::from)
@@ -311,29 +322,36 @@ fn at_work(cx: &Cx, worker: &DispatchRecord) -> Result<Standing> {
     Ok((TaskState::Working, detail, FOLLOW))
 }
 
-/// It needs somebody if one of the tasks that it waits for, however far back, will not end by itself.
+fn has_lost_its_machine(cx: &Cx, worker: Option<&DispatchRecord>) -> Result<bool> {
+    worker.map_or(Ok(false), |worker| Ok(MACHINES.shared(cx.tx, &worker.machine)?.is_none()))
+}
+
 fn waiting_for_others(cx: &Cx, task: &TaskRecord) -> Result<Standing> {
+    let Some(dep) = awaited(cx, task)? else { return Ok((TaskState::Queued, None, WAIT)) };
+    let fate = match dep.status {
+        TaskStatus::Failed => "has failed",
+        TaskStatus::Cancelled => "was dropped",
+        _ => return Ok((TaskState::Queued, Some(format!("It starts after {}", dep.name())), WAIT)),
+    };
+    Ok((TaskState::NeedsYou, Some(format!("It waits for {}, which {fate}", dep.name())), Some(("drop", ""))))
+}
+
+/// Of the tasks that it waits for, however far back, one that will not end by itself, or else the first.
+fn awaited(cx: &Cx, task: &TaskRecord) -> Result<Option<Rc<TaskRecord>>> {
     /// Far enough for any plan that a person writes, and it bounds the cost of a listing.
     const MOST_READ: usize = 32;
     let most = MOST_READ.max(task.deps.len());
     let (mut ids, mut first) = (task.deps.clone(), None);
     for at in 0..most {
         let Some(dep) = ids.get(at).map(|id| TASKS.linked_shared(cx.tx, id)).transpose()? else { break };
-        let fate = match dep.status {
-            TaskStatus::Completed => continue,
-            TaskStatus::Failed => "has failed",
-            TaskStatus::Cancelled => "was dropped",
+        match dep.status {
+            TaskStatus::Completed => {}
+            TaskStatus::Failed | TaskStatus::Cancelled => return Ok(Some(dep)),
             _ => {
-                first.get_or_insert_with(|| format!("It starts after {}", dep.name()));
                 ids.extend(dep.deps.iter().take(most - ids.len()).cloned());
-                continue;
+                first.get_or_insert(dep);
             }
-        };
-        return Ok((
-            TaskState::NeedsYou,
-            Some(format!("It waits for {}, which {fate}", dep.name())),
-            Some(("drop", "")),
-        ));
+        }
     }
-    Ok((TaskState::Queued, first, WAIT))
+    Ok(first)
 }

@@ -66,7 +66,7 @@ arguments! {
     pub struct MachineRemove {
         /// The machine
         pub name: Name,
-        /// Even with live or queued work, which is given up
+        /// Even with live, queued or unlanded work, which is given up
         #[arg(long)]
         #[serde(default)]
         pub force: bool,

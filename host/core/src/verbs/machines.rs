@@ -11,7 +11,7 @@ use crate::prelude::*;
 use crate::records::{dispatches, events, launches, links, machines};
 use crate::scheduler::timers::Timers;
 use crate::transfer::wsl_paths;
-use crate::workers::environments;
+use crate::workers::{environments, workplace};
 
 fn log(cx: &mut Cx, caller: &Caller, kind: EventKind, machine: &MachineRecord) -> Result<()> {
     events::log(cx, caller, kind, None, json!({"machine": machine.name}))
@@ -167,7 +167,7 @@ impl Flow for MachineRemove {
             let (running, active) =
                 (launches::open_on(cx, &machine.id)?.len(), dispatches::active(cx, &machine.id)?.len());
             let why = match (running + active, online) {
-                (0, true) => None,
+                (0, true) => unlanded_work(cx, caller, &machine.id)?,
                 (0, false) => Some("is not online, so it may hold queued calls".into()),
                 _ => Some(format!("has live work (processes: {running}, active dispatches: {active})")),
             };
@@ -192,6 +192,31 @@ impl Flow for MachineRemove {
             _ => self.start(cx, caller),
         }
     }
+}
+
+/// Names the open tasks that could neither land nor go on without the machine, if there are any.
+fn unlanded_work(cx: &Cx, caller: &Caller, machine: &MachineId) -> Result<Option<String>> {
+    const MOST_NAMED: usize = 10;
+    let (mut count, mut names) = (0, Vec::new());
+    for task in TASKS.listed(cx.tx, TASKS_BY_PHASE.within(In(Phase::Open, Phase::ANYWHERE)))? {
+        let is_there = match task.status {
+            TaskStatus::Cancelled => false,
+            TaskStatus::Completed => {
+                task.result(cx)?.is_some_and(|it| it.machine == *machine && it.base != Some(it.commit))
+            }
+            _ => workplace::latest(cx, &task.id)?
+                .is_some_and(|it| it.dispatch.machine == *machine && it.worktree.is_some() && !it.is_removed),
+        };
+        count += usize::from(is_there);
+        if is_there && names.len() < MOST_NAMED && task.is_seen_by(cx, caller)? {
+            names.push(task.name().to_owned());
+        }
+    }
+    if count > names.len() {
+        names.push(format!("{} more", count - names.len()));
+    }
+    Ok((count > 0)
+        .then(|| format!("has the work of open tasks, so land or drop them first: {}", names.join(", "))))
 }
 
 fn removed(call: &MachineRemove, cx: &mut Cx, caller: &Caller, reached: bool) -> Next<MachineRemove> {

@@ -84,3 +84,22 @@ fn a_landed_tasks_name_is_free_and_cleaning_it_spares_the_new_one() {
     repo.ok("clean");
     assert_eq!(inventory(&repo).lines().count(), 2);
 }
+
+#[test]
+#[ignore = "needs git"]
+fn a_machine_is_not_removed_with_work_that_has_not_landed_unless_that_is_given_up() {
+    let world = World::new();
+    let (_remote, repo) = (world.add_machine("box"), project(&world));
+    done(&repo, "landed", "--on box --land", "touch landed");
+    done(&repo, "idle", "--on box", "true");
+    done(&repo, "work", "--on box", "touch work");
+    repo.json(doing("half", "--on box --wait", "touch half; false")).exits(1);
+    wait_until("a refusal for the tasks alone", || {
+        repo.refused("machine_busy", "machine remove box").text("message").ends_with(": work, half")
+    });
+    repo.ok("machine remove box --force");
+    assert_eq!(listed(&repo, "work")["next"], "towline retry work --fresh");
+    repo.ok("retry work --fresh --on host --wait");
+    repo.ok("land work");
+    assert!(repo.cwd.join("work").exists());
+}

@@ -209,3 +209,21 @@ fn a_repositorys_check_runs_at_its_top_and_is_the_one_that_it_has_now() {
     repo.ok("land good");
     assert_eq!(repo.ok("land good").each("warnings", "code"), ["landed_before"]);
 }
+
+#[test]
+#[ignore = "needs git"]
+fn a_wait_for_all_counts_what_failed_before_it_and_points_to_the_cause() {
+    let world = World::new();
+    let repo = project(&world);
+    let plan = "version = 1\nname = 'p'\n[defaults]\nreport_exit = true\n\
+        [tasks.one]\nspec = 'One'\ncommand = ['false']\n\
+        [tasks.two]\nspec = 'Two'\ncommand = ['true']\ndeps = ['one']\n";
+    repo.ok(["plan", "apply", &world.write("plan.toml", plan)]);
+    until_state(&repo, "one", "failed");
+    assert!(repo.plain("ls").ends_with("Next: towline retry one\n"));
+    repo.ok(doing("good", "", "sleep 1"));
+    assert!(repo.json("wait").exits(1).result().each("tasks", "name").contains(&"one".to_owned()));
+    repo.ok("drop two");
+    repo.ok("drop one");
+    repo.ok("wait");
+}
