@@ -308,6 +308,31 @@ fn a_worker_that_its_machine_has_wholly_forgotten_is_unverifiable_and_can_be_sto
 }
 
 #[test]
+fn a_stop_whose_outcome_was_lost_is_settled_on_the_next_link() {
+    use towline_proto::link::{Item, Up};
+    use towline_proto::{codec::Json, work::Event};
+    let world = World::new();
+    let (machine, (lose, lost)) = (world.add_forger("box", ""), std::sync::mpsc::channel());
+    let worker = world.worker("--spec Work --on box");
+    machine.forge_messages(move |message| {
+        if let Up::Entry { item: Item::Event(event), .. } = message
+            && let Ok(Event::Exited { .. }) = event.parse()
+        {
+            *event = Json::new(&Event::Confirms { launch: "launch_0".into() });
+            lose.send(()).unwrap();
+        }
+    });
+    let _stopping = world.spawn(["worker-stop", "--dispatch", &worker.dispatch]);
+    lost.recv_timeout(towline_tests::LIMIT).unwrap();
+    // It follows the forged entry through the outbox.
+    machine.ok(["send", "--to", LEAD, "--subject", "behind"]);
+    machine.forge_messages(|_| ());
+    assert_ne!(world.shown(&worker).text("worker.projection.liveness.verdict"), "exited");
+    machine.restore();
+    wait_until("its end", || world.shown(&worker).text("worker.projection.liveness.verdict") == "exited");
+}
+
+#[test]
 fn a_team_outlasts_damage_to_the_files_that_say_who_each_machine_is() {
     let world = World::new();
     world.listen();
