@@ -1,7 +1,7 @@
 //! What the scheduler does about a spent quota. `real_agents` has the agents' own signals.
 
 use serde_json::json;
-use towline_tests::{Fields, wait_until};
+use towline_tests::{Fields, processes, wait_until};
 
 use crate::agents::world_with;
 use crate::landing::{listed, until_state};
@@ -47,4 +47,24 @@ fn a_limited_agent_is_started_elsewhere_and_its_workers_come_back_one_by_one() {
     let times = std::fs::read_to_string(world.path("a/answered")).unwrap();
     let times = Vec::from_iter(times.lines().map(|line| line.parse::<u64>().unwrap()));
     assert!(times.len() == 4 && times[3] - times[0] >= 2000, "{times:?}");
+}
+
+#[test]
+fn a_limited_worker_that_its_machine_has_forgotten_holds_back_no_other() {
+    let world = world_with(RATIONED, "protocol = 'pi'");
+    let (machine, spent) = (world.add_machine("a"), world.write("a/spent", ""));
+    let lost = world.ok("worker-start --spec lost --agent bot --on a --cwd /").text("dispatchId");
+    until_state(&world, "lost", "limited");
+    machine.cut();
+    processes::kill(machine.relay_pid());
+    let launches = machine.home().join("launches");
+    processes::mentioning(&launches.to_string_lossy()).into_iter().for_each(processes::kill);
+    std::fs::remove_dir_all(launches).and_then(|()| std::fs::remove_file(spent)).unwrap();
+    machine.restore();
+    world.ok("worker-start --when-ready --spec next --agent bot --on a --cwd /");
+    until_state(&world, "next", "done");
+
+    world.ok(["worker-abandon", "--dispatch", &lost]);
+    world.ok("retry lost");
+    until_state(&world, "lost", "done");
 }

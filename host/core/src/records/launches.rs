@@ -157,20 +157,3 @@ pub(crate) fn running(cx: &Cx, actor: &ActorRecord) -> Result<LaunchRecord> {
 pub(crate) fn open_on(cx: &Cx, machine: &MachineId) -> Result<Vec<LaunchRecord>> {
     LAUNCHES.listed(cx.tx, OPEN_LAUNCHES.within(machine))
 }
-
-/// A relay cannot vouch for a process that it no longer knows. Most often its exit is on its way.
-pub(crate) fn doubt_all_but(cx: &mut Cx, machine: &MachineId, running: &[LaunchId]) -> Result<()> {
-    for mut launch in open_on(cx, machine)? {
-        if running.contains(&launch.id) {
-            continue;
-        }
-        if launch.status == ProcessStatus::Running && launch.outbox.take().is_some() {
-            launch.save(cx);
-        }
-        // If that exit was lost, the next worker would wait for it for ever. A second stop has it told again.
-        if launch.stop_ordered {
-            orders::give(cx, machine, Order::Stop { launch: launch.id })?;
-        }
-    }
-    Ok(())
-}

@@ -2,7 +2,7 @@
 
 use towline_proto::link::{Down, HostHello, RelayHello, Up};
 use towline_proto::transfer::TransferAnswer;
-use towline_proto::work::Answer;
+use towline_proto::work::{Answer, Order};
 
 use super::{outbox, running};
 use crate::admin::restore;
@@ -13,6 +13,7 @@ use crate::prelude::*;
 use crate::records::links::OpenLink;
 use crate::records::{Links, events, launches, machines, orders};
 use crate::transfer::driver;
+use crate::workers::quotas;
 
 pub(crate) fn welcome(cx: &mut Cx, link: LinkId, machine: &MachineId, hello: &RelayHello) -> Result<()> {
     let machine = match admit(cx, machine, hello) {
@@ -52,9 +53,25 @@ pub(crate) fn welcome(cx: &mut Cx, link: LinkId, machine: &MachineId, hello: &Re
     cx.host.effects.changed_machines.insert(machine.id.clone());
     orders::applied(cx, &machine.id, hello.order_mark)?;
     orders::resend(cx, &machine.id, link)?;
-    launches::doubt_all_but(cx, &machine.id, &hello.running)?;
+    doubt_all_but(cx, &machine.id, &hello.running)?;
     restore::meet(cx, &machine, &hello.running)?;
     events::of_machine(cx, &machine, EventKind::MachineOnline, json!({"incarnation": hello.incarnation}))
+}
+
+/// A relay cannot vouch for a process that it no longer knows. Most often its exit is on its way, but that may have been
+/// lost, so nothing is left to wait for it.
+fn doubt_all_but(cx: &mut Cx, machine: &MachineId, running: &[LaunchId]) -> Result<()> {
+    for mut launch in launches::open_on(cx, machine)?.into_iter().filter(|it| !running.contains(&it.id)) {
+        if launch.status == ProcessStatus::Running && launch.outbox.take().is_some() {
+            launch.save(cx);
+        }
+        quotas::leave(cx, &launch, false)?;
+        // A second stop has the exit told again.
+        if launch.stop_ordered {
+            orders::give(cx, machine, Order::Stop { launch: launch.id })?;
+        }
+    }
+    Ok(())
 }
 
 fn admit(cx: &Cx, machine: &MachineId, hello: &RelayHello) -> Result<MachineRecord> {
