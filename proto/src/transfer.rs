@@ -128,13 +128,6 @@ pub enum TransferQuery {
     Stash { key: String, files: Vec<CopiedFile> },
 }
 
-impl crate::work::Query {
-    /// The chunk of a bundle that it writes.
-    pub fn chunk_mut(&mut self) -> Option<&mut Vec<u8>> {
-        if let Self::Travel { query: TransferQuery::Write { bytes, .. } } = self { Some(bytes) } else { None }
-    }
-}
-
 /// The ignored files that a new worktree gets. They may be secrets, so the host never stores them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Copies {

@@ -222,6 +222,13 @@ pub enum Query {
     },
 }
 
+impl Query {
+    /// The chunk of a bundle that it writes.
+    pub fn chunk_mut(&mut self) -> Option<&mut Vec<u8>> {
+        if let Self::Travel { query: TransferQuery::Write { bytes, .. } } = self { Some(bytes) } else { None }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Answer {

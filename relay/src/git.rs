@@ -20,6 +20,7 @@ mod merges;
 mod notes;
 mod origin;
 mod patch;
+mod patch_files;
 mod progress;
 mod register;
 mod removal;

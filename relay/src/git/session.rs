@@ -4,7 +4,7 @@ use std::sync::{Mutex, Weak};
 use std::time::Instant;
 
 use super::command::Git;
-use super::patch::Unfinished;
+use super::patch_files::Unfinished;
 use super::register::Register;
 use crate::environments::Environment;
 use crate::prelude::*;
